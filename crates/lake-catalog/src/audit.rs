@@ -1,0 +1,88 @@
+use serde::Serialize;
+use serde_json::{Value, json};
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::catalog::next;
+use crate::row::Columns;
+use crate::{Change, EnvName, Result, Target, Timestamp, View};
+
+/// One change to the catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AuditRecord {
+    /// Counts up from 1.
+    pub id: u64,
+    /// When.
+    pub at: Timestamp,
+    /// Who.
+    pub actor: String,
+    /// What, such as `environment.lake_retention_set`.
+    pub action: String,
+    /// The environment concerned.
+    pub environment: String,
+    /// The dataset concerned, as `ENV/NAME`.
+    pub dataset: Option<String>,
+    /// What was there before, or null.
+    pub before: Value,
+    /// What is there after, or null.
+    pub after: Value,
+}
+
+impl Change {
+    /// Records a write, unless it changed nothing. Returns whether it changed anything.
+    pub(crate) async fn audit(
+        &mut self,
+        action: &str,
+        target: &Target,
+        before: impl Serialize,
+        after: impl Serialize,
+    ) -> Result<bool> {
+        let (before, after) = (json!(before).to_string(), json!(after).to_string());
+        if before == after {
+            return Ok(false);
+        }
+        let id = next(self.connection(), "audit").await?;
+        sqlx::query(
+            "INSERT INTO audit (id, at, actor, action, environment, dataset, state_before, state_after)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        )
+        .bind(id)
+        .bind(self.at.timestamp_micros())
+        .bind(self.actor.clone())
+        .bind(action)
+        .bind(target.environment().as_str())
+        .bind(matches!(target, Target::Dataset(_)).then(|| target.to_string()))
+        .bind(before)
+        .bind(after)
+        .execute(self.connection())
+        .await?;
+        Ok(true)
+    }
+}
+
+impl View {
+    /// The last `limit` records, newest first. They outlive their environment.
+    pub async fn audit_log(&mut self, environment: Option<&EnvName>, limit: u32) -> Result<Vec<AuditRecord>> {
+        let rows = sqlx::query("SELECT * FROM audit WHERE $1 IS NULL OR environment = $1 ORDER BY id DESC LIMIT $2")
+            .bind(environment.map(EnvName::as_str))
+            .bind(i64::from(limit))
+            .fetch_all(self.connection())
+            .await?;
+        rows.iter().map(record).collect()
+    }
+}
+
+fn record(row: &AnyRow) -> Result<AuditRecord> {
+    let state = |column| row.try_get(column).map(|text: String| text.parse().unwrap_or(Value::String(text)));
+    Ok(AuditRecord {
+        id: row.count("id")?,
+        at: row.time("at")?.unwrap_or_default(),
+        actor: row.try_get("actor")?,
+        action: row.try_get("action")?,
+        environment: row.try_get("environment")?,
+        dataset: row.try_get("dataset")?,
+        before: state("state_before")?,
+        after: state("state_after")?,
+    })
+}

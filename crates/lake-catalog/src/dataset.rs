@@ -1,0 +1,209 @@
+use serde::Serialize;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::environment::grace_seconds;
+use crate::row::Columns;
+use crate::{Change, DatasetId, Environment, Error, Policy, Result, Target, Timestamp, View};
+
+/// The column that tells a row's age, as the operator named it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimeColumnSetting {
+    /// The column's name.
+    pub name: String,
+    /// The unit of an epoch column.
+    pub unit: Option<String>,
+}
+
+impl TimeColumnSetting {
+    /// Serializes as the two keys `time_column` and `time_unit`, which may be null.
+    pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
+        let (name, unit) = Self::parts(setting.as_ref());
+        serializer.collect_map([("time_column", name), ("time_unit", unit)])
+    }
+
+    pub(crate) fn parts(setting: Option<&Self>) -> (Option<&str>, Option<&str>) {
+        (setting.map(|column| column.name.as_str()), setting.and_then(|column| column.unit.as_deref()))
+    }
+}
+
+/// What is registered under a dataset's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Registration {
+    /// The table's location, in its engine's one spelling.
+    pub uri: String,
+    /// Without one, no row expires.
+    #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
+    pub time_column: Option<TimeColumnSetting>,
+    /// Whether sweeps add new rows to the indices.
+    pub refresh_indices: bool,
+    /// Why a discovered table did not get its root's time column.
+    pub flag: Option<String>,
+}
+
+impl Registration {
+    /// A table that is only maintained.
+    pub fn new(uri: impl Into<String>) -> Self {
+        Self { uri: uri.into(), time_column: None, refresh_indices: true, flag: None }
+    }
+}
+
+/// A registered table, with all that the catalog has to say about how to sweep it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Dataset {
+    /// `ENV/NAME`.
+    #[serde(rename = "dataset")]
+    pub id: DatasetId,
+    /// The table.
+    #[serde(flatten)]
+    pub registration: Registration,
+    /// The policy in effect.
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// Its environment's grace period.
+    pub grace_seconds: u64,
+    /// When a sweep last finished with it.
+    pub last_swept_at: Option<Timestamp>,
+    /// Why that sweep failed on it.
+    pub last_error: Option<String>,
+}
+
+impl Dataset {
+    /// The dataset as it would be if it were registered in `environment` now.
+    pub fn unregistered(id: DatasetId, registration: Registration, environment: &Environment) -> Self {
+        let (policy, grace_seconds) = (environment.policy.clone(), environment.grace_seconds);
+        Self { id, registration, policy, grace_seconds, last_swept_at: None, last_error: None }
+    }
+}
+
+/// Selects what [`dataset`] reads, then any further columns, from `datasets d` and its `leases l`.
+macro_rules! select_datasets {
+    ($columns:literal, $rest:literal) => {
+        concat!(
+            "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, l.swept_at,
+                    l.last_error ",
+            $columns,
+            " FROM datasets d
+              JOIN environments e ON e.name = d.environment
+              JOIN leases l ON l.environment = d.environment AND l.name = d.name
+              LEFT JOIN environment_policies p ON p.environment = d.environment ",
+            $rest
+        )
+    };
+}
+pub(crate) use select_datasets;
+
+pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
+    let id = row.dataset_id()?;
+    let inherited = Policy::of_environment(&id.environment, row.window("inherited_hot", "inherited_cold")?);
+    Ok(Dataset {
+        registration: Registration {
+            uri: row.try_get("uri")?,
+            time_column: row.time_column()?,
+            refresh_indices: row.flag("refresh_indices")?,
+            flag: row.try_get("flag")?,
+        },
+        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, inherited),
+        grace_seconds: grace_seconds(row)?,
+        last_swept_at: row.time("swept_at")?,
+        last_error: row.try_get("last_error")?,
+        id,
+    })
+}
+
+impl View {
+    /// The datasets within `scope`, or all, in order of name. A scope that does not exist is an error.
+    pub async fn datasets(&mut self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
+        match scope {
+            Some(Target::Dataset(id)) => return Ok(vec![self.dataset(id).await?]),
+            Some(Target::Environment(name)) => drop(self.environment(name).await?),
+            None => {}
+        }
+        let sql = select_datasets!("", "WHERE $1 IS NULL OR d.environment = $1 ORDER BY d.environment, d.name");
+        let environment = scope.map(|scope| scope.environment().as_str());
+        sqlx::query(sql).bind(environment).fetch_all(self.connection()).await?.iter().map(dataset).collect()
+    }
+
+    /// One dataset.
+    pub async fn dataset(&mut self, id: &DatasetId) -> Result<Dataset> {
+        if let Some(dataset) = self.find_dataset(id).await? {
+            return Ok(dataset);
+        }
+        self.environment(&id.environment).await?;
+        Err(Error::UnknownDataset { id: id.clone() })
+    }
+
+    /// The dataset of this name, if there is one.
+    pub async fn find_dataset(&mut self, id: &DatasetId) -> Result<Option<Dataset>> {
+        let query = sqlx::query(select_datasets!("", "WHERE d.environment = $1 AND d.name = $2"));
+        let row = query.bind(id.environment.as_str()).bind(id.name()).fetch_optional(self.connection()).await?;
+        row.as_ref().map(dataset).transpose()
+    }
+
+    /// The dataset that the table at `uri` is registered as, if any.
+    pub async fn dataset_at(&mut self, uri: &str) -> Result<Option<Dataset>> {
+        let row =
+            sqlx::query(select_datasets!("", "WHERE d.uri = $1")).bind(uri).fetch_optional(self.connection()).await?;
+        row.as_ref().map(dataset).transpose()
+    }
+
+    /// What the dataset's engine last asked to have stored.
+    pub async fn cache(&mut self, id: &DatasetId) -> Result<Option<Vec<u8>>> {
+        let query = sqlx::query_scalar("SELECT content FROM caches WHERE environment = $1 AND name = $2");
+        Ok(query.bind(id.environment.as_str()).bind(id.name()).fetch_optional(self.connection()).await?)
+    }
+}
+
+impl Change {
+    /// Registers a table, or updates its registration. Returns whether that changed anything.
+    ///
+    /// A name keeps its table and a table keeps its name, until it is unregistered.
+    pub async fn register(&mut self, id: &DatasetId, registration: &Registration) -> Result<bool> {
+        self.environment(&id.environment).await?;
+        let uri = registration.uri.as_str();
+        if let Some(other) = self.dataset_at(uri).await?.filter(|other| other.id != *id) {
+            return Err(Error::Taken { message: format!("{uri} is already registered as `{}`", other.id) });
+        }
+        let before = self.find_dataset(id).await?.map(|dataset| dataset.registration);
+        if let Some(other) = before.as_ref().filter(|before| before.uri != uri) {
+            return Err(Error::Taken { message: format!("`{id}` is already registered for {}", other.uri) });
+        }
+
+        let (time_column, time_unit) = TimeColumnSetting::parts(registration.time_column.as_ref());
+        sqlx::query(
+            "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)
+             ON CONFLICT (environment, name)
+             DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7",
+        )
+        .bind(id.environment.as_str())
+        .bind(id.name())
+        .bind(uri)
+        .bind(time_column)
+        .bind(time_unit)
+        .bind(i64::from(registration.refresh_indices))
+        .bind(registration.flag.as_deref())
+        .execute(self.connection())
+        .await?;
+        sqlx::query("INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING")
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .execute(self.connection())
+            .await?;
+        sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        let action = if before.is_some() { "dataset.updated" } else { "dataset.registered" };
+        self.audit(action, &Target::Dataset(id.clone()), before, registration).await
+    }
+
+    /// Forgets a dataset. Its table stays [known](View::known_uris), so that only an operator registers it again.
+    pub async fn unregister(&mut self, id: &DatasetId) -> Result<Dataset> {
+        let before = self.dataset(id).await?;
+        let uri = before.registration.uri.as_str();
+        sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
+        self.audit("dataset.unregistered", &Target::Dataset(id.clone()), &before, ()).await?;
+        Ok(before)
+    }
+}

@@ -1,0 +1,114 @@
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::row::Columns;
+use crate::{Change, EnvName, Error, Policy, Result, Target, View};
+
+/// The grace period of an environment that sets none.
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// A named group of datasets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Environment {
+    /// Its id.
+    pub name: EnvName,
+    /// Whether it refuses policy changes.
+    pub system: bool,
+    /// How long its sweeps keep a version after it was superseded.
+    pub grace_seconds: u64,
+    /// What its datasets inherit.
+    #[serde(flatten)]
+    pub policy: Policy,
+}
+
+impl Environment {
+    pub(crate) fn ensure_changeable(&self) -> Result<()> {
+        if self.system { Err(Error::SystemEnvironment { name: self.name.clone() }) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
+    Ok(row.try_get::<Option<i64>, _>("grace_seconds")?.map_or(DEFAULT_GRACE.as_secs(), i64::cast_unsigned))
+}
+
+impl View {
+    /// Every environment, in order of name.
+    pub async fn environments(&mut self) -> Result<Vec<Environment>> {
+        self.select_environments(None).await
+    }
+
+    /// One environment.
+    pub async fn environment(&mut self, name: &EnvName) -> Result<Environment> {
+        self.select_environments(Some(name))
+            .await?
+            .pop()
+            .ok_or_else(|| Error::UnknownEnvironment { name: name.clone() })
+    }
+
+    async fn select_environments(&mut self, name: Option<&EnvName>) -> Result<Vec<Environment>> {
+        let rows = sqlx::query(
+            "SELECT name, is_system, grace_seconds, hot_days, cold_days
+             FROM environments LEFT JOIN environment_policies ON environment = name
+             WHERE $1 IS NULL OR name = $1 ORDER BY name",
+        )
+        .bind(name.map(EnvName::as_str))
+        .fetch_all(self.connection())
+        .await?;
+        let environment = |row: &AnyRow| {
+            let name = EnvName(row.try_get("name")?);
+            let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?);
+            Ok(Environment { name, system: row.flag("is_system")?, grace_seconds: grace_seconds(row)?, policy })
+        };
+        rows.iter().map(environment).collect()
+    }
+}
+
+impl Change {
+    /// Creates an environment. Returns false if just that environment is already there.
+    pub async fn create_environment(&mut self, name: &EnvName, system: bool) -> Result<bool> {
+        if let Some(existing) = self.select_environments(Some(name)).await?.pop() {
+            let kind = if existing.system { "a system" } else { "an ordinary" };
+            let message = format!("`{name}` already exists as {kind} environment");
+            return if existing.system == system { Ok(false) } else { Err(Error::Taken { message }) };
+        }
+        sqlx::query("INSERT INTO environments (name, is_system) VALUES ($1, $2)")
+            .bind(name.as_str())
+            .bind(i64::from(system))
+            .execute(self.connection())
+            .await?;
+        let after = self.environment(name).await?;
+        self.audit("environment.created", &Target::Environment(name.clone()), (), after).await
+    }
+
+    /// Sets an environment's grace period, rounded up to whole seconds.
+    pub async fn set_grace(&mut self, name: &EnvName, grace: Duration) -> Result<()> {
+        let before = self.environment(name).await?;
+        before.ensure_changeable()?;
+        let seconds = i64::try_from(grace.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        sqlx::query("UPDATE environments SET grace_seconds = $2 WHERE name = $1")
+            .bind(name.as_str())
+            .bind(seconds)
+            .execute(self.connection())
+            .await?;
+        let (before, after) = (json!({ "grace_seconds": before.grace_seconds }), json!({ "grace_seconds": seconds }));
+        self.audit("environment.grace_set", &Target::Environment(name.clone()), before, after).await.map(drop)
+    }
+
+    /// Deletes an environment with its policy and roots, and unregisters its datasets. Returns how many there were.
+    pub async fn delete_environment(&mut self, name: &EnvName) -> Result<u64> {
+        let before = self.environment(name).await?;
+        let target = Target::Environment(name.clone());
+        let datasets = self.datasets(Some(&target)).await?;
+        for dataset in &datasets {
+            self.unregister(&dataset.id).await?;
+        }
+        sqlx::query("DELETE FROM environments WHERE name = $1").bind(name.as_str()).execute(self.connection()).await?;
+        self.audit("environment.deleted", &target, before, ()).await?;
+        Ok(datasets.len() as u64)
+    }
+}

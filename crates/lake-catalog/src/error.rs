@@ -1,0 +1,95 @@
+use snafu::Snafu;
+use sqlx::migrate::MigrateError;
+
+use crate::{DatasetId, EnvName};
+
+/// The result of a catalog call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a catalog call failed. It changed nothing.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+pub enum Error {
+    /// A name, a window or a URL breaks a rule.
+    #[snafu(display("{message}"))]
+    Invalid {
+        /// The value and the rule.
+        message: String,
+    },
+    /// There is no such environment.
+    #[snafu(display("there is no environment `{name}`"))]
+    UnknownEnvironment {
+        /// The name that was asked for.
+        name: EnvName,
+    },
+    /// There is no such dataset.
+    #[snafu(display("there is no dataset `{id}`"))]
+    UnknownDataset {
+        /// The name that was asked for.
+        id: DatasetId,
+    },
+    /// A system environment refuses policy changes.
+    #[snafu(display("`{name}` is a system environment, and its policy cannot be changed"))]
+    SystemEnvironment {
+        /// The environment.
+        name: EnvName,
+    },
+    /// A name, a table or a root is already in use in another way.
+    #[snafu(display("{message}"))]
+    Taken {
+        /// What, and by whom.
+        message: String,
+    },
+    /// Another program has held the catalog's lock for too long.
+    #[snafu(display("the catalog is locked by another program"))]
+    Locked,
+    /// The catalog cannot be written.
+    #[snafu(display("the catalog is read-only"))]
+    ReadOnly,
+    /// A later release has migrated the catalog.
+    #[snafu(display("the catalog has format {format}, which needs a newer lake"))]
+    TooNew {
+        /// The first migration that this release lacks.
+        format: i64,
+    },
+    /// The database or its disk failed.
+    #[snafu(display("the catalog failed: {source}"))]
+    Storage {
+        /// The cause.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        const SQLITE_BUSY: i32 = 5;
+        const SQLITE_READONLY: i32 = 8;
+        let Some(database) = error.as_database_error() else {
+            return Self::Storage { source: error.into() };
+        };
+        match database.code().and_then(|code| code.parse::<i32>().ok()).map(|extended| extended & 0xff) {
+            Some(SQLITE_BUSY) => Self::Locked,
+            Some(SQLITE_READONLY) => Self::ReadOnly,
+            _ => Self::Storage { source: database.message().into() },
+        }
+    }
+}
+
+impl From<MigrateError> for Error {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::VersionMissing(format) => Self::TooNew { format },
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+            error => Self::Storage { source: error.into() },
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn io(path: &std::path::Path, error: &std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::ReadOnlyFilesystem | std::io::ErrorKind::PermissionDenied => Self::ReadOnly,
+            _ => Self::Storage { source: format!("{}: {error}", path.display()).into() },
+        }
+    }
+}

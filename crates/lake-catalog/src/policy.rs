@@ -1,0 +1,138 @@
+use serde::Serialize;
+
+use crate::{Change, DatasetId, EnvName, Error, Result, Target, View};
+
+/// How long rows stay hot, and how long they live. It is always within bounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct RetentionWindow {
+    hot_days: u32,
+    cold_days: u32,
+}
+
+impl RetentionWindow {
+    /// The fewest days of either kind.
+    pub const MIN_DAYS: u32 = 1;
+    /// The most days of either kind.
+    pub const MAX_DAYS: u32 = 3650;
+
+    /// A window, if both counts are in bounds and rows live at least as long as they are hot.
+    pub fn new(hot_days: i64, cold_days: i64) -> Result<Self> {
+        let (min, max) = (Self::MIN_DAYS, Self::MAX_DAYS);
+        let bounded = |what, days: i64| {
+            let message = format!("{what} must be from {min} to {max}, not {days}");
+            u32::try_from(days).ok().filter(|days| (min..=max).contains(days)).ok_or(Error::Invalid { message })
+        };
+        let window = Self { hot_days: bounded("hot_days", hot_days)?, cold_days: bounded("cold_days", cold_days)? };
+        if cold_days < hot_days {
+            let message = format!("cold_days ({cold_days}) must be at least hot_days ({hot_days})");
+            return Err(Error::Invalid { message });
+        }
+        Ok(window)
+    }
+
+    /// Data older than this belongs in the cold tier.
+    pub fn hot_days(&self) -> u32 {
+        self.hot_days
+    }
+
+    /// Rows older than this are deleted.
+    pub fn cold_days(&self) -> u32 {
+        self.cold_days
+    }
+}
+
+impl Default for RetentionWindow {
+    fn default() -> Self {
+        Self { hot_days: 7, cold_days: 90 }
+    }
+}
+
+/// Where an effective policy comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PolicySource {
+    /// Nothing is set.
+    Default,
+    /// The environment's policy record.
+    Environment,
+    /// The dataset's override.
+    Dataset,
+}
+
+/// The policy in effect: a dataset's override, else its environment's record, else the defaults.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The record's name. The defaults have none.
+    #[serde(rename = "policy")]
+    pub name: Option<String>,
+    /// Where it comes from.
+    pub source: PolicySource,
+    /// Its days.
+    #[serde(flatten)]
+    pub window: RetentionWindow,
+}
+
+impl Policy {
+    pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>) -> Self {
+        match own {
+            Some(window) => Self { name: Some(name.policy_name()), source: PolicySource::Environment, window },
+            None => Self { name: None, source: PolicySource::Default, window: RetentionWindow::default() },
+        }
+    }
+
+    pub(crate) fn of_dataset(id: &DatasetId, own: Option<RetentionWindow>, inherited: Self) -> Self {
+        own.map_or(inherited, |window| Self {
+            name: Some(format!("__dataset:{id}")),
+            source: PolicySource::Dataset,
+            window,
+        })
+    }
+}
+
+impl View {
+    /// The policy in effect for an environment or a dataset.
+    pub async fn policy(&mut self, target: &Target) -> Result<Policy> {
+        match target {
+            Target::Environment(name) => Ok(self.environment(name).await?.policy),
+            Target::Dataset(id) => Ok(self.dataset(id).await?.policy),
+        }
+    }
+}
+
+impl Change {
+    /// Sets an environment's policy record or a dataset's override, or with `None` clears it.
+    ///
+    /// Returns whether that changed anything. Attachment is not stored, so no dataset can miss it.
+    pub async fn set_policy(&mut self, target: &Target, window: Option<RetentionWindow>) -> Result<bool> {
+        self.environment(target.environment()).await?.ensure_changeable()?;
+        let before = self.policy(target).await?;
+        let environment = target.environment().as_str();
+        let (hot_days, cold_days) = window.map(|days| (i64::from(days.hot_days), i64::from(days.cold_days))).unzip();
+        let query = match (target, window) {
+            (Target::Environment(_), None) => {
+                sqlx::query("DELETE FROM environment_policies WHERE environment = $1").bind(environment)
+            }
+            (Target::Environment(_), Some(_)) => sqlx::query(
+                "INSERT INTO environment_policies (environment, hot_days, cold_days) VALUES ($1, $2, $3)
+                 ON CONFLICT (environment) DO UPDATE SET hot_days = $2, cold_days = $3",
+            )
+            .bind(environment)
+            .bind(hot_days)
+            .bind(cold_days),
+            (Target::Dataset(id), _) => {
+                sqlx::query("UPDATE datasets SET hot_days = $3, cold_days = $4 WHERE environment = $1 AND name = $2")
+                    .bind(environment)
+                    .bind(id.name())
+                    .bind(hot_days)
+                    .bind(cold_days)
+            }
+        };
+        query.execute(self.connection()).await?;
+        let after = self.policy(target).await?;
+        let subject = if matches!(target, Target::Dataset(_)) { "dataset" } else { "environment" };
+        let verb = if window.is_some() { "set" } else { "cleared" };
+        self.audit(&format!("{subject}.lake_retention_{verb}"), target, before, after).await
+    }
+}

@@ -1,0 +1,78 @@
+use serde::Serialize;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::row::Columns;
+use crate::{Change, EnvName, Error, Result, Target, TimeColumnSetting, View};
+
+/// A directory whose new tables each sweep registers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Root {
+    /// Its location, in its engine's one spelling.
+    pub uri: String,
+    /// Where its tables are registered.
+    pub environment: EnvName,
+    /// The time column that they get, if they have it.
+    #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
+    pub time_column: Option<TimeColumnSetting>,
+}
+
+impl Root {
+    /// Describes a root.
+    pub fn new(uri: impl Into<String>, environment: EnvName, time_column: Option<TimeColumnSetting>) -> Self {
+        Self { uri: uri.into(), environment, time_column }
+    }
+}
+
+impl View {
+    /// Every followed root, in order of URI.
+    pub async fn roots(&mut self) -> Result<Vec<Root>> {
+        let root = |row: &AnyRow| {
+            Ok(Root::new(row.try_get::<String, _>("uri")?, EnvName(row.try_get("environment")?), row.time_column()?))
+        };
+        sqlx::query("SELECT * FROM roots ORDER BY uri").fetch_all(self.connection()).await?.iter().map(root).collect()
+    }
+
+    /// The tables that no sweep may register: those that are registered, and those that an operator unregistered.
+    pub async fn known_uris(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT uri FROM datasets UNION ALL SELECT uri FROM ignored_tables";
+        Ok(sqlx::query_scalar(sql).fetch_all(self.connection()).await?)
+    }
+}
+
+impl Change {
+    /// Follows a root, or changes its time column. One environment follows each root.
+    pub async fn follow(&mut self, root: &Root) -> Result<()> {
+        self.environment(&root.environment).await?;
+        let before = self.roots().await?.into_iter().find(|followed| followed.uri == root.uri);
+        if let Some(other) = before.as_ref().filter(|before| before.environment != root.environment) {
+            return Err(Error::Taken {
+                message: format!("{} is already followed by `{}`", root.uri, other.environment),
+            });
+        }
+        let (time_column, time_unit) = TimeColumnSetting::parts(root.time_column.as_ref());
+        sqlx::query(
+            "INSERT INTO roots (uri, environment, time_column, time_unit) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4",
+        )
+        .bind(root.uri.as_str())
+        .bind(root.environment.as_str())
+        .bind(time_column)
+        .bind(time_unit)
+        .execute(self.connection())
+        .await?;
+        let target = Target::Environment(root.environment.clone());
+        self.audit("environment.root_followed", &target, before, root).await.map(drop)
+    }
+
+    /// Stops following a root. Its datasets stay registered.
+    pub async fn forget_root(&mut self, environment: &EnvName, uri: &str) -> Result<()> {
+        self.environment(environment).await?;
+        let before = self.roots().await?.into_iter().find(|root| root.uri == uri && root.environment == *environment);
+        let before =
+            before.ok_or_else(|| Error::Invalid { message: format!("`{environment}` does not follow {uri}") })?;
+        sqlx::query("DELETE FROM roots WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        self.audit("environment.root_forgotten", &Target::Environment(environment.clone()), before, ()).await.map(drop)
+    }
+}

@@ -1,0 +1,43 @@
+//! Reads the values that several tables share out of a row.
+
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::{DatasetId, EnvName, Result, RetentionWindow, TimeColumnSetting, Timestamp};
+
+pub(crate) trait Columns {
+    fn count(&self, column: &str) -> Result<u64>;
+    fn flag(&self, column: &str) -> Result<bool>;
+    fn time(&self, column: &str) -> Result<Option<Timestamp>>;
+    fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>>;
+    fn dataset_id(&self) -> Result<DatasetId>;
+    fn time_column(&self) -> Result<Option<TimeColumnSetting>>;
+}
+
+impl Columns for AnyRow {
+    fn count(&self, column: &str) -> Result<u64> {
+        Ok(self.try_get::<i64, _>(column)?.cast_unsigned())
+    }
+
+    fn flag(&self, column: &str) -> Result<bool> {
+        Ok(self.count(column)? != 0)
+    }
+
+    fn time(&self, column: &str) -> Result<Option<Timestamp>> {
+        Ok(self.try_get::<Option<i64>, _>(column)?.and_then(Timestamp::from_timestamp_micros))
+    }
+
+    fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>> {
+        let days = self.try_get::<Option<i64>, _>(hot)?.zip(self.try_get::<Option<i64>, _>(cold)?);
+        days.map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()
+    }
+
+    fn dataset_id(&self) -> Result<DatasetId> {
+        Ok(DatasetId { environment: EnvName(self.try_get("environment")?), name: self.try_get("name")? })
+    }
+
+    fn time_column(&self) -> Result<Option<TimeColumnSetting>> {
+        let unit = self.try_get("time_unit")?;
+        Ok(self.try_get::<Option<String>, _>("time_column")?.map(|name| TimeColumnSetting { name, unit }))
+    }
+}

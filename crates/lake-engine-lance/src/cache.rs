@@ -1,0 +1,67 @@
+//! What the engine remembers of a table between runs.
+//!
+//! Nothing here is trusted on its own: a [`Shape`] holds only while its fingerprint matches a fresh listing, and a
+//! part's times only while its key matches the fragment.
+
+use lake_engine::{Cache, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::time_range::Times;
+
+/// Change it with the layout or the meaning of anything below, the way times are read included.
+const FORMAT: &str = "lake-engine-lance cache 1";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    /// When Lance's cleanup last ran to its end.
+    pub(crate) cleaned_at: Option<Timestamp>,
+    pub(crate) shape: Option<Shape>,
+}
+
+/// Everything in a table's facts that listing its versions does not tell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    /// Of the listings of versions, tags and branches, and of the time column that was asked for.
+    pub(crate) fingerprint: String,
+    pub(crate) seen_at: Timestamp,
+    pub(crate) parts: Vec<PartShape>,
+    pub(crate) refs: Vec<Ref>,
+    pub(crate) indices: Vec<String>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) stored_bytes: u64,
+    pub(crate) leftovers_due: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PartShape {
+    pub(crate) id: u64,
+    pub(crate) rows: u64,
+    pub(crate) deleted_rows: u64,
+    pub(crate) bytes: u64,
+    pub(crate) class: Option<u64>,
+    pub(crate) unindexed: bool,
+    pub(crate) remapped: bool,
+    pub(crate) key: Option<String>,
+    pub(crate) times: Times,
+}
+
+/// A tag, or the start of a branch.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Ref {
+    pub(crate) version: u64,
+    pub(crate) is_branch: bool,
+    pub(crate) name: String,
+}
+
+impl Memory {
+    /// A cache that is damaged or of another format fails its checksum, and is as good as none.
+    pub(crate) fn decode(cache: &Cache) -> Option<Self> {
+        let (sum, body) = cache.as_bytes().split_first_chunk()?;
+        (*sum == blake3::derive_key(FORMAT, body)).then(|| serde_json::from_slice(body).ok())?
+    }
+
+    pub(crate) fn encode(&self) -> Option<Cache> {
+        let body = serde_json::to_vec(self).ok()?;
+        Some(Cache::new([&blake3::derive_key(FORMAT, &body)[..], &body].concat()))
+    }
+}

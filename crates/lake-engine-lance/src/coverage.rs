@@ -1,0 +1,71 @@
+//! Which indices cover which fragments, and what follows for compaction.
+
+use std::collections::{BTreeMap, HashMap};
+
+use lance::Dataset;
+use lance::index::DatasetIndexExt;
+use lance_index::is_system_index;
+use lance_table::format::IndexMetadata;
+use roaring::RoaringBitmap;
+
+use crate::head::stored_indices;
+
+#[derive(Debug)]
+pub(crate) struct Coverage {
+    /// The segments of each index that lake can keep up, oldest first, as the fragments that each covers.
+    pub(crate) indices: BTreeMap<String, Vec<RoaringBitmap>>,
+    /// The indices that it cannot: their type is unknown, or they do not say what they cover.
+    pub(crate) opaque: Vec<String>,
+    /// Every segment that the manifest names.
+    pub(crate) stored: Vec<IndexMetadata>,
+    classes: HashMap<u64, u64>,
+}
+
+impl Coverage {
+    pub(crate) async fn of(dataset: &Dataset) -> lance::Result<Self> {
+        let stored = stored_indices(dataset).await?;
+        let readable = dataset.load_indices().await?;
+        let mut indices: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let (mut opaque, mut frozen) = (Vec::new(), RoaringBitmap::new());
+        for segment in stored.iter().filter(|segment| !is_system_index(segment)) {
+            let read = readable.iter().find(|read| read.uuid == segment.uuid && read.covering_fields.is_empty());
+            if let Some(fragments) = read.and_then(|read| read.fragment_bitmap.clone()) {
+                indices.entry(segment.name.clone()).or_default().push(fragments);
+            } else {
+                opaque.push(segment.name.clone());
+                frozen |= segment.fragment_bitmap.as_ref().unwrap_or(dataset.fragment_bitmap());
+            }
+        }
+        opaque.dedup();
+        indices.retain(|name, _| !opaque.contains(name));
+
+        // A segment must cover all of a compaction's sources or none, so a class is a set of segments.
+        let mut numbers = HashMap::new();
+        let mut classes = HashMap::new();
+        for fragment in dataset.fragment_bitmap().iter().filter(|fragment| !frozen.contains(*fragment)) {
+            let bitmaps = readable.iter().filter(|read| !is_system_index(read)).flat_map(|read| &read.fragment_bitmap);
+            let segments: Vec<_> = bitmaps.map(|covered| covered.contains(fragment)).collect();
+            let next = numbers.len() as u64;
+            classes.insert(u64::from(fragment), *numbers.entry(segments).or_insert(next));
+        }
+        Ok(Self { indices, opaque, stored, classes })
+    }
+
+    /// None if rewriting the fragment would break an index.
+    pub(crate) fn class(&self, fragment: u64) -> Option<u64> {
+        self.classes.get(&fragment).copied()
+    }
+
+    pub(crate) fn is_unindexed(&self, fragment: u64) -> bool {
+        self.indices.values().any(|segments| !covers(segments, fragment))
+    }
+
+    /// Whether rewriting the fragment involves an index, a system one included.
+    pub(crate) fn is_remapped(&self, fragment: u64) -> bool {
+        self.stored.iter().any(is_system_index) || self.indices.values().any(|segments| covers(segments, fragment))
+    }
+}
+
+pub(crate) fn covers(segments: &[RoaringBitmap], fragment: u64) -> bool {
+    u32::try_from(fragment).is_ok_and(|fragment| segments.iter().any(|segment| segment.contains(fragment)))
+}

@@ -1,0 +1,64 @@
+//! Syncs files to the disk, which Lance's local store never does.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
+use walkdir::WalkDir;
+
+use crate::root::Root;
+
+/// A file system can answer syncs that wait together with one flush.
+const SYNCS_AT_ONCE: usize = 16;
+
+/// Syncs the files of these [owners](crate::files) and the directories above them, and returns the files' bytes.
+///
+/// A missing data or deletion file is an error, since Lance commits without checking that they exist.
+pub(crate) async fn sync(root: &Root, owners: Vec<String>) -> lance::Result<u64> {
+    let directory = root.directory();
+    let (paths, bytes) = spawn_blocking(move || expand(&directory, &owners)).await.map_err(io::Error::other)??;
+    stream::iter(paths)
+        .map(|path| async { spawn_blocking(move || sync_one(&path)).await.map_err(io::Error::other)? })
+        .buffer_unordered(SYNCS_AT_ONCE)
+        .try_collect::<()>()
+        .await?;
+    Ok(bytes)
+}
+
+fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {
+    let mut tops = Vec::new();
+    for owner in owners {
+        let path = directory.join(owner);
+        let sidecars = owner.starts_with("data/").then(|| path.with_extension("")).filter(|path| path.is_dir());
+        // Some indices are no more than their entry in the manifest, and a table opens without its transactions.
+        if owner.starts_with("data/") || owner.starts_with("_deletions/") || path.exists() {
+            tops.push(path);
+        }
+        tops.extend(sidecars);
+    }
+    let (mut paths, mut bytes) = (BTreeSet::new(), 0);
+    for entry in tops.iter().flat_map(WalkDir::new) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            bytes += entry.metadata()?.len();
+        }
+        paths.extend(entry.path().ancestors().take_while(|path| path.starts_with(directory)).map(Path::to_owned));
+    }
+    Ok((paths, bytes))
+}
+
+fn sync_one(path: &Path) -> io::Result<()> {
+    match File::open(path).and_then(|file| file.sync_all()) {
+        // Not every platform and file system can sync a directory.
+        Err(error)
+            if path.is_dir()
+                && (cfg!(windows) || matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported)) =>
+        {
+            Ok(())
+        }
+        synced => synced.map_err(|error| io::Error::new(error.kind(), format!("syncing {}: {error}", path.display()))),
+    }
+}

@@ -1,0 +1,172 @@
+//! Describes a table. One that has not changed since it was last described costs two listings.
+
+use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall_clock};
+use lance::Dataset;
+use object_store::ObjectMeta;
+
+use crate::cache::{PartShape, Ref, Shape};
+use crate::coverage::Coverage;
+use crate::failure::Attempt;
+use crate::files::{Files, LEFTOVER_WAIT, named_by};
+use crate::root::History;
+use crate::table::LanceTable;
+use crate::time_column::TimeField;
+use crate::time_range::{Due, Surveyed, Times};
+use crate::usage;
+
+impl LanceTable {
+    pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> Attempt<Facts> {
+        let expiry = options.expiry.as_ref();
+        // Listed before anything is read, so that a change in between leaves a fingerprint that no longer matches.
+        let history = self.list_versions().await?;
+        let fingerprint = fingerprint(&history, &self.root.list(Some("_refs")).await?, expiry);
+        if !options.usage
+            && let Some(facts) = self.remembered_facts(&history, &fingerprint, expiry)
+        {
+            return Ok(facts);
+        }
+
+        let seen_at = wall_clock();
+        let head = self.head_of(&history).await?;
+        let dataset = &head.dataset;
+        let field = expiry.map(|expiry| TimeField::find(dataset.schema(), &expiry.column)).transpose()?;
+        let files = Files::list(&self.root).await?;
+        let coverage = Coverage::of(dataset).await?;
+        let fragments = dataset.get_fragments();
+        let surveyed = match field.as_ref().zip(expiry) {
+            Some((field, expiry)) => self.ranges.survey(&fragments, &files, field, expiry.cutoff).await?,
+            None => vec![Surveyed { key: None, times: Times::default(), due: Due::None }; fragments.len()],
+        };
+
+        let mut parts = Vec::new();
+        for (fragment, Surveyed { key, times, .. }) in fragments.iter().zip(&surveyed) {
+            let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
+            parts.push(PartShape {
+                id,
+                rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
+                deleted_rows,
+                bytes: files.fragment_bytes(fragment.metadata()),
+                class: coverage.class(id),
+                unindexed: coverage.is_unindexed(id),
+                remapped: coverage.is_remapped(id),
+                key: key.clone(),
+                times: *times,
+            });
+        }
+        // Without reading every manifest, a leftover cannot be told from an old version's file. Either earns one
+        // cleanup when it comes of age.
+        let named = named_by(dataset.manifest(), &coverage.stored);
+        let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
+        let shape = Shape {
+            fingerprint,
+            seen_at,
+            parts,
+            refs: refs(dataset).await?,
+            indices: coverage.indices.keys().cloned().collect(),
+            warnings: warnings(dataset, &coverage),
+            stored_bytes: files.bytes(),
+            leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
+        };
+        let mut facts = self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due));
+        self.memory.shape = Some(shape);
+        if options.usage {
+            Box::pin(usage::account(&mut facts, &self.root, dataset, &history, &files, expiry)).await?;
+        }
+        Ok(facts)
+    }
+
+    fn remembered_facts(&self, history: &History, fingerprint: &str, expiry: Option<&Expiry>) -> Option<Facts> {
+        let shape = self.memory.shape.as_ref().filter(|shape| shape.fingerprint == fingerprint)?;
+        // A writer that dies leaves files but no version. They cannot come of age before the next look.
+        if !(shape.seen_at..shape.seen_at + LEFTOVER_WAIT).contains(&wall_clock()) {
+            return None;
+        }
+        let due = |part: &PartShape| match expiry {
+            Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(expiry.cutoff)),
+            None => Some(Due::None),
+        };
+        let due: Vec<_> = shape.parts.iter().map(due).collect::<Option<_>>()?;
+        Some(self.facts_from(shape, history, due.into_iter()))
+    }
+
+    fn facts_from(&self, shape: &Shape, history: &History, due: impl Iterator<Item = Due>) -> Facts {
+        let mut facts = Facts::default();
+        facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
+        facts.snapshots = self.snapshots(history, &shape.refs);
+        facts.indices.clone_from(&shape.indices);
+        facts.warnings.clone_from(&shape.warnings);
+        facts.stored_bytes = shape.stored_bytes;
+        facts.leftovers_due = shape.leftovers_due;
+        facts
+    }
+
+    /// One for each version in `history`. A version counts as superseded when the next manifest was stored.
+    pub(crate) fn snapshots(&self, history: &History, refs: &[Ref]) -> Vec<Snapshot> {
+        let versions = history.versions();
+        let pin =
+            |found: &Ref| if found.is_branch { Pin::Branch(found.name.clone()) } else { Pin::Tag(found.name.clone()) };
+        let snapshot = |position: usize| {
+            let (number, newer) = (versions[position].number, (versions.len() - 1 - position) as u64);
+            let mut snapshot = Snapshot::default();
+            snapshot.id = number.to_string();
+            snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
+            snapshot.spared_for = self.policy.retained_versions().saturating_sub(newer);
+            snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
+            snapshot
+        };
+        (0..versions.len()).map(snapshot).collect()
+    }
+}
+
+fn part(shape: &PartShape, due: &Due) -> Part {
+    let mut part = Part::default();
+    part.id = PartId(shape.id);
+    part.rows = shape.rows;
+    part.deleted_rows = shape.deleted_rows;
+    part.bytes = shape.bytes;
+    part.time = shape.times.range();
+    part.due_rows = due.count(shape.rows);
+    part.null_times = shape.times.nulls;
+    part.unreadable_times = shape.times.unreadable;
+    part.unindexed_rows = if shape.unindexed { shape.rows } else { 0 };
+    part.merge_class = shape.class;
+    part.extra_snapshots = shape.remapped.into();
+    part
+}
+
+fn fingerprint(history: &History, refs: &[ObjectMeta], expiry: Option<&Expiry>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(format!("{:?}", expiry.map(|expiry| &expiry.column)).as_bytes());
+    for file in history.versions().iter().map(|version| &version.file).chain(refs) {
+        hasher.update(file.location.as_ref().as_bytes());
+        hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());
+        hasher.update(&file.size.to_le_bytes());
+        hasher.update(&file.last_modified.timestamp_micros().to_le_bytes());
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+/// The tags and the branches that point at versions of the main branch.
+pub(crate) async fn refs(dataset: &Dataset) -> lance::Result<Vec<Ref>> {
+    let tags = dataset.tags().list().await?.into_iter().filter(|(_, tag)| tag.branch.is_none());
+    let branches = dataset.branches().list().await?.into_iter().filter(|(_, branch)| branch.parent_branch.is_none());
+    let mut refs: Vec<_> = tags.map(|(name, tag)| Ref { version: tag.version, is_branch: false, name }).collect();
+    refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, is_branch: true, name }));
+    refs.sort();
+    Ok(refs)
+}
+
+fn warnings(dataset: &Dataset, coverage: &Coverage) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if dataset.config().contains_key("lance.auto_cleanup.interval") {
+        warnings.push(
+            "the table's config has lance.auto_cleanup.*, so its other writers remove old versions without regard to \
+             lake's count or grace period"
+                .to_owned(),
+        );
+    }
+    warnings.extend(coverage.opaque.iter().map(|name| {
+        format!("this lake cannot update the index `{name}`, and does not compact the fragments that it covers")
+    }));
+    warnings
+}

@@ -1,0 +1,104 @@
+//! Which failures deserve another attempt, and how the others are told to the caller.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use lake_engine::{Error, Location};
+
+/// One try at a step, on one version of the table.
+pub(crate) type Attempt<T> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Lance(Box<lance::Error>),
+    Final(Error),
+}
+
+impl From<lance::Error> for Failure {
+    fn from(error: lance::Error) -> Self {
+        Self::Lance(Box::new(error))
+    }
+}
+
+impl From<object_store::Error> for Failure {
+    fn from(error: object_store::Error) -> Self {
+        lance::Error::from(error).into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+/// The table is no longer the one that the attempt read.
+pub(crate) fn stale(version: u64, reason: &str) -> lance::Error {
+    lance::Error::retryable_commit_conflict_source(version, reason.into())
+}
+
+impl Failure {
+    /// Another writer won, and the attempt certainly committed nothing that names its files.
+    pub(crate) fn is_conflict(&self) -> bool {
+        use lance::Error::{CommitConflict, IncompatibleTransaction, RetryableCommitConflict, TooMuchWriteContention};
+        matches!(self, Self::Lance(error) if matches!(
+            **error,
+            CommitConflict { .. }
+                | RetryableCommitConflict { .. }
+                | IncompatibleTransaction { .. }
+                | TooMuchWriteContention { .. }
+        ))
+    }
+
+    /// A file is missing, perhaps because another program's cleanup took the version that the attempt read.
+    pub(crate) fn is_missing(&self) -> bool {
+        use lance::Error::{DatasetNotFound, VersionNotFound};
+        matches!(self, Self::Lance(error)
+            if error.is_not_found() || matches!(**error, DatasetNotFound { .. } | VersionNotFound { .. }))
+    }
+
+    pub(crate) fn into_error(self, location: &Location) -> Error {
+        let (conflict, location) = (self.is_conflict(), location.to_string());
+        match self {
+            Self::Final(error) => error,
+            Self::Lance(error) if conflict => Error::Conflict { location, reason: message_of(&error) },
+            Self::Lance(error) => Error::Storage { location, source: message_of(&error).into() },
+        }
+    }
+}
+
+/// Lance's message without the places in Lance's source that it ends with.
+pub(crate) fn message_of(error: &lance::Error) -> String {
+    tracing::debug!(%error, "Lance failed");
+    let is_place = |piece: &str| piece.contains(".rs:") && piece.ends_with(|last: char| last.is_ascii_digit());
+    error.to_string().split(", ").filter(|piece| !is_place(piece)).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn backoff() -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(10))
+        .with_max_delay(Duration::from_millis(500))
+        .with_max_times(10)
+        .with_jitter()
+        .build()
+}
+
+/// Repeats an attempt, each time from the newest version, until it ends in something other than a lost race.
+macro_rules! retrying {
+    ($table:ident, $attempt:expr) => {{
+        let mut delays = $crate::failure::backoff();
+        loop {
+            let failure = match $attempt.await {
+                Ok(value) => break Ok(value),
+                Err(failure) => failure,
+            };
+            let raced = failure.is_conflict() || (failure.is_missing() && $table.has_moved().await);
+            let delay = delays.next().filter(|_| raced);
+            let error = failure.into_error(&$table.root.location);
+            let Some(delay) = delay else { break Err(error) };
+            tracing::info!(%error, "trying again");
+            tokio::time::sleep(delay).await;
+        }
+    }};
+}
+pub(crate) use retrying;

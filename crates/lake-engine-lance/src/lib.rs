@@ -1,0 +1,51 @@
+//! [`lake_engine::TableEngine`] for Lance and LanceDB tables on a local disk.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use lake_engine::{MaintainOptions, TableEngine};
+//! use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let engine = LanceEngine::local().with_maintenance_policy(LanceMaintenancePolicy::try_new(25)?);
+//! let mut options = MaintainOptions::default();
+//! options.grace = Duration::from_secs(24 * 60 * 60);
+//! let report = engine.maintain(&engine.locate("data/events.lance").await?, &options).await?;
+//! assert_eq!(report.work.rows_expired, 0);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Lance needs `protoc` to build. Install it, or see the `vendored-protoc` feature in `Cargo.toml`.
+
+// Lance's futures nest deeply enough to exceed the default when their layout is computed.
+#![recursion_limit = "256"]
+
+mod cache;
+mod cleanup;
+mod compact;
+mod coverage;
+mod discover;
+mod durable;
+mod engine;
+mod expire;
+mod facts;
+mod failure;
+mod files;
+#[cfg(feature = "fixture")]
+mod fixture;
+mod guard;
+mod head;
+mod indices;
+mod policy;
+mod root;
+mod table;
+mod time_column;
+mod time_range;
+mod time_value;
+mod usage;
+
+pub use engine::LanceEngine;
+#[cfg(feature = "fixture")]
+pub use fixture::LanceFixture;
+pub use policy::{LanceMaintenancePolicy, MaintenancePolicyError};

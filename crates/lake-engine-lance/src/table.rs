@@ -1,0 +1,97 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Group, Location, Provenance, Result, Table, Work};
+
+use crate::cache::Memory;
+use crate::failure::{Attempt, retrying};
+use crate::head::Head;
+use crate::root::{History, Root};
+use crate::time_range::Ranges;
+use crate::{LanceMaintenancePolicy, time_column};
+
+/// An open table. Each step is in a file of its own, as one attempt on the newest version.
+pub(crate) struct LanceTable {
+    pub(crate) root: Root,
+    pub(crate) policy: LanceMaintenancePolicy,
+    pub(crate) memory: Memory,
+    pub(crate) ranges: Ranges,
+    head: Option<Arc<Head>>,
+    /// The listing that the last attempt worked from.
+    history: Option<History>,
+}
+
+impl LanceTable {
+    pub(crate) async fn open(
+        location: &Location,
+        policy: LanceMaintenancePolicy,
+        cache: Option<Cache>,
+    ) -> Result<Self> {
+        let root = Root::new(location)?;
+        // A table that was there before is not looked for again, so that an idle one costs only what its facts do.
+        let history = match cache {
+            Some(_) => None,
+            None => Some(root.history().await.map_err(|failure| failure.into_error(location))?),
+        };
+        let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
+        let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
+        let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
+        Ok(Self { root, policy, memory, ranges, head: None, history })
+    }
+
+    pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
+        Ok(self.history.insert(self.root.history().await?).clone())
+    }
+
+    /// The newest version in `history`.
+    pub(crate) async fn head_of(&mut self, history: &History) -> Attempt<Arc<Head>> {
+        if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {
+            return Ok(head.clone());
+        }
+        self.head = None;
+        let head = Box::pin(Head::load(&self.root, history.newest())).await?;
+        Ok(self.head.insert(Arc::new(head)).clone())
+    }
+
+    pub(crate) async fn head(&mut self) -> Attempt<Arc<Head>> {
+        let history = self.list_versions().await?;
+        self.head_of(&history).await
+    }
+
+    async fn has_moved(&self) -> bool {
+        self.root.history().await.is_ok_and(|history| Some(history) != self.history)
+    }
+}
+
+#[async_trait]
+impl Table for LanceTable {
+    async fn columns(&mut self) -> Result<Vec<Column>> {
+        let head = retrying!(self, self.head())?;
+        Ok(time_column::columns(head.dataset.schema()))
+    }
+
+    async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
+        retrying!(self, self.try_facts(options))
+    }
+
+    async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
+        retrying!(self, self.try_expire(expiry, provenance))
+    }
+
+    async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
+        retrying!(self, self.try_compact(groups, provenance))
+    }
+
+    async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work> {
+        retrying!(self, self.try_refresh_indices(provenance))
+    }
+
+    async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
+        retrying!(self, self.try_clean_up(grace))
+    }
+
+    fn cache(&self) -> Option<Cache> {
+        self.memory.encode()
+    }
+}

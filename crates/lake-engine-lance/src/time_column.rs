@@ -1,0 +1,83 @@
+//! Finds a time column in a schema. Names are matched as text and never reach SQL.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::DataType;
+use lake_engine::{Column, ColumnKind, Error, TimeColumn, TimeUnit};
+use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_field_path};
+
+/// A time column, found in one version's schema.
+#[derive(Clone, Debug)]
+pub(crate) struct TimeField {
+    /// The column alone, inside the structs that hold it.
+    pub(crate) projection: Schema,
+    pub(crate) unit: Option<TimeUnit>,
+    /// Differs whenever the same files could read as other times.
+    pub(crate) identity: String,
+}
+
+pub(crate) fn columns(schema: &Schema) -> Vec<Column> {
+    leaves(schema).iter().map(|(path, field)| column(path, field)).collect()
+}
+
+impl TimeField {
+    pub(crate) fn find(schema: &Schema, wanted: &TimeColumn) -> Result<Self, Error> {
+        let leaves = leaves(schema);
+        // A name means the column that is spelled just so, and failing that is read as a path with `quoted` levels.
+        let quoted = parse_field_path(&wanted.name).unwrap_or_default();
+        let columns = columns(schema);
+        let found = (columns.iter().position(|column| column.name == wanted.name))
+            .or_else(|| leaves.iter().position(|(path, _)| path.join(".") == wanted.name))
+            .or_else(|| leaves.iter().position(|(path, _)| *path == quoted));
+        let name = found.map_or(&wanted.name, |position| &columns[position].name);
+        let field = leaves[TimeColumn::new(name, wanted.unit).position_in(&columns)?].1;
+        Ok(Self {
+            projection: schema.project_by_ids(&[field.id], false),
+            unit: wanted.unit,
+            identity: format!("{} {} {:?}", field.id, field.data_type(), wanted.unit),
+        })
+    }
+
+    /// The column in a batch of the projection, and the structs around it. A row is null if it is null in any of them.
+    pub(crate) fn levels(batch: &RecordBatch) -> Vec<ArrayRef> {
+        std::iter::successors(Some(batch.column(0).clone()), |level| {
+            level
+                .as_struct_opt()
+                .filter(|inner| inner.num_columns() > 0 && !inner.is_empty())
+                .map(|inner| inner.column(0).clone())
+        })
+        .collect()
+    }
+}
+
+/// Every field that is not a struct, with its path. A list is one field: its row has no single time.
+fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
+    let mut pending: Vec<_> = schema.fields.iter().rev().map(|field| (vec![field.name.as_str()], field)).collect();
+    let mut leaves = Vec::new();
+    while let Some((path, field)) = pending.pop() {
+        if matches!(field.data_type(), DataType::Struct(_)) && !field.is_blob() {
+            let children = field.children.iter().rev();
+            pending.extend(children.map(|child| ([&path[..], &[child.name.as_str()]].concat(), child)));
+        } else {
+            leaves.push((path, field));
+        }
+    }
+    leaves
+}
+
+fn column(path: &[&str], field: &Field) -> Column {
+    let data_type = field.data_type();
+    Column::new(format_field_path_minimal(path), kind(&data_type), field.logical_type.to_string())
+}
+
+fn kind(data_type: &DataType) -> ColumnKind {
+    use DataType::*;
+    match data_type {
+        Timestamp(..) => ColumnKind::Timestamp,
+        Date32 | Date64 => ColumnKind::Date,
+        Utf8 | LargeUtf8 | Utf8View => ColumnKind::Text,
+        Int32 | Int64 | UInt32 | UInt64 | Float32 | Float64 => ColumnKind::Number,
+        Dictionary(_, values) => kind(values),
+        _ => ColumnKind::Other,
+    }
+}

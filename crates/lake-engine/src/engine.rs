@@ -1,0 +1,124 @@
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{
+    Column, Expiry, Facts, FactsOptions, Group, MaintainOptions, MaintainReport, Provenance, Result, Work, maintain,
+};
+
+/// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
+///
+/// A location is not an identity: the table there may be dropped, recreated or restored at any time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location(String);
+
+impl Location {
+    /// Wraps a spelling that an engine has already made canonical.
+    pub fn new(canonical: impl Into<String>) -> Self {
+        Self(canonical.into())
+    }
+
+    /// The canonical spelling.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A table that [`TableEngine::discover`] found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Discovered {
+    /// The name that its users know it by, with `/` between levels.
+    pub name: String,
+    /// Where it lives.
+    pub location: Location,
+}
+
+impl Discovered {
+    /// A table called `name` at `location`.
+    pub fn new(name: impl Into<String>, location: Location) -> Self {
+        Self { name: name.into(), location }
+    }
+}
+
+/// What an engine has learned about a table and would like to be handed again.
+///
+/// Callers store it without reading it. An engine gives the same results with a cache that is missing, damaged, stale
+/// or another table's; only the time differs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cache(Vec<u8>);
+
+impl Cache {
+    /// Wraps stored bytes.
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes to store.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Finds and opens the tables of one format.
+#[async_trait]
+pub trait TableEngine: Send + Sync {
+    /// The one spelling of `uri`, so that two spellings of one place compare equal.
+    async fn locate(&self, uri: &str) -> Result<Location>;
+
+    /// Every table at or under `root`, in order of name.
+    async fn discover(&self, root: &Location) -> Result<Vec<Discovered>>;
+
+    /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
+    async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
+
+    /// Compacts, cleans up and reconciles one table, in that order. It removes no row.
+    async fn maintain(&self, location: &Location, options: &MaintainOptions) -> Result<MaintainReport> {
+        let mut table = self.open(location, None).await?;
+        maintain::run(table.as_mut(), options).await
+    }
+}
+
+/// An open table that other programs may be writing to.
+///
+/// Every method acts on the table as it is when called, not as it was when opened. Every step is safe to kill and to
+/// repeat, and makes no snapshot when it has nothing to do.
+#[async_trait]
+pub trait Table: Send {
+    /// The table's columns, nested ones included.
+    async fn columns(&mut self) -> Result<Vec<Column>>;
+
+    /// Describes the table without writing to it.
+    async fn facts(&mut self, options: &FactsOptions) -> Result<Facts>;
+
+    /// Deletes exactly the rows whose time is before the cutoff. A null or unreadable time is never before it.
+    async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work>;
+
+    /// Rewrites each group as one part without its deleted rows. A group that no longer fits the table is left out.
+    async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work>;
+
+    /// Adds the rows that an index lacks to that index.
+    async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work>;
+
+    /// Removes the snapshots whose [`Fate`](crate::Fate) is to go, and the files that only they name.
+    ///
+    /// `grace` keeps each snapshot that was superseded less than that long ago, by the real clock.
+    async fn clean_up(&mut self, grace: Duration) -> Result<Work>;
+
+    /// Removes the records of removed snapshots that are kept outside the table. Most tables have none.
+    async fn reconcile(&mut self) -> Result<Work> {
+        Ok(Work::default())
+    }
+
+    /// What to pass to the next [`TableEngine::open`] of this table.
+    fn cache(&self) -> Option<Cache> {
+        None
+    }
+}

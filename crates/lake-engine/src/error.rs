@@ -1,0 +1,76 @@
+use snafu::Snafu;
+
+use crate::{Column, ColumnKind};
+
+/// The result of an engine call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an engine call failed, grouped by what the caller can do about it.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+pub enum Error {
+    /// The engine cannot use this URI. Correct it.
+    #[snafu(display("cannot use `{uri}`: {reason}"))]
+    BadUri {
+        /// The URI, without credentials.
+        uri: String,
+        /// The rule that it breaks.
+        reason: String,
+    },
+    /// Nothing is at the location.
+    #[snafu(display("nothing exists at {location}"))]
+    NotFound {
+        /// Where the engine looked.
+        location: String,
+    },
+    /// Something is at the location, but no table.
+    #[snafu(display("{location} is not a table"))]
+    NotATable {
+        /// Where the engine looked.
+        location: String,
+    },
+    /// The column cannot tell a row's time. Name another.
+    #[snafu(display("time column `{name}` {reason}; {}", candidates_in(columns)))]
+    BadTimeColumn {
+        /// The name that was asked for.
+        name: String,
+        /// What is wrong, worded to follow the name.
+        reason: String,
+        /// All columns of the table.
+        columns: Vec<Column>,
+    },
+    /// The table uses a feature that this engine does not know. Upgrade.
+    #[snafu(display("{location} needs a newer lake: {reason}"))]
+    TooNew {
+        /// The table.
+        location: String,
+        /// The feature.
+        reason: String,
+    },
+    /// Other writers got in first on every attempt. Nothing is half done; try again later.
+    #[snafu(display("other writers kept changing {location}: {reason}"))]
+    Conflict {
+        /// The table.
+        location: String,
+        /// The last conflict.
+        reason: String,
+    },
+    /// The storage failed, or holds something unreadable.
+    #[snafu(display("{location}: {source}"))]
+    Storage {
+        /// The table.
+        location: String,
+        /// The cause.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+}
+
+fn candidates_in(columns: &[Column]) -> String {
+    let mut candidates: Vec<_> = columns.iter().filter(|column| column.kind != ColumnKind::Other).collect();
+    if candidates.is_empty() {
+        return "no column of this table can hold a time".to_owned();
+    }
+    candidates.sort_by_key(|column| column.kind);
+    let names: Vec<_> = candidates.iter().map(|column| format!("`{}` ({})", column.name, column.type_name)).collect();
+    format!("candidates: {}", names.join(", "))
+}

@@ -1,0 +1,122 @@
+use crate::{Expiry, Timestamp};
+
+/// What to find out about a table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FactsOptions {
+    /// Fills in each part's time range and its counts of due, null and unreadable rows.
+    pub expiry: Option<Expiry>,
+    /// Accounts for every stored byte. It may read every snapshot, so it is for people, not for each sweep.
+    pub usage: bool,
+}
+
+/// A table at one moment. Plans are made from this alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Facts {
+    /// The parts of the current snapshot.
+    pub parts: Vec<Part>,
+    /// Every snapshot, oldest first. The last is the current one.
+    pub snapshots: Vec<Snapshot>,
+    /// The names of the indices.
+    pub indices: Vec<String>,
+    /// The bytes of all files, old snapshots included.
+    pub stored_bytes: u64,
+    /// When, by the real clock, cleanup may next find files that an unfinished write left behind.
+    pub leftovers_due: Option<Timestamp>,
+    /// With [`FactsOptions::usage`]: the bytes of such files.
+    pub leftover_bytes: u64,
+    /// With [`FactsOptions::usage`]: the share of `leftover_bytes` that cleanup would remove now.
+    pub leftover_bytes_due: u64,
+    /// What the table's operator should know, each a sentence.
+    pub warnings: Vec<String>,
+}
+
+impl Facts {
+    /// The sum of `count` over all parts.
+    pub fn total(&self, count: impl Fn(&Part) -> u64) -> u64 {
+        self.parts.iter().map(count).sum()
+    }
+
+    /// The time of the oldest row.
+    pub fn oldest(&self) -> Option<Timestamp> {
+        self.parts.iter().filter_map(|part| part.time).map(|time| time.min).min()
+    }
+}
+
+/// Names a part within one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartId(pub u64);
+
+/// Rows that are stored together, and can be dropped or rewritten together.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Part {
+    /// It stays the same when some of the part's rows are deleted.
+    pub id: PartId,
+    /// Live rows.
+    pub rows: u64,
+    /// Deleted rows that are still stored.
+    pub deleted_rows: u64,
+    /// The bytes that its live and deleted rows take.
+    pub bytes: u64,
+    /// The range of its live rows' times, if any has one.
+    pub time: Option<TimeRange>,
+    /// Live rows before the cutoff.
+    pub due_rows: u64,
+    /// Live rows whose time is null.
+    pub null_times: u64,
+    /// Live rows whose time is neither null nor readable.
+    pub unreadable_times: u64,
+    /// Live rows that some index lacks.
+    pub unindexed_rows: u64,
+    /// Only parts of one class can be merged. A part with none must not be rewritten.
+    pub merge_class: Option<u64>,
+    /// The snapshots, beyond one, that a compaction makes when it includes this part.
+    pub extra_snapshots: u64,
+}
+
+impl Part {
+    /// The share of the part's bytes that `rows` of its stored rows take, if all are the same size.
+    pub fn bytes_of(&self, rows: u64) -> u64 {
+        let stored = u128::from(self.rows + self.deleted_rows).max(1);
+        u64::try_from(u128::from(self.bytes) * u128::from(rows) / stored).unwrap_or(self.bytes)
+    }
+}
+
+/// The oldest and the newest of some times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeRange {
+    /// The oldest.
+    pub min: Timestamp,
+    /// The newest.
+    pub max: Timestamp,
+}
+
+/// One version of a table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// For display only. A recreated table may use it again.
+    pub id: String,
+    /// When the next snapshot was made. The current one has none.
+    pub superseded_at: Option<Timestamp>,
+    /// How many more snapshots must be made before the engine's own policy lets this one go.
+    pub spared_for: u64,
+    /// What keeps it regardless of policy.
+    pub pins: Vec<Pin>,
+    /// With [`FactsOptions::usage`]: the bytes of the files that this snapshot will be the last to name.
+    pub bytes: u64,
+    /// With usage and an expiry: the share of `bytes` that rows before the cutoff take, deleted or not.
+    pub expired_bytes: u64,
+}
+
+/// Something that a table's users attached to a snapshot, and that keeps it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pin {
+    /// A tag of this name.
+    Tag(String),
+    /// A branch of this name starts here.
+    Branch(String),
+}

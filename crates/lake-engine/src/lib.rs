@@ -1,0 +1,32 @@
+//! The table engine that lake keeps tables through, and the neutral types that cross it.
+//!
+//! A [`TableEngine`] finds and opens tables. A [`Table`] describes itself as [`Facts`] and carries out steps, each of
+//! which answers with the [`Work`] it did. Decisions are pure functions of facts: [`Merger`] picks the parts to merge
+//! and [`Fate::of`] the snapshots to remove.
+//!
+//! No type of any table format appears here, and a method added to a trait will have a default body. Structs that may
+//! gain fields are `#[non_exhaustive]`: start from `default()` or `new()` and set the fields that you know.
+//!
+//! The `testing` feature adds an in-memory engine and the conformance suite that every engine should pass.
+//! `examples/logging_engine.rs` implements and calls the traits as another crate would.
+
+mod engine;
+mod error;
+mod facts;
+mod fate;
+mod maintain;
+mod merge;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod time;
+mod work;
+
+pub use async_trait::async_trait;
+pub use engine::{Cache, Discovered, Location, Table, TableEngine};
+pub use error::{Error, Result};
+pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
+pub use fate::Fate;
+pub use maintain::{MaintainOptions, MaintainReport};
+pub use merge::{Batch, Group, Merger};
+pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};
+pub use work::{Provenance, Work};

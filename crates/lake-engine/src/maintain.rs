@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use crate::{FactsOptions, Fate, Merger, Provenance, Result, Table, Timestamp, Work, wall_clock};
+
+/// How [`TableEngine::maintain`](crate::TableEngine::maintain) runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MaintainOptions {
+    /// Keeps each snapshot that was superseded less than this long ago.
+    ///
+    /// The default is zero, which is safe only if no other program has the table open.
+    pub grace: Duration,
+    /// Reports what would be done, and writes nothing.
+    pub dry_run: bool,
+}
+
+/// What [`TableEngine::maintain`](crate::TableEngine::maintain) did, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MaintainReport {
+    /// The sum of its steps. A dry run estimates the bytes.
+    pub work: Work,
+    /// When the newest of the removed snapshots was superseded. A recent time suggests that the table is in use.
+    pub last_removed_superseded_at: Option<Timestamp>,
+    /// The table's [warnings](crate::Facts::warnings).
+    pub warnings: Vec<String>,
+}
+
+pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
+    let facts = table.facts(&FactsOptions { expiry: None, usage: options.dry_run }).await?;
+    let now = wall_clock();
+    let mut merger = Merger::new(None);
+    merger.merge(&facts.parts);
+    let batches = merger.into_batches();
+    let commits = batches.iter().map(|batch| batch.snapshots).sum();
+    let rewritten = batches.iter().map(|batch| batch.bytes()).sum();
+    let (fates, mut work) = facts.forecast_cleanup(commits, rewritten, options.grace, now);
+    let removed = fates.iter().filter(|(_, fate)| *fate == Fate::Removed);
+    let last_removed_superseded_at = removed.filter_map(|(snapshot, _)| snapshot.superseded_at).max();
+
+    if options.dry_run {
+        work.parts_compacted = batches.iter().map(|batch| batch.parts()).sum();
+        work.bytes_written = rewritten;
+    } else {
+        work = Work::default();
+        let provenance = Provenance::new(format!("maintain-{}", now.format("%Y%m%dT%H%M%SZ")), None);
+        for batch in &batches {
+            work += table.compact(&batch.groups, &provenance).await?;
+        }
+        work += table.clean_up(options.grace).await?;
+        work += table.reconcile().await?;
+    }
+    Ok(MaintainReport { work, last_removed_superseded_at, warnings: facts.warnings })
+}

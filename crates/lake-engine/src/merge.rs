@@ -1,0 +1,179 @@
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use crate::{Part, PartId};
+
+/// A merge stops growing a part at this many rows or bytes. One that has half of either is finished.
+const TARGET_ROWS: u64 = 1 << 20;
+const TARGET_BYTES: u64 = 512 << 20;
+/// The most that one commit rewrites, and so the most that a kill or a conflict wastes.
+const BATCH_BYTES: u64 = 1 << 30;
+/// The share of deleted rows, in percent, at which a part is rewritten for their sake alone.
+const DELETED_PERCENT: u64 = 10;
+
+/// Parts to rewrite as one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// The parts, in order of id.
+    pub parts: Vec<PartId>,
+    /// The bytes that their live rows take.
+    pub bytes: u64,
+}
+
+impl Group {
+    /// A group of these parts.
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Self {
+        let mut group = Self::default();
+        for part in parts {
+            group.parts.push(part.id);
+            group.bytes += part.bytes_of(part.rows);
+        }
+        group.parts.sort_unstable();
+        group
+    }
+}
+
+/// The groups of one [`Table::compact`](crate::Table::compact) call.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The groups.
+    pub groups: Vec<Group>,
+    /// The snapshots that the call makes.
+    pub snapshots: u64,
+}
+
+impl Batch {
+    /// The parts that it replaces.
+    pub fn parts(&self) -> u64 {
+        self.groups.iter().map(|group| group.parts.len() as u64).sum()
+    }
+
+    /// The bytes that it rewrites.
+    pub fn bytes(&self) -> u64 {
+        self.groups.iter().map(|group| group.bytes).sum()
+    }
+}
+
+/// Chooses the parts to merge, so that no row is rewritten often.
+///
+/// A part is merged only into one at least half as large again. However small and frequent the appends, a row is
+/// therefore rewritten a number of times that is logarithmic in the size of a finished part.
+#[derive(Clone, Debug)]
+pub struct Merger {
+    budget: u64,
+    batches: Vec<Batch>,
+    deferred_bytes: u64,
+}
+
+impl Merger {
+    /// A merger that rewrites at most `budget` bytes, if one is given.
+    pub fn new(budget: Option<u64>) -> Self {
+        Self { budget: budget.unwrap_or(u64::MAX), batches: Vec::new(), deferred_bytes: 0 }
+    }
+
+    /// Plans the compaction of `parts`, any of which may end up together.
+    pub fn merge<'a>(&mut self, parts: impl IntoIterator<Item = &'a Part>) {
+        self.merge_period(parts, None, |_| DELETED_PERCENT);
+    }
+
+    /// Plans the compaction of `parts`, whose newest rows fall in one period of time.
+    ///
+    /// A part that spans half the period is most likely the result of an earlier merge, and joins only a group four
+    /// times its size. `deleted_percent` gives the share of deleted rows at which a part is rewritten even so.
+    pub fn merge_period<'a>(
+        &mut self,
+        parts: impl IntoIterator<Item = &'a Part>,
+        period: Option<TimeDelta>,
+        deleted_percent: impl Fn(&Part) -> u64,
+    ) {
+        let mut classes: BTreeMap<u64, Vec<&Part>> = BTreeMap::new();
+        for part in parts {
+            if let Some(class) = part.merge_class {
+                classes.entry(class).or_default().push(part);
+            }
+        }
+        let hollow = |part: &Part| part.deleted_rows * 100 > (part.rows + part.deleted_rows) * deleted_percent(part);
+        let too_large = |part: &Part, total: u64| match part.time.zip(period) {
+            Some((time, period)) if time.max - time.min >= period / 2 => part.rows * 4 > total,
+            _ => part.rows * 3 > total * 2,
+        };
+        for class in classes.into_values() {
+            let (finished, open): (Vec<_>, Vec<_>) = class.into_iter().partition(|part| is_finished(part));
+            for part in finished.into_iter().filter(|part| hollow(part)) {
+                self.add(&[part]);
+            }
+            for mut run in runs(open, TARGET_BYTES) {
+                loop {
+                    let (count, total) = (run.len(), run.iter().map(|part| part.rows).sum());
+                    run.retain(|part| hollow(part) || !too_large(part, total));
+                    if run.len() == count {
+                        break;
+                    }
+                }
+                if run.len() > 1 || run.iter().any(|part| hollow(part)) {
+                    self.add(&run);
+                }
+            }
+        }
+    }
+
+    /// The bytes that would have been rewritten but for the budget.
+    pub fn deferred_bytes(&self) -> u64 {
+        self.deferred_bytes
+    }
+
+    /// The plan.
+    pub fn into_batches(self) -> Vec<Batch> {
+        self.batches
+    }
+
+    fn add(&mut self, parts: &[&Part]) {
+        let wanted = Group::of(parts.iter().copied()).bytes;
+        // Part of a group still makes progress, which a budget smaller than every group would otherwise never allow.
+        let affordable = runs(parts.to_vec(), self.budget)
+            .into_iter()
+            .filter(|run| run.len() > 1 || parts.len() == 1)
+            .map(|run| (Group::of(run.iter().copied()), run))
+            .find(|(group, _)| group.bytes <= self.budget);
+        let Some((group, run)) = affordable else {
+            self.deferred_bytes += wanted;
+            return;
+        };
+        self.budget -= group.bytes;
+        self.deferred_bytes += wanted - group.bytes;
+
+        let snapshots = 1 + run.iter().map(|part| part.extra_snapshots).max().unwrap_or(0);
+        match self.batches.last_mut() {
+            Some(batch) if batch.bytes() + group.bytes <= BATCH_BYTES => {
+                batch.snapshots = batch.snapshots.max(snapshots);
+                batch.groups.push(group);
+            }
+            _ => self.batches.push(Batch { groups: vec![group], snapshots }),
+        }
+    }
+}
+
+fn is_finished(part: &Part) -> bool {
+    part.rows >= TARGET_ROWS / 2 || part.bytes_of(part.rows) >= TARGET_BYTES / 2
+}
+
+/// Cuts `parts` into runs that each fit one part of at most `max_bytes`.
+fn runs(parts: Vec<&Part>, max_bytes: u64) -> Vec<Vec<&Part>> {
+    let mut runs: Vec<Vec<&Part>> = Vec::new();
+    let (mut rows, mut bytes) = (0, 0);
+    for part in parts {
+        let size = part.bytes_of(part.rows);
+        (rows, bytes) = (rows + part.rows, bytes + size);
+        match runs.last_mut() {
+            Some(run) if rows <= TARGET_ROWS && bytes <= max_bytes => run.push(part),
+            _ => {
+                runs.push(vec![part]);
+                (rows, bytes) = (part.rows, size);
+            }
+        }
+    }
+    runs
+}

@@ -1,0 +1,154 @@
+//! Plans one dataset and carries the plan out.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lake_catalog::{Dataset, Run};
+use lake_engine::{Cache, Facts, FactsOptions, Location, Provenance, Table, Work, wall_clock};
+
+use crate::{DatasetReport, DatasetStatus, Plan, Result, Retention, Rules, SweepOptions, plan};
+
+/// What the datasets of one sweep share.
+pub(crate) struct Pass {
+    pub(crate) retention: Retention,
+    pub(crate) options: SweepOptions,
+    /// None in a dry run.
+    pub(crate) run: Option<Run>,
+    /// What is left of the cap on compaction.
+    pub(crate) rewrite_budget: Mutex<Option<u64>>,
+}
+
+/// One dataset's turn. Its report is kept up to date step by step, so that it outlives a panic or a timeout.
+pub(crate) struct Visit {
+    pub(crate) pass: Arc<Pass>,
+    pub(crate) dataset: Dataset,
+    pub(crate) report: Mutex<DatasetReport>,
+}
+
+impl Visit {
+    pub(crate) fn report(&self) -> MutexGuard<'_, DatasetReport> {
+        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the engine's new cache.
+    pub(crate) async fn run(&self, cache: Option<Cache>) -> Result<Option<Cache>> {
+        let Pass { retention, options, run, .. } = &*self.pass;
+        let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
+        let mut table = retention.engine.open(&Location::new(&self.dataset.registration.uri), cache).await?;
+        let mut wanted = FactsOptions::default();
+        (wanted.expiry, wanted.usage) = (rules.expiry(), run.is_none());
+        let facts = table.facts(&wanted).await?;
+        let plan = self.plan(&facts, rules.clone());
+
+        match run {
+            Some(run) if plan.clean_up => {
+                if let Err(error) = self.apply(run, table.as_mut(), &plan, &rules).await {
+                    self.report().fail(error);
+                }
+                // Learning the table as it is now lets the next sweep pass over it, if nothing changes.
+                if let Err(error) = table.facts(&wanted).await {
+                    tracing::debug!(%error, "could not describe the table after sweeping it");
+                }
+            }
+            Some(_) => self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace,
+            None => self.record(plan.forecast, DatasetStatus::Planned),
+        }
+        Ok(table.cache())
+    }
+
+    fn plan(&self, facts: &Facts, mut rules: Rules) -> Plan {
+        let mut budget = self.pass.rewrite_budget.lock().unwrap_or_else(PoisonError::into_inner);
+        rules.max_rewrite_bytes = *budget;
+        let plan = plan(facts, &rules, wall_clock());
+        *budget = budget.map(|bytes| bytes - plan.forecast.bytes_written);
+
+        let mut report = self.report();
+        report.cutoff = rules.expiry().map(|expiry| expiry.cutoff);
+        report.bytes_deferred = plan.deferred_bytes;
+        report.null_times = facts.total(|part| part.null_times);
+        report.unreadable_times = facts.total(|part| part.unreadable_times);
+        report.warnings = self.dataset.registration.flag.iter().chain(&facts.warnings).cloned().collect();
+        plan
+    }
+
+    async fn apply(&self, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) -> Result<()> {
+        let provenance = Provenance::new(run.id().to_string(), rules.expiry().map(|expiry| expiry.cutoff));
+        let expire = plan.expire.iter().map(Step::Expire);
+        let compact = plan.compact.iter().map(|batch| Step::Compact(&batch.groups));
+        let refresh = plan.refresh_indices.then_some(Step::RefreshIndices);
+
+        let mut total = Work::default();
+        for step in expire.chain(compact).chain(refresh).chain([Step::CleanUp, Step::Reconcile]).collect::<Vec<_>>() {
+            if !self.may_go_on(run).await? {
+                return Ok(());
+            }
+            let result = match step {
+                Step::Expire(expiry) => table.expire(expiry, &provenance).await,
+                Step::Compact(groups) => table.compact(groups, &provenance).await,
+                Step::RefreshIndices => table.refresh_indices(&provenance).await,
+                Step::CleanUp => table.clean_up(rules.grace).await,
+                Step::Reconcile => table.reconcile().await,
+            };
+            match result {
+                Ok(work) => {
+                    tracing::info!(step = step.name(), ?work, "done");
+                    total += work;
+                    self.record(total, DatasetStatus::Swept);
+                }
+                // Losing a race to a busy writer says nothing against the table, so expired bytes are still freed. After
+                // any other failure the old versions may be the only good ones.
+                Err(error @ lake_engine::Error::Conflict { .. }) if !matches!(step, Step::CleanUp) => {
+                    self.report().fail(format!("{}: {error}", step.name()));
+                }
+                Err(error) => {
+                    self.report().fail(format!("{}: {error}", step.name()));
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A plan is void once the lease has passed on, or an operator has changed what it was made from.
+    async fn may_go_on(&self, run: &Run) -> Result<bool> {
+        let reason = match run.held(&self.dataset.id).await? {
+            Some(claim) if claim.dataset == self.dataset => return Ok(true),
+            Some(_) => "its settings changed during the sweep, so the rest is left to the next",
+            None => "it was unregistered or taken over by another sweep, so the rest is left undone",
+        };
+        let mut report = self.report();
+        report.warnings.push(reason.to_owned());
+        if report.status == DatasetStatus::Idle {
+            report.status = DatasetStatus::Skipped;
+        }
+        Ok(false)
+    }
+
+    fn record(&self, work: Work, status: DatasetStatus) {
+        let mut report = self.report();
+        report.work = work.into();
+        if report.status == DatasetStatus::Idle && !report.work.is_idle() {
+            report.status = status;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Expire(&'a lake_engine::Expiry),
+    Compact(&'a [lake_engine::Group]),
+    RefreshIndices,
+    CleanUp,
+    Reconcile,
+}
+
+impl Step<'_> {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Expire(_) => "expiry",
+            Self::Compact(_) => "compaction",
+            Self::RefreshIndices => "index refresh",
+            Self::CleanUp => "cleanup",
+            Self::Reconcile => "reconciliation",
+        }
+    }
+}

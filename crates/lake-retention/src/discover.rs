@@ -1,0 +1,156 @@
+use std::collections::HashSet;
+
+use lake_catalog::{Change, EnvName, Root};
+use lake_engine::{Location, TimeColumn};
+use serde::Serialize;
+
+use crate::follow::{Candidate, Unreadable, free_name};
+use crate::time_column::{self, setting_of};
+use crate::{Edit, Result, Retention};
+
+/// Registers the tables under a root and follows it from then on. Made by [`Retention::discovery`].
+#[derive(Clone, Debug)]
+pub struct Discovery {
+    root: Root,
+    tables: Vec<Result<Candidate, Unreadable>>,
+}
+
+/// What [`Discovery`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DiscoveryReport {
+    /// The root, as sweeps will follow it.
+    pub root: Root,
+    /// How many tables are newly registered.
+    pub registered: u64,
+    /// How many could not be read.
+    pub errors: u64,
+    /// Every table under the root.
+    pub datasets: Vec<DiscoveredTable>,
+}
+
+/// What became of a discovered table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DiscoveryStatus {
+    /// It is newly registered.
+    Registered,
+    /// It was registered without a time column, and now has the root's.
+    Updated,
+    /// It was already registered, and is left as it was.
+    Known,
+    /// It could not be read.
+    Failed,
+}
+
+/// One table under a root.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DiscoveredTable {
+    /// Its `ENV/NAME`.
+    pub dataset: String,
+    /// Its location.
+    pub uri: String,
+    /// What became of it.
+    pub status: DiscoveryStatus,
+    /// The column that its rows expire by.
+    pub time_column: Option<String>,
+    /// The columns most likely to hold its rows' times.
+    pub suggested_time_columns: Vec<String>,
+    /// Why it did not get the root's time column.
+    pub flag: Option<String>,
+    /// Why it could not be read.
+    pub error: Option<String>,
+}
+
+impl Retention {
+    /// Looks at every table under `uri`. With no `column`, a root that is already followed keeps the one it has.
+    pub async fn discovery(&self, environment: EnvName, uri: &str, column: Option<TimeColumn>) -> Result<Discovery> {
+        let mut view = self.catalog.view().await?;
+        view.environment(&environment).await?;
+        let roots = view.roots().await?;
+        drop(view);
+
+        let location = self.engine.locate(uri).await?;
+        let followed =
+            roots.iter().find(|root| root.uri == location.as_str()).and_then(|root| root.time_column.clone());
+        let root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed.clone()));
+        let tables = self.newcomers(&root, &roots, &HashSet::new()).await?;
+
+        // A column that suits none of the tables is a mistake, not a root full of exceptions.
+        if let Some(column) = column.filter(|_| root.time_column != followed)
+            && tables.iter().flatten().all(|table| table.registration.time_column.is_none())
+            && let Some(first) = tables.iter().flatten().next()
+        {
+            let mut table = self.engine.open(&Location::new(&first.registration.uri), None).await?;
+            time_column::check(table.as_mut(), &column).await?;
+        }
+        Ok(Discovery { root, tables })
+    }
+
+    /// Stops following a root, which need not exist any more. Its datasets stay registered.
+    pub async fn forget_root(&self, environment: &EnvName, uri: &str) -> Result<Location> {
+        let location = self.engine.locate(uri).await.unwrap_or_else(|_| Location::new(uri.trim_end_matches('/')));
+        let mut change = self.change().await?;
+        change.forget_root(environment, location.as_str()).await?;
+        change.commit().await?;
+        Ok(location)
+    }
+}
+
+impl Edit for Discovery {
+    type Report = DiscoveryReport;
+
+    fn environment(&self) -> &EnvName {
+        &self.root.environment
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<DiscoveryReport> {
+        change.follow(&self.root).await?;
+        let mut datasets = Vec::new();
+        for table in &self.tables {
+            datasets.push(match table {
+                Ok(candidate) => register(change, candidate).await?,
+                Err(Unreadable { table, error }) => DiscoveredTable {
+                    dataset: format!("{}/{}", self.root.environment, table.name),
+                    uri: table.location.to_string(),
+                    status: DiscoveryStatus::Failed,
+                    time_column: None,
+                    suggested_time_columns: Vec::new(),
+                    flag: None,
+                    error: Some(error.clone()),
+                },
+            });
+        }
+        let count = |status| datasets.iter().filter(|table| table.status == status).count() as u64;
+        let (registered, errors) = (count(DiscoveryStatus::Registered), count(DiscoveryStatus::Failed));
+        Ok(DiscoveryReport { root: self.root.clone(), registered, errors, datasets })
+    }
+}
+
+async fn register(change: &mut Change, candidate: &Candidate) -> Result<DiscoveredTable> {
+    let found = &candidate.registration;
+    let (id, registration, status) = match change.dataset_at(&found.uri).await? {
+        None => (free_name(change, candidate.id.clone()).await?, found.clone(), DiscoveryStatus::Registered),
+        Some(mut known)
+            if known.id.environment() == candidate.id.environment() && known.registration.time_column.is_none() =>
+        {
+            known.registration.time_column.clone_from(&found.time_column);
+            known.registration.flag.clone_from(&found.flag);
+            let status = if found.time_column.is_some() { DiscoveryStatus::Updated } else { DiscoveryStatus::Known };
+            (known.id, known.registration, status)
+        }
+        Some(known) => (known.id, known.registration, DiscoveryStatus::Known),
+    };
+    change.register(&id, &registration).await?;
+    Ok(DiscoveredTable {
+        dataset: id.to_string(),
+        uri: registration.uri,
+        status,
+        time_column: registration.time_column.map(|column| column.name),
+        suggested_time_columns: candidate.suggestions.clone(),
+        flag: registration.flag,
+        error: None,
+    })
+}

@@ -1,0 +1,54 @@
+use std::time::Duration;
+
+use lake_catalog::{Dataset, EnvName, Environment, Root, Target};
+use serde::Serialize;
+
+use crate::{Result, Retention};
+
+/// An environment and what belongs to it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct EnvironmentDetails {
+    /// Its settings.
+    #[serde(flatten)]
+    pub environment: Environment,
+    /// The directories that it follows.
+    pub roots: Vec<Root>,
+    /// Its datasets.
+    pub datasets: Vec<Dataset>,
+}
+
+impl Retention {
+    /// Creates an environment. Returns false if it was already there.
+    pub async fn create_environment(&self, name: &EnvName, system: bool) -> Result<bool> {
+        let mut change = self.change().await?;
+        let created = change.create_environment(name, system).await?;
+        change.commit().await?;
+        Ok(created)
+    }
+
+    /// Sets the grace period of an environment's sweeps.
+    pub async fn set_grace(&self, name: &EnvName, grace: Duration) -> Result<()> {
+        let mut change = self.change().await?;
+        change.set_grace(name, grace).await?;
+        Ok(change.commit().await?)
+    }
+
+    /// Deletes an environment and unregisters its datasets, whose count it returns. It touches no table.
+    pub async fn delete_environment(&self, name: &EnvName) -> Result<u64> {
+        let mut change = self.change().await?;
+        let unregistered = change.delete_environment(name).await?;
+        change.commit().await?;
+        Ok(unregistered)
+    }
+
+    /// Describes an environment.
+    pub async fn environment(&self, name: &EnvName) -> Result<EnvironmentDetails> {
+        let mut view = self.catalog.view().await?;
+        Ok(EnvironmentDetails {
+            environment: view.environment(name).await?,
+            roots: view.roots().await?.into_iter().filter(|root| root.environment == *name).collect(),
+            datasets: view.datasets(Some(&Target::Environment(name.clone()))).await?,
+        })
+    }
+}

@@ -1,0 +1,37 @@
+use lake_engine::Timestamp;
+use snafu::Snafu;
+
+use crate::Question;
+
+/// The result of an operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed as a whole. One dataset's failure is part of a report instead.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+pub enum Error {
+    /// The catalog refused or failed.
+    #[snafu(transparent)]
+    Catalog {
+        /// The cause.
+        source: lake_catalog::Error,
+    },
+    /// The engine refused or failed.
+    #[snafu(transparent)]
+    Engine {
+        /// The cause.
+        source: lake_engine::Error,
+    },
+    /// The change would start or shorten expiry, and was not made. Ask, and apply it again with the answer.
+    #[snafu(display("this change starts or shortens expiry, and needs confirmation"))]
+    NeedsConfirmation {
+        /// What it would delete.
+        question: Box<Question>,
+    },
+    /// A real sweep was asked to delete rows before they are due.
+    #[snafu(display("a sweep cannot run as of {}, which is in the future", now.to_rfc3339()))]
+    FutureSweep {
+        /// The time that was asked for.
+        now: Timestamp,
+    },
+}

@@ -1,0 +1,33 @@
+//! lake's sweep, and the operations that its front ends share.
+//!
+//! Data flows one way: a table's [facts](lake_engine::Facts), a pure [`plan`], the applied plan, a report. The sweep,
+//! its dry run, `status` and `explain` all use the same plan. Every operation is a method of [`Retention`], and every
+//! result serializes as the JSON that scripts rely on.
+
+mod apply;
+mod compaction;
+mod consent;
+mod discover;
+mod environment;
+mod error;
+mod follow;
+mod plan;
+mod policy;
+mod register;
+mod report;
+mod service;
+mod status;
+mod sweep;
+mod time_column;
+
+pub use consent::{Consent, Edit, Impact, Question};
+pub use discover::{DiscoveredTable, Discovery, DiscoveryReport, DiscoveryStatus};
+pub use environment::EnvironmentDetails;
+pub use error::{Error, Result};
+pub use plan::{Plan, Rules, plan};
+pub use policy::{Bounds, ClearPolicy, ClearReport, PolicyView, SetPolicy, SetReport};
+pub use register::{DatasetSettings, Register, RegisterReport};
+pub use report::{DatasetReport, DatasetStatus, SweepReport, WorkReport};
+pub use service::Retention;
+pub use status::{Explanation, KeptBecause, Status, TableStatus, VersionStatus};
+pub use sweep::SweepOptions;

@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use lake_catalog::Dataset;
+use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, Snapshot, TimeColumn, Timestamp, Work};
+
+use crate::time_column::column_of;
+use crate::{Result, compaction};
+
+/// How one dataset is to be kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rules {
+    /// The time that rows' ages are counted from.
+    pub now: Timestamp,
+    /// Without one, no row expires.
+    pub time_column: Option<TimeColumn>,
+    /// How long a row lives.
+    pub lifetime: TimeDelta,
+    /// How long a version is kept after it was superseded.
+    pub grace: Duration,
+    /// Whether new rows are added to the indices.
+    pub refresh_indices: bool,
+    /// The most that compaction may rewrite.
+    pub max_rewrite_bytes: Option<u64>,
+}
+
+impl Rules {
+    /// Rules with no grace period and no cap on compaction.
+    pub fn new(now: Timestamp, time_column: Option<TimeColumn>, lifetime: TimeDelta) -> Self {
+        Self { now, time_column, lifetime, grace: Duration::ZERO, refresh_indices: true, max_rewrite_bytes: None }
+    }
+
+    pub(crate) fn for_dataset(dataset: &Dataset, now: Timestamp, grace: Option<Duration>) -> Result<Self> {
+        let time_column = dataset.registration.time_column.as_ref().map(column_of).transpose()?;
+        Ok(Self {
+            grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
+            refresh_indices: dataset.registration.refresh_indices,
+            ..Self::new(now, time_column, TimeDelta::days(dataset.policy.window.cold_days().into()))
+        })
+    }
+
+    /// The rows that are expired. Ask for a table's facts with this.
+    pub fn expiry(&self) -> Option<Expiry> {
+        self.time_column.clone().map(|column| Expiry::new(column, self.now - self.lifetime))
+    }
+}
+
+/// What a sweep does to one table, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The rows to delete, if any is due.
+    pub expire: Option<Expiry>,
+    /// The parts to merge.
+    pub compact: Vec<Batch>,
+    /// The bytes of compaction that the cap leaves to a later sweep.
+    pub deferred_bytes: u64,
+    /// Whether to add rows to the indices.
+    pub refresh_indices: bool,
+    /// Whether to clean up and reconcile. A plan without this does nothing at all.
+    pub clean_up: bool,
+    /// Every snapshot that there will be by the cleanup, and its fate.
+    pub fates: Vec<(Snapshot, Fate)>,
+    /// What all this comes to. The counts are exact if no other program writes meanwhile; `bytes_written` is an
+    /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage).
+    pub forecast: Work,
+}
+
+/// Decides what to do to a table. `clock` is the real time, which grace periods run on.
+pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+    let rows_expired = facts.total(|part| part.due_rows);
+    let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
+
+    let mut merger = Merger::new(rules.max_rewrite_bytes);
+    match rules.time_column {
+        Some(_) => compaction::by_time(&mut merger, &remaining, rules.now, rules.lifetime),
+        None => merger.merge(&remaining),
+    }
+    let (deferred_bytes, compact) = (merger.deferred_bytes(), merger.into_batches());
+    let rewritten: u64 = compact.iter().map(Batch::bytes).sum();
+
+    let indexing = rules.refresh_indices && !facts.indices.is_empty();
+    let rows_indexed = if indexing { remaining.iter().map(|part| part.unindexed_rows).sum() } else { 0 };
+    let commits = u64::from(rows_expired > 0)
+        + compact.iter().map(|batch| batch.snapshots).sum::<u64>()
+        + u64::from(rows_indexed > 0);
+    let dropped = facts.total(|part| part.bytes) - remaining.iter().map(|part| part.bytes).sum::<u64>();
+    let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten, rules.grace, clock);
+    forecast.rows_expired = rows_expired;
+    forecast.rows_indexed = rows_indexed;
+    forecast.parts_compacted = compact.iter().map(Batch::parts).sum();
+    forecast.bytes_written = rewritten;
+
+    Plan {
+        expire: rules.expiry().filter(|_| rows_expired > 0),
+        // Some kinds of index lose the rows that a compaction moves.
+        refresh_indices: indexing && (rows_indexed > 0 || !compact.is_empty()),
+        clean_up: commits > 0 || forecast.versions_removed > 0 || facts.leftovers_due.is_some_and(|due| due <= clock),
+        compact,
+        deferred_bytes,
+        fates,
+        forecast,
+    }
+}
+
+/// The part once its due rows are deleted, if any row is left. Its oldest time stays what it was.
+fn after_expiry(part: &Part) -> Option<Part> {
+    let mut left = part.clone();
+    left.rows = part.rows.checked_sub(part.due_rows).filter(|rows| *rows > 0 || part.due_rows == 0)?;
+    left.deleted_rows += part.due_rows;
+    left.unindexed_rows = part.unindexed_rows.min(left.rows);
+    left.time = part.time.filter(|_| left.rows > part.null_times + part.unreadable_times);
+    Some(left)
+}

@@ -1,0 +1,121 @@
+use lake_catalog::{Change, DatasetId, EnvName, Policy, PolicySource, RetentionWindow, Target, View};
+use serde::Serialize;
+
+use crate::{Edit, Result, Retention};
+
+/// The range of both counts of days.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The fewest.
+    pub min: u32,
+    /// The most.
+    pub max: u32,
+}
+
+/// The policy in effect for an environment or a dataset.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PolicyView {
+    /// The policy.
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// Whether no policy is set, so that the defaults apply.
+    pub is_default: bool,
+    /// What may be set.
+    pub bounds: Bounds,
+    /// Where data older than `hot_days` goes. With none, nothing moves.
+    pub cold_tier: Option<String>,
+}
+
+impl From<Policy> for PolicyView {
+    fn from(policy: Policy) -> Self {
+        let bounds = Bounds { min: RetentionWindow::MIN_DAYS, max: RetentionWindow::MAX_DAYS };
+        Self { is_default: policy.source == PolicySource::Default, policy, bounds, cold_tier: None }
+    }
+}
+
+impl Retention {
+    /// The policy in effect.
+    pub async fn policy(&self, target: &Target) -> Result<PolicyView> {
+        Ok(self.catalog.view().await?.policy(target).await?.into())
+    }
+}
+
+/// Sets an environment's policy or a dataset's override.
+#[derive(Clone, Debug)]
+pub struct SetPolicy(pub Target, pub RetentionWindow);
+
+/// What [`SetPolicy`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SetReport {
+    /// The policy now in effect.
+    #[serde(flatten)]
+    pub now: PolicyView,
+    /// The datasets that it applies to.
+    pub attached: u64,
+    /// The environment's datasets that keep their own override.
+    pub overrides: Vec<DatasetId>,
+}
+
+impl Edit for SetPolicy {
+    type Report = SetReport;
+
+    fn environment(&self) -> &EnvName {
+        self.0.environment()
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<SetReport> {
+        change.set_policy(&self.0, Some(self.1)).await?;
+        let (attached, overrides) = reach(change, &self.0).await?;
+        Ok(SetReport { now: change.policy(&self.0).await?.into(), attached, overrides })
+    }
+}
+
+/// Clears an environment's policy or a dataset's override. Clearing twice is no error.
+#[derive(Clone, Debug)]
+pub struct ClearPolicy(pub Target);
+
+/// What [`ClearPolicy`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ClearReport {
+    /// Whether there was anything to clear.
+    pub cleared: bool,
+    /// The datasets that it had applied to.
+    pub detached: u64,
+    /// The environment's datasets that keep their own override.
+    pub overrides: Vec<DatasetId>,
+    /// The policy now in effect.
+    #[serde(flatten)]
+    pub now: PolicyView,
+}
+
+impl Edit for ClearPolicy {
+    type Report = ClearReport;
+
+    fn environment(&self) -> &EnvName {
+        self.0.environment()
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<ClearReport> {
+        let cleared = change.set_policy(&self.0, None).await?;
+        let (reached, overrides) = reach(change, &self.0).await?;
+        let now = change.policy(&self.0).await?.into();
+        Ok(ClearReport { cleared, detached: if cleared { reached } else { 0 }, overrides, now })
+    }
+}
+
+/// How many datasets the target's own policy governs, and which ones it does not.
+async fn reach(view: &mut View, target: &Target) -> Result<(u64, Vec<DatasetId>)> {
+    if let Target::Dataset(_) = target {
+        return Ok((1, Vec::new()));
+    }
+    let (overridden, attached): (Vec<_>, Vec<_>) = view
+        .datasets(Some(target))
+        .await?
+        .into_iter()
+        .partition(|dataset| dataset.policy.source == PolicySource::Dataset);
+    Ok((attached.len() as u64, overridden.into_iter().map(|dataset| dataset.id).collect()))
+}

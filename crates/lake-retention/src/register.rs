@@ -1,0 +1,93 @@
+use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration};
+use lake_engine::{Location, TimeColumn};
+use serde::Serialize;
+
+use crate::time_column::{self, setting_of};
+use crate::{Edit, Result, Retention};
+
+/// The settings to give a dataset. Those left at `None` stay as they are.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DatasetSettings {
+    /// Its time column, or `Some(None)` to stop its rows from expiring.
+    pub time_column: Option<Option<TimeColumn>>,
+    /// Whether sweeps add new rows to its indices.
+    pub refresh_indices: Option<bool>,
+}
+
+/// Registers a table, or changes its settings. Made by [`Retention::registration`] or [`Retention::update`].
+#[derive(Clone, Debug)]
+pub struct Register {
+    id: DatasetId,
+    location: Location,
+    settings: DatasetSettings,
+    suggestions: Vec<String>,
+}
+
+/// What [`Register`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RegisterReport {
+    /// The dataset as it now is.
+    #[serde(flatten)]
+    pub dataset: Dataset,
+    /// Whether it is new.
+    pub created: bool,
+    /// Whether it is new or has other settings than before.
+    pub changed: bool,
+    /// The columns most likely to hold its rows' times.
+    pub suggested_time_columns: Vec<String>,
+}
+
+impl Retention {
+    /// Checks that a table is at `uri` and that `settings` suit it.
+    pub async fn registration(&self, id: DatasetId, uri: &str, settings: DatasetSettings) -> Result<Register> {
+        self.catalog.view().await?.environment(id.environment()).await?;
+        let location = self.engine.locate(uri).await?;
+        let mut table = self.engine.open(&location, None).await?;
+        let suggestions = time_column::suggestions(&table.columns().await?);
+        if let Some(Some(column)) = &settings.time_column {
+            time_column::check(table.as_mut(), column).await?;
+        }
+        Ok(Register { id, location, settings, suggestions })
+    }
+
+    /// Checks that `settings` suit a registered dataset. Only a new time column needs its table to be there.
+    pub async fn update(&self, id: DatasetId, settings: DatasetSettings) -> Result<Register> {
+        let location = Location::new(self.catalog.view().await?.dataset(&id).await?.registration.uri);
+        if let Some(Some(column)) = &settings.time_column {
+            time_column::check(self.engine.open(&location, None).await?.as_mut(), column).await?;
+        }
+        Ok(Register { id, location, settings, suggestions: Vec::new() })
+    }
+
+    /// Forgets a dataset without touching its table. No sweep registers that table again.
+    pub async fn unregister(&self, id: &DatasetId) -> Result<Dataset> {
+        let mut change = self.change().await?;
+        let dataset = change.unregister(id).await?;
+        change.commit().await?;
+        Ok(dataset)
+    }
+}
+
+impl Edit for Register {
+    type Report = RegisterReport;
+
+    fn environment(&self) -> &EnvName {
+        self.id.environment()
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<RegisterReport> {
+        let existing = change.dataset_at(self.location.as_str()).await?;
+        let created = existing.is_none();
+        let mut registration =
+            existing.map_or_else(|| Registration::new(self.location.as_str()), |old| old.registration);
+        if let Some(column) = &self.settings.time_column {
+            (registration.time_column, registration.flag) = (column.as_ref().map(setting_of), None);
+        }
+        registration.refresh_indices = self.settings.refresh_indices.unwrap_or(registration.refresh_indices);
+        let changed = change.register(&self.id, &registration).await?;
+        let dataset = change.dataset(&self.id).await?;
+        Ok(RegisterReport { dataset, created, changed, suggested_time_columns: self.suggestions.clone() })
+    }
+}

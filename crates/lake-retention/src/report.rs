@@ -1,0 +1,147 @@
+use lake_catalog::DatasetOutcome;
+use lake_engine::{Timestamp, Work};
+use serde::Serialize;
+
+/// Work, under the names that scripts rely on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WorkReport {
+    /// Rows deleted because of their time.
+    pub rows_expired: u64,
+    /// Rows added to indices.
+    pub rows_indexed: u64,
+    /// Fragments that compaction replaced.
+    pub fragments_compacted: u64,
+    /// Bytes of new files.
+    pub bytes_written: u64,
+    /// Bytes moved to a cold tier.
+    pub bytes_moved: u64,
+    /// Bytes of deleted files.
+    pub bytes_freed: u64,
+    /// Versions removed.
+    pub versions_removed: u64,
+    /// Versions that only the grace period kept.
+    pub versions_kept_by_grace: u64,
+}
+
+impl From<Work> for WorkReport {
+    fn from(work: Work) -> Self {
+        Self {
+            rows_expired: work.rows_expired,
+            rows_indexed: work.rows_indexed,
+            fragments_compacted: work.parts_compacted,
+            bytes_written: work.bytes_written,
+            bytes_moved: 0,
+            bytes_freed: work.bytes_freed,
+            versions_removed: work.versions_removed,
+            versions_kept_by_grace: work.versions_kept_by_grace,
+        }
+    }
+}
+
+impl WorkReport {
+    /// Whether the table stays as it was.
+    pub fn is_idle(&self) -> bool {
+        Self { versions_kept_by_grace: 0, ..*self } == Self::default()
+    }
+}
+
+/// How a sweep ended for one dataset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DatasetStatus {
+    /// There was nothing to do.
+    #[default]
+    Idle,
+    /// There was, and it is done.
+    Swept,
+    /// There is, and this was a dry run.
+    Planned,
+    /// It was left to another sweep.
+    Skipped,
+    /// Some step failed.
+    Failed,
+}
+
+/// What a sweep did to one dataset, or would do.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct DatasetReport {
+    /// `ENV/NAME`, or `ENV/` for a followed root that could not be read.
+    pub dataset: String,
+    /// How it ended.
+    pub status: DatasetStatus,
+    /// Whether this sweep found it under a followed root.
+    pub discovered: bool,
+    /// Rows before this time expire.
+    pub cutoff: Option<Timestamp>,
+    /// The work of the steps that succeeded.
+    #[serde(flatten)]
+    pub work: WorkReport,
+    /// The bytes of compaction that the cap left to a later sweep.
+    pub bytes_deferred: u64,
+    /// Rows that are kept because their time is null.
+    pub null_times: u64,
+    /// Rows that are kept because their time is unreadable.
+    pub unreadable_times: u64,
+    /// What the operator should know.
+    pub warnings: Vec<String>,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+impl DatasetReport {
+    pub(crate) fn failed(dataset: String, error: String) -> Self {
+        Self { dataset, status: DatasetStatus::Failed, error: Some(error), ..Self::default() }
+    }
+
+    /// The first error is the cause; any later one most likely follows from it.
+    pub(crate) fn fail(&mut self, error: impl ToString) {
+        self.status = DatasetStatus::Failed;
+        self.error.get_or_insert_with(|| error.to_string());
+    }
+
+    /// What is worth keeping in the record of the run.
+    pub(crate) fn outcome(&self) -> Option<DatasetOutcome> {
+        let mut outcome = DatasetOutcome::default();
+        outcome.dataset.clone_from(&self.dataset);
+        outcome.cutoff = self.cutoff;
+        outcome.rows_expired = self.work.rows_expired;
+        outcome.bytes_written = self.work.bytes_written;
+        outcome.bytes_freed = self.work.bytes_freed;
+        outcome.versions_removed = self.work.versions_removed;
+        outcome.error.clone_from(&self.error);
+        (self.error.is_some() || !self.work.is_idle()).then_some(outcome)
+    }
+}
+
+/// What a sweep did, or would do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SweepReport {
+    /// The run's number. A dry run has none.
+    pub run_id: Option<u64>,
+    /// Whether nothing was written.
+    pub dry_run: bool,
+    /// The time that cutoffs were counted back from.
+    pub now: Timestamp,
+    /// Datasets that finished without error, idle ones included.
+    pub swept: u64,
+    /// Datasets that failed.
+    pub errors: u64,
+    /// Datasets that were left to another sweep.
+    pub skipped: u64,
+    /// Each dataset, in order of name.
+    pub datasets: Vec<DatasetReport>,
+}
+
+impl SweepReport {
+    pub(crate) fn new(run_id: Option<u64>, now: Timestamp, mut datasets: Vec<DatasetReport>) -> Self {
+        datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
+        let count = |status| datasets.iter().filter(|dataset| dataset.status == status).count() as u64;
+        let (errors, skipped) = (count(DatasetStatus::Failed), count(DatasetStatus::Skipped));
+        let swept = datasets.len() as u64 - errors - skipped;
+        Self { run_id, dry_run: run_id.is_none(), now, swept, errors, skipped, datasets }
+    }
+}

@@ -1,0 +1,33 @@
+use std::sync::Arc;
+
+use lake_catalog::{Catalog, Change};
+use lake_engine::{TableEngine, wall_clock};
+
+use crate::Result;
+
+/// How many tables an operation that only reads looks at at once.
+pub(crate) const READS_AT_ONCE: usize = 4;
+
+/// One actor's access to a catalog and its tables.
+#[derive(Clone)]
+pub struct Retention {
+    pub(crate) engine: Arc<dyn TableEngine>,
+    pub(crate) catalog: Catalog,
+    pub(crate) actor: String,
+}
+
+impl Retention {
+    /// `actor` is the name under which changes and runs are recorded.
+    pub fn new(engine: Arc<dyn TableEngine>, catalog: Catalog, actor: impl Into<String>) -> Self {
+        Self { engine, catalog, actor: actor.into() }
+    }
+
+    /// The catalog, for reading its records.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub(crate) async fn change(&self) -> Result<Change> {
+        Ok(self.catalog.change(&self.actor, wall_clock()).await?)
+    }
+}

@@ -1,0 +1,80 @@
+//! Checks a time column against a table's rows, and suggests one.
+
+use lake_catalog::TimeColumnSetting;
+use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
+
+pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
+    TimeColumnSetting { name: column.name.clone(), unit: column.unit.map(|unit| unit.to_string()) }
+}
+
+pub(crate) fn column_of(setting: &TimeColumnSetting) -> Result<TimeColumn, lake_catalog::Error> {
+    let unit = setting.unit.as_deref().map(str::parse).transpose();
+    Ok(TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?))
+}
+
+/// The columns most likely to hold a row's time, the likeliest first.
+pub(crate) fn suggestions(columns: &[Column]) -> Vec<String> {
+    let sounds_like_time = |name: &str| {
+        let name = name.to_lowercase();
+        ["time", "date", "epoch", "created"].iter().any(|word| name.contains(word))
+            || name.split(['_', '.', ' ', '-']).any(|word| ["ts", "at", "day"].contains(&word))
+    };
+    let mut likely: Vec<_> = (columns.iter())
+        .filter(|column| match column.kind {
+            ColumnKind::Timestamp | ColumnKind::Date => true,
+            ColumnKind::Text | ColumnKind::Number => sounds_like_time(&column.name),
+            _ => false,
+        })
+        .collect();
+    likely.sort_by_key(|column| column.kind);
+    likely.into_iter().map(|column| column.name.clone()).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Readings {
+    readable: u64,
+    unreadable: u64,
+}
+
+async fn read(table: &mut dyn Table, column: TimeColumn) -> Result<Readings> {
+    let mut options = FactsOptions::default();
+    options.expiry = Some(Expiry::new(column, Timestamp::MIN_UTC));
+    let facts = table.facts(&options).await?;
+    let unreadable = facts.total(|part| part.unreadable_times);
+    Ok(Readings { readable: facts.total(|part| part.rows - part.null_times) - unreadable, unreadable })
+}
+
+/// Refuses a column that is missing or of the wrong type, whose values are no times, or whose unit is wrong.
+pub(crate) async fn check(table: &mut dyn Table, column: &TimeColumn) -> Result<()> {
+    let columns = table.columns().await?;
+    let kind = column.position_in(&columns).map(|position| columns[position].kind);
+    if matches!(kind, Ok(ColumnKind::Timestamp | ColumnKind::Date)) {
+        return Ok(());
+    }
+    let is_number = columns.iter().any(|found| found.name == column.name && found.kind == ColumnKind::Number);
+    let (readable, problem) = match read(table, column.clone()).await {
+        Ok(Readings { readable, unreadable }) if readable >= unreadable => return Ok(()),
+        Ok(Readings { readable, .. }) => match column.unit {
+            Some(unit) => (readable, format!("read in `{unit}` puts its rows in 1970 or in the far future")),
+            None => (readable, "holds no ISO 8601 times".to_owned()),
+        },
+        Err(Error::BadTimeColumn { reason, .. }) if is_number => (0, reason),
+        Err(error) => return Err(error),
+    };
+
+    let mut best = (readable, None);
+    for &unit in TimeUnit::ALL.iter().filter(|_| is_number || column.unit.is_some()) {
+        if let Ok(other) = read(table, TimeColumn::new(&column.name, Some(unit))).await
+            && other.readable > best.0
+        {
+            best = (other.readable, Some(unit));
+        }
+    }
+    let reason = match best {
+        (_, Some(unit)) => format!("{problem}: its values fit --time-unit {unit}"),
+        (0, None) => problem,
+        // Most rows have no readable time and will be kept, but no other reading does better.
+        (_, None) => return Ok(()),
+    };
+    Err(Error::BadTimeColumn { name: column.name.clone(), reason, columns })
+}
