@@ -1,2 +1,44 @@
-//! x
-fn main() {}
+//! `lake`: retention and maintenance for Lance and LanceDB tables.
+
+mod cli;
+mod commands;
+mod confirm;
+mod context;
+mod failure;
+mod format;
+mod ui;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::Cli;
+use crate::failure::Failure;
+use crate::ui::Ui;
+
+/// Lance's futures are deep, above all in a debug build.
+const STACK_BYTES: usize = 16 << 20;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+                let text = error.render().to_string();
+                let message = text.lines().take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+                Ui::new(true, false).print_json(&Failure::usage(message.trim_start_matches("error: ")).document());
+            }
+            error.exit()
+        }
+    };
+    let ui = Ui::new(cli.json, cli.yes);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let result = runtime.map_err(Failure::failed).and_then(|runtime| {
+        let result = runtime.block_on(commands::run(cli, &ui));
+        // A dataset that timed out may have left a thread stuck on its disk.
+        runtime.shutdown_background();
+        result
+    });
+    result.and_then(|()| ui.finish()).map_or_else(|failure| ui.fail(&failure), |()| ExitCode::SUCCESS)
+}

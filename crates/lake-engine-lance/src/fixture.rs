@@ -25,7 +25,6 @@ const DIMENSIONS: i32 = 32;
 
 /// Fills Lance tables for tests and demonstrations. Beside its id and time, each row has a vector of 32 floats.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct LanceFixture;
 
 async fn write(table: &Location, rows: &[Row], mode: WriteMode) -> lance::Result<()> {

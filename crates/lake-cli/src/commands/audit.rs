@@ -1,0 +1,58 @@
+use lake_catalog::{AuditRecord, EnvName};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::format;
+use crate::ui::{Page, Ui};
+
+/// Show who changed what in the catalog, newest first
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake audit --env prod
+  lake audit --limit 1000 --json")]
+pub(crate) struct Args {
+    /// Only the changes to this environment
+    #[arg(long)]
+    env: Option<EnvName>,
+    /// How many to show
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    limit: u32,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let records = context.retention().await?.catalog().view().await?.audit_log(args.env.as_ref(), args.limit).await?;
+    ui.show(&json!({ "records": records }), |page| show(page, &records));
+    Ok(())
+}
+
+fn show(page: &mut Page, records: &[AuditRecord]) {
+    if records.is_empty() {
+        return page.line("No change is on record.");
+    }
+    let row = |record: &AuditRecord| {
+        let subject = record.dataset.as_ref().unwrap_or(&record.environment);
+        [format::time(record.at), record.actor.clone(), record.action.clone(), subject.clone(), difference(record)]
+    };
+    page.table(["WHEN", "WHO", "ACTION", "OF", "CHANGE"], records.iter().map(row));
+}
+
+/// The values that changed. For something made or removed, only those that say what it is.
+fn difference(record: &AuditRecord) -> String {
+    let plain = |value: &Value| match value {
+        Value::Null => "none".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let changes: Vec<_> = match (&record.before, &record.after) {
+        (before @ Value::Object(_), Value::Object(after)) => (after.iter())
+            .filter(|(key, new)| before[key] != **new && *key != "policy")
+            .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
+            .collect(),
+        (Value::Null, state) | (state, _) => (["uri", "time_column", "time_unit"].into_iter())
+            .filter(|key| !state[key].is_null())
+            .map(|key| format!("{key} {}", plain(&state[key])))
+            .collect(),
+    };
+    changes.join(", ")
+}

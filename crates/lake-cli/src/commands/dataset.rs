@@ -1,0 +1,193 @@
+use clap::{ArgGroup, Subcommand};
+use lake_catalog::{Dataset, DatasetId, EnvName, Target};
+use lake_engine::{TimeColumn, TimeUnit};
+use lake_retention::{DatasetSettings, Register, Retention};
+use serde_json::json;
+
+use super::discover;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::ui::{Page, Ui};
+use crate::{confirm, format};
+
+/// Register the tables that lake keeps
+#[derive(Debug, Subcommand)]
+#[command(after_help = "Examples:
+  lake dataset register prod/events /data/events.lance --time-column created_at
+  lake dataset register prod/logs /data/logs.lance --time-column meta.epoch --time-unit ms
+  lake dataset discover prod /data/lancedb --time-column created_at
+  lake dataset set prod/events --refresh-indices false")]
+pub(crate) enum Command {
+    /// Register a table; asks if its rows would start to expire
+    ///
+    /// Registering it again changes only the settings that are given.
+    Register {
+        /// The name to give it
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+        /// The table's directory, or a file:// URI
+        uri: String,
+        #[command(flatten)]
+        settings: SettingsArgs,
+    },
+    Discover(discover::Args),
+    /// Change a dataset's settings; asks if its rows would start to expire
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)
+        .args(["time_column", "no_time_column", "refresh_indices"])))]
+    Set {
+        /// The dataset
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+        #[command(flatten)]
+        settings: SettingsArgs,
+        /// Stop its rows from expiring
+        #[arg(long, conflicts_with_all = ["time_column", "time_unit"])]
+        no_time_column: bool,
+    },
+    /// List the datasets
+    List {
+        /// Only those of this environment
+        env: Option<EnvName>,
+    },
+    /// Show a dataset's settings
+    Show {
+        /// The dataset
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+    },
+    /// Forget a dataset; its table is not touched, and no sweep registers it again
+    Unregister {
+        /// The dataset
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct TimeColumnArgs {
+    /// The column that rows expire by, with `.` between the levels of a nested one; without it no row expires
+    #[arg(long, value_name = "C")]
+    time_column: Option<String>,
+    /// What a column of numbers counts since 1970: s, ms, us or ns
+    #[arg(long, value_name = "UNIT", requires = "time_column")]
+    time_unit: Option<TimeUnit>,
+}
+
+impl TimeColumnArgs {
+    pub(crate) fn into_column(self) -> Option<TimeColumn> {
+        self.time_column.map(|name| TimeColumn::new(name, self.time_unit))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct SettingsArgs {
+    #[command(flatten)]
+    time: TimeColumnArgs,
+    /// Whether sweeps add new rows to its indices, as they do unless told otherwise
+    #[arg(long, value_name = "BOOL")]
+    refresh_indices: Option<bool>,
+}
+
+impl From<SettingsArgs> for DatasetSettings {
+    fn from(args: SettingsArgs) -> Self {
+        let mut settings = Self::default();
+        settings.time_column = args.time.into_column().map(Some);
+        settings.refresh_indices = args.refresh_indices;
+        settings
+    }
+}
+
+pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<()> {
+    let retention = context.retention().await?;
+    match command {
+        Command::Register { dataset, uri, settings } => {
+            let edit = ui.during("Reading the table", retention.registration(dataset, &uri, settings.into())).await?;
+            register(&edit, retention, ui).await?;
+        }
+        Command::Discover(args) => discover::run(args, retention, ui).await?,
+        Command::Set { dataset, settings, no_time_column } => {
+            let mut settings = DatasetSettings::from(settings);
+            settings.time_column = settings.time_column.or(no_time_column.then_some(None));
+            register(&ui.during("Reading the table", retention.update(dataset, settings)).await?, retention, ui)
+                .await?;
+        }
+        Command::List { env } => {
+            let datasets = retention.catalog().view().await?.datasets(env.map(Target::Environment).as_ref()).await?;
+            ui.show(&json!({ "datasets": datasets }), |page| list(page, &datasets));
+        }
+        Command::Show { dataset } => {
+            let dataset = retention.catalog().view().await?.dataset(&dataset).await?;
+            ui.show(&dataset, |page| show(page, &dataset));
+        }
+        Command::Unregister { dataset } => {
+            let uri = retention.unregister(&dataset).await?.registration.uri;
+            ui.show(&json!({ "unregistered": dataset, "uri": uri }), |page| {
+                page.line(format!("Unregistered {dataset}. The table at {uri} was not touched."));
+            });
+        }
+    }
+    Ok(())
+}
+
+async fn register(edit: &Register, retention: &Retention, ui: &Ui) -> Result<()> {
+    let report = confirm::apply(ui, retention, edit).await?;
+    ui.show(&report, |page| {
+        page.line(match (report.created, report.changed) {
+            (true, _) => "Registered.",
+            (false, true) => "Updated.",
+            (false, false) => "Already registered with these settings.",
+        });
+        show(page, &report.dataset);
+        if report.dataset.registration.time_column.is_none() && !report.suggested_time_columns.is_empty() {
+            let columns = report.suggested_time_columns.join(", ");
+            page.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));
+        }
+    });
+    Ok(())
+}
+
+pub(crate) const NONE_YET: &str =
+    "No dataset is registered. Add some with `lake dataset register` or `lake dataset discover`.";
+
+pub(crate) fn list(page: &mut Page, datasets: &[Dataset]) {
+    if datasets.is_empty() {
+        return page.line(NONE_YET);
+    }
+    let row = |dataset: &Dataset| {
+        let column = format::time_column(dataset.registration.time_column.as_ref());
+        [dataset.id.to_string(), column, format::policy(&dataset.policy), dataset.registration.uri.clone()]
+    };
+    page.table(["DATASET", "TIME COLUMN", "POLICY", "URI"], datasets.iter().map(row));
+    page.gap();
+    for dataset in datasets {
+        dataset.registration.flag.iter().for_each(|flag| page.line(format!("{}: only maintained: {flag}", dataset.id)));
+    }
+    page.line(format::NO_COLD_TIER);
+}
+
+pub(crate) fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
+    let registration = &dataset.registration;
+    let time_column = match &registration.time_column {
+        None => "none, so no row expires".to_owned(),
+        column => format::time_column(column.as_ref()),
+    };
+    let last_sweep = match (dataset.last_swept_at, &dataset.last_error) {
+        (None, _) => "never".to_owned(),
+        (Some(at), None) => format::time(at),
+        (Some(at), Some(error)) => format!("{}, failed: {error}", format::time(at)),
+    };
+    vec![
+        ("Dataset", dataset.id.to_string()),
+        ("URI", registration.uri.clone()),
+        ("Time column", time_column),
+        ("Policy", format::policy(&dataset.policy)),
+        ("Cold tier", "none, so nothing moves".to_owned()),
+        ("Grace period", format::grace(dataset.grace_seconds)),
+        ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
+        ("Last sweep", last_sweep),
+    ]
+}
+
+fn show(page: &mut Page, dataset: &Dataset) {
+    page.fields(settings(dataset).into_iter().chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag))));
+}

@@ -1,0 +1,150 @@
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use lake_catalog::{CatalogUrl, EnvName, RetentionWindow, Target};
+use lake_engine::testing::{Fixture, Row, TIME_COLUMN};
+use lake_engine::{Location, TimeColumn, Timestamp, wall_clock};
+use lake_engine_lance::LanceFixture;
+use lake_retention::{Consent, Retention, SetPolicy, Status, SweepOptions, SweepReport};
+use serde::Serialize;
+
+use crate::context::{CATALOG_FILE, Context};
+use crate::failure::{Failure, Result};
+use crate::format;
+use crate::ui::{Page, Ui};
+
+const DAYS: i64 = 60;
+const COLD_DAYS: i64 = 30;
+/// Each table's name, and its rows a day.
+const TABLES: [(&str, i64); 2] = [("events", 2_400), ("searches", 480)];
+
+/// Build some real tables, set a policy, sweep them, and show the difference
+///
+/// It works in a directory of its own, and leaves your catalog alone.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// A directory to create for it [default: a new temporary one]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    home: PathBuf,
+    before: Vec<Status>,
+    sweeps: Vec<SweepReport>,
+    after: Vec<Status>,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let home = make_home(args.dir)?;
+    let retention = context.retention_at(&CatalogUrl::sqlite(home.join(CATALOG_FILE))).await?;
+    let report = demonstrate(home, &retention, context, ui).await;
+    retention.catalog().close().await;
+    let report = report?;
+    ui.show(&report, |page| show(page, &report, context));
+    Failure::unless_none(report.sweeps.iter().map(|sweep| sweep.errors).sum())
+}
+
+fn make_home(wanted: Option<PathBuf>) -> Result<PathBuf> {
+    let Some(home) = wanted else {
+        return Ok(tempfile::Builder::new().prefix("lake-demo-").tempdir().map_err(Failure::failed)?.keep());
+    };
+    std::fs::create_dir(&home).and_then(|()| home.canonicalize()).map_err(|error| {
+        Failure::usage(format!("cannot create {}: {error}", home.display()))
+            .hint("name a directory that does not exist yet, in one that does")
+    })
+}
+
+/// Sweeps as of last night, lets the tables' writers add a day, and sweeps again.
+async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui: &Ui) -> Result<Report> {
+    let now = wall_clock();
+    let last_night = now - TimeDelta::days(1);
+    let root = Location::new(
+        Path::new(context.engine.locate(&home.to_string_lossy()).await?.as_str()).join("tables").to_string_lossy(),
+    );
+    let progress = ui.progress("Writing 60 days of rows");
+    let mut tables = Vec::new();
+    for (name, daily_rows) in TABLES {
+        let table = LanceFixture.create(&root, name).await?;
+        write(&table, daily_rows, 0..DAYS - 1, 1, now).await?;
+        LanceFixture.index(&table).await?;
+        write(&table, daily_rows, DAYS - 1..DAYS, 12, now).await?;
+        tables.push((table, daily_rows));
+    }
+    drop(progress);
+
+    let _progress = ui.progress("Sweeping");
+    let environment: EnvName = "demo".parse()?;
+    retention.create_environment(&environment, false).await?;
+    retention.set_grace(&environment, Duration::ZERO).await?;
+    let policy = SetPolicy(Target::Environment(environment.clone()), RetentionWindow::new(7, COLD_DAYS)?);
+    retention.apply(&policy, &Consent::Anything, last_night).await?;
+    let discovery = retention.discovery(environment, root.as_str(), Some(TimeColumn::new(TIME_COLUMN, None))).await?;
+    retention.apply(&discovery, &Consent::Anything, last_night).await?;
+
+    let before = retention.status(None, last_night, None).await?;
+    let mut sweeps = vec![retention.sweep(SweepOptions::new(last_night), |_, _| ()).await?];
+    for (table, daily_rows) in &tables {
+        write(table, *daily_rows, DAYS..DAYS + 1, 12, now).await?;
+    }
+    sweeps.push(retention.sweep(SweepOptions::new(now), |_, _| ()).await?);
+    Ok(Report { home, before, sweeps, after: retention.status(None, now, None).await? })
+}
+
+/// Appends the rows of `days`, of which the last, number [`DAYS`], ends at `now`.
+async fn write(table: &Location, daily_rows: i64, days: Range<i64>, appends_a_day: i64, now: Timestamp) -> Result<()> {
+    let start = now - TimeDelta::days(DAYS + 1);
+    let row = |id| Row { id, time: Some(start + TimeDelta::seconds((2 * id + 1) * 43_200 / daily_rows)) };
+    let rows: Vec<_> = (days.start * daily_rows..days.end * daily_rows).map(row).collect();
+    for append in rows.chunks((daily_rows / appends_a_day) as usize) {
+        LanceFixture.append(table, append).await?;
+    }
+    Ok(())
+}
+
+fn show(page: &mut Page, report: &Report, context: &Context) {
+    page.line(format!(
+        "Wrote {} Lance tables with {DAYS} days of rows, and set them to keep {COLD_DAYS} days.",
+        TABLES.len()
+    ));
+    let kept = format::count(context.maintenance_policy.retained_versions(), "version");
+    let stories = [
+        format!("Last night's sweep deleted the old rows. Their files stayed, since the newest {kept} are kept."),
+        "Today the writers added a day of rows, and tonight's sweep could let those versions go.".to_owned(),
+    ];
+    for (story, sweep) in stories.iter().zip(&report.sweeps) {
+        page.gap();
+        page.line(story);
+        page.gap();
+        super::sweep::show(page, sweep);
+    }
+
+    let row = |(before, after): (&Status, &Status)| {
+        let (old, new) = before.table.as_ref().zip(after.table.as_ref())?;
+        let counts = |old, new| format!("{} -> {}", format::number(old), format::number(new));
+        Some([
+            before.dataset.id.to_string(),
+            counts(old.rows, new.rows),
+            format!("{} -> {}", format::bytes(old.bytes), format::bytes(new.bytes)),
+            counts(old.fragments, new.fragments),
+            counts(old.versions, new.versions),
+            counts(old.unindexed_rows, new.unindexed_rows),
+        ])
+    };
+    page.gap();
+    let header = ["BEFORE -> AFTER", ">ROWS", ">BYTES", ">FRAGMENTS", ">VERSIONS", ">UNINDEXED"];
+    page.table(header, report.before.iter().zip(&report.after).filter_map(row));
+    page.gap();
+    page.line("The demo has no grace period. A real environment keeps each old version for 7 days more.");
+    page.gap();
+    page.line("Try next (in a checkout, `cargo run --` stands for `lake`):");
+    page.line(format!("  export LAKE_HOME='{}'", report.home.display().to_string().replace('\'', r"'\''")));
+    for command in
+        ["status", "explain demo/events", "retention set demo --hot-days 3 --cold-days 14", "sweep --dry-run"]
+    {
+        page.line(format!("  lake {command}"));
+    }
+}

@@ -1,0 +1,118 @@
+use std::time::Duration;
+
+use clap::Subcommand;
+use lake_catalog::{EnvName, Environment};
+use lake_retention::EnvironmentDetails;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::ui::{Page, Ui};
+use crate::{format, values};
+
+/// Manage environments: named groups of datasets that share a policy
+#[derive(Debug, Subcommand)]
+#[command(after_help = "Examples:
+  lake env create prod
+  lake env set prod --grace 3d")]
+pub(crate) enum Command {
+    /// Create an environment
+    Create {
+        /// Its name
+        env: EnvName,
+        /// Make it refuse policy changes
+        #[arg(long)]
+        system: bool,
+    },
+    /// Change an environment's settings
+    Set {
+        /// Its name
+        env: EnvName,
+        /// How long its sweeps keep a version after it was superseded, such as 90m or 7d
+        #[arg(long, value_name = "D", value_parser = values::duration)]
+        grace: Duration,
+    },
+    /// List the environments
+    List,
+    /// Show an environment, its datasets and the directories that it follows
+    Show {
+        /// Its name
+        env: EnvName,
+    },
+    /// Delete an environment and unregister its datasets; no table is touched
+    Delete {
+        /// Its name
+        env: EnvName,
+    },
+}
+
+pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<()> {
+    let retention = context.retention().await?;
+    match command {
+        Command::Create { env, system } => {
+            let created = retention.create_environment(&env, system).await?;
+            let environment = retention.environment(&env).await?.environment;
+            let mut document = json!(environment);
+            document["created"] = created.into();
+            ui.show(&document, |page| {
+                let verb = if created { "Created" } else { "There already is an" };
+                page.line(format!("{verb} environment {env}, with {}.", format::policy(&environment.policy)));
+                page.line(format::NO_COLD_TIER);
+            });
+        }
+        Command::Set { env, grace } => {
+            retention.set_grace(&env, grace).await?;
+            let environment = retention.environment(&env).await?.environment;
+            let grace = format::grace(environment.grace_seconds);
+            ui.show(&environment, |page| page.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
+        }
+        Command::List => {
+            let environments = retention.catalog().view().await?.environments().await?;
+            ui.show(&json!({ "environments": environments }), |page| list(page, &environments));
+        }
+        Command::Show { env } => {
+            let details = retention.environment(&env).await?;
+            ui.show(&details, |page| show(page, &details));
+        }
+        Command::Delete { env } => {
+            let unregistered = retention.delete_environment(&env).await?;
+            ui.show(&json!({ "deleted": env, "unregistered": unregistered }), |page| {
+                let datasets = format::count(unregistered, "dataset");
+                page.line(format!("Deleted environment {env} and unregistered {datasets}. No table was touched."));
+            });
+        }
+    }
+    Ok(())
+}
+
+fn kind(environment: &Environment) -> String {
+    if environment.system { "system" } else { "ordinary" }.to_owned()
+}
+
+fn list(page: &mut Page, environments: &[Environment]) {
+    if environments.is_empty() {
+        return page.line("There is no environment yet. Create one with `lake env create ENV`.");
+    }
+    let row = |env: &Environment| {
+        [env.name.to_string(), kind(env), format::policy(&env.policy), format::grace(env.grace_seconds)]
+    };
+    page.table(["ENVIRONMENT", "KIND", "POLICY", ">GRACE"], environments.iter().map(row));
+    page.gap();
+    page.line(format::NO_COLD_TIER);
+}
+
+fn show(page: &mut Page, details: &EnvironmentDetails) {
+    let environment = &details.environment;
+    let roots = (details.roots.iter()).map(|root| {
+        ("Follows", format!("{} (time column: {})", root.uri, format::time_column(root.time_column.as_ref())))
+    });
+    let settings = [
+        ("Environment", environment.name.to_string()),
+        ("Kind", kind(environment)),
+        ("Policy", format::policy(&environment.policy)),
+        ("Grace period", format::grace(environment.grace_seconds)),
+    ];
+    page.fields(settings.into_iter().chain(roots));
+    page.gap();
+    super::dataset::list(page, &details.datasets);
+}

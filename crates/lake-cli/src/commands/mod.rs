@@ -1,0 +1,68 @@
+//! One file for each command.
+
+mod audit;
+mod completions;
+mod dataset;
+mod demo;
+mod discover;
+mod env;
+mod explain;
+mod maintain;
+mod reference;
+mod retention;
+mod runs;
+mod status;
+mod sweep;
+
+use clap::Subcommand;
+
+use crate::cli::Cli;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::ui::Ui;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    Demo(demo::Args),
+    #[command(subcommand)]
+    Env(env::Command),
+    #[command(subcommand)]
+    Retention(retention::Command),
+    #[command(subcommand)]
+    Dataset(dataset::Command),
+    Sweep(sweep::Args),
+    Status(status::Args),
+    Explain(explain::Args),
+    Runs(runs::Args),
+    Audit(audit::Args),
+    Maintain(maintain::Args),
+    Completions(completions::Args),
+    /// Print the command reference as Markdown
+    #[command(hide = true)]
+    Reference,
+}
+
+pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
+    let context = &Context::open(cli.verbose)?;
+    let result = match cli.command {
+        Command::Demo(args) => demo::run(args, context, ui).await,
+        Command::Env(command) => env::run(command, context, ui).await,
+        Command::Retention(command) => retention::run(command, context, ui).await,
+        Command::Dataset(command) => dataset::run(command, context, ui).await,
+        Command::Sweep(args) => sweep::run(args, context, ui).await,
+        Command::Status(args) => status::run(args, context, ui).await,
+        Command::Explain(args) => explain::run(args, context, ui).await,
+        Command::Runs(args) => runs::run(args, context, ui).await,
+        Command::Audit(args) => audit::run(args, context, ui).await,
+        Command::Maintain(args) => maintain::run(args, context, ui).await,
+        Command::Completions(args) => completions::run(&args, ui),
+        Command::Reference => reference::run(ui),
+    };
+    context.close().await;
+    result.map_err(|mut failure| {
+        if let Some(url) = context.catalog_url.as_ref().filter(|_| failure.of_catalog) {
+            failure.message = format!("{}: {}", url.path().display(), failure.message);
+        }
+        failure
+    })
+}

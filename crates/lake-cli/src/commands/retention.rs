@@ -1,0 +1,80 @@
+use clap::Subcommand;
+use lake_catalog::{DatasetId, RetentionWindow, Target};
+use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::ui::{Page, Ui};
+use crate::{confirm, format};
+
+/// Get, set or clear how long rows stay hot and how long they live
+#[derive(Debug, Subcommand)]
+#[command(after_help = "Examples:
+  lake retention set prod --hot-days 7 --cold-days 30
+  lake retention set prod/invoices --hot-days 7 --cold-days 3650
+  lake retention get prod --json")]
+pub(crate) enum Command {
+    /// Show the policy in effect
+    Get {
+        /// An environment or a dataset
+        #[arg(value_name = "ENV[/NAME]")]
+        target: Target,
+    },
+    /// Set an environment's policy or a dataset's override; asks if that shortens expiry
+    Set {
+        /// An environment or a dataset
+        #[arg(value_name = "ENV[/NAME]")]
+        target: Target,
+        /// Days after which data belongs in the cold tier, from 1 to 3650
+        #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        hot_days: i64,
+        /// Days after which rows are deleted, from the hot days to 3650
+        #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        cold_days: i64,
+    },
+    /// Go back to the defaults, or for a dataset to its environment's policy; asks if that shortens expiry
+    Clear {
+        /// An environment or a dataset
+        #[arg(value_name = "ENV[/NAME]")]
+        target: Target,
+    },
+}
+
+pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<()> {
+    match command {
+        Command::Get { target } => {
+            let view = context.retention().await?.policy(&target).await?;
+            ui.show(&view, |page| in_effect(page, &target, &view, &[]));
+        }
+        Command::Set { target, hot_days, cold_days } => {
+            let edit = SetPolicy(target.clone(), RetentionWindow::new(hot_days, cold_days)?);
+            let report = confirm::apply(ui, context.retention().await?, &edit).await?;
+            ui.show(&report, |page| {
+                page.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
+                in_effect(page, &target, &report.now, &report.overrides);
+            });
+        }
+        Command::Clear { target } => {
+            let report = confirm::apply(ui, context.retention().await?, &ClearPolicy(target.clone())).await?;
+            ui.show(&report, |page| {
+                page.line(match report.cleared {
+                    true => {
+                        format!("Cleared the policy, which applied to {}.", format::count(report.detached, "dataset"))
+                    }
+                    false => format!("{target} had no policy of its own."),
+                });
+                in_effect(page, &target, &report.now, &report.overrides);
+            });
+        }
+    }
+    Ok(())
+}
+
+fn in_effect(page: &mut Page, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
+    page.line(format!("{target}: {}", format::policy(&view.policy)));
+    if !overrides.is_empty() {
+        let names: Vec<_> = overrides.iter().map(ToString::to_string).collect();
+        page.line(format!("These keep their own override: {}", names.join(", ")));
+    }
+    page.line(format::NO_COLD_TIER);
+}

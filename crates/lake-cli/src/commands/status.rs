@@ -1,0 +1,74 @@
+use lake_catalog::Target;
+use lake_engine::wall_clock;
+use lake_retention::{Status, TableStatus};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::format;
+use crate::ui::{Page, Ui};
+
+/// Show each dataset's policy, size, and what is due
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake status
+  lake status prod --json")]
+pub(crate) struct Args {
+    /// Only this environment or dataset
+    #[arg(value_name = "ENV[/NAME]")]
+    target: Option<Target>,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let status = context.retention().await?.status(args.target.as_ref(), wall_clock(), context.grace);
+    let datasets = ui.during("Reading the tables", status).await?;
+    let errors = datasets.iter().filter(|status| status.error.is_some()).count() as u64;
+    ui.show(&json!({ "errors": errors, "datasets": datasets }), |page| show(page, &datasets));
+    Failure::unless_none(errors)
+}
+
+fn show(page: &mut Page, datasets: &[Status]) {
+    if datasets.is_empty() {
+        return page.line(super::dataset::NONE_YET);
+    }
+    let header = ["DATASET", "POLICY", ">ROWS", ">BYTES", ">VERSIONS", ">UNINDEXED", ">EXPIRED ON DISK", "DUE"];
+    page.table(header, datasets.iter().map(row));
+    page.gap();
+    for Status { dataset, table, error, .. } in datasets {
+        let failed =
+            dataset.last_error.as_ref().filter(|_| error.is_none()).map(|why| format!("last sweep failed: {why}"));
+        let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
+        let warnings = table.iter().flat_map(|table| &table.warnings);
+        for note in error.iter().chain(&failed).chain(&timeless).chain(warnings) {
+            page.line(format!("{}: {note}", dataset.id));
+        }
+    }
+    page.line(format::NO_COLD_TIER);
+}
+
+fn row(status: &Status) -> [String; 8] {
+    let cell = |of: fn(&TableStatus) -> String| status.table.as_ref().map_or_else(|| "?".to_owned(), of);
+    let policy = match status.dataset.registration.time_column {
+        Some(_) => format::policy(&status.dataset.policy),
+        None => "no time column".to_owned(),
+    };
+    [
+        status.dataset.id.to_string(),
+        policy,
+        cell(|table| format::number(table.rows)),
+        cell(|table| format::bytes(table.bytes)),
+        cell(|table| format::number(table.versions)),
+        cell(|table| format::number(table.unindexed_rows)),
+        cell(|table| format::bytes(table.expired_bytes)),
+        cell(due),
+    ]
+}
+
+fn due(table: &TableStatus) -> String {
+    match (table.rows_due, table.next_sweep.is_idle(), table.first_due_at) {
+        (1.., ..) => format::count(table.rows_due, "row"),
+        (0, false, _) => "upkeep".to_owned(),
+        (0, true, Some(at)) => format!("from {}", at.format("%Y-%m-%d")),
+        (0, true, None) => "nothing".to_owned(),
+    }
+}

@@ -1,0 +1,133 @@
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use lake_catalog::{DatasetId, EnvName, Target};
+use lake_engine::{Timestamp, wall_clock};
+use lake_retention::{DatasetReport, DatasetStatus, SweepOptions, SweepReport};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::ui::{Page, Ui};
+use crate::{format, values};
+
+/// Expire, compact, index and clean up the datasets
+///
+/// It replaces a nightly `optimize()`. One dataset's failure does not stop the others, sweeps that overlap share the
+/// work, and it is safe to kill at any point.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake sweep
+  lake sweep --env prod --dry-run
+  lake sweep --dry-run --now 2030-01-01
+  lake sweep --jobs 8 --max-rewrite-bytes 50GB")]
+pub(crate) struct Args {
+    /// Only the datasets of this environment
+    #[arg(long)]
+    env: Option<EnvName>,
+    /// Only this dataset
+    #[arg(long, value_name = "ENV/NAME")]
+    dataset: Option<DatasetId>,
+    /// Say what it would do, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Count rows' ages from this RFC 3339 time or date; only a dry run takes one in the future
+    #[arg(long, value_name = "T", value_parser = values::time)]
+    now: Option<Timestamp>,
+    /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    grace: Option<Duration>,
+    /// How many datasets to work on at once [default: 4]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Compact at most this much in all, such as 50GB, and leave the rest to the next sweep; expiry is never put off
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    max_rewrite_bytes: Option<u64>,
+    /// Give up on a dataset after this long [default: 6h]
+    #[arg(long, value_name = "D", value_parser = values::timeout)]
+    timeout: Option<Duration>,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let mut options = SweepOptions::new(args.now.unwrap_or_else(wall_clock));
+    options.scope = match (args.env, args.dataset) {
+        (Some(env), Some(dataset)) if *dataset.environment() != env => {
+            return Err(Failure::usage(format!("`{dataset}` is not in `{env}`")).hint("give only --dataset"));
+        }
+        (env, dataset) => dataset.map(Target::Dataset).or(env.map(Target::Environment)),
+    };
+    options.dry_run = args.dry_run;
+    options.grace = args.grace.or(context.grace);
+    options.jobs = args.jobs.unwrap_or(options.jobs);
+    options.max_rewrite_bytes = args.max_rewrite_bytes;
+    options.timeout = args.timeout.unwrap_or(options.timeout);
+    options.check()?;
+
+    let retention = context.retention().await?;
+    let progress = ui.progress(if args.dry_run { "Planning" } else { "Sweeping" });
+    let report = retention.sweep(options, |done, total| progress.set(done, total)).await?;
+    drop(progress);
+    ui.show(&report, |page| show(page, &report));
+    Failure::unless_none(report.errors)
+}
+
+pub(crate) fn show(page: &mut Page, report: &SweepReport) {
+    if report.datasets.is_empty() {
+        return page.line(super::dataset::NONE_YET);
+    }
+    let header = ["DATASET", "STATUS", ">EXPIRED", ">COMPACTED", ">INDEXED", ">WRITTEN", ">VERSIONS", ">FREED"];
+    page.table(header, report.datasets.iter().map(row));
+    page.gap();
+    for dataset in &report.datasets {
+        notes(dataset).for_each(|note| page.line(format!("{}: {note}", dataset.dataset)));
+    }
+
+    let total = |of: fn(&DatasetReport) -> u64| report.datasets.iter().map(of).sum::<u64>();
+    let graced = total(|dataset| dataset.work.versions_kept_by_grace);
+    if graced > 0 {
+        let verb = if report.dry_run { "would keep" } else { "kept" };
+        page.line(format!("The grace period {verb} {}.", format::count(graced, "version")));
+    }
+    if report.skipped > 0 {
+        page.line(format!("{} left to another sweep.", format::count(report.skipped, "dataset")));
+    }
+    let datasets = format::count(report.swept, "dataset");
+    let rows = format::count(total(|dataset| dataset.work.rows_expired), "row");
+    let versions = format::count(total(|dataset| dataset.work.versions_removed), "version");
+    let freed = format::bytes(total(|dataset| dataset.work.bytes_freed));
+    page.line(match report.run_id {
+        Some(id) => format!("Run {id} swept {datasets}: expired {rows}, removed {versions} and freed {freed}."),
+        None => format!(
+            "Dry run as of {}: a sweep of {datasets} would expire {rows}, remove {versions} and free {freed}.",
+            format::time(report.now)
+        ),
+    });
+}
+
+fn row(dataset: &DatasetReport) -> [String; 8] {
+    let status = match dataset.status {
+        DatasetStatus::Swept => "swept",
+        DatasetStatus::Planned => "planned",
+        DatasetStatus::Skipped => "skipped",
+        DatasetStatus::Failed => "failed",
+        _ => "idle",
+    };
+    let work = &dataset.work;
+    [
+        dataset.dataset.clone(),
+        status.to_owned(),
+        format::number(work.rows_expired),
+        format::number(work.fragments_compacted),
+        format::number(work.rows_indexed),
+        format::bytes(work.bytes_written),
+        format::number(work.versions_removed),
+        format::bytes(work.bytes_freed),
+    ]
+}
+
+fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
+    let discovered = dataset.discovered.then(|| "new under a followed directory".to_owned());
+    let deferred = (dataset.bytes_deferred > 0)
+        .then(|| format!("--max-rewrite-bytes leaves {} to compact later", format::bytes(dataset.bytes_deferred)));
+    let timeless = format::timeless(dataset.null_times, dataset.unreadable_times);
+    [dataset.error.clone(), discovered, deferred, timeless].into_iter().flatten().chain(dataset.warnings.clone())
+}

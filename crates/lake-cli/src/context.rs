@@ -1,0 +1,117 @@
+//! Reads the environment, once and before anything is opened, and wires the libraries together.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use directories::ProjectDirs;
+use lake_catalog::{Catalog, CatalogUrl};
+use lake_engine::TableEngine;
+use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
+use lake_retention::Retention;
+use tokio::sync::OnceCell;
+use tracing_subscriber::EnvFilter;
+
+use crate::failure::{Failure, Result};
+use crate::values;
+
+const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
+pub(crate) const CATALOG_FILE: &str = "catalog.db";
+
+pub(crate) struct Context {
+    pub(crate) engine: Arc<dyn TableEngine>,
+    pub(crate) maintenance_policy: LanceMaintenancePolicy,
+    /// From `LAKE_GRACE`.
+    pub(crate) grace: Option<Duration>,
+    /// None on a platform with no data directory, where only commands that need no catalog work.
+    pub(crate) catalog_url: Option<CatalogUrl>,
+    retention: OnceCell<Retention>,
+}
+
+impl Context {
+    /// Validates all configuration. It opens and creates nothing.
+    pub(crate) fn open(verbosity: u8) -> Result<Self> {
+        let maintenance_policy = lance_maintenance_policy_from_env()?;
+        let grace = variable("LAKE_GRACE", values::duration)?;
+        let home = variable("LAKE_HOME", |path| Ok(PathBuf::from(path)))?
+            .or_else(|| ProjectDirs::from("", "", "lake").map(|directories| directories.data_dir().to_owned()));
+        let catalog_url = catalog_url_from_env()?.or(home.map(|home| CatalogUrl::sqlite(home.join(CATALOG_FILE))));
+        start_logging(verbosity)?;
+        let engine = Arc::new(LanceEngine::local().with_maintenance_policy(maintenance_policy));
+        Ok(Self { engine, maintenance_policy, grace, catalog_url, retention: OnceCell::new() })
+    }
+
+    /// Opens the catalog on first use.
+    pub(crate) async fn retention(&self) -> Result<&Retention> {
+        let open = || async {
+            let homeless = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
+            self.retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?).await
+        };
+        self.retention.get_or_try_init(open).await
+    }
+
+    pub(crate) async fn retention_at(&self, url: &CatalogUrl) -> Result<Retention> {
+        let actor = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
+        Ok(Retention::new(self.engine.clone(), Catalog::open(url).await?, actor))
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Some(retention) = self.retention.get() {
+            retention.catalog().close().await;
+        }
+    }
+}
+
+fn lance_maintenance_policy_from_env() -> Result<LanceMaintenancePolicy> {
+    lance_maintenance_policy_from_value(env::var_os(RETAIN_VERSIONS).as_deref())
+}
+
+fn lance_maintenance_policy_from_value(value: Option<&OsStr>) -> Result<LanceMaintenancePolicy> {
+    let Some(value) = value else {
+        return Ok(LanceMaintenancePolicy::default());
+    };
+    let count = value.to_str().and_then(|text| text.parse().ok());
+    count.and_then(|count| LanceMaintenancePolicy::try_new(count).ok()).ok_or_else(|| {
+        let (max, default) =
+            (LanceMaintenancePolicy::MAX_RETAINED_VERSIONS, LanceMaintenancePolicy::DEFAULT_RETAINED_VERSIONS);
+        Failure::usage(format!("{RETAIN_VERSIONS} is {value:?}, but must be a whole number from 1 to {max}"))
+            .hint(format!("correct it, or unset it to keep {default} versions"))
+    })
+}
+
+/// Unlike other variables it is not repeated in an error, since it may hold a password.
+fn catalog_url_from_env() -> Result<Option<CatalogUrl>> {
+    let parse = |url: OsString| {
+        url.to_string_lossy().parse().map_err(|error| {
+            Failure::usage(format!("LAKE_CATALOG_URL cannot be used: {error}"))
+                .hint("correct it, or unset it to keep the catalog in LAKE_HOME")
+        })
+    };
+    env::var_os("LAKE_CATALOG_URL").map(parse).transpose()
+}
+
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    let Some(value) = env::var_os(name) else {
+        return Ok(None);
+    };
+    let text =
+        value.to_str().filter(|text| !text.is_empty()).ok_or_else(|| "it must be UTF-8 and not empty".to_owned());
+    let refuse = |rule| Failure::usage(format!("{name} is {value:?}, but {rule}")).hint("correct it, or unset it");
+    text.and_then(parse).map(Some).map_err(refuse)
+}
+
+fn start_logging(verbosity: u8) -> Result<()> {
+    let parse = |filter: &str| EnvFilter::try_new(filter).map_err(|error| format!("it is no log filter ({error})"));
+    let filter = variable("LAKE_LOG", parse)?.unwrap_or_else(|| {
+        EnvFilter::new(["lake=warn", "lake=info", "warn,lake=debug"][usize::from(verbosity).min(2)])
+    });
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The one error type of the command line: a message, the next step and an exit code.
+
+use std::fmt::Display;
+
+use lake_retention::Question;
+use serde_json::{Value, json};
+
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) message: String,
+    pub(crate) hint: Option<String>,
+    pub(crate) exit_code: u8,
+    /// Whether the command has printed its report, which in JSON is then the only document.
+    pub(crate) reported: bool,
+    /// Whether the catalog is at fault, so that the message should say where it is.
+    pub(crate) of_catalog: bool,
+    pub(crate) question: Option<Box<Question>>,
+}
+
+impl Failure {
+    /// An operation failed.
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self {
+            message: message.to_string(),
+            hint: None,
+            exit_code: 1,
+            reported: false,
+            of_catalog: false,
+            question: None,
+        }
+    }
+
+    /// Bad usage, value or configuration. Nothing has changed.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { exit_code: 2, ..Self::failed(message) }
+    }
+
+    /// Ok unless some of the datasets in a report, already printed, failed.
+    pub(crate) fn unless_none(failed: u64) -> Result<()> {
+        match failed {
+            0 => Ok(()),
+            _ => Err(Self {
+                reported: true,
+                ..Self::failed(format!("{} failed", crate::format::count(failed, "dataset")))
+            }),
+        }
+    }
+
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub(crate) fn document(&self) -> Value {
+        json!({ "error": self.message, "hint": self.hint, "question": self.question })
+    }
+}
+
+impl From<lake_engine::Error> for Failure {
+    fn from(error: lake_engine::Error) -> Self {
+        use lake_engine::Error::*;
+        match error {
+            BadUri { .. } => Self::usage(error).hint("give the path of the table's directory"),
+            NotFound { .. } => Self::usage(error).hint("check the path, and that its disk is mounted"),
+            NotATable { .. } => Self::usage(error).hint(
+                "a Lance table has a _versions directory; for a directory of tables, use `lake dataset discover`",
+            ),
+            BadTimeColumn { .. } => {
+                Self::usage(error).hint("name the column with --time-column, and a number's unit with --time-unit")
+            }
+            TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
+            Conflict { .. } => Self::failed(error).hint("run the command again"),
+            _ => Self::failed(error).hint("-vv shows more of the cause"),
+        }
+    }
+}
+
+impl From<lake_catalog::Error> for Failure {
+    fn from(error: lake_catalog::Error) -> Self {
+        use lake_catalog::Error::*;
+        let of_catalog = |hint| Self { of_catalog: true, ..Self::failed(&error).hint(hint) };
+        match &error {
+            Invalid { .. } => Self::usage(error).hint("correct it and run the command again"),
+            UnknownEnvironment { .. } => {
+                Self::usage(error).hint("`lake env list` shows the environments, and `lake env create` adds one")
+            }
+            UnknownDataset { .. } => Self::usage(error).hint("`lake dataset list` shows the datasets"),
+            SystemEnvironment { .. } => {
+                Self::usage(error).hint("register tables that need another policy in an ordinary environment")
+            }
+            Taken { .. } => Self::usage(error).hint("use what is there, or remove it first"),
+            Locked => of_catalog("wait for that program or end it, then run the command again"),
+            ReadOnly => of_catalog("make the file and its directory writable, or set LAKE_HOME to another"),
+            TooNew { .. } => of_catalog("upgrade lake"),
+            _ => of_catalog("check LAKE_HOME and LAKE_CATALOG_URL"),
+        }
+    }
+}
+
+impl From<lake_retention::Error> for Failure {
+    fn from(error: lake_retention::Error) -> Self {
+        use lake_retention::Error::*;
+        match error {
+            Catalog { source } => source.into(),
+            Engine { source } => source.into(),
+            FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
+            _ => Self::failed(error),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Numbers, sizes and times as people read them.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use lake_catalog::{Policy, PolicySource, TimeColumnSetting};
+use lake_engine::Timestamp;
+use lake_retention::WorkReport;
+
+pub(crate) const NO_COLD_TIER: &str = "There is no cold tier, so the hot days are stored and nothing moves.";
+
+/// `1,234,567`
+pub(crate) fn number(value: u64) -> String {
+    match value {
+        0..1000 => value.to_string(),
+        _ => format!("{},{:03}", number(value / 1000), value % 1000),
+    }
+}
+
+/// `1 row`, `2 rows`
+pub(crate) fn count(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
+}
+
+pub(crate) fn bytes(value: u64) -> String {
+    ByteSize::b(value).display().si().to_string()
+}
+
+pub(crate) fn time(time: Timestamp) -> String {
+    time.format("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// In the largest unit that divides it, as `--grace` takes it.
+pub(crate) fn duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    let unit = [(86_400, 'd'), (3_600, 'h'), (60, 'm')]
+        .into_iter()
+        .find(|(unit, _)| seconds > 0 && seconds.is_multiple_of(*unit));
+    let (length, letter) = unit.unwrap_or((1, 's'));
+    format!("{}{letter}", seconds / length)
+}
+
+pub(crate) fn grace(seconds: u64) -> String {
+    duration(Duration::from_secs(seconds))
+}
+
+/// `hot 7d, cold 30d (__env:prod)`
+pub(crate) fn policy(policy: &Policy) -> String {
+    let source = match policy.source {
+        PolicySource::Dataset => "override",
+        _ => policy.name.as_deref().unwrap_or("default"),
+    };
+    format!("hot {}d, cold {}d ({source})", policy.window.hot_days(), policy.window.cold_days())
+}
+
+pub(crate) fn time_column(column: Option<&TimeColumnSetting>) -> String {
+    match column {
+        None => "none".to_owned(),
+        Some(TimeColumnSetting { name, unit: None }) => name.clone(),
+        Some(TimeColumnSetting { name, unit: Some(unit) }) => format!("{name} ({unit})"),
+    }
+}
+
+/// The rows that stay because they have no time, as a sentence's end. None if there are none.
+pub(crate) fn timeless(null: u64, unreadable: u64) -> Option<String> {
+    let kinds = [(null, "a null"), (unreadable, "an unreadable")].into_iter().filter(|(rows, _)| *rows > 0);
+    let kinds: Vec<_> = kinds.map(|(rows, kind)| format!("{} with {kind} time", count(rows, "row"))).collect();
+    (!kinds.is_empty()).then(|| format!("{} will never expire", kinds.join(" and ")))
+}
+
+/// The steps of a sweep, each as an order.
+pub(crate) fn steps(work: &WorkReport) -> Vec<String> {
+    let steps = [
+        (work.rows_expired, format!("expire {}", count(work.rows_expired, "row"))),
+        (work.fragments_compacted, format!("compact {}", count(work.fragments_compacted, "fragment"))),
+        (work.rows_indexed, format!("index {}", count(work.rows_indexed, "row"))),
+        (work.versions_removed, format!("remove {}", count(work.versions_removed, "version"))),
+        (work.bytes_freed, format!("free {}", bytes(work.bytes_freed))),
+    ];
+    steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
+}

@@ -1,0 +1,29 @@
+//! Parses the values that people type.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
+use lake_engine::Timestamp;
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(text).ok();
+    parsed.ok_or_else(|| "a duration is a number and a unit, such as 0s, 90m or 7d".to_owned())
+}
+
+pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "a timeout must be above zero".to_owned())
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let parsed = text.parse::<ByteSize>().map(|size| size.as_u64());
+    parsed.map_err(|_| "a size is a number of bytes with an optional unit, such as 500MB or 2GiB".to_owned())
+}
+
+/// A date means the start of that day in UTC.
+pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+    let date = || text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc());
+    let time = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| date());
+    let time = time.ok().filter(|time| (1970..=9999).contains(&time.year()));
+    time.ok_or_else(|| "a time is RFC 3339 or a date, from 1970 on, such as 2026-03-01T02:00:00Z or 2026-03-01".into())
+}
