@@ -218,3 +218,6 @@ impl CommitHandler for Guard {
         Ok(location)
     }
 }
+
+#[cfg(test)]
+mod tests;

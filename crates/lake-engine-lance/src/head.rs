@@ -28,6 +28,7 @@ pub(crate) struct Head {
 
 impl Head {
     pub(crate) async fn load(root: &Root, version: &Version) -> Attempt<Self> {
+        tracing::debug!(version = version.number, "loading the manifest");
         let too_new = |error: lance::Error| {
             Failure::from(Error::TooNew { location: root.location.to_string(), reason: message_of(&error) })
         };

@@ -62,6 +62,7 @@ impl Root {
     /// Every file under `directory`, or in the whole table, in order of path.
     pub(crate) async fn list(&self, directory: Option<&str>) -> Attempt<Vec<ObjectMeta>> {
         let prefix = directory.map_or_else(|| self.base.clone(), |directory| self.base.clone().join(directory));
+        tracing::debug!(%prefix, "listing");
         let mut files: Vec<_> = self.store.list(Some(&prefix)).try_collect().await?;
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         Ok(files)

@@ -1,0 +1,55 @@
+use lake_retention::Consent;
+
+use crate::setup::{Setup, keep, time_column};
+
+async fn follow(setup: &Setup, environment: &str, root: &str) {
+    setup.force(&setup.retention.discovery(environment.parse().unwrap(), root, time_column()).await.unwrap()).await;
+}
+
+async fn names(setup: &Setup) -> Vec<String> {
+    let datasets = setup.retention.catalog().view().await.unwrap().datasets(None).await.unwrap();
+    datasets.iter().map(|dataset| dataset.id.to_string()).collect()
+}
+
+#[tokio::test]
+async fn a_sweep_registers_the_tables_that_have_appeared_and_a_dry_run_only_shows_them() {
+    let setup = Setup::new().await;
+    follow(&setup, "prod", "db").await;
+    let table = setup.table("later", 0..100).await;
+
+    let planned = &setup.sweep(true).await.datasets[0];
+    assert_eq!((planned.discovered, planned.work.rows_expired, names(&setup).await.len()), (true, 9, 0));
+    setup.sweep(false).await;
+    assert_eq!((setup.rows(&table).await, names(&setup).await), (91, vec!["prod/later".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_question_counts_the_tables_that_the_next_sweep_would_register() {
+    let setup = Setup::new().await;
+    follow(&setup, "prod", "db").await;
+    setup.table("later", 0..50).await;
+    assert_eq!(setup.question(&keep("prod", 30), Consent::None).await.unwrap().datasets[0].rows_due, 19);
+}
+
+#[tokio::test]
+async fn a_table_that_was_unregistered_stays_so() {
+    let setup = Setup::new().await;
+    let table = setup.table("a", 0..100).await;
+    follow(&setup, "prod", "db").await;
+    setup.retention.unregister(&"prod/a".parse().unwrap()).await.unwrap();
+    assert_eq!((setup.sweep(false).await.swept, setup.rows(&table).await), (0, 100));
+}
+
+#[tokio::test]
+async fn a_table_belongs_to_the_innermost_root_and_gets_a_free_name() {
+    let setup = Setup::new().await;
+    setup.retention.create_environment(&"vault".parse().unwrap(), false).await.unwrap();
+    for (environment, root) in [("prod", "db"), ("vault", "db/archive"), ("prod", "db/more")] {
+        follow(&setup, environment, root).await;
+    }
+    for name in ["events", "archive/events", "more/events"] {
+        setup.table(name, 0..1).await;
+    }
+    setup.sweep(false).await;
+    assert_eq!(names(&setup).await, ["prod/events", "prod/events-2", "vault/events"]);
+}

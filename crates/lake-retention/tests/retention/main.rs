@@ -1,0 +1,9 @@
+//! The operations, on the in-memory engine and a real catalog.
+
+#![cfg(test)]
+
+mod compaction;
+mod consent;
+mod discover;
+mod setup;
+mod sweep;
