@@ -70,6 +70,7 @@ impl From<lake_engine::Error> for Failure {
                 Self::usage(error).hint("name the column with --time-column, and a number's unit with --time-unit")
             }
             TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
+            Damaged { .. } => Self::failed(error).hint("restore the file, or an older version of the table"),
             Conflict { .. } => Self::failed(error).hint("run the command again"),
             _ => Self::failed(error).hint("-vv shows more of the cause"),
         }

@@ -3,6 +3,8 @@
 //! Nothing here is trusted on its own: a [`Shape`] holds only while its fingerprint matches a fresh listing, and a
 //! part's times only while its key matches the fragment.
 
+use std::collections::BTreeSet;
+
 use lake_engine::{Cache, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,8 @@ const FORMAT: &str = "lake-engine-lance cache 1";
 pub(crate) struct Memory {
     /// When Lance's cleanup last ran to its end.
     pub(crate) cleaned_at: Option<Timestamp>,
+    /// The data files that Lance could not merge into a readable one, so that it is not tried every night.
+    pub(crate) unmergeable: BTreeSet<String>,
     pub(crate) shape: Option<Shape>,
 }
 
@@ -41,6 +45,7 @@ pub(crate) struct PartShape {
     pub(crate) class: Option<u64>,
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,
+    pub(crate) fragile: bool,
     pub(crate) key: Option<String>,
     pub(crate) times: Times,
 }
@@ -58,6 +63,13 @@ impl Memory {
     pub(crate) fn decode(cache: &Cache) -> Option<Self> {
         let (sum, body) = cache.as_bytes().split_first_chunk()?;
         (*sum == blake3::derive_key(FORMAT, body)).then(|| serde_json::from_slice(body).ok())?
+    }
+
+    /// Makes the next facts look at the table again. The parts' times are kept.
+    pub(crate) fn forget_fingerprint(&mut self) {
+        if let Some(shape) = &mut self.shape {
+            shape.fingerprint.clear();
+        }
     }
 
     pub(crate) fn encode(&self) -> Option<Cache> {

@@ -45,9 +45,7 @@ impl LanceTable {
             return Err(Error::Storage { location: self.root.location.to_string(), source }.into());
         }
         self.memory.cleaned_at = Some(now);
-        if let Some(shape) = &mut self.memory.shape {
-            shape.fingerprint.clear();
-        }
+        self.memory.forget_fingerprint();
         work.versions_removed = stats.old_versions;
         work.bytes_freed = stats.bytes_removed;
         Ok(work)

@@ -1,4 +1,4 @@
-//! Rewrites the groups that a plan chose. Lance does the rewriting; its own planner is not used.
+//! Replaces the groups that a plan chose. Lance does the rewriting; its own planner is not used.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,76 +7,133 @@ use futures::{StreamExt, stream};
 use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
 use lance::dataset::index::DatasetIndexRemapperOptions;
-use lance::dataset::optimize::{
-    CompactionMode, CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, TaskData, commit_compaction,
-};
+use lance::dataset::optimize::{CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, commit_compaction};
 use lance::dataset::transaction::{Operation, RewriteGroup};
-use lance_table::feature_flags::FLAG_FRAGMENT_REUSE_INDEX;
 use lance_table::format::Fragment;
 use object_store::ObjectStoreExt;
 
 use crate::coverage::Coverage;
 use crate::failure::{Attempt, Failure};
 use crate::files::Files;
+use crate::guard::same_rows;
 use crate::head::Head;
+use crate::rewrite;
 use crate::table::LanceTable;
 
+/// How often a group is rewritten before it is left to the writers that keep changing it.
+pub(crate) const COMPACTION_ROUNDS: usize = 4;
+/// How often one round tries to commit what is still good of its work.
+const COMMITS_A_ROUND: usize = 5;
 const REWRITES_AT_ONCE: usize = 2;
-/// Lance sizes its batches in rows, so wide rows need a smaller count to stay near this many bytes.
-const BATCH_BYTES: u64 = 8 << 20;
-const MAX_BATCH_ROWS: u64 = 8192;
-const IO_BUFFER_BYTES: u64 = 64 << 20;
-/// A binary copy keeps each source's pages. Below this mean size of a source they would be too small to scan well.
-const BINARY_COPY_MIN_BYTES: u64 = 256 << 10;
+
+pub(crate) struct Round {
+    pub(crate) work: Work,
+    pub(crate) lost_a_race: bool,
+}
+
+enum Rewritten {
+    Done(Box<RewriteResult>),
+    /// These sources do not merge into anything readable. What came of them is to be discarded.
+    Unmergeable {
+        sources: Vec<Fragment>,
+        outputs: Vec<Fragment>,
+    },
+    Failed(lance::Error),
+}
 
 impl LanceTable {
-    pub(crate) async fn try_compact(&mut self, groups: &[Group], provenance: &Provenance) -> Attempt<Work> {
+    /// A group that another writer changes meanwhile costs only its own work: the others are committed without it.
+    pub(crate) async fn try_compact(&mut self, groups: &[Group], provenance: &Provenance) -> Attempt<Round> {
         let head = self.head().await?;
-        let (coverage, files) = (Coverage::of(&head.dataset).await?, Files::list(&self.root).await?);
-        let mut unclaimed: HashMap<_, _> = head.dataset.iter_fragments().map(|found| (found.id, found)).collect();
+        let coverage = Coverage::of(&head.dataset).await?;
+        let options = CompactionOptions {
+            index_remap_mode: IndexRemapMode::Compact,
+            defer_index_remap: coverage.defers_remaps(),
+            ..CompactionOptions::default()
+        };
+        let mut pending = self.rewrite_groups(&head, groups, &coverage, &options).await?;
+
+        let (rewritten, mut work) = (pending.len(), Work::default());
+        for _ in 0..COMMITS_A_ROUND {
+            let newest = self.head().await?;
+            let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
+            let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
+            let outdated: Vec<_> =
+                pending.extract_if(.., |result| result.original_fragments.iter().any(changed)).collect();
+            self.discard(outputs(&outdated)).await;
+            if pending.is_empty() {
+                break;
+            }
+            match Box::pin(commit(&head, pending.clone(), &coverage, &options, provenance)).await.map_err(Failure::from)
+            {
+                Ok(()) => {
+                    work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
+                    work.bytes_written = head.guard.take_bytes_written();
+                    return Ok(Round { work, lost_a_race: pending.len() < rewritten });
+                }
+                Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
+                // The commit may have landed, so its files stay.
+                Err(failure) => return Err(failure),
+            }
+        }
+        self.discard(outputs(&pending)).await;
+        Ok(Round { work, lost_a_race: rewritten > 0 })
+    }
+
+    async fn rewrite_groups(
+        &mut self,
+        head: &Head,
+        groups: &[Group],
+        coverage: &Coverage,
+        options: &CompactionOptions,
+    ) -> Attempt<Vec<RewriteResult>> {
+        let files = Files::list(&self.root).await?;
+        let fragments = head.dataset.iter_fragments().filter(|fragment| !self.is_unmergeable(fragment));
+        let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let tasks: Vec<_> = (groups.iter())
-            .filter_map(|group| sources(group, &mut unclaimed, &coverage))
-            .map(|fragments| rewrite(&head.dataset, task(&head.dataset, fragments, &files)))
+            .filter_map(|group| sources(group, &mut unclaimed, coverage))
+            .map(|fragments| execute(head, rewrite::task(head, fragments, &files, options)))
             .collect();
 
-        let (mut rewritten, mut failure) = (Vec::new(), None);
-        let mut results = stream::iter(tasks).buffered(REWRITES_AT_ONCE);
-        while let Some(result) = results.next().await {
+        let (mut done, mut failure) = (Vec::new(), None);
+        for result in stream::iter(tasks).buffered(REWRITES_AT_ONCE).collect::<Vec<_>>().await {
             match result {
-                Ok(result) => rewritten.push(result),
-                Err(error) => failure = failure.or(Some(error)),
+                Rewritten::Done(result) => done.push(*result),
+                Rewritten::Failed(error) => failure = failure.or(Some(error)),
+                Rewritten::Unmergeable { sources, outputs } => {
+                    self.discard(outputs).await;
+                    self.memory
+                        .unmergeable
+                        .extend(sources.into_iter().flat_map(|found| found.files).map(|file| file.path));
+                    self.memory.forget_fingerprint();
+                }
             }
         }
-        let outputs: Vec<_> = rewritten.iter().flat_map(|result| result.new_fragments.clone()).collect();
         if let Some(failure) = failure {
-            self.discard(&outputs).await;
+            self.discard(outputs(&done)).await;
             return Err(failure.into());
         }
+        Ok(done)
+    }
 
-        let mut work = Work::default();
-        work.parts_compacted = rewritten.iter().map(|result| result.original_fragments.len() as u64).sum();
-        if !rewritten.is_empty()
-            && let Err(failure) = Box::pin(commit(&head, rewritten, &coverage, provenance)).await.map_err(Failure::from)
-        {
-            if failure.is_conflict() {
-                self.discard(&outputs).await;
-            }
-            return Err(failure);
-        }
-        work.bytes_written = head.guard.take_bytes_written();
-        Ok(work)
+    pub(crate) fn is_unmergeable(&self, fragment: &Fragment) -> bool {
+        fragment.files.iter().any(|file| self.memory.unmergeable.contains(&file.path))
     }
 
     /// Deletes files that this attempt wrote and no version names. Otherwise each lost race would cost their size for
     /// a week. Any that stay are left to cleanup.
-    async fn discard(&self, outputs: &[Fragment]) {
-        for file in outputs.iter().flat_map(|fragment| &fragment.files).filter(|file| file.base_id.is_none()) {
+    async fn discard(&self, outputs: Vec<Fragment>) {
+        for file in outputs.into_iter().flat_map(|fragment| fragment.files) {
             let path = self.root.base.clone().join("data").join(file.path.as_str());
             if let Err(error) = self.root.store.delete(&path).await {
                 tracing::warn!(%error, "could not delete an uncommitted file");
             }
         }
     }
+}
+
+fn outputs(results: &[RewriteResult]) -> Vec<Fragment> {
+    results.iter().flat_map(|result| result.new_fragments.clone()).collect()
 }
 
 /// The group's fragments, if all are still there and can be merged.
@@ -88,45 +145,33 @@ fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Co
     fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
 }
 
-fn options(dataset: &Dataset) -> CompactionOptions {
-    CompactionOptions {
-        index_remap_mode: IndexRemapMode::Compact,
-        // Lance allows nothing else on a table whose writers turned this feature on.
-        defer_index_remap: dataset.manifest().writer_feature_flags & FLAG_FRAGMENT_REUSE_INDEX != 0,
-        ..CompactionOptions::default()
-    }
-}
-
-fn task(dataset: &Dataset, fragments: Vec<Fragment>, files: &Files) -> CompactionTask {
-    let bytes: u64 = fragments.iter().map(|fragment| files.fragment_bytes(fragment)).sum();
-    let row_bytes =
-        |fragment: &Fragment| files.fragment_bytes(fragment) / fragment.physical_rows.unwrap_or(1).max(1) as u64;
-    let widest = fragments.iter().map(row_bytes).max().unwrap_or(0).max(1);
-    let copies_well = bytes / fragments.len() as u64 >= BINARY_COPY_MIN_BYTES;
-    let options = CompactionOptions {
-        compaction_mode: Some(if copies_well { CompactionMode::TryBinaryCopy } else { CompactionMode::Reencode }),
-        batch_size: Some((BATCH_BYTES / widest).clamp(1, MAX_BATCH_ROWS) as usize),
-        // A scan deadlocks if one batch does not fit.
-        io_buffer_size: Some(IO_BUFFER_BYTES.max(widest * 4)),
-        ..options(dataset)
+async fn execute(head: &Head, task: CompactionTask) -> Rewritten {
+    let dictionaries = rewrite::narrow_dictionaries(&head.dataset);
+    let (error, outputs) = match Box::pin(task.execute(&head.dataset)).await {
+        Ok(result) => match Box::pin(rewrite::read_back(head, &result.new_fragments, &dictionaries)).await {
+            Ok(()) => return Rewritten::Done(Box::new(result)),
+            Err(error) => (error, result.new_fragments),
+        },
+        Err(error) => (error, Vec::new()),
     };
-    CompactionTask { task: TaskData { fragments }, read_version: dataset.version_id(), options }
-}
-
-async fn rewrite(dataset: &Dataset, task: CompactionTask) -> lance::Result<RewriteResult> {
-    Box::pin(task.execute(dataset)).await
+    if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
+        return Rewritten::Failed(error);
+    }
+    tracing::info!(%error, "leaving some fragments unmerged");
+    Rewritten::Unmergeable { sources: task.task.fragments, outputs }
 }
 
 async fn commit(
     head: &Head,
     rewritten: Vec<RewriteResult>,
     coverage: &Coverage,
+    options: &CompactionOptions,
     provenance: &Provenance,
 ) -> lance::Result<()> {
     let sources: Vec<_> = rewritten.iter().flat_map(|result| result.original_fragments.clone()).collect();
     if sources.iter().any(|fragment| coverage.is_remapped(fragment.id)) {
         let transaction_properties = Some(head.guard.permit_commits(provenance, sources));
-        let options = CompactionOptions { transaction_properties, ..options(&head.dataset) };
+        let options = CompactionOptions { transaction_properties, ..options.clone() };
         let remapper = Arc::new(DatasetIndexRemapperOptions::default());
         return commit_compaction(&mut Dataset::clone(&head.dataset), rewritten, remapper, &options).await.map(drop);
     }

@@ -12,7 +12,7 @@ use crate::time_range::Due;
 impl LanceTable {
     pub(crate) async fn try_expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Attempt<Work> {
         let head = self.head().await?;
-        let field = TimeField::find(head.dataset.schema(), &expiry.column)?;
+        let field = TimeField::find(head.dataset.manifest(), &expiry.column)?;
         let (fragments, files) = (head.dataset.get_fragments(), Files::list(&self.root).await?);
         let surveyed = self.ranges.survey(&fragments, &files, &field, expiry.cutoff).await?;
 

@@ -1,10 +1,12 @@
 //! Describes a table. One that has not changed since it was last described costs two listings.
 
+use std::collections::{BTreeSet, HashSet};
+
 use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall_clock};
 use lance::Dataset;
 use object_store::ObjectMeta;
 
-use crate::cache::{PartShape, Ref, Shape};
+use crate::cache::{Memory, PartShape, Ref, Shape};
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
 use crate::files::{Files, LEFTOVER_WAIT, named_by};
@@ -29,7 +31,7 @@ impl LanceTable {
         let seen_at = wall_clock();
         let head = self.head_of(&history).await?;
         let dataset = &head.dataset;
-        let field = expiry.map(|expiry| TimeField::find(dataset.schema(), &expiry.column)).transpose()?;
+        let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
         let files = Files::list(&self.root).await?;
         let coverage = Coverage::of(dataset).await?;
         let fragments = dataset.get_fragments();
@@ -38,6 +40,9 @@ impl LanceTable {
             None => vec![Surveyed { key: None, times: Times::default(), due: Due::None }; fragments.len()],
         };
 
+        let data_files: HashSet<_> =
+            dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
+        self.memory.unmergeable.retain(|path| data_files.contains(path));
         let mut parts = Vec::new();
         for (fragment, Surveyed { key, times, .. }) in fragments.iter().zip(&surveyed) {
             let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
@@ -46,9 +51,10 @@ impl LanceTable {
                 rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
                 deleted_rows,
                 bytes: files.fragment_bytes(fragment.metadata()),
-                class: coverage.class(id),
+                class: coverage.class(id).filter(|_| !self.is_unmergeable(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
+                fragile: coverage.is_fragile(id),
                 key: key.clone(),
                 times: *times,
             });
@@ -63,7 +69,7 @@ impl LanceTable {
             parts,
             refs: refs(dataset).await?,
             indices: coverage.indices.keys().cloned().collect(),
-            warnings: warnings(dataset, &coverage),
+            warnings: warnings(dataset, &coverage, &self.memory),
             stored_bytes: files.bytes(),
             leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
         };
@@ -131,6 +137,7 @@ fn part(shape: &PartShape, due: &Due) -> Part {
     part.unindexed_rows = if shape.unindexed { shape.rows } else { 0 };
     part.merge_class = shape.class;
     part.extra_snapshots = shape.remapped.into();
+    part.rewrite_unindexes = shape.fragile && !shape.unindexed;
     part
 }
 
@@ -156,7 +163,7 @@ pub(crate) async fn refs(dataset: &Dataset) -> lance::Result<Vec<Ref>> {
     Ok(refs)
 }
 
-fn warnings(dataset: &Dataset, coverage: &Coverage) -> Vec<String> {
+fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<String> {
     let mut warnings = Vec::new();
     if dataset.config().contains_key("lance.auto_cleanup.interval") {
         warnings.push(
@@ -167,6 +174,15 @@ fn warnings(dataset: &Dataset, coverage: &Coverage) -> Vec<String> {
     }
     warnings.extend(coverage.opaque.iter().map(|name| {
         format!("this lake cannot update the index `{name}`, and does not compact the fragments that it covers")
+    }));
+    if !memory.unmergeable.is_empty() {
+        warnings
+            .push("some fragments are not compacted: together they overflow the keys of a dictionary column".into());
+    }
+    let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);
+    let bases = bases.filter_map(|id| dataset.manifest().base_paths.get(&id)).filter(|base| base.is_dataset_root);
+    warnings.extend(bases.map(|base| &base.path).collect::<BTreeSet<_>>().into_iter().map(|source| {
+        format!("it reads files of {source}, whose cleanup deletes them unless the cloned version is tagged there")
     }));
     warnings
 }

@@ -58,10 +58,13 @@ impl Failure {
     }
 
     pub(crate) fn into_error(self, location: &Location) -> Error {
-        let (conflict, location) = (self.is_conflict(), location.to_string());
+        let (conflict, missing, location) = (self.is_conflict(), self.is_missing(), location.to_string());
         match self {
             Self::Final(error) => error,
             Self::Lance(error) if conflict => Error::Conflict { location, reason: message_of(&error) },
+            Self::Lance(error) if missing || matches!(*error, lance::Error::CorruptFile { .. }) => {
+                Error::Damaged { location, reason: message_of(&error) }
+            }
             Self::Lance(error) => Error::Storage { location, source: message_of(&error).into() },
         }
     }

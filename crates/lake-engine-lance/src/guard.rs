@@ -138,7 +138,7 @@ impl Guard {
 }
 
 /// Leaves out the counts and sizes that Lance fills in for old tables whenever it commits.
-fn same_rows(a: &Fragment, b: &Fragment) -> bool {
+pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
     let deletions = |fragment: &Fragment| fragment.deletion_file.as_ref().map(|file| (file.read_version, file.id));
     let files = |fragment: &Fragment| {
         let files = fragment.referenced_lance_files();

@@ -38,6 +38,7 @@ mod guard;
 mod head;
 mod indices;
 mod policy;
+mod rewrite;
 mod root;
 mod table;
 mod time_column;

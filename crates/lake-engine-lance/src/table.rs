@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Group, Location, Provenance, Result, Table, Work};
 
 use crate::cache::Memory;
+use crate::compact::{COMPACTION_ROUNDS, Round};
 use crate::failure::{Attempt, retrying};
 use crate::head::Head;
 use crate::root::{History, Root};
@@ -80,7 +81,15 @@ impl Table for LanceTable {
     }
 
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
-        retrying!(self, self.try_compact(groups, provenance))
+        let mut total = Work::default();
+        for _ in 0..COMPACTION_ROUNDS {
+            let Round { work, lost_a_race } = retrying!(self, self.try_compact(groups, provenance))?;
+            total += work;
+            if !lost_a_race {
+                break;
+            }
+        }
+        Ok(total)
     }
 
     async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work> {

@@ -5,6 +5,8 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 use lake_engine::{Column, ColumnKind, Error, TimeColumn, TimeUnit};
 use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_field_path};
+use lance_file::version::ConcreteFileVersion;
+use lance_table::format::Manifest;
 
 /// A time column, found in one version's schema.
 #[derive(Clone, Debug)]
@@ -12,6 +14,8 @@ pub(crate) struct TimeField {
     /// The column alone, inside the structs that hold it.
     pub(crate) projection: Schema,
     pub(crate) unit: Option<TimeUnit>,
+    /// The legacy format stores a null number as zero.
+    pub(crate) zero_is_null: bool,
     /// Differs whenever the same files could read as other times.
     pub(crate) identity: String,
 }
@@ -21,7 +25,8 @@ pub(crate) fn columns(schema: &Schema) -> Vec<Column> {
 }
 
 impl TimeField {
-    pub(crate) fn find(schema: &Schema, wanted: &TimeColumn) -> Result<Self, Error> {
+    pub(crate) fn find(manifest: &Manifest, wanted: &TimeColumn) -> Result<Self, Error> {
+        let schema = &manifest.schema;
         let leaves = leaves(schema);
         // A name means the column that is spelled just so, and failing that is read as a path with `quoted` levels.
         let quoted = parse_field_path(&wanted.name).unwrap_or_default();
@@ -34,6 +39,7 @@ impl TimeField {
         Ok(Self {
             projection: schema.project_by_ids(&[field.id], false),
             unit: wanted.unit,
+            zero_is_null: manifest.data_storage_format.lance_file_format() == ConcreteFileVersion::V1,
             identity: format!("{} {} {:?}", field.id, field.data_type(), wanted.unit),
         })
     }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::Files;
 use crate::time_column::TimeField;
-use crate::time_value::{Reading, nanos_of, read_any, timestamp_of};
+use crate::time_value::{Reading, is_first_day, nanos_of, read_any, timestamp_of};
 
 const BATCH_ROWS: u32 = 65_536;
 pub(crate) const SCANS_AT_ONCE: usize = 8;
@@ -169,6 +169,7 @@ pub(crate) async fn scan(
             match reading {
                 _ if structs.iter().any(|level| level.is_null(row)) => times.nulls += 1,
                 Reading::Null => times.nulls += 1,
+                Reading::At(time) if field.zero_is_null && is_first_day(time) => times.nulls += 1,
                 Reading::Unreadable => times.unreadable += 1,
                 Reading::At(time) => {
                     (min, max) = (min.min(time), max.max(time));

@@ -33,13 +33,18 @@ pub(crate) fn nanos_of(time: Timestamp) -> i128 {
     i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos())
 }
 
+/// Whether a timestamp or a date of zero could have read as this.
+pub(crate) fn is_first_day(nanos: i128) -> bool {
+    (0..DAY).contains(&nanos)
+}
+
 /// Some for every [`Reading::At`].
 pub(crate) fn timestamp_of(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_timestamp(nanos.div_euclid(SECOND).try_into().ok()?, nanos.rem_euclid(SECOND).try_into().ok()?)
 }
 
 /// One reading for each value. `unit` is that of a column of numbers.
-pub(crate) fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
+fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
     let unit = i128::from(unit.map_or(0, TimeUnit::nanos));
     match array.data_type() {
         DataType::Timestamp(ArrowUnit::Second, _) => each::<TimestampSecondType>(array, |at| instant(at, SECOND)),

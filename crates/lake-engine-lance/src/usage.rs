@@ -69,7 +69,7 @@ async fn expired_bytes(
     expiry: &Expiry,
 ) -> Attempt<u64> {
     // An old version may be from before the column.
-    let Ok(field) = TimeField::find(dataset.schema(), &expiry.column) else {
+    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column) else {
         return Ok(0);
     };
     let mut shares = Vec::new();

@@ -55,7 +55,15 @@ pub enum Error {
         /// The last conflict.
         reason: String,
     },
-    /// The storage failed, or holds something unreadable.
+    /// A file of the table is missing or corrupt. Its old versions may be the only good ones, so remove none.
+    #[snafu(display("{location} is damaged: {reason}"))]
+    Damaged {
+        /// The table.
+        location: String,
+        /// The file, and what is wrong with it.
+        reason: String,
+    },
+    /// The storage failed.
     #[snafu(display("{location}: {source}"))]
     Storage {
         /// The table.

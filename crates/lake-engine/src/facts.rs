@@ -74,6 +74,8 @@ pub struct Part {
     pub merge_class: Option<u64>,
     /// The snapshots, beyond one, that a compaction makes when it includes this part.
     pub extra_snapshots: u64,
+    /// Whether some index loses the part's rows when it is rewritten.
+    pub rewrite_unindexes: bool,
 }
 
 impl Part {

@@ -94,16 +94,29 @@ impl Visit {
                     total += work;
                     self.record(total, DatasetStatus::Swept);
                 }
-                // Losing a race to a busy writer says nothing against the table, so expired bytes are still freed. After
-                // any other failure the old versions may be the only good ones.
-                Err(error @ lake_engine::Error::Conflict { .. }) if !matches!(step, Step::CleanUp) => {
-                    self.report().fail(format!("{}: {error}", step.name()));
-                }
                 Err(error) => {
                     self.report().fail(format!("{}: {error}", step.name()));
-                    break;
+                    // A step that fails leaves the table as it was, and cleanup may be what frees a full disk.
+                    if matches!(error, lake_engine::Error::Damaged { .. }) || matches!(step, Step::CleanUp) {
+                        break;
+                    }
                 }
             }
+        }
+
+        let mut report = self.report();
+        if report.error.is_none() {
+            let shortfalls = [
+                (
+                    total.parts_compacted < plan.forecast.parts_compacted,
+                    "some fragments were left for the next sweep to compact",
+                ),
+                (
+                    total.rows_indexed == 0 && plan.forecast.rows_indexed > 0,
+                    "an index has too few rows to be trained on yet",
+                ),
+            ];
+            report.warnings.extend(shortfalls.into_iter().filter(|(short, _)| *short).map(|(_, why)| why.to_owned()));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Finds the tables under a root, and registers those that have appeared since the last sweep.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, EnvName, Registration, Root, Target, View};
@@ -39,6 +39,13 @@ impl Retention {
         let inner: Vec<_> =
             roots.iter().filter(|other| other.uri != root.uri && within(&other.uri, &root.uri)).collect();
         let mut tables = self.engine.discover(&Location::new(&root.uri)).await?;
+        tables.retain(|table| !known.contains(table.location.as_str()));
+        if !tables.is_empty() {
+            let moved = self.moved_tables().await?;
+            for table in &mut tables {
+                table.location = moved.get(&table.location).unwrap_or(&table.location).clone();
+            }
+        }
         let mut seen = HashSet::new();
         tables.retain(|table| {
             let uri = table.location.as_str();
@@ -48,6 +55,22 @@ impl Retention {
             self.candidate(root, &table).await.map_err(|error| Unreadable { table, error: error.to_string() })
         });
         Ok(stream::iter(looks.collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await)
+    }
+
+    /// The known tables whose URI now leads elsewhere, through a link, by where it leads.
+    ///
+    /// Taken for a new table, one of them would be registered twice, and lose rows that its override keeps.
+    pub(crate) async fn moved_tables(&self) -> Result<HashMap<Location, Location>> {
+        let known: HashSet<_> = self.catalog.view().await?.known_uris().await?.into_iter().collect();
+        let mut moved = HashMap::new();
+        for uri in &known {
+            if let Ok(location) = self.engine.locate(uri).await
+                && !known.contains(location.as_str())
+            {
+                moved.insert(location, Location::new(uri));
+            }
+        }
+        Ok(moved)
     }
 
     async fn candidate(&self, root: &Root, table: &Discovered) -> Result<Candidate> {

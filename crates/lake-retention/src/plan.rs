@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -81,7 +82,10 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     let rewritten: u64 = compact.iter().map(Batch::bytes).sum();
 
     let indexing = rules.refresh_indices && !facts.indices.is_empty();
-    let rows_indexed = if indexing { remaining.iter().map(|part| part.unindexed_rows).sum() } else { 0 };
+    let merged: HashSet<_> = compact.iter().flat_map(|batch| &batch.groups).flat_map(|group| &group.parts).collect();
+    let unindexed =
+        |part: &Part| if part.rewrite_unindexes && merged.contains(&part.id) { part.rows } else { part.unindexed_rows };
+    let rows_indexed = if indexing { remaining.iter().map(unindexed).sum() } else { 0 };
     let commits = u64::from(rows_expired > 0)
         + compact.iter().map(|batch| batch.snapshots).sum::<u64>()
         + u64::from(rows_indexed > 0);
@@ -94,8 +98,8 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
 
     Plan {
         expire: rules.expiry().filter(|_| rows_expired > 0),
-        // Some kinds of index lose the rows that a compaction moves.
-        refresh_indices: indexing && (rows_indexed > 0 || !compact.is_empty()),
+        // Other writers may add rows while the earlier steps run.
+        refresh_indices: indexing && commits > 0,
         clean_up: commits > 0 || forecast.versions_removed > 0 || facts.leftovers_due.is_some_and(|due| due <= clock),
         compact,
         deferred_bytes,

@@ -44,6 +44,7 @@ impl Retention {
     pub async fn registration(&self, id: DatasetId, uri: &str, settings: DatasetSettings) -> Result<Register> {
         self.catalog.view().await?.environment(id.environment()).await?;
         let location = self.engine.locate(uri).await?;
+        let location = self.moved_tables().await?.remove(&location).unwrap_or(location);
         let mut table = self.engine.open(&location, None).await?;
         let suggestions = time_column::suggestions(&table.columns().await?);
         if let Some(Some(column)) = &settings.time_column {

@@ -1,0 +1,79 @@
+"""The two sides of the benchmark, and how each is timed."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import lance
+import lancedb
+
+# A child's peak memory starts from its parent's, so a small parent stands in between.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    """Seconds. Earlier writes reach the disk first, as they have by the time a nightly job starts."""
+    os.sync()
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+class Lake:
+    """The binary, with a catalog that follows `root` and keeps `days` days of rows."""
+
+    def __init__(self, binary: Path, root: Path, days: int) -> None:
+        self.binary = str(binary)
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
+        self.env["LAKE_HOME"] = f"{root}-catalog"
+        root.mkdir(exist_ok=True)
+        self.run("env", "create", "bench")
+        self.run("retention", "set", "bench", "--hot-days", "1", "--cold-days", str(days))
+        self.run("dataset", "discover", "bench", str(root), "--time-column", "ts", "--yes")
+
+    def run(self, *arguments: str) -> Any:
+        done = subprocess.run([self.binary, *arguments, "--json"], env=self.env, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise RuntimeError(done.stdout + done.stderr)
+        return json.loads(done.stdout)
+
+    @staticmethod
+    def sweep_arguments(now: datetime) -> list[str]:
+        return ["sweep", "--grace", "0s", "--now", now.isoformat()]
+
+    def sweep(self, now: datetime) -> None:
+        self.run(*self.sweep_arguments(now))
+
+    def sweep_with_peak_memory(self, now: datetime) -> tuple[float, float]:
+        """Seconds, and megabytes."""
+        command = [sys.executable, "-S", "-c", PEAK_MEMORY, self.binary, *self.sweep_arguments(now)]
+        peak: list[bytes] = []
+        seconds = timed(lambda: peak.append(subprocess.check_output(command, env=self.env)))
+        return seconds, int(peak[0]) / 1e6
+
+
+def expired(now: datetime, days: int) -> str:
+    return f"ts < timestamp '{now - timedelta(days=days):%Y-%m-%d %H:%M:%S}'"
+
+
+def stock_script(table: Path, now: datetime, days: int) -> None:
+    dataset = lance.dataset(table)
+    dataset.delete(expired(now, days))
+    dataset.optimize.compact_files()
+    dataset.cleanup_old_versions(retain_versions=10)
+
+
+def lancedb_script(table: Path, now: datetime, days: int) -> None:
+    opened = lancedb.connect(table.parent).open_table(table.stem)
+    opened.delete(expired(now, days))
+    opened.optimize(cleanup_older_than=timedelta(0))

@@ -1,0 +1,58 @@
+"""The benchmark's rows, and what it reads off the disk."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+START = datetime(2020, 1, 1, 2, tzinfo=UTC)
+APPENDS_A_DAY = 12
+DIMENSIONS = 64
+
+
+def night(number: int) -> datetime:
+    return START + timedelta(days=number)
+
+
+def rows(first: int, end: int, daily_rows: int, text: bool = False) -> pa.Table:
+    """A timestamp, an id and 64 floats. The rows of a day are spread evenly over it."""
+    random = np.random.default_rng(first)
+    ids = np.arange(first, end)
+    micros = int(START.timestamp()) * 10**6 + ((ids + 0.5) * (86_400 * 10**6 / daily_rows)).astype(np.int64)
+    floats = random.random(len(ids) * DIMENSIONS, dtype=np.float32)
+    columns = {
+        "ts": pa.array(micros, pa.timestamp("us")),
+        "id": pa.array(ids),
+        "vector": pa.FixedSizeListArray.from_arrays(pa.array(floats), DIMENSIONS),
+    }
+    if text:
+        words = random.zipf(1.3, (len(ids), 8)) % 20_000
+        columns["text"] = pa.array([" ".join(f"w{word}" for word in row) for row in words])
+    return pa.table(columns)
+
+
+def appends(day: int, daily_rows: int, text: bool = False) -> Iterator[pa.Table]:
+    for number in range(day * APPENDS_A_DAY, (day + 1) * APPENDS_A_DAY):
+        first, end = (daily_rows * at // APPENDS_A_DAY for at in (number, number + 1))
+        yield rows(first, end, daily_rows, text)
+
+
+def append(table: Path, piece: pa.Table) -> None:
+    lance.write_dataset(piece, table, mode="append" if table.exists() else "create")
+
+
+def data_files(table: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in (table / "data").glob("*")}
+
+
+def new_bytes(before: dict[str, int], table: Path) -> int:
+    return sum(size for name, size in data_files(table).items() if name not in before)
+
+
+def check_same_rows(ours: Path, theirs: Path) -> None:
+    a, b = (lance.dataset(table).to_table().sort_by("id") for table in (ours, theirs))
+    if a.num_rows == 0 or not a.equals(b):
+        raise RuntimeError(f"{ours} has {a.num_rows} rows and {theirs} has {b.num_rows}, or their values differ")

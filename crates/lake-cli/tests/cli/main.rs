@@ -1,0 +1,12 @@
+//! The `lake` binary, as people and scripts see it.
+
+#![cfg(test)]
+
+mod configuration;
+mod costs;
+mod errors;
+mod maintain;
+mod output;
+mod policies;
+mod sweep;
+mod world;

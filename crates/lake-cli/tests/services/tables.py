@@ -1,0 +1,52 @@
+"""Rows whose id tells their age: a row is `id // PER_DAY` days old, and some hours."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+NOW = datetime.now(UTC)
+PER_DAY = 100
+LIVE = list(range(30 * PER_DAY))
+
+
+def vector(row_id):
+    return np.random.default_rng(abs(row_id)).random(16, dtype=np.float32)
+
+
+def rows(ids):
+    ids = list(ids)
+    times = [NOW - timedelta(days=max(i, 0) // PER_DAY, hours=6, seconds=i % PER_DAY) for i in ids]
+    return pa.table(
+        {
+            "id": pa.array(ids, pa.int64()),
+            "ts": pa.array(times, pa.timestamp("us", "UTC")),
+            "text": pa.array([f"row word{abs(i)}x" for i in ids], pa.string()),
+            "vector": pa.array([vector(i) for i in ids], pa.list_(pa.float32(), 16)),
+        }
+    )
+
+
+def appends(days, each_day=2):
+    """The rows of these ages in days, oldest first, in several pieces a day."""
+    size = PER_DAY // each_day
+    starts = range(days.start * PER_DAY, days.stop * PER_DAY, size)
+    return [rows(range(start, start + size)) for start in reversed(starts)]
+
+
+def write(uri, pieces, **options):
+    for piece in pieces:
+        dataset = lance.write_dataset(piece, uri, mode="append" if Path(uri).exists() else "create", **options)
+    return dataset
+
+
+def ids(uri):
+    dataset = lance.dataset(uri)
+    dataset.validate()
+    return sorted(dataset.to_table(columns=["id"])["id"].to_pylist())
+
+
+def files(uri):
+    return {path: path.stat().st_size for path in Path(uri).rglob("*") if path.is_file()}
