@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use crate::dataset::{dataset, select_datasets};
 use crate::{Dataset, DatasetId, DatasetOutcome, Result, Run, Timestamp};
@@ -34,14 +34,14 @@ impl Run {
     /// Takes a dataset's lease. None if a live run holds it, a run has finished it since this one started, or it is
     /// no longer registered.
     pub async fn claim(&self, id: &DatasetId, now: Timestamp) -> Result<Option<Claim>> {
-        if self.take(id, now).await? || (self.catalog.end_dead_runs().await? && self.take(id, now).await?) {
-            self.held(id).await
-        } else {
-            Ok(None)
+        match self.try_claim(id, now).await? {
+            None if self.catalog.end_dead_runs().await? => self.try_claim(id, now).await,
+            claim => Ok(claim),
         }
     }
 
-    async fn take(&self, id: &DatasetId, now: Timestamp) -> Result<bool> {
+    async fn try_claim(&self, id: &DatasetId, now: Timestamp) -> Result<Option<Claim>> {
+        let mut connection = self.catalog.work.acquire().await?;
         let taken = sqlx::query(
             "UPDATE leases SET held_by = $1
              WHERE environment = $2 AND name = $3 AND done_for < $1
@@ -51,13 +51,17 @@ impl Run {
         .bind(id.environment.as_str())
         .bind(id.name())
         .bind(now.timestamp_micros())
-        .execute(&self.catalog.work)
+        .execute(&mut *connection)
         .await?;
-        Ok(taken.rows_affected() == 1)
+        if taken.rows_affected() == 1 { self.read_held(&mut connection, id).await } else { Ok(None) }
     }
 
     /// The dataset as it is now, if this run still holds its lease.
     pub async fn held(&self, id: &DatasetId) -> Result<Option<Claim>> {
+        self.read_held(&mut *self.catalog.work.acquire().await?, id).await
+    }
+
+    async fn read_held(&self, connection: &mut AnyConnection, id: &DatasetId) -> Result<Option<Claim>> {
         let row = sqlx::query(select_datasets!(
             ", c.content",
             "LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
@@ -66,7 +70,7 @@ impl Run {
         .bind(id.environment.as_str())
         .bind(id.name())
         .bind(self.id)
-        .fetch_optional(&self.catalog.work)
+        .fetch_optional(connection)
         .await?;
         row.map(|row| Ok(Claim { dataset: dataset(&row)?, cache: row.try_get("content")? })).transpose()
     }

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -76,4 +77,5 @@ def stock_script(table: Path, now: datetime, days: int) -> None:
 def lancedb_script(table: Path, now: datetime, days: int) -> None:
     opened = lancedb.connect(table.parent).open_table(table.stem)
     opened.delete(expired(now, days))
-    opened.optimize(cleanup_older_than=timedelta(0))
+    with warnings.catch_warnings(action="ignore"):
+        opened.optimize(cleanup_older_than=timedelta(0))

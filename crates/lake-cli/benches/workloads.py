@@ -84,7 +84,7 @@ def open_table(table: Path) -> Any:
 
 
 def create_indices(table: Path) -> None:
-    for column, config in [("vector", IvfPq(num_partitions=32, num_sub_vectors=16)), ("text", FTS()), ("id", BTree())]:
+    for column, config in [("vector", IvfPq()), ("text", FTS()), ("id", BTree())]:
         open_table(table).create_index(column, config=config)
 
 

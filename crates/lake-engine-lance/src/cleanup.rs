@@ -15,6 +15,9 @@ use crate::head::{Head, stored_indices};
 use crate::root::History;
 use crate::table::LanceTable;
 
+/// Deleting a file mostly waits on the disk.
+const DELETES_AT_ONCE: usize = 32;
+
 impl LanceTable {
     pub(crate) async fn try_clean_up(&mut self, grace: Duration) -> Attempt<Work> {
         let now = wall_clock();
@@ -39,7 +42,7 @@ impl LanceTable {
         let policy =
             CleanupPolicy { versions: Some(removed), error_if_tagged_old_versions: false, ..Default::default() };
         head.guard.permit_cleanup();
-        let stats = head.dataset.cleanup_with_policy(policy).await?;
+        let stats = Box::pin(head.dataset.cleanup(policy).with_delete_concurrency(DELETES_AT_ONCE)?.execute()).await?;
         if stats.failed_deletes > 0 {
             let source = format!("cleanup could not delete {} files", stats.failed_deletes).into();
             return Err(Error::Storage { location: self.root.location.to_string(), source }.into());

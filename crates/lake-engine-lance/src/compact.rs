@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
 use lance::dataset::index::DatasetIndexRemapperOptions;
@@ -14,11 +13,10 @@ use object_store::ObjectStoreExt;
 
 use crate::coverage::Coverage;
 use crate::failure::{Attempt, Failure};
-use crate::files::Files;
 use crate::guard::same_rows;
 use crate::head::Head;
-use crate::rewrite;
 use crate::table::LanceTable;
+use crate::{parallel, rewrite};
 
 /// How often a group is rewritten before it is left to the writers that keep changing it.
 pub(crate) const COMPACTION_ROUNDS: usize = 4;
@@ -82,21 +80,21 @@ impl LanceTable {
 
     async fn rewrite_groups(
         &mut self,
-        head: &Head,
+        head: &Arc<Head>,
         groups: &[Group],
         coverage: &Coverage,
         options: &CompactionOptions,
     ) -> Attempt<Vec<RewriteResult>> {
-        let files = Files::list(&self.root).await?;
+        let files = self.recent_files(head).await?;
         let fragments = head.dataset.iter_fragments().filter(|fragment| !self.is_unmergeable(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let tasks: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
-            .map(|fragments| execute(head, rewrite::task(head, fragments, &files, options)))
+            .map(|fragments| execute(head.clone(), rewrite::task(head, fragments, &files, options)))
             .collect();
 
         let (mut done, mut failure) = (Vec::new(), None);
-        for result in stream::iter(tasks).buffered(REWRITES_AT_ONCE).collect::<Vec<_>>().await {
+        for result in parallel::run(tasks, REWRITES_AT_ONCE).await {
             match result {
                 Rewritten::Done(result) => done.push(*result),
                 Rewritten::Failed(error) => failure = failure.or(Some(error)),
@@ -145,10 +143,10 @@ fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Co
     fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
 }
 
-async fn execute(head: &Head, task: CompactionTask) -> Rewritten {
+async fn execute(head: Arc<Head>, task: CompactionTask) -> Rewritten {
     let dictionaries = rewrite::narrow_dictionaries(&head.dataset);
     let (error, outputs) = match Box::pin(task.execute(&head.dataset)).await {
-        Ok(result) => match Box::pin(rewrite::read_back(head, &result.new_fragments, &dictionaries)).await {
+        Ok(result) => match Box::pin(rewrite::read_back(&head, &result.new_fragments, &dictionaries)).await {
             Ok(()) => return Rewritten::Done(Box::new(result)),
             Err(error) => (error, result.new_fragments),
         },

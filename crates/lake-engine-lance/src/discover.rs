@@ -59,6 +59,8 @@ pub(crate) async fn tables_under(root: &Location) -> Result<Vec<Discovered>> {
 /// A link to a table counts as the table. A link to any other directory is not followed: it could lead anywhere.
 fn walk(root: &Path) -> Result<Vec<Discovered>> {
     let mut found = Vec::new();
+    let real_root = root.canonicalize().map_err(|error| io_error(root, error))?;
+    let root = real_root.as_path();
     let mut entries = WalkDir::new(root).into_iter();
     while let Some(entry) = entries.next() {
         let entry = match entry {
@@ -76,7 +78,10 @@ fn walk(root: &Path) -> Result<Vec<Discovered>> {
         let hidden = entry.depth() > 0 && (name.starts_with('.') || name == "__manifest" || name == "lost+found");
         let table = !hidden && !entry.file_type().is_file() && is_table(entry.path())?;
         if table {
-            let canonical = entry.path().canonicalize().map_err(|error| io_error(entry.path(), error))?;
+            let canonical = match entry.path_is_symlink() {
+                true => entry.path().canonicalize().map_err(|error| io_error(entry.path(), error))?,
+                false => entry.path().to_owned(),
+            };
             let levels = entry.path().iter().skip(root.iter().count().saturating_sub((entry.depth() == 0).into()));
             let name = levels.map(|level| level.to_string_lossy()).collect::<Vec<_>>().join("/");
             found.push(Discovered::new(name.strip_suffix(".lance").unwrap_or(&name), location_of(&canonical)?));

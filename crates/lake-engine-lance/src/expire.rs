@@ -4,7 +4,6 @@ use lake_engine::{Expiry, Provenance, Work};
 use lance::dataset::transaction::Operation;
 
 use crate::failure::Attempt;
-use crate::files::Files;
 use crate::table::LanceTable;
 use crate::time_column::TimeField;
 use crate::time_range::Due;
@@ -13,7 +12,7 @@ impl LanceTable {
     pub(crate) async fn try_expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Attempt<Work> {
         let head = self.head().await?;
         let field = TimeField::find(head.dataset.manifest(), &expiry.column)?;
-        let (fragments, files) = (head.dataset.get_fragments(), Files::list(&self.root).await?);
+        let (fragments, files) = (head.dataset.get_fragments(), self.files_of(&head).await?);
         let surveyed = self.ranges.survey(&fragments, &files, &field, expiry.cutoff).await?;
 
         let mut work = Work::default();

@@ -9,7 +9,7 @@ use object_store::ObjectMeta;
 use crate::cache::{Memory, PartShape, Ref, Shape};
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
-use crate::files::{Files, LEFTOVER_WAIT, named_by};
+use crate::files::{LEFTOVER_WAIT, named_by};
 use crate::root::History;
 use crate::table::LanceTable;
 use crate::time_column::TimeField;
@@ -32,7 +32,7 @@ impl LanceTable {
         let head = self.head_of(&history).await?;
         let dataset = &head.dataset;
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
-        let files = Files::list(&self.root).await?;
+        let files = self.list_files(&head).await?;
         let coverage = Coverage::of(dataset).await?;
         let fragments = dataset.get_fragments();
         let surveyed = match field.as_ref().zip(expiry) {

@@ -20,6 +20,7 @@ use lance_table::io::commit::{
     CommitError, CommitHandler, ManifestLocation, ManifestNamingScheme, ManifestWriter, commit_handler_from_url,
 };
 use lance_table::io::manifest::{read_manifest, read_manifest_indexes};
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use crate::durable;
@@ -81,14 +82,18 @@ impl Guard {
         self.permit.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    fn replaced(&self) -> lance::Error {
+        stale(self.base.number, "the table was replaced, or the version that was read is gone")
+    }
+
     /// The newest version, if the base and every version since are still there.
     async fn newest_since_base(&self) -> lance::Result<Version> {
-        let replaced = || stale(self.base.number, "the table was replaced, or the version that was read is gone");
         let history = self.root.history().await.map_err(|failure| match failure {
             Failure::Lance(error) => *error,
-            Failure::Final(_) => replaced(),
+            Failure::Final(_) => self.replaced(),
         })?;
-        let position = history.versions().iter().position(|version| *version == self.base).ok_or_else(replaced)?;
+        let position =
+            history.versions().iter().position(|version| *version == self.base).ok_or_else(|| self.replaced())?;
         if (history.versions().len() - 1 - position) as u64 != history.newest().number - self.base.number {
             return Err(stale(self.base.number, "versions made since the table was read are gone"));
         }
@@ -176,10 +181,10 @@ impl CommitHandler for Guard {
             return listed;
         }
         // In a table that was replaced, the versions chosen for removal could be all that it has.
-        let base = self.base.clone();
+        let (base, replaced) = (self.base.clone(), self.replaced());
         let checked = listed.try_collect::<Vec<_>>().and_then(move |locations| async move {
             if !locations.iter().any(|found| found.path == base.file.location && found.e_tag == base.file.e_tag) {
-                return Err(stale(base.number, "the table was replaced, or the version that was read is gone"));
+                return Err(replaced);
             }
             Ok(stream::iter(locations.into_iter().map(Ok)))
         });
@@ -203,7 +208,9 @@ impl CommitHandler for Guard {
         let added = self.admit(manifest, named, &sources, object_store, naming_scheme).await?;
         let bytes = durable::sync(&self.root, added).await?;
         // A sync can take long enough for the table to be replaced.
-        self.newest_since_base().await?;
+        if !self.root.store.head(&self.base.file.location).await.is_ok_and(|file| file == self.base.file) {
+            return Err(self.replaced().into());
+        }
 
         // Lance gives no way to set them on the commit in which a compaction reserves its fragment ids.
         if let Some(transaction) = &mut transaction {

@@ -1,5 +1,7 @@
 //! Adds new rows to a table's indices.
 
+use std::sync::Arc;
+
 use lake_engine::{Provenance, Work};
 use lance::Dataset;
 use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices, plan_optimize_indices};
@@ -8,29 +10,28 @@ use roaring::RoaringBitmap;
 
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
+use crate::parallel;
 use crate::table::LanceTable;
+
+const INDICES_AT_ONCE: usize = 2;
+/// An index of fewer rows is cheap to keep in one segment.
+const SMALL_INDEX_ROWS: u64 = 100_000;
+/// A segment of this many rows, such as one of a distributed build, is never taken for a delta.
+const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> Attempt<Work> {
         let head = self.head().await?;
-        let mut dataset = Dataset::clone(&head.dataset);
+        let indices = Coverage::of(&head.dataset).await?.indices.into_iter();
+        let refreshes =
+            indices.map(|(name, segments)| Box::pin(refresh(head.dataset.clone(), name, segments))).collect();
         let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
-        for (name, segments) in Coverage::of(&dataset).await?.indices {
-            let missing =
-                segments.iter().fold(RoaringBitmap::clone(dataset.fragment_bitmap()), |rest, covered| rest - covered);
-            if missing.is_empty() {
-                continue;
-            }
-            let options = OptimizeOptions::new().num_indices_to_merge(segments_to_merge(&dataset, &segments));
-            let built = Box::pin(build(&dataset, options.index_names(vec![name]))).await?;
-            let covered = built
-                .iter()
-                .flat_map(|result| &result.segment.fragment_bitmap)
-                .fold(RoaringBitmap::new(), |all, more| all | more);
+        for refreshed in parallel::run(refreshes, INDICES_AT_ONCE).await {
+            let (segments, fragments) = refreshed?;
             // A vector index with too few rows to train on comes back covering nothing, and is worth no version.
-            if !covered.is_disjoint(&missing) {
-                gained |= covered & missing;
-                results.extend(built);
+            if !fragments.is_empty() {
+                results.extend(segments);
+                gained |= fragments;
             }
         }
 
@@ -38,7 +39,7 @@ impl LanceTable {
         if !results.is_empty() {
             let mut options = OptimizeOptions::new();
             options.transaction_properties = Some(head.guard.permit_commits(provenance, Vec::new()));
-            Box::pin(commit_optimize_indices(&mut dataset, results, &options)).await?;
+            Box::pin(commit_optimize_indices(&mut Dataset::clone(&head.dataset), results, &options)).await?;
             work.rows_indexed = rows_in(&head.dataset, &gained);
             work.bytes_written = head.guard.take_bytes_written();
         }
@@ -46,20 +47,55 @@ impl LanceTable {
     }
 }
 
+/// Builds the segments that bring one index up to date. Returns them, and the fragments that they newly cover.
+async fn refresh(
+    dataset: Arc<Dataset>,
+    name: String,
+    segments: Vec<RoaringBitmap>,
+) -> lance::Result<(Vec<IndexSegmentResult>, RoaringBitmap)> {
+    let missing = segments.iter().fold(RoaringBitmap::clone(dataset.fragment_bitmap()), |rest, covered| rest - covered);
+    if missing.is_empty() {
+        return Ok(Default::default());
+    }
+    let sizes: Vec<_> = segments.iter().map(|segment| rows_in(&dataset, segment)).collect();
+    // An updated row keeps its stable id, so its old value answers queries until the segment that holds it is merged.
+    // Lance finds such segments by their fragments' deletion files, which compaction removes.
+    let merged = match dataset.manifest().uses_stable_row_ids() {
+        true => sizes.len(),
+        false => segments_to_merge(&sizes, rows_in(&dataset, &missing)),
+    };
+    let mut options = OptimizeOptions::merge(merged).index_names(vec![name]);
+    options.enable_partition_rebalancing = merged == sizes.len();
+    let built = match build(&dataset, &options).await {
+        // Vector segments that were trained apart cannot be merged, only added to.
+        Err(error) if merged > 1 && error.to_string().contains("do not share") => {
+            build(&dataset, &OptimizeOptions::append().index_names(options.index_names.unwrap_or_default())).await?
+        }
+        built => built?,
+    };
+    let covered = built.iter().flat_map(|result| &result.segment.fragment_bitmap);
+    let gained = covered.fold(RoaringBitmap::new(), |all, more| all | more) & missing;
+    Ok((built, gained))
+}
+
+/// How many of an index's newest segments, whose live rows are `sizes`, to merge with `new` rows.
+///
+/// Each segment slows a search and each merge costs its rows, so an index is kept as a base and one delta. The delta
+/// joins the base once rewriting it each time has cost as much as that will.
+fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
+    let bases = sizes.iter().rposition(|rows| *rows >= LARGE_SEGMENT_ROWS).map_or(1, |last| last + 1).min(sizes.len());
+    let (base, delta): (u64, u64) = (sizes[..bases].iter().sum(), sizes[bases..].iter().sum());
+    let pays = u128::from(delta + new).pow(2) >= 2 * u128::from(base) * u128::from(new);
+    if bases == 1 && (pays || base + delta + new < SMALL_INDEX_ROWS) { sizes.len() } else { sizes.len() - bases }
+}
+
 fn rows_in(dataset: &Dataset, fragments: &RoaringBitmap) -> u64 {
     let within = dataset.iter_fragments().filter(|fragment| fragments.contains(fragment.id as u32));
     within.map(|fragment| fragment.num_rows().unwrap_or(0) as u64).sum()
 }
 
-/// How many of the newest segments to fold into the new one. None leaves the choice to Lance.
-fn segments_to_merge(dataset: &Dataset, segments: &[RoaringBitmap]) -> Option<usize> {
-    // An updated row keeps its stable id, so its old value answers queries until the segment that holds it is merged.
-    // Lance finds such segments by their fragments' deletion files, which compaction removes.
-    dataset.manifest().uses_stable_row_ids().then_some(segments.len())
-}
-
-async fn build(dataset: &Dataset, options: OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
-    let plan = plan_optimize_indices(dataset, &options).await?;
+async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
+    let plan = plan_optimize_indices(dataset, options).await?;
     let (mut built, mut merged) = (Vec::new(), Vec::new());
     for task in &plan.tasks {
         built.extend(task.execute(dataset).await?);
@@ -68,4 +104,18 @@ async fn build(dataset: &Dataset, options: OptimizeOptions) -> lance::Result<Vec
         merged.extend(merge.execute(dataset, &built).await?);
     }
     Ok(merged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::segments_to_merge;
+
+    #[test]
+    fn an_index_is_a_base_and_one_delta_until_merging_them_pays() {
+        assert_eq!(segments_to_merge(&[50_000, 10], 10), 2, "a small index stays whole");
+        assert_eq!(segments_to_merge(&[600_000], 20_000), 0);
+        assert_eq!(segments_to_merge(&[600_000, 40_000, 20_000], 20_000), 2);
+        assert_eq!(segments_to_merge(&[600_000, 140_000], 20_000), 2);
+        assert_eq!(segments_to_merge(&[50_000_000, 50_000_000, 9_000_000], 20_000), 1);
+    }
 }

@@ -37,6 +37,7 @@ mod fixture;
 mod guard;
 mod head;
 mod indices;
+mod parallel;
 mod policy;
 mod rewrite;
 mod root;

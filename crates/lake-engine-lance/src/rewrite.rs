@@ -15,7 +15,7 @@ const BATCH_BYTES: u64 = 8 << 20;
 const MAX_BATCH_ROWS: u64 = 8192;
 const IO_BUFFER_BYTES: u64 = 64 << 20;
 /// A binary copy keeps each source's pages. Below this mean size of a source they would be too small to scan well.
-const BINARY_COPY_MIN_BYTES: u64 = 256 << 10;
+const BINARY_COPY_MIN_BYTES: u64 = 1 << 20;
 
 pub(crate) fn task(
     head: &Head,

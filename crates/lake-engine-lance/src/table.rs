@@ -7,8 +7,9 @@ use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Group, Location, P
 use crate::cache::Memory;
 use crate::compact::{COMPACTION_ROUNDS, Round};
 use crate::failure::{Attempt, retrying};
+use crate::files::Files;
 use crate::head::Head;
-use crate::root::{History, Root};
+use crate::root::{History, Root, Version};
 use crate::time_range::Ranges;
 use crate::{LanceMaintenancePolicy, time_column};
 
@@ -19,6 +20,8 @@ pub(crate) struct LanceTable {
     pub(crate) memory: Memory,
     pub(crate) ranges: Ranges,
     head: Option<Arc<Head>>,
+    /// The last listing of all files, and the version that was then the newest.
+    files: Option<(Version, Arc<Files>)>,
     /// The listing that the last attempt worked from.
     history: Option<History>,
 }
@@ -38,7 +41,7 @@ impl LanceTable {
         let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
         let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
         let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
-        Ok(Self { root, policy, memory, ranges, head: None, history })
+        Ok(Self { root, policy, memory, ranges, head: None, files: None, history })
     }
 
     pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
@@ -58,6 +61,28 @@ impl LanceTable {
     pub(crate) async fn head(&mut self) -> Attempt<Arc<Head>> {
         let history = self.list_versions().await?;
         self.head_of(&history).await
+    }
+
+    pub(crate) async fn list_files(&mut self, head: &Head) -> Attempt<Arc<Files>> {
+        let files = Arc::new(Files::list(&self.root).await?);
+        self.files = Some((head.version.clone(), files.clone()));
+        Ok(files)
+    }
+
+    /// A listing that has every file of `head`.
+    pub(crate) async fn files_of(&mut self, head: &Head) -> Attempt<Arc<Files>> {
+        match &self.files {
+            Some((version, files)) if *version == head.version => Ok(files.clone()),
+            _ => self.list_files(head).await,
+        }
+    }
+
+    /// A listing good enough for sizes, which manifests have too.
+    pub(crate) async fn recent_files(&mut self, head: &Head) -> Attempt<Arc<Files>> {
+        match &self.files {
+            Some((_, files)) => Ok(files.clone()),
+            None => self.list_files(head).await,
+        }
     }
 
     async fn has_moved(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use lake_engine::{TimeRange, Timestamp};
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance_core::ROW_ADDR;
@@ -15,6 +15,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Files;
+use crate::parallel;
 use crate::time_column::TimeField;
 use crate::time_value::{Reading, is_first_day, nanos_of, read_any, timestamp_of};
 
@@ -93,9 +94,19 @@ impl Ranges {
         field: &TimeField,
         cutoff: Timestamp,
     ) -> lance::Result<Vec<Surveyed>> {
-        let surveys: Vec<_> =
-            fragments.iter().map(|fragment| self.survey_one(fragment, files, field, cutoff)).collect();
-        let surveyed: Vec<Surveyed> = stream::iter(surveys).buffered(SCANS_AT_ONCE).try_collect().await?;
+        let keys: Vec<_> = fragments.iter().map(|fragment| key_of(fragment.metadata(), files, field)).collect();
+        let known: Vec<_> = keys.iter().map(|key| self.recall(key.as_ref()?, cutoff)).collect();
+        let unknown = fragments.iter().zip(&known).filter(|(_, known)| known.is_none());
+        let shared = Arc::new(field.clone());
+        let scans = unknown.map(|(fragment, _)| Box::pin(learn(fragment.clone(), shared.clone(), cutoff))).collect();
+        let mut learned = parallel::run(scans, SCANS_AT_ONCE).await.into_iter();
+
+        let mut surveyed = Vec::new();
+        for (key, known) in keys.into_iter().zip(known) {
+            let found = known.map(Ok).or_else(|| learned.next());
+            let (times, due) = found.unwrap_or_else(|| Err(lance::Error::internal("a fragment was not scanned")))?;
+            surveyed.push(Surveyed { key, times, due });
+        }
         *self = Self::default();
         for Surveyed { key, times, due } in &surveyed {
             let Some(key) = key else { continue };
@@ -107,27 +118,15 @@ impl Ranges {
         Ok(surveyed)
     }
 
-    async fn survey_one(
-        &self,
-        fragment: &FileFragment,
-        files: &Files,
-        field: &TimeField,
-        cutoff: Timestamp,
-    ) -> lance::Result<Surveyed> {
-        let key = key_of(fragment.metadata(), files, field);
-        let known = key.as_ref().and_then(|key| {
-            let times = *self.times.get(key)?;
-            Some((times, times.due(cutoff).or_else(|| self.straddlers.get(&(key.clone(), cutoff)).cloned())?))
-        });
-        let (times, due) = match known {
-            Some(known) => known,
-            None => {
-                let (times, offsets) = Box::pin(scan(fragment, field, cutoff, FragReadConfig::default())).await?;
-                (times, times.due(cutoff).unwrap_or(Due::Some(Arc::new(offsets))))
-            }
-        };
-        Ok(Surveyed { key, times, due })
+    fn recall(&self, key: &str, cutoff: Timestamp) -> Option<(Times, Due)> {
+        let times = *self.times.get(key)?;
+        Some((times, times.due(cutoff).or_else(|| self.straddlers.get(&(key.to_owned(), cutoff)).cloned())?))
     }
+}
+
+async fn learn(fragment: FileFragment, field: Arc<TimeField>, cutoff: Timestamp) -> lance::Result<(Times, Due)> {
+    let (times, offsets) = scan(&fragment, &field, cutoff, FragReadConfig::default()).await?;
+    Ok((times, times.due(cutoff).unwrap_or(Due::Some(Arc::new(offsets)))))
 }
 
 /// A fragment keeps its id through updates, column replacements and restores, and a recreated table starts its ids

@@ -16,7 +16,7 @@ def widen(piece):
     return (
         piece.append_column("tags", pa.array([[str(i)] * (i % 3) if i % 5 else None for i in numbers]))
         .append_column("meta", pa.array([{"n": i, "even": i % 2 == 0} for i in numbers]))
-        .append_column("payload", pa.array([np.random.default_rng(i).bytes(12_000) for i in numbers]))
+        .append_column("payload", pa.array([np.random.default_rng(i).bytes(45_000) for i in numbers]))
     )
 
 

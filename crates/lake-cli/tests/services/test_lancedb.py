@@ -2,9 +2,10 @@
 
 import lance
 import lancedb
+import pyarrow as pa
 import pytest
 from lancedb.index import FTS, BTree, IvfFlat
-from tables import LIVE, PER_DAY, appends, ids, rows, vector, write
+from tables import LIVE, NOW, PER_DAY, appends, ids, rows, vector, write
 
 
 def create_indices(table):
@@ -59,19 +60,18 @@ def test_a_handle_opened_before_the_sweep_still_reads_and_writes(lake, tmp_path,
 def test_indices_answer_correctly_and_cover_new_rows_night_after_night(lake, tmp_path, uri, stable_row_ids):
     dataset = write(uri, appends(range(8, 36)), enable_stable_row_ids=stable_row_ids)
     if stable_row_ids:
-        # Indexed by lancedb, which has a newer Lance inside, such a table could not be written by Lance 14.
+        # lancedb has a newer Lance inside. Once it writes to such a table, Lance 14 no longer can.
         dataset.create_scalar_index("id", "BTREE")
         dataset.create_scalar_index("text", "INVERTED")
         dataset.create_index("vector", "IVF_FLAT", num_partitions=4)
     table = lancedb.connect(tmp_path / "db").open_table("t")
     if not stable_row_ids:
         create_indices(table)
-    table.delete("id = 1000")
+    lance.dataset(uri).delete("id = 1000")
     lake.register(uri)
 
     for day in reversed(range(8)):
-        for piece in appends(range(day, day + 1), each_day=4):
-            table.add(piece)
+        write(uri, appends(range(day, day + 1), each_day=4))
         assert lake.sweep()["rows_indexed"] == PER_DAY
         table.checkout_latest()
         assert [table.index_stats(index.name).num_unindexed_rows for index in table.list_indices()] == [0, 0, 0]
@@ -100,3 +100,34 @@ def test_an_indexed_table_whose_rows_all_expire_goes_on_working(lake, tmp_path, 
     assert table.search(vector(7)).limit(1).to_list()[0]["id"] == 7
     assert [row["id"] for row in table.search("word7x", query_type="fts").to_list()] == [7]
     assert lake.sweep()["status"] == "idle"
+
+
+def test_a_large_index_stays_a_base_and_one_delta(lake, uri):
+    def narrow(first, end):
+        return pa.table({"id": range(first, end), "ts": pa.repeat(NOW, end - first)})
+
+    write(uri, [narrow(0, 120_000)]).create_scalar_index("id", "BTREE")
+    lake.register(uri)
+    segments = []
+    for first in range(120_000, 240_000, 20_000):
+        write(uri, [narrow(first, first + 20_000)])
+        lake.sweep()
+        dataset = lance.dataset(uri)
+        statistics = dataset.stats.index_stats("id_idx")
+        assert (statistics["num_unindexed_rows"], dataset.count_rows("id >= 100")) == (0, first + 19_900)
+        segments.append(statistics["num_indices"])
+    assert segments == [2, 2, 2, 1, 2, 2]
+
+
+def test_vector_segments_that_were_trained_apart_still_gain_the_new_rows(lake, uri):
+    dataset = write(uri, [rows(range(300)), rows(range(1000, 1300))])
+    segments = [
+        dataset.create_index_uncommitted("vector", "IVF_FLAT", name="near", num_partitions=2, fragment_ids=[fragment])
+        for fragment in (0, 1)
+    ]
+    dataset.commit_existing_index_segments("near", "vector", segments)
+    write(uri, [rows([2000])])
+    lake.register(uri)
+    assert lake.sweep()["rows_indexed"] == 1
+    nearest = {"column": "vector", "q": vector(2000), "k": 1, "nprobes": 2}
+    assert lance.dataset(uri).to_table(nearest=nearest, fast_search=True)["id"].to_pylist() == [2000]

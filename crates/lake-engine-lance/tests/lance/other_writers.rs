@@ -121,7 +121,7 @@ impl Writer {
                 dataset.alter_columns(&[ColumnAlteration::new("new".into()).rename("ts".into())]).await?;
                 self.restorable_from = dataset.version_id();
             }
-            Action::Compact => drop(compact_files(&mut dataset, CompactionOptions::default(), None).await?),
+            Action::Compact => _ = compact_files(&mut dataset, CompactionOptions::default(), None).await?,
             Action::Restore { back } => {
                 let version = dataset.version_id().saturating_sub(back).max(self.restorable_from);
                 dataset.checkout_version(version).await?.restore().await?;
