@@ -14,13 +14,14 @@ use crate::{confirm, format};
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake dataset register prod/events /data/events.lance --time-column created_at
-  lake dataset register prod/logs /data/logs.lance --time-column meta.epoch --time-unit ms
-  lake dataset discover prod /data/lancedb --time-column created_at
   lake dataset set prod/events --refresh-indices false")]
 pub(crate) enum Command {
     /// Register a table; asks if its rows would start to expire
     ///
     /// Registering it again changes only the settings that are given.
+    #[command(after_help = "Examples:
+  lake dataset register prod/events /data/events.lance --time-column created_at
+  lake dataset register prod/logs /data/logs.lance --time-column meta.epoch --time-unit ms")]
     Register {
         /// The name to give it
         #[arg(value_name = "ENV/NAME")]

@@ -11,6 +11,9 @@ use crate::{confirm, format};
 ///
 /// Without --time-column it suggests one for each table. A table that lacks the column is only maintained, and flagged.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake dataset discover prod /data/lancedb
+  lake dataset discover prod /data/lancedb --time-column created_at")]
 pub(crate) struct Args {
     /// The environment to register them in
     env: EnvName,

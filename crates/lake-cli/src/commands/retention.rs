@@ -11,8 +11,8 @@ use crate::{confirm, format};
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake retention set prod --hot-days 7 --cold-days 30
-  lake retention set prod/invoices --hot-days 7 --cold-days 3650
-  lake retention get prod --json")]
+  lake retention get prod/events --json
+  lake retention clear prod")]
 pub(crate) enum Command {
     /// Show the policy in effect
     Get {
@@ -21,6 +21,9 @@ pub(crate) enum Command {
         target: Target,
     },
     /// Set an environment's policy or a dataset's override; asks if that shortens expiry
+    #[command(after_help = "Examples:
+  lake retention set prod --hot-days 7 --cold-days 30
+  lake retention set prod/invoices --hot-days 7 --cold-days 3650")]
     Set {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]

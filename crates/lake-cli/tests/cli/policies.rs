@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::world::{World, assert_screen};
+use crate::world::{World, assert_screen, files};
 
 fn pick(document: &Value, keys: &[&str]) -> Value {
     keys.iter().map(|key| document[key].clone()).collect()
@@ -64,7 +64,7 @@ fn an_operator_sets_up_and_takes_down_an_environment() {
     for name in ["events", "team/logs"] {
         world.append(&world.table(name), 0..40);
     }
-    let tables = crate::world::files(world.directory.join("db"));
+    let tables = files(world.directory.join("db"));
     assert_screen!(world.transcript(&[
         "env list",
         "env create prod",
@@ -78,5 +78,5 @@ fn an_operator_sets_up_and_takes_down_an_environment() {
         "dataset unregister prod/events",
         "env delete prod",
     ]));
-    assert_eq!(crate::world::files(world.directory.join("db")), tables);
+    assert_eq!(files(world.directory.join("db")), tables);
 }
