@@ -10,12 +10,13 @@ import pytest
 class Lake:
     def __init__(self, home):
         self.binary = os.environ["LAKE_BIN"]
+        self.launcher = []
         self.home = home
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
         self.env["LAKE_HOME"] = str(home)
 
     def start(self, *args, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **env):
-        command = [self.binary, *map(str, args), "--json"]
+        command = [*self.launcher, self.binary, *map(str, args), "--json"]
         return subprocess.Popen(
             command, env=self.env | env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, text=True
         )
