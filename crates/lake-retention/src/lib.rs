@@ -1,6 +1,6 @@
 //! lake's sweep, and the operations that its front ends share.
 //!
-//! Data flows one way: a table's [facts](lake_engine::Facts), a pure [`plan`], the applied plan, a report. The sweep,
+//! Data flows one way: a table's [facts](lake_engine::Facts), a pure [`plan()`], the applied plan, a report. The sweep,
 //! its dry run, `status` and `explain` all use the same plan. Every operation is a method of [`Retention`], and every
 //! result serializes as the JSON that scripts rely on.
 
