@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/lake-build"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 export PATH="$cache/tools/bin:$PATH"
-export PYTHONDONTWRITEBYTECODE=1
+export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$PWD/crates/lake-cli/harness"
 
 # Puts a Python with the pinned packages first on the PATH.
 need_python() {
@@ -15,6 +15,18 @@ need_python() {
         cp .ci/requirements.txt "$cache/venv/"
     fi
     export PATH="$cache/venv/bin:$PATH"
+}
+
+# Puts MinIO and PostgreSQL on the PATH, from conda-forge unless they are there already.
+need_servers() {
+    command -v minio >/dev/null && command -v initdb >/dev/null && return
+    local prefix="$cache/servers"
+    # PostgreSQL will not run as root, and the user that it runs as instead cannot read root's home.
+    [[ "$EUID" != 0 ]] || prefix=/var/cache/lake-build/servers
+    if [[ ! -x "$prefix/bin/minio" || ! -x "$prefix/bin/initdb" ]]; then
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge minio-server postgresql
+    fi
+    export PATH="$PATH:$prefix/bin"
 }
 
 need_agent_spec() {

@@ -121,9 +121,13 @@ impl View {
             Some(Target::Environment(name)) => drop(self.environment(name).await?),
             None => {}
         }
-        let sql = select_datasets!("", "WHERE $1 IS NULL OR d.environment = $1 ORDER BY d.environment, d.name");
+        let sql = select_datasets!("", "WHERE $1 IS NULL OR d.environment = $1");
         let environment = scope.map(|scope| scope.environment().as_str());
-        sqlx::query(sql).bind(environment).fetch_all(self.connection()).await?.iter().map(dataset).collect()
+        let rows = sqlx::query(sql).bind(environment).fetch_all(self.connection()).await?;
+        let mut datasets: Vec<_> = rows.iter().map(dataset).collect::<Result<_>>()?;
+        // PostgreSQL's order would depend on the server's locale.
+        datasets.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(datasets)
     }
 
     /// One dataset.

@@ -39,7 +39,9 @@ pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
 impl View {
     /// Every environment, in order of name.
     pub async fn environments(&mut self) -> Result<Vec<Environment>> {
-        self.select_environments(None).await
+        let mut environments = self.select_environments(None).await?;
+        environments.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(environments)
     }
 
     /// One environment.
@@ -54,7 +56,7 @@ impl View {
         let rows = sqlx::query(
             "SELECT name, is_system, grace_seconds, hot_days, cold_days
              FROM environments LEFT JOIN environment_policies ON environment = name
-             WHERE $1 IS NULL OR name = $1 ORDER BY name",
+             WHERE $1 IS NULL OR name = $1",
         )
         .bind(name.map(EnvName::as_str))
         .fetch_all(self.connection())

@@ -1,5 +1,6 @@
 use snafu::Snafu;
 use sqlx::migrate::MigrateError;
+use sqlx::sqlite::SqliteError;
 
 use crate::{DatasetId, EnvName};
 
@@ -67,9 +68,11 @@ impl From<sqlx::Error> for Error {
         let Some(database) = error.as_database_error() else {
             return Self::Storage { source: error.into() };
         };
-        match database.code().and_then(|code| code.parse::<i32>().ok()).map(|extended| extended & 0xff) {
-            Some(SQLITE_BUSY) => Self::Locked,
-            Some(SQLITE_READONLY) => Self::ReadOnly,
+        let code = database.code().unwrap_or_default();
+        let is_sqlite = database.try_downcast_ref::<SqliteError>().is_some();
+        match (code.parse::<i32>().ok().filter(|_| is_sqlite).map(|extended| extended & 0xff), &*code) {
+            (Some(SQLITE_BUSY), _) | (None, "55P03") => Self::Locked,
+            (Some(SQLITE_READONLY), _) | (None, "25006") => Self::ReadOnly,
             _ => Self::Storage { source: database.message().into() },
         }
     }

@@ -1,14 +1,22 @@
-//! Leases keep runs from repeating each other's work. No table's safety rests on them.
+//! Leases keep the workers of a pass from repeating each other's work. No table's safety rests on them.
+//!
+//! A lease has no time of its own: it holds while its run is alive by the database's clock, so one heartbeat renews all
+//! of a run's leases and the workers' clocks do not matter.
 
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use sqlx::{AnyConnection, Row};
 
 use crate::dataset::{dataset, select_datasets};
-use crate::{Dataset, DatasetId, DatasetOutcome, Result, Run, Timestamp};
+use crate::row::Columns;
+use crate::{Catalog, Dataset, DatasetId, DatasetOutcome, Result, Run, Target, Timestamp};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
-pub const LEASE_TIME: Duration = Duration::from_secs(45);
+pub const LEASE_TIME: Duration = Duration::from_secs(30);
+pub(crate) const LEASE_MICROS: i64 = LEASE_TIME.as_micros() as i64;
+/// How often a run that has nothing left to claim looks at the leases of the others.
+const POLL: Duration = Duration::from_millis(100);
 
 /// A dataset that a run holds, as it was when the run took it.
 #[derive(Clone, Debug)]
@@ -20,45 +28,123 @@ pub struct Claim {
     pub cache: Option<Vec<u8>>,
 }
 
+/// What a run leaves behind when it frees a lease.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Release {
+    /// When it finished with the dataset. With none, another worker of the pass may take the dataset up.
+    pub finished_at: Option<Timestamp>,
+    /// What it did. An idle dataset has none.
+    pub outcome: Option<DatasetOutcome>,
+    /// The engine's cache, if that has changed.
+    pub cache: Option<Vec<u8>>,
+}
+
+impl Catalog {
+    /// Frees the leases of the runs that have ended, died or stalled.
+    pub(crate) async fn free_abandoned_leases(&self) -> Result<()> {
+        self.end_dead_runs().await?;
+        let abandoned = self.dialect.sql(
+            "SELECT DISTINCT held_by FROM leases JOIN runs ON id = held_by
+             WHERE held_by IS NOT NULL AND alive_until <= {now}",
+        );
+        for run in sqlx::query_scalar::<_, i64>(abandoned).fetch_all(&self.work).await? {
+            sqlx::query("UPDATE leases SET held_by = NULL WHERE held_by = $1").bind(run).execute(&self.work).await?;
+        }
+        Ok(())
+    }
+}
+
 impl Run {
-    /// Extends all of the run's leases.
-    pub async fn heartbeat(&self, now: Timestamp) -> Result<()> {
-        sqlx::query("UPDATE runs SET alive_until = $2 WHERE id = $1 AND alive_until > 0")
-            .bind(self.id)
-            .bind((now + LEASE_TIME).timestamp_micros())
-            .execute(&self.catalog.work)
-            .await?;
+    /// Extends all of the run's leases, and makes those that other runs have abandoned the next to be claimed.
+    pub async fn heartbeat(&self) -> Result<()> {
+        let renew = "UPDATE runs SET alive_until = {now} + $2 WHERE id = $1 AND alive_until > 0";
+        let Catalog { dialect, work, .. } = &self.catalog;
+        sqlx::query(dialect.sql(renew)).bind(self.id).bind(LEASE_MICROS).execute(work).await?;
+        self.start_over().await
+    }
+
+    async fn start_over(&self) -> Result<()> {
+        self.catalog.free_abandoned_leases().await?;
+        *self.cursor.lock().unwrap_or_else(PoisonError::into_inner) = None;
         Ok(())
     }
 
-    /// Takes a dataset's lease. None if a live run holds it, a run has finished it since this one started, or it is
-    /// no longer registered.
-    pub async fn claim(&self, id: &DatasetId, now: Timestamp) -> Result<Option<Claim>> {
-        match self.try_claim(id, now).await? {
-            None if self.catalog.end_dead_runs().await? => self.try_claim(id, now).await,
-            claim => Ok(claim),
+    /// The environment and the name that the run is limited to.
+    fn limits(&self) -> (Option<&str>, Option<&str>) {
+        let name = if let Some(Target::Dataset(id)) = &self.scope { Some(id.name()) } else { None };
+        (self.scope.as_ref().map(|scope| scope.environment().as_str()), name)
+    }
+
+    /// Takes the lease of the next dataset that nobody holds, and that was not finished since the pass began.
+    pub async fn claim(&self) -> Result<Option<Claim>> {
+        let (environment, name) = self.limits();
+        let mut connection = self.catalog.work.acquire().await?;
+        loop {
+            let after = self.cursor.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            // Every condition is on the locked row. PostgreSQL would not check one on another table again.
+            let taken = sqlx::query(self.catalog.dialect.sql(
+                "UPDATE leases SET held_by = $1 WHERE (environment, name) = (
+                     SELECT environment, name FROM leases
+                     WHERE held_by IS NULL AND done_for < $2 AND (environment, name) > ($3, $4)
+                       AND ($5 IS NULL OR environment = $5) AND ($6 IS NULL OR name = $6)
+                     ORDER BY environment, name LIMIT 1 {skip_locked})
+                 RETURNING environment, name",
+            ))
+            .bind(self.id)
+            .bind(self.pass)
+            .bind(after.as_ref().map_or("", |id| id.environment.as_str()))
+            .bind(after.as_ref().map_or("", |id| id.name()))
+            .bind(environment)
+            .bind(name)
+            .fetch_all(&mut *connection)
+            .await?;
+            let Some(id) = taken.first().map(Columns::dataset_id).transpose()? else { return Ok(None) };
+            {
+                // A heartbeat may have sent the cursor back to the start.
+                let mut cursor = self.cursor.lock().unwrap_or_else(PoisonError::into_inner);
+                if *cursor == after {
+                    *cursor = Some(id.clone());
+                }
+            }
+            if let Some(claim) = self.read_held(&mut connection, &id).await? {
+                return Ok(Some(claim));
+            }
         }
     }
 
-    async fn try_claim(&self, id: &DatasetId, now: Timestamp) -> Result<Option<Claim>> {
-        let mut connection = self.catalog.work.acquire().await?;
-        let taken = sqlx::query(
-            "UPDATE leases SET held_by = $1
-             WHERE environment = $2 AND name = $3 AND done_for < $1
-               AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = leases.held_by AND alive_until > $4)",
-        )
-        .bind(self.id)
-        .bind(id.environment.as_str())
-        .bind(id.name())
-        .bind(now.timestamp_micros())
-        .execute(&mut *connection)
-        .await?;
-        if taken.rows_affected() == 1 { self.read_held(&mut connection, id).await } else { Ok(None) }
+    /// Claims a dataset that another worker has left behind, for when [`Run::claim`] finds none.
+    ///
+    /// It waits for each run that holds one to finish it, show a sign of life or lose its leases.
+    pub async fn take_over(&self) -> Result<Option<Claim>> {
+        let at_first = self.holders().await?;
+        loop {
+            let is_silent = |holder: &(i64, i64)| at_first.contains(holder) && !self.catalog.is_surely_alive(holder.0);
+            let waiting = !at_first.is_empty() && self.holders().await?.iter().any(is_silent);
+            self.start_over().await?;
+            match self.claim().await? {
+                None if waiting => tokio::time::sleep(POLL).await,
+                claim => return Ok(claim),
+            }
+        }
+    }
+
+    /// The other runs that hold datasets of this pass, each with the time until which it counts as alive.
+    async fn holders(&self) -> Result<Vec<(i64, i64)>> {
+        let (environment, name) = self.limits();
+        let holders = sqlx::query_as(
+            "SELECT DISTINCT held_by, alive_until FROM leases JOIN runs ON id = held_by
+             WHERE held_by IS NOT NULL AND held_by <> $1 AND done_for < $2
+               AND ($3 IS NULL OR environment = $3) AND ($4 IS NULL OR name = $4)",
+        );
+        Ok(holders.bind(self.id).bind(self.pass).bind(environment).bind(name).fetch_all(&self.catalog.work).await?)
     }
 
     /// The dataset as it is now, if this run still holds its lease.
-    pub async fn held(&self, id: &DatasetId) -> Result<Option<Claim>> {
-        self.read_held(&mut *self.catalog.work.acquire().await?, id).await
+    pub async fn held(&self, id: &DatasetId) -> Result<Option<Dataset>> {
+        let query = sqlx::query(select_datasets!("", "WHERE d.environment = $1 AND d.name = $2 AND l.held_by = $3"));
+        let query = query.bind(id.environment.as_str()).bind(id.name()).bind(self.id);
+        query.fetch_optional(&self.catalog.work).await?.as_ref().map(dataset).transpose()
     }
 
     async fn read_held(&self, connection: &mut AnyConnection, id: &DatasetId) -> Result<Option<Claim>> {
@@ -75,34 +161,29 @@ impl Run {
         row.map(|row| Ok(Claim { dataset: dataset(&row)?, cache: row.try_get("content")? })).transpose()
     }
 
-    /// Marks a dataset finished and frees its lease. An idle dataset has no `outcome`, and `cache` is a new one.
-    ///
-    /// If the lease has passed to another run, only the outcome is recorded.
-    pub async fn release(
-        &self,
-        id: &DatasetId,
-        outcome: Option<&DatasetOutcome>,
-        cache: Option<&[u8]>,
-        now: Timestamp,
-    ) -> Result<()> {
-        let free = sqlx::query(
-            "UPDATE leases
-             SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
-                 last_error = $5
-             WHERE held_by = $1 AND environment = $2 AND name = $3",
-        )
-        .bind(self.id)
-        .bind(id.environment.as_str())
-        .bind(id.name())
-        .bind(now.timestamp_micros())
-        .bind(outcome.and_then(|outcome| outcome.error.as_deref()));
+    /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.
+    pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
+        let Release { finished_at, outcome, cache } = release;
+        let free = sqlx::query(match finished_at {
+            None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
+            Some(_) => {
+                "UPDATE leases
+                 SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
+                     last_error = $5
+                 WHERE held_by = $1 AND environment = $2 AND name = $3"
+            }
+        });
+        let mut free = free.bind(self.id).bind(id.environment.as_str()).bind(id.name());
+        if let Some(at) = finished_at {
+            free = free.bind(at.timestamp_micros()).bind(outcome.as_ref().and_then(DatasetOutcome::storable_error));
+        }
         if outcome.is_none() && cache.is_none() {
             return Ok(free.execute(&self.catalog.work).await.map(drop)?);
         }
 
         let mut transaction = self.catalog.work.begin().await?;
         let was_held = free.execute(&mut *transaction).await?.rows_affected() == 1;
-        if let Some(cache) = cache.filter(|_| was_held) {
+        if let Some(cache) = cache.as_deref().filter(|_| was_held) {
             sqlx::query(
                 "INSERT INTO caches (environment, name, content) VALUES ($1, $2, $3)
                  ON CONFLICT (environment, name) DO UPDATE SET content = $3",

@@ -1,31 +1,40 @@
-//! lake's catalog: environments, datasets, policies, the audit log, runs and leases.
+//! lake's catalog: environments, datasets, policies, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
-//! the audit log. A sweep keeps its books through a [`Run`]. The catalog never reads the clock or touches a table.
+//! the audit log. A sweep keeps its books through a [`Run`]. The catalog never touches a table, and reads no
+//! clock but the database's, which times the leases.
 
 mod audit;
 mod catalog;
+mod connect;
+mod copy;
 mod dataset;
+mod dialect;
 mod environment;
 mod error;
 mod lease;
 mod liveness;
+mod location;
 mod name;
 mod policy;
 mod root;
 mod row;
 mod run;
+mod run_record;
+mod schema;
 
 pub use audit::AuditRecord;
-pub use catalog::{Catalog, CatalogUrl, Change, View};
+pub use catalog::{Catalog, Change, View};
 pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};
-pub use lease::{Claim, LEASE_TIME};
+pub use lease::{Claim, LEASE_TIME, Release};
+pub use location::CatalogUrl;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{Policy, PolicySource, RetentionWindow};
 pub use root::Root;
-pub use run::{DatasetOutcome, Run, RunRecord, RunStatus};
+pub use run::Run;
+pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
 
 /// An instant. The catalog keeps it to the microsecond.
 pub type Timestamp = chrono::DateTime<chrono::Utc>;

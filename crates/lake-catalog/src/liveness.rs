@@ -3,7 +3,7 @@
 //! Each run locks a file for as long as it lives. The system drops the lock however the process ends, and unlike a
 //! process id it is neither reused nor private to a container.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
@@ -32,9 +32,13 @@ impl Liveness {
         locked.map_err(|error| Error::io(&path, &error))
     }
 
-    /// False when in doubt: such a run's leases lapse with its heartbeat.
-    pub(crate) fn has_died(&self, run: i64) -> bool {
-        File::open(self.path(run)).is_ok_and(|file| file.try_lock_shared().is_ok())
+    /// None when in doubt: such a run's leases lapse with its heartbeat.
+    pub(crate) fn is_alive(&self, run: i64) -> Option<bool> {
+        match File::open(self.path(run)).ok()?.try_lock_shared() {
+            Ok(()) => Some(false),
+            Err(TryLockError::WouldBlock) => Some(true),
+            Err(TryLockError::Error(_)) => None,
+        }
     }
 
     pub(crate) fn forget(&self, run: i64) {

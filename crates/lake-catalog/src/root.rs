@@ -5,7 +5,7 @@ use sqlx::any::AnyRow;
 use crate::row::Columns;
 use crate::{Change, EnvName, Error, Result, Target, TimeColumnSetting, View};
 
-/// A directory whose new tables each sweep registers.
+/// A directory, or a prefix in a bucket, whose new tables each sweep registers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Root {
@@ -31,7 +31,10 @@ impl View {
         let root = |row: &AnyRow| {
             Ok(Root::new(row.try_get::<String, _>("uri")?, EnvName(row.try_get("environment")?), row.time_column()?))
         };
-        sqlx::query("SELECT * FROM roots ORDER BY uri").fetch_all(self.connection()).await?.iter().map(root).collect()
+        let rows = sqlx::query("SELECT * FROM roots").fetch_all(self.connection()).await?;
+        let mut roots: Vec<_> = rows.iter().map(root).collect::<Result<_>>()?;
+        roots.sort_by(|a, b| a.uri.cmp(&b.uri));
+        Ok(roots)
     }
 
     /// The tables that no sweep may register: those that are registered, and those that an operator unregistered.

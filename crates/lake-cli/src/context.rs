@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,48 +15,67 @@ use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
 use lake_retention::Retention;
 use tokio::sync::OnceCell;
 use tracing_subscriber::EnvFilter;
+use url::Url;
 
 use crate::failure::{Failure, Result};
 use crate::values;
 
 const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
+const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
 pub(crate) const CATALOG_FILE: &str = "catalog.db";
 
 pub(crate) struct Context {
     pub(crate) engine: Arc<dyn TableEngine>,
+    /// For the demo, which must reach no bucket.
+    pub(crate) local_engine: Arc<dyn TableEngine>,
     pub(crate) maintenance_policy: LanceMaintenancePolicy,
     /// From `LAKE_GRACE`.
     pub(crate) grace: Option<Duration>,
     /// None on a platform with no data directory, where only commands that need no catalog work.
     pub(crate) catalog_url: Option<CatalogUrl>,
+    /// The file that holds the catalog unless `LAKE_CATALOG_URL` is set.
+    pub(crate) home_catalog: Option<PathBuf>,
     retention: OnceCell<Retention>,
 }
 
 impl Context {
     /// Validates all configuration. It opens and creates nothing.
-    pub(crate) fn open(verbosity: u8) -> Result<Self> {
+    pub(crate) fn open(verbosity: u8, delete_rate: Option<NonZeroU32>) -> Result<Self> {
         let maintenance_policy = lance_maintenance_policy_from_env()?;
         let grace = variable("LAKE_GRACE", values::duration)?;
         let home = variable("LAKE_HOME", |path| Ok(PathBuf::from(path)))?
             .or_else(|| ProjectDirs::from("", "", "lake").map(|directories| directories.data_dir().to_owned()));
-        let catalog_url = catalog_url_from_env()?.or(home.map(|home| CatalogUrl::sqlite(home.join(CATALOG_FILE))));
+        let home_catalog = home.map(|home| home.join(CATALOG_FILE));
+        let catalog_url = catalog_url_from_env()?.or(home_catalog.clone().map(CatalogUrl::sqlite));
         start_logging(verbosity)?;
-        let engine = Arc::new(LanceEngine::local().with_maintenance_policy(maintenance_policy));
-        Ok(Self { engine, maintenance_policy, grace, catalog_url, retention: OnceCell::new() })
+        let endpoint =
+            endpoint_from_env("DYNAMODB_ENDPOINT")?.map(|endpoint| ("dynamodb_endpoint".to_owned(), endpoint));
+        for name in S3_ENDPOINTS {
+            endpoint_from_env(name)?;
+        }
+        let mut cloud = LanceEngine::cloud(endpoint.into_iter().collect()).with_maintenance_policy(maintenance_policy);
+        if let Some(rate) = delete_rate {
+            cloud = cloud.with_delete_rate(rate);
+        }
+        let local_engine = Arc::new(LanceEngine::local().with_maintenance_policy(maintenance_policy));
+        Ok(Self {
+            engine: Arc::new(cloud),
+            local_engine,
+            maintenance_policy,
+            grace,
+            catalog_url,
+            home_catalog,
+            retention: OnceCell::new(),
+        })
     }
 
     /// Opens the catalog on first use.
     pub(crate) async fn retention(&self) -> Result<&Retention> {
         let open = || async {
             let homeless = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
-            self.retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?).await
+            retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?, self.engine.clone()).await
         };
         self.retention.get_or_try_init(open).await
-    }
-
-    pub(crate) async fn retention_at(&self, url: &CatalogUrl) -> Result<Retention> {
-        let actor = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
-        Ok(Retention::new(self.engine.clone(), Catalog::open(url).await?, actor))
     }
 
     pub(crate) async fn close(&self) {
@@ -63,6 +83,11 @@ impl Context {
             retention.catalog().close().await;
         }
     }
+}
+
+pub(crate) async fn retention_at(url: &CatalogUrl, engine: Arc<dyn TableEngine>) -> Result<Retention> {
+    let actor = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
+    Ok(Retention::new(engine, Catalog::open(url).await?, actor))
 }
 
 fn lance_maintenance_policy_from_env() -> Result<LanceMaintenancePolicy> {
@@ -91,6 +116,20 @@ fn catalog_url_from_env() -> Result<Option<CatalogUrl>> {
         })
     };
     env::var_os("LAKE_CATALOG_URL").map(parse).transpose()
+}
+
+/// The store's client panics on an endpoint that is no URL. The value is not repeated, since it may hold a password.
+fn endpoint_from_env(name: &str) -> Result<Option<String>> {
+    let Some(value) = env::var_os(name) else { return Ok(None) };
+    let is_endpoint = |text: &&str| {
+        let plain = !text.contains(|letter: char| !letter.is_ascii_graphic() || letter == '@');
+        plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+    };
+    let refuse = || {
+        Failure::usage(format!("{name} is no endpoint, which is https://HOST or http://HOST:PORT with no credentials"))
+            .hint("correct it, or unset it to use AWS")
+    };
+    value.to_str().filter(is_endpoint).map(|text| Some(text.to_owned())).ok_or_else(refuse)
 }
 
 fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {

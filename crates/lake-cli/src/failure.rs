@@ -61,8 +61,10 @@ impl From<lake_engine::Error> for Failure {
     fn from(error: lake_engine::Error) -> Self {
         use lake_engine::Error::*;
         match error {
-            BadUri { .. } => Self::usage(error).hint("give the path of the table's directory"),
-            NotFound { .. } => Self::usage(error).hint("check the path, and that its disk is mounted"),
+            BadUri { .. } => Self::usage(error).hint("give the path of the table's directory, or s3://BUCKET/PATH"),
+            NotFound { .. } => {
+                Self::usage(error).hint("check the path, and that its disk is mounted or its bucket the right one")
+            }
             NotATable { .. } => Self::usage(error).hint(
                 "a Lance table has a _versions directory; for a directory of tables, use `lake dataset discover`",
             ),
@@ -92,7 +94,9 @@ impl From<lake_catalog::Error> for Failure {
             }
             Taken { .. } => Self::usage(error).hint("use what is there, or remove it first"),
             Locked => of_catalog("wait for that program or end it, then run the command again"),
-            ReadOnly => of_catalog("make the file and its directory writable, or set LAKE_HOME to another"),
+            ReadOnly => {
+                of_catalog("make it and its directory writable, or name another in LAKE_HOME or LAKE_CATALOG_URL")
+            }
             TooNew { .. } => of_catalog("upgrade lake"),
             _ => of_catalog("check LAKE_HOME and LAKE_CATALOG_URL"),
         }

@@ -6,6 +6,7 @@ mod confirm;
 mod context;
 mod failure;
 mod format;
+mod signal;
 mod ui;
 mod values;
 

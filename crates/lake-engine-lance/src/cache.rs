@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use lake_engine::{Cache, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::refs::Ref;
 use crate::time_range::Times;
 
 /// Change it with the layout or the meaning of anything below, the way times are read included.
-const FORMAT: &str = "lake-engine-lance cache 1";
+const FORMAT: &str = "lake-engine-lance cache 2";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Memory {
@@ -19,6 +20,8 @@ pub(crate) struct Memory {
     pub(crate) cleaned_at: Option<Timestamp>,
     /// The data files that Lance could not merge into a readable one, so that it is not tried every night.
     pub(crate) unmergeable: BTreeSet<String>,
+    /// The fingerprint of the versions and refs that the external records were last reconciled with.
+    pub(crate) reconciled: Option<String>,
     pub(crate) shape: Option<Shape>,
 }
 
@@ -48,14 +51,6 @@ pub(crate) struct PartShape {
     pub(crate) fragile: bool,
     pub(crate) key: Option<String>,
     pub(crate) times: Times,
-}
-
-/// A tag, or the start of a branch.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Ref {
-    pub(crate) version: u64,
-    pub(crate) is_branch: bool,
-    pub(crate) name: String,
 }
 
 impl Memory {

@@ -1,29 +1,46 @@
-//! Chooses the versions to remove, and has Lance remove them.
+//! Removes versions. lake chooses them, Lance's cleanup says which files go with them, and lake deletes those.
+//!
+//! Doing the deletes here lets lake look at the table once more before each batch, and delete the manifests last and
+//! only if all else went. Lance would delete them regardless, and so leave what failed to wait seven days.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use lake_engine::{Error, Fate, Timestamp, Work, wall_clock};
+use lake_engine::{Fate, Timestamp, Work, wall_clock};
 use lance::Dataset;
-use lance::dataset::cleanup::CleanupPolicy;
+use object_store::ObjectMeta;
 
+use crate::delete::Undeleted;
 use crate::durable;
-use crate::facts::refs;
-use crate::failure::Attempt;
-use crate::files::named_by;
+use crate::failure::{Attempt, stale};
+use crate::files::{named_by, owner_of};
+use crate::garbage::{self, Garbage};
 use crate::head::{Head, stored_indices};
+use crate::refs::{Ref, refs};
 use crate::root::History;
 use crate::table::LanceTable;
 
-/// Deleting a file mostly waits on the disk.
-const DELETES_AT_ONCE: usize = 32;
+/// How long deleting goes on before the table is looked at again.
+const TRUSTED_FOR: Duration = Duration::from_secs(5);
+
+/// What a cleanup has seen of the table, and means to delete from it.
+struct Basis {
+    head: Arc<Head>,
+    ref_files: Vec<ObjectMeta>,
+    owners: HashSet<String>,
+    /// The newest version that is known to name none of `owners`.
+    checked: u64,
+    checked_at: Option<Instant>,
+}
 
 impl LanceTable {
     pub(crate) async fn try_clean_up(&mut self, grace: Duration) -> Attempt<Work> {
         let now = wall_clock();
-        let history = self.list_versions().await?;
+        let history = self.settled_versions().await?;
         let head = self.head_of(&history).await?;
-        let fates = self.fates(&head.dataset, &history, grace, now).await?;
+        let ref_files = self.root.list_refs().await?;
+        let fates = self.fates(&head.dataset, &history, &refs(&head.dataset, &ref_files).await?, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =
             versions.filter(|(_, fate)| **fate == Fate::Removed).map(|(version, _)| version.number).collect();
@@ -38,26 +55,56 @@ impl LanceTable {
             None => {}
         }
 
-        // `delete_unverified` stays off: a file that no version names may be about to be committed.
-        let policy =
-            CleanupPolicy { versions: Some(removed), error_if_tagged_old_versions: false, ..Default::default() };
-        head.guard.permit_cleanup();
-        let stats = Box::pin(head.dataset.cleanup(policy).with_delete_concurrency(DELETES_AT_ONCE)?.execute()).await?;
-        if stats.failed_deletes > 0 {
-            let source = format!("cleanup could not delete {} files", stats.failed_deletes).into();
-            return Err(Error::Storage { location: self.root.location.to_string(), source }.into());
+        let Garbage { files, manifests, bytes } = garbage::find(&self.root, &head, &history, &removed).await?;
+        (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
+        let owners = files.iter().map(|path| owner_of(self.root.relative(path))).collect();
+        let mut basis = Basis { checked: head.version.number, checked_at: None, head, ref_files, owners };
+        self.memory.forget_fingerprint();
+        for paths in [files, manifests] {
+            let mut undeleted = Undeleted::default();
+            for batch in paths.chunks(self.root.engine.pace.batch()) {
+                self.confirm(&mut basis).await?;
+                undeleted.add(self.root.delete(batch.to_vec()).await);
+            }
+            undeleted.into_result()?;
         }
         self.memory.cleaned_at = Some(now);
-        self.memory.forget_fingerprint();
-        work.versions_removed = stats.old_versions;
-        work.bytes_freed = stats.bytes_removed;
         Ok(work)
+    }
+
+    /// Fails if the table has been replaced, tagged, branched or restored in a way that may need what is to go.
+    async fn confirm(&self, basis: &mut Basis) -> Attempt<()> {
+        if basis.checked_at.is_some_and(|at| at.elapsed() < TRUSTED_FOR) {
+            return Ok(());
+        }
+        self.root.ask().await?;
+        let (history, ref_files) = futures::try_join!(self.root.history(), self.root.list_refs())?;
+        basis.checked_at = Some(Instant::now());
+        let base = &basis.head.version;
+        if history.find(base.number) != Some(base) || ref_files != basis.ref_files {
+            return Err(stale(base.number, "the table was replaced, or its tags or branches changed").into());
+        }
+        for version in history.versions().iter().filter(|version| version.number > basis.checked) {
+            let newer = basis.head.dataset.checkout_version(version.number).await?;
+            if !named_by(newer.manifest(), &stored_indices(&newer).await?).is_disjoint(&basis.owners) {
+                return Err(stale(version.number, "a new version names files that were about to be deleted").into());
+            }
+        }
+        basis.checked = history.newest().number;
+        Ok(())
     }
 
     /// A file's time can be set back, by an archive or a copy. So the last version to go must also have been superseded
     /// long enough ago by the time that its successor's writer recorded.
-    async fn fates(&self, dataset: &Dataset, history: &History, grace: Duration, now: Timestamp) -> Attempt<Vec<Fate>> {
-        let mut snapshots = self.snapshots(history, &refs(dataset).await?);
+    async fn fates(
+        &self,
+        dataset: &Dataset,
+        history: &History,
+        refs: &[Ref],
+        grace: Duration,
+        now: Timestamp,
+    ) -> Attempt<Vec<Fate>> {
+        let mut snapshots = self.snapshots(history, refs);
         let mut checked = None;
         loop {
             let fates = Fate::of(&snapshots, grace, now);
@@ -74,11 +121,12 @@ impl LanceTable {
 
     /// Other writers do not sync. What replaced the files about to be deleted must reach the disk before they leave it.
     async fn sync_changes_since(&self, oldest: u64, head: &Head) -> Attempt<()> {
+        let Some(directory) = &self.root.directory else { return Ok(()) };
         let oldest = head.dataset.checkout_version(oldest).await?;
         let old = named_by(oldest.manifest(), &stored_indices(&oldest).await?);
         let mut new = named_by(head.dataset.manifest(), &stored_indices(&head.dataset).await?);
         new.insert(self.root.relative(&head.version.file.location).to_owned());
-        durable::sync(&self.root, new.into_iter().filter(|owner| !old.contains(owner)).collect()).await?;
+        durable::sync(directory.clone(), new.into_iter().filter(|owner| !old.contains(owner)).collect()).await?;
         Ok(())
     }
 }

@@ -9,10 +9,10 @@ use lance::dataset::index::DatasetIndexRemapperOptions;
 use lance::dataset::optimize::{CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, commit_compaction};
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
-use object_store::ObjectStoreExt;
 
 use crate::coverage::Coverage;
 use crate::failure::{Attempt, Failure};
+use crate::files::data_owner;
 use crate::guard::same_rows;
 use crate::head::Head;
 use crate::table::LanceTable;
@@ -42,7 +42,7 @@ enum Rewritten {
 impl LanceTable {
     /// A group that another writer changes meanwhile costs only its own work: the others are committed without it.
     pub(crate) async fn try_compact(&mut self, groups: &[Group], provenance: &Provenance) -> Attempt<Round> {
-        let head = self.head().await?;
+        let head = self.head_to_change().await?;
         let coverage = Coverage::of(&head.dataset).await?;
         let options = CompactionOptions {
             index_remap_mode: IndexRemapMode::Compact,
@@ -58,7 +58,7 @@ impl LanceTable {
             let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
             let outdated: Vec<_> =
                 pending.extract_if(.., |result| result.original_fragments.iter().any(changed)).collect();
-            self.discard(outputs(&outdated)).await;
+            self.discard(&head, outputs(&outdated)).await;
             if pending.is_empty() {
                 break;
             }
@@ -70,11 +70,13 @@ impl LanceTable {
                     return Ok(Round { work, lost_a_race: pending.len() < rewritten });
                 }
                 Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
-                // The commit may have landed, so its files stay.
-                Err(failure) => return Err(failure),
+                Err(failure) => {
+                    self.discard(&head, outputs(&pending)).await;
+                    return Err(failure);
+                }
             }
         }
-        self.discard(outputs(&pending)).await;
+        self.discard(&head, outputs(&pending)).await;
         Ok(Round { work, lost_a_race: rewritten > 0 })
     }
 
@@ -99,7 +101,7 @@ impl LanceTable {
                 Rewritten::Done(result) => done.push(*result),
                 Rewritten::Failed(error) => failure = failure.or(Some(error)),
                 Rewritten::Unmergeable { sources, outputs } => {
-                    self.discard(outputs).await;
+                    self.discard(head, outputs).await;
                     self.memory
                         .unmergeable
                         .extend(sources.into_iter().flat_map(|found| found.files).map(|file| file.path));
@@ -108,7 +110,7 @@ impl LanceTable {
             }
         }
         if let Some(failure) = failure {
-            self.discard(outputs(&done)).await;
+            self.discard(head, outputs(&done)).await;
             return Err(failure.into());
         }
         Ok(done)
@@ -118,13 +120,15 @@ impl LanceTable {
         fragment.files.iter().any(|file| self.memory.unmergeable.contains(&file.path))
     }
 
-    /// Deletes files that this attempt wrote and no version names. Otherwise each lost race would cost their size for
-    /// a week. Any that stay are left to cleanup.
-    async fn discard(&self, outputs: Vec<Fragment>) {
-        for file in outputs.into_iter().flat_map(|fragment| fragment.files) {
-            let path = self.root.base.clone().join("data").join(file.path.as_str());
-            if let Err(error) = self.root.store.delete(&path).await {
-                tracing::warn!(%error, "could not delete an uncommitted file");
+    /// Deletes files that this attempt wrote and no version can name. Otherwise each lost race would cost their size
+    /// for a week. Any that stay are left to cleanup.
+    async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
+        let files = outputs.iter().flat_map(|fragment| &fragment.files);
+        let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
+        let paths: Vec<_> = unsent.map(|file| self.root.base.clone().join("data").join(file.path.as_str())).collect();
+        for batch in paths.chunks(self.root.engine.pace.batch()) {
+            if let Err(error) = self.root.delete(batch.to_vec()).await.into_result() {
+                tracing::warn!(%error, "left uncommitted files to cleanup");
             }
         }
     }

@@ -9,16 +9,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-use crate::root::Root;
-
 /// A file system can answer syncs that wait together with one flush.
 const SYNCS_AT_ONCE: usize = 16;
 
 /// Syncs the files of these [owners](crate::files) and the directories above them, and returns the files' bytes.
 ///
 /// A missing data or deletion file is an error, since Lance commits without checking that they exist.
-pub(crate) async fn sync(root: &Root, owners: Vec<String>) -> lance::Result<u64> {
-    let directory = root.directory();
+pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Result<u64> {
     let (paths, bytes) = spawn_blocking(move || expand(&directory, &owners)).await.map_err(io::Error::other)??;
     stream::iter(paths)
         .map(|path| async { spawn_blocking(move || sync_one(&path)).await.map_err(io::Error::other)? })

@@ -1,40 +1,78 @@
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use lake_engine::{Cache, Discovered, Location, Result, Table, TableEngine};
 
-use crate::LanceMaintenancePolicy;
-use crate::discover;
+use crate::failure::Failure;
+use crate::pace::Pace;
+use crate::stores::Stores;
 use crate::table::LanceTable;
+use crate::{LanceMaintenancePolicy, bucket, discover, uri};
 
-/// The engine for Lance tables. It holds no state, so one serves any number of tables at once.
+/// The engine for Lance tables. One serves any number of tables at once, and its clones share its connections.
 #[derive(Clone, Debug)]
 pub struct LanceEngine {
-    policy: LanceMaintenancePolicy,
+    pub(crate) policy: LanceMaintenancePolicy,
+    pub(crate) stores: Arc<Stores>,
+    pub(crate) pace: Pace,
 }
 
 impl LanceEngine {
     /// An engine for paths and `file://` URIs, with the default maintenance policy.
     pub fn local() -> Self {
-        Self { policy: LanceMaintenancePolicy::default() }
+        Self::reaching(Stores::new(None))
+    }
+
+    /// An engine for `s3://` and `s3+ddb://` URIs as well, and with the features `gcs` and `azure` for `gs://` and `az://`.
+    ///
+    /// `storage_options` are Lance's, such as `aws_endpoint` and `dynamodb_endpoint`. As in Lance, what they leave out
+    /// comes from the `AWS_*` variables and the standard credential chain. Nothing is contacted until it is needed.
+    pub fn cloud(storage_options: HashMap<String, String>) -> Self {
+        Self::reaching(Stores::new(Some(storage_options)))
+    }
+
+    fn reaching(stores: Stores) -> Self {
+        Self { policy: LanceMaintenancePolicy::default(), stores: Arc::new(stores), pace: Pace::default() }
     }
 
     /// Sets how many versions cleanup leaves.
     #[must_use]
     pub fn with_maintenance_policy(self, policy: LanceMaintenancePolicy) -> Self {
-        Self { policy }
+        Self { policy, ..self }
+    }
+
+    /// Limits how many files and external manifest records it deletes a second, over all of its tables.
+    #[must_use]
+    pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
+        Self { pace: Pace::new(per_second), ..self }
     }
 }
 
 #[async_trait]
 impl TableEngine for LanceEngine {
     async fn locate(&self, uri: &str) -> Result<Location> {
-        discover::locate(uri).await
+        match self.stores.parse(uri)? {
+            Some(remote) => Ok(remote.location()),
+            None => uri::locate_local(uri).await,
+        }
     }
 
     async fn discover(&self, root: &Location) -> Result<Vec<Discovered>> {
-        discover::tables_under(root).await
+        self.discover_new(root, &HashSet::new()).await
+    }
+
+    async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
+        let Some(remote) = self.stores.parse(root.as_str())? else {
+            return discover::tables_under(root, known.clone()).await;
+        };
+        let search = async { Ok(bucket::tables_under(&self.stores.bucket(&remote).await?, &remote, known).await?) };
+        search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
-        Ok(Box::new(LanceTable::open(location, self.policy, cache).await?))
+        let table = LanceTable::open(self, location, cache).await;
+        Ok(Box::new(table.map_err(|failure| failure.into_error(location))?))
     }
 }

@@ -10,7 +10,7 @@ use crate::time_range::Due;
 
 impl LanceTable {
     pub(crate) async fn try_expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Attempt<Work> {
-        let head = self.head().await?;
+        let head = self.head_to_change().await?;
         let field = TimeField::find(head.dataset.manifest(), &expiry.column)?;
         let (fragments, files) = (head.dataset.get_fragments(), self.files_of(&head).await?);
         let surveyed = self.ranges.survey(&fragments, &files, &field, expiry.cutoff).await?;

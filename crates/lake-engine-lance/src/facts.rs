@@ -6,10 +6,11 @@ use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall
 use lance::Dataset;
 use object_store::ObjectMeta;
 
-use crate::cache::{Memory, PartShape, Ref, Shape};
+use crate::cache::{Memory, PartShape, Shape};
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
 use crate::files::{LEFTOVER_WAIT, named_by};
+use crate::refs::{Ref, refs};
 use crate::root::History;
 use crate::table::LanceTable;
 use crate::time_column::TimeField;
@@ -21,11 +22,18 @@ impl LanceTable {
         let expiry = options.expiry.as_ref();
         // Listed before anything is read, so that a change in between leaves a fingerprint that no longer matches.
         let history = self.list_versions().await?;
-        let fingerprint = fingerprint(&history, &self.root.list(Some("_refs")).await?, expiry);
+        let ref_files = self.root.list_refs().await?;
+        let unreconciled =
+            self.root.records.is_some() && self.memory.reconciled != Some(fingerprint(&history, &ref_files, None));
+        let fingerprint = fingerprint(&history, &ref_files, expiry);
         if !options.usage
-            && let Some(facts) = self.remembered_facts(&history, &fingerprint, expiry)
+            && let Some(mut facts) = self.remembered_facts(&history, &fingerprint, expiry)
         {
+            facts.unreconciled = unreconciled;
             return Ok(facts);
+        }
+        if let Some(records) = self.root.records.as_ref().filter(|_| !self.settled) {
+            records.survey(&history).await?;
         }
 
         let seen_at = wall_clock();
@@ -67,13 +75,14 @@ impl LanceTable {
             fingerprint,
             seen_at,
             parts,
-            refs: refs(dataset).await?,
+            refs: refs(dataset, &ref_files).await?,
             indices: coverage.indices.keys().cloned().collect(),
             warnings: warnings(dataset, &coverage, &self.memory),
             stored_bytes: files.bytes(),
             leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
         };
         let mut facts = self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due));
+        facts.unreconciled = unreconciled;
         self.memory.shape = Some(shape);
         if options.usage {
             Box::pin(usage::account(&mut facts, &self.root, dataset, &history, &files, expiry)).await?;
@@ -116,7 +125,7 @@ impl LanceTable {
             let mut snapshot = Snapshot::default();
             snapshot.id = number.to_string();
             snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
-            snapshot.spared_for = self.policy.retained_versions().saturating_sub(newer);
+            snapshot.spared_for = self.root.engine.policy.retained_versions().saturating_sub(newer);
             snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
             snapshot
         };
@@ -141,7 +150,7 @@ fn part(shape: &PartShape, due: &Due) -> Part {
     part
 }
 
-fn fingerprint(history: &History, refs: &[ObjectMeta], expiry: Option<&Expiry>) -> String {
+pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], expiry: Option<&Expiry>) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(format!("{:?}", expiry.map(|expiry| &expiry.column)).as_bytes());
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
@@ -151,16 +160,6 @@ fn fingerprint(history: &History, refs: &[ObjectMeta], expiry: Option<&Expiry>) 
         hasher.update(&file.last_modified.timestamp_micros().to_le_bytes());
     }
     hasher.finalize().to_hex().to_string()
-}
-
-/// The tags and the branches that point at versions of the main branch.
-pub(crate) async fn refs(dataset: &Dataset) -> lance::Result<Vec<Ref>> {
-    let tags = dataset.tags().list().await?.into_iter().filter(|(_, tag)| tag.branch.is_none());
-    let branches = dataset.branches().list().await?.into_iter().filter(|(_, branch)| branch.parent_branch.is_none());
-    let mut refs: Vec<_> = tags.map(|(name, tag)| Ref { version: tag.version, is_branch: false, name }).collect();
-    refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, is_branch: true, name }));
-    refs.sort();
-    Ok(refs)
 }
 
 fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<String> {

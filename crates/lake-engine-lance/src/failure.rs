@@ -5,6 +5,8 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use lake_engine::{Error, Location};
 
+use crate::bucket;
+
 /// One try at a step, on one version of the table.
 pub(crate) type Attempt<T> = Result<T, Failure>;
 
@@ -16,7 +18,13 @@ pub(crate) enum Failure {
 
 impl From<lance::Error> for Failure {
     fn from(error: lance::Error) -> Self {
-        Self::Lance(Box::new(error))
+        match error {
+            lance::Error::External { source } => match source.downcast() {
+                Ok(error) => Self::Final(*error),
+                Err(source) => Self::Lance(Box::new(lance::Error::external(source))),
+            },
+            error => Self::Lance(Box::new(error)),
+        }
     }
 }
 
@@ -32,13 +40,18 @@ impl From<Error> for Failure {
     }
 }
 
+/// Carries one of lake's errors through Lance's code, to come out as it went in.
+pub(crate) fn through_lance(error: Error) -> lance::Error {
+    lance::Error::external(error.into())
+}
+
 /// The table is no longer the one that the attempt read.
 pub(crate) fn stale(version: u64, reason: &str) -> lance::Error {
     lance::Error::retryable_commit_conflict_source(version, reason.into())
 }
 
 impl Failure {
-    /// Another writer won, and the attempt certainly committed nothing that names its files.
+    /// Another writer won.
     pub(crate) fn is_conflict(&self) -> bool {
         use lance::Error::{CommitConflict, IncompatibleTransaction, RetryableCommitConflict, TooMuchWriteContention};
         matches!(self, Self::Lance(error) if matches!(
@@ -57,6 +70,11 @@ impl Failure {
             if error.is_not_found() || matches!(**error, DatasetNotFound { .. } | VersionNotFound { .. }))
     }
 
+    /// A request timed out or was cut off.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Lance(error) if bucket::is_passing(&error.to_string()))
+    }
+
     pub(crate) fn into_error(self, location: &Location) -> Error {
         let (conflict, missing, location) = (self.is_conflict(), self.is_missing(), location.to_string());
         match self {
@@ -70,11 +88,12 @@ impl Failure {
     }
 }
 
-/// Lance's message without the places in Lance's source that it ends with.
+/// Lance's message without the places in Lance's source, and the names of the layers that it came through.
 pub(crate) fn message_of(error: &lance::Error) -> String {
     tracing::debug!(%error, "Lance failed");
     let is_place = |piece: &str| piece.contains(".rs:") && piece.ends_with(|last: char| last.is_ascii_digit());
-    error.to_string().split(", ").filter(|piece| !is_place(piece)).collect::<Vec<_>>().join(", ")
+    let message = error.to_string().split(", ").filter(|piece| !is_place(piece)).collect::<Vec<_>>().join(", ");
+    message.replace("LanceError(IO): ", "").replace(&format!("Generic {} error: ", bucket::STORE), "")
 }
 
 pub(crate) fn backoff() -> ExponentialBackoff {
@@ -87,16 +106,18 @@ pub(crate) fn backoff() -> ExponentialBackoff {
 }
 
 /// Repeats an attempt, each time from the newest version, until it ends in something other than a lost race.
+/// A request that timed out earns one more attempt.
 macro_rules! retrying {
     ($table:ident, $attempt:expr) => {{
-        let mut delays = $crate::failure::backoff();
+        let (mut delays, mut spare) = ($crate::failure::backoff(), true);
         loop {
             let failure = match $attempt.await {
                 Ok(value) => break Ok(value),
                 Err(failure) => failure,
             };
             let raced = failure.is_conflict() || (failure.is_missing() && $table.has_moved().await);
-            let delay = delays.next().filter(|_| raced);
+            let passing = failure.is_passing() && std::mem::take(&mut spare);
+            let delay = delays.next().filter(|_| raced || passing);
             let error = failure.into_error(&$table.root.location);
             let Some(delay) = delay else { break Err(error) };
             tracing::info!(%error, "trying again");

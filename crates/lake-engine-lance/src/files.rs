@@ -66,7 +66,7 @@ impl Files {
     }
 }
 
-fn owner_of(path: &str) -> String {
+pub(crate) fn owner_of(path: &str) -> String {
     match path.splitn(3, '/').collect::<Vec<_>>()[..] {
         ["_indices", uuid, _] => format!("_indices/{uuid}"),
         ["data", stem, _] => format!("data/{stem}.lance"),

@@ -1,6 +1,5 @@
 //! Writes tables with stock Lance, as the programs that own them do.
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,13 +16,17 @@ use lance::dataset::{WriteMode, WriteParams};
 use lance::index::DatasetIndexExt;
 use lance_index::IndexType;
 use lance_index::scalar::ScalarIndexParams;
+use lance_io::object_store::ObjectStore;
+use lance_table::io::commit::commit_handler_from_url;
 
-use crate::discover::io_error;
 use crate::failure::Failure;
+use crate::uri::BucketUri;
 
 const DIMENSIONS: i32 = 32;
 
 /// Fills Lance tables for tests and demonstrations. Beside its id and time, each row has a vector of 32 floats.
+///
+/// It reaches a bucket through the `AWS_*` variables.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LanceFixture;
 
@@ -45,6 +48,15 @@ async fn write(table: &Location, rows: &[Row], mode: WriteMode) -> lance::Result
     Box::pin(Dataset::write(reader, table.as_str(), Some(params))).await.map(drop)
 }
 
+async fn drop_table(table: &Location) -> lance::Result<()> {
+    let (store, path) = ObjectStore::from_uri(table.as_str()).await?;
+    commit_handler_from_url(table.as_str(), &None).await?.delete(&path).await?;
+    match store.remove_dir_all(path).await {
+        Err(error) if error.is_not_found() => Ok(()),
+        removed => removed,
+    }
+}
+
 async fn on<T>(table: &Location, work: impl Future<Output = lance::Result<T>>) -> Result<T> {
     work.await.map_err(|error| Failure::from(error).into_error(table))
 }
@@ -56,12 +68,12 @@ async fn open(table: &Location) -> Result<Dataset> {
 #[async_trait]
 impl Fixture for LanceFixture {
     async fn create(&self, root: &Location, name: &str) -> Result<Location> {
-        let path = Path::new(root.as_str()).join(format!("{name}.lance"));
-        match tokio::fs::remove_dir_all(&path).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(io_error(&path, error)),
-            _ => {}
-        }
-        let table = Location::new(path.to_string_lossy());
+        let file = format!("{name}.lance");
+        let table = match BucketUri::parse(root.as_str())? {
+            None => Location::new(Path::new(root.as_str()).join(file).to_string_lossy()),
+            Some(root) => root.at(file.split('/').fold(root.path.clone(), |path, level| path.join(level))).location(),
+        };
+        on(&table, drop_table(&table)).await?;
         on(&table, write(&table, &[], WriteMode::Create)).await?;
         Ok(table)
     }

@@ -1,32 +1,33 @@
-//! The last check before a commit or a cleanup.
+//! The last check before a commit.
 //!
 //! Lance finds conflicts by reading the versions made since a handle was opened, and passes over any that are gone. It
 //! also takes an equal version number for the same table. A worker that stalls could therefore commit into a table that
-//! it no longer knows, or clean one up. Lance calls its commit handler after its own checks and from every path, so
+//! it no longer knows. Lance calls its commit handler after its own checks and from every path, so
 //! this handler is where lake adds the checks that Lance lacks.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use lake_engine::Provenance;
 use lance_io::object_store::ObjectStore;
 use lance_table::feature_flags::{FLAG_DELETION_FILES, FLAG_SPILLED_ROW_LINEAGE};
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
 use lance_table::io::commit::{
-    CommitError, CommitHandler, ManifestLocation, ManifestNamingScheme, ManifestWriter, commit_handler_from_url,
+    CommitError, CommitHandler, ConditionalPutCommitHandler, ManifestLocation, ManifestNamingScheme, ManifestWriter,
+    commit_handler_from_url,
 };
 use lance_table::io::manifest::{read_manifest, read_manifest_indexes};
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
 
-use crate::durable;
 use crate::failure::{Failure, stale};
 use crate::files::named_by;
-use crate::root::{Root, Version};
+use crate::root::{History, Root, Version};
+use crate::{bucket, durable};
 
 /// The features that a commit may start to use: every client knows the first, and the table opted in to the second.
 const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
@@ -34,26 +35,45 @@ const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
 #[derive(Debug)]
 pub(crate) struct Guard {
     root: Root,
-    /// The version that the work was planned on.
-    base: Version,
+    /// The work was planned on its newest version.
+    history: History,
     stock: Arc<dyn CommitHandler>,
     permit: Mutex<Permit>,
     bytes_written: AtomicU64,
+    /// The files of every commit that was sent to the store. One that seemed to fail may have landed, or yet land.
+    sent: Mutex<HashSet<String>>,
+    last_was_sent: AtomicBool,
 }
 
 #[derive(Clone, Debug)]
 enum Permit {
     Read,
     Commit { properties: Properties, sources: Arc<[Fragment]> },
-    CleanUp,
+    CleanUp(Vec<Version>),
 }
 
 pub(crate) type Properties = Arc<HashMap<String, String>>;
 
 impl Guard {
-    pub(crate) async fn new(root: Root, base: Version) -> lance::Result<Self> {
-        let stock = commit_handler_from_url(root.location.as_str(), &None).await?;
-        Ok(Self { root, base, stock, permit: Mutex::new(Permit::Read), bytes_written: AtomicU64::new(0) })
+    pub(crate) async fn new(root: Root, history: History) -> lance::Result<Self> {
+        let stock = match &root.records {
+            Some(records) => records.clone(),
+            None => commit_handler_from_url(&root.uri, &None).await?,
+        };
+        let (permit, sent) = (Mutex::new(Permit::Read), Mutex::default());
+        Ok(Self { root, history, stock, permit, bytes_written: 0.into(), sent, last_was_sent: false.into() })
+    }
+
+    fn base(&self) -> &Version {
+        self.history.newest()
+    }
+
+    pub(crate) fn has_sent(&self, owner: &str) -> bool {
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner).contains(owner)
+    }
+
+    fn last_was_sent(&self) -> bool {
+        self.last_was_sent.load(Ordering::Relaxed)
     }
 
     /// Allows commits for as long as `sources` stay exactly as they are, and returns their transaction properties.
@@ -65,8 +85,9 @@ impl Guard {
         properties
     }
 
-    pub(crate) fn permit_cleanup(&self) {
-        self.set(Permit::CleanUp);
+    /// Lets Lance's cleanup see these versions. It takes any file that none of them names for a leftover.
+    pub(crate) fn permit_cleanup(&self, versions: Vec<Version>) {
+        self.set(Permit::CleanUp(versions));
     }
 
     /// The bytes of the files that the commits since the last call added.
@@ -83,7 +104,7 @@ impl Guard {
     }
 
     fn replaced(&self) -> lance::Error {
-        stale(self.base.number, "the table was replaced, or the version that was read is gone")
+        stale(self.base().number, "the table was replaced, or the version that was read is gone")
     }
 
     /// The newest version, if the base and every version since are still there.
@@ -93,9 +114,9 @@ impl Guard {
             Failure::Final(_) => self.replaced(),
         })?;
         let position =
-            history.versions().iter().position(|version| *version == self.base).ok_or_else(|| self.replaced())?;
-        if (history.versions().len() - 1 - position) as u64 != history.newest().number - self.base.number {
-            return Err(stale(self.base.number, "versions made since the table was read are gone"));
+            history.versions().iter().position(|version| version == self.base()).ok_or_else(|| self.replaced())?;
+        if (history.versions().len() - 1 - position) as u64 != history.newest().number - self.base().number {
+            return Err(stale(self.base().number, "versions made since the table was read are gone"));
         }
         Ok(history.newest().clone())
     }
@@ -107,9 +128,9 @@ impl Guard {
         indices: &[IndexMetadata],
         sources: &[Fragment],
         store: &ObjectStore,
-        naming_scheme: ManifestNamingScheme,
     ) -> Result<Vec<String>, CommitError> {
-        let Version { number, file } = self.newest_since_base().await?;
+        let newest = self.newest_since_base().await?;
+        let (number, file) = (newest.number, &newest.file);
         if number + 1 != manifest.version {
             return Err(CommitError::CommitConflict);
         }
@@ -125,14 +146,7 @@ impl Guard {
             return Err(lance::Error::not_supported("the commit would shut out clients that can open the table").into());
         }
 
-        let location = ManifestLocation {
-            version: number,
-            path: file.location,
-            size: Some(file.size),
-            naming_scheme,
-            e_tag: file.e_tag,
-            identity: None,
-        };
+        let location = newest.for_lance()?;
         let old: HashSet<_> = named_by(&previous, &read_manifest_indexes(store, &location, &previous).await?);
         let mut added: Vec<_> = named_by(manifest, indices).into_iter().filter(|owner| !old.contains(owner)).collect();
         if manifest.has_managed_blobs() && added.iter().any(|owner| owner.starts_with("data/")) {
@@ -155,11 +169,25 @@ pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
 #[async_trait]
 impl CommitHandler for Guard {
     fn is_version_not_found_definitive(&self) -> bool {
-        self.stock.is_version_not_found_definitive()
+        !self.last_was_sent() || self.stock.is_version_not_found_definitive()
     }
 
     fn propagate_commit_error_after_success(&self) -> bool {
         self.stock.propagate_commit_error_after_success()
+    }
+
+    /// A version that was listed needs no request. Any other is looked up when Lance checks on a failed commit.
+    async fn resolve_version_location(
+        &self,
+        base_path: &Path,
+        version: u64,
+        store: &dyn object_store::ObjectStore,
+    ) -> lance::Result<ManifestLocation> {
+        match self.history.find(version).filter(|_| *base_path == self.root.base) {
+            Some(listed) => listed.for_lance(),
+            None if self.last_was_sent() => self.stock.resolve_version_location(base_path, version, store).await,
+            None => ConditionalPutCommitHandler.resolve_version_location(base_path, version, store).await,
+        }
     }
 
     /// Every cleanup starts with this listing, and nothing else that lake calls needs it.
@@ -172,23 +200,14 @@ impl CommitHandler for Guard {
         object_store: &'a ObjectStore,
         sorted_descending: bool,
     ) -> BoxStream<'a, lance::Result<ManifestLocation>> {
-        if !matches!(self.permit(), Permit::CleanUp) {
-            return stream::iter([Err(lance::Error::not_supported("lake cleans up in a step of its own"))]).boxed();
-        }
-        let listed = self.stock.list_manifest_locations(base_path, object_store, sorted_descending);
-        if *base_path != self.root.base {
-            // One of the table's branches.
-            return listed;
-        }
-        // In a table that was replaced, the versions chosen for removal could be all that it has.
-        let (base, replaced) = (self.base.clone(), self.replaced());
-        let checked = listed.try_collect::<Vec<_>>().and_then(move |locations| async move {
-            if !locations.iter().any(|found| found.path == base.file.location && found.e_tag == base.file.e_tag) {
-                return Err(replaced);
+        match self.permit() {
+            Permit::CleanUp(versions) if *base_path == self.root.base => {
+                stream::iter(versions).map(|version| version.for_lance()).boxed()
             }
-            Ok(stream::iter(locations.into_iter().map(Ok)))
-        });
-        checked.try_flatten_stream().boxed()
+            // One of the table's branches.
+            Permit::CleanUp(_) => self.stock.list_manifest_locations(base_path, object_store, sorted_descending),
+            _ => stream::iter([Err(lance::Error::not_supported("lake cleans up in a step of its own"))]).boxed(),
+        }
     }
 
     async fn commit(
@@ -204,12 +223,20 @@ impl CommitHandler for Guard {
         let Permit::Commit { properties, sources } = self.permit() else {
             return Err(lance::Error::internal("lake did not mean to commit here").into());
         };
-        let named = indices.as_deref().unwrap_or_default();
-        let added = self.admit(manifest, named, &sources, object_store, naming_scheme).await?;
-        let bytes = durable::sync(&self.root, added).await?;
-        // A sync can take long enough for the table to be replaced.
-        if !self.root.store.head(&self.base.file.location).await.is_ok_and(|file| file == self.base.file) {
-            return Err(self.replaced().into());
+        self.last_was_sent.store(false, Ordering::Relaxed);
+        let added = self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, object_store).await?;
+        let bytes = match &self.root.directory {
+            Some(directory) => durable::sync(directory.clone(), added.clone()).await?,
+            None => bucket::uploaded_bytes(&self.root, added.clone()).await?,
+        };
+        self.root.ask().await?;
+        // Those can take long enough for the table to be replaced. A bucket lists finer times than it gives here.
+        let base = &self.base().file;
+        let is_base = |file: ObjectMeta| file.e_tag == base.e_tag && file.size == base.size;
+        match self.root.store.head(&base.location).await.map(is_base) {
+            Ok(true) => {}
+            Ok(false) | Err(object_store::Error::NotFound { .. }) => return Err(self.replaced().into()),
+            Err(error) => return Err(lance::Error::from(error).into()),
         }
 
         // Lance gives no way to set them on the commit in which a compaction reserves its fragment ids.
@@ -218,6 +245,8 @@ impl CommitHandler for Guard {
         }
         let mut syncing = object_store.clone();
         syncing.inner = self.root.store.clone();
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner).extend(added);
+        self.last_was_sent.store(true, Ordering::Relaxed);
         let location = (self.stock)
             .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
             .await?;

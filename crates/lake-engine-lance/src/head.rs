@@ -14,7 +14,7 @@ use lance_table::io::manifest::read_manifest_indexes;
 
 use crate::failure::{Attempt, Failure, message_of};
 use crate::guard::Guard;
-use crate::root::{Root, Version};
+use crate::root::{History, Root, Version};
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 const METADATA_CACHE_BYTES: usize = 16 << 20;
@@ -27,15 +27,16 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub(crate) async fn load(root: &Root, version: &Version) -> Attempt<Self> {
+    pub(crate) async fn load(root: &Root, history: &History) -> Attempt<Self> {
+        let version = history.newest();
         tracing::debug!(version = version.number, "loading the manifest");
         let too_new = |error: lance::Error| {
             Failure::from(Error::TooNew { location: root.location.to_string(), reason: message_of(&error) })
         };
-        let guard = Arc::new(Guard::new(root.clone(), version.clone()).await?);
+        let guard = Arc::new(Guard::new(root.clone(), history.clone()).await?);
         // Lance keys its caches by URI and version number, which a recreated table reuses. So none outlives a head.
-        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, Arc::default());
-        let loaded = DatasetBuilder::from_uri(root.location.as_str())
+        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, root.engine.stores.registry.clone());
+        let loaded = DatasetBuilder::from_uri(&root.uri)
             .with_session(Arc::new(session))
             .with_commit_handler(guard.clone())
             .with_version(version.number)

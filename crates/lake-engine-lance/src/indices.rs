@@ -21,7 +21,7 @@ const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> Attempt<Work> {
-        let head = self.head().await?;
+        let head = self.head_to_change().await?;
         let indices = Coverage::of(&head.dataset).await?.indices.into_iter();
         let refreshes =
             indices.map(|(name, segments)| Box::pin(refresh(head.dataset.clone(), name, segments))).collect();

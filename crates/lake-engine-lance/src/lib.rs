@@ -1,4 +1,4 @@
-//! [`lake_engine::TableEngine`] for Lance and LanceDB tables on a local disk.
+//! [`lake_engine::TableEngine`] for Lance and LanceDB tables, on a local disk or in a bucket.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -21,10 +21,12 @@
 // Lance's futures nest deeply enough to exceed the default when their layout is computed.
 #![recursion_limit = "256"]
 
+mod bucket;
 mod cache;
 mod cleanup;
 mod compact;
 mod coverage;
+mod delete;
 mod discover;
 mod durable;
 mod engine;
@@ -34,17 +36,24 @@ mod failure;
 mod files;
 #[cfg(feature = "fixture")]
 mod fixture;
+mod garbage;
 mod guard;
 mod head;
 mod indices;
+mod pace;
 mod parallel;
 mod policy;
+mod reconcile;
+mod records;
+mod refs;
 mod rewrite;
 mod root;
+mod stores;
 mod table;
 mod time_column;
 mod time_range;
 mod time_value;
+mod uri;
 mod usage;
 
 pub use engine::LanceEngine;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Group, Location, Provenance, Result, Table, Work};
+use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Gate, Group, Location, Provenance, Result, Table, Work};
 
 use crate::cache::Memory;
 use crate::compact::{COMPACTION_ROUNDS, Round};
@@ -11,37 +11,34 @@ use crate::files::Files;
 use crate::head::Head;
 use crate::root::{History, Root, Version};
 use crate::time_range::Ranges;
-use crate::{LanceMaintenancePolicy, time_column};
+use crate::{LanceEngine, time_column};
 
 /// An open table. Each step is in a file of its own, as one attempt on the newest version.
 pub(crate) struct LanceTable {
     pub(crate) root: Root,
-    pub(crate) policy: LanceMaintenancePolicy,
     pub(crate) memory: Memory,
     pub(crate) ranges: Ranges,
     head: Option<Arc<Head>>,
     /// The last listing of all files, and the version that was then the newest.
     files: Option<(Version, Arc<Files>)>,
     /// The listing that the last attempt worked from.
-    history: Option<History>,
+    pub(crate) history: Option<History>,
+    /// Whether its external records are known to be its own.
+    pub(crate) settled: bool,
 }
 
 impl LanceTable {
-    pub(crate) async fn open(
-        location: &Location,
-        policy: LanceMaintenancePolicy,
-        cache: Option<Cache>,
-    ) -> Result<Self> {
-        let root = Root::new(location)?;
+    pub(crate) async fn open(engine: &LanceEngine, location: &Location, cache: Option<Cache>) -> Attempt<Self> {
+        let root = Root::open(engine, location).await?;
         // A table that was there before is not looked for again, so that an idle one costs only what its facts do.
         let history = match cache {
             Some(_) => None,
-            None => Some(root.history().await.map_err(|failure| failure.into_error(location))?),
+            None => Some(root.history().await?),
         };
         let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
         let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
         let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
-        Ok(Self { root, policy, memory, ranges, head: None, files: None, history })
+        Ok(Self { root, memory, ranges, head: None, files: None, history, settled: false })
     }
 
     pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
@@ -54,12 +51,18 @@ impl LanceTable {
             return Ok(head.clone());
         }
         self.head = None;
-        let head = Box::pin(Head::load(&self.root, history.newest())).await?;
+        let head = Box::pin(Head::load(&self.root, history)).await?;
         Ok(self.head.insert(Arc::new(head)).clone())
     }
 
     pub(crate) async fn head(&mut self) -> Attempt<Arc<Head>> {
         let history = self.list_versions().await?;
+        self.head_of(&history).await
+    }
+
+    /// The newest version, for a step that commits.
+    pub(crate) async fn head_to_change(&mut self) -> Attempt<Arc<Head>> {
+        let history = if self.settled { self.list_versions().await? } else { self.settled_versions().await? };
         self.head_of(&history).await
     }
 
@@ -123,6 +126,14 @@ impl Table for LanceTable {
 
     async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
         retrying!(self, self.try_clean_up(grace))
+    }
+
+    async fn reconcile(&mut self) -> Result<Work> {
+        retrying!(self, self.try_reconcile())
+    }
+
+    fn set_gate(&mut self, gate: Arc<dyn Gate>) {
+        self.root.set_gate(gate);
     }
 
     fn cache(&self) -> Option<Cache> {

@@ -1,4 +1,6 @@
+use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -22,6 +24,19 @@ impl Location {
     /// The canonical spelling.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Where it is, without how it is reached: a URL loses its query and the `+suffix` of its scheme.
+    ///
+    /// Two locations with one place are one table, such as `s3://b/t` and `s3+ddb://b/t?ddbTableName=commits`.
+    pub fn place(&self) -> String {
+        match self.0.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '\\'])) {
+            Some((scheme, rest)) => {
+                let scheme = scheme.split_once('+').map_or(scheme, |(plain, _)| plain);
+                format!("{scheme}://{}", rest.split_once('?').map_or(rest, |(path, _)| path))
+            }
+            None => self.0.clone(),
+        }
     }
 }
 
@@ -76,6 +91,13 @@ pub trait TableEngine: Send + Sync {
     /// Every table at or under `root`, in order of name.
     async fn discover(&self, root: &Location) -> Result<Vec<Discovered>>;
 
+    /// The tables under `root` whose [place](Location::place) is not `known`. An engine need not look at the others.
+    async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
+        let mut tables = self.discover(root).await?;
+        tables.retain(|table| !known.contains(&table.location.place()));
+        Ok(tables)
+    }
+
     /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
 
@@ -84,6 +106,13 @@ pub trait TableEngine: Send + Sync {
         let mut table = self.open(location, None).await?;
         maintain::run(table.as_mut(), options).await
     }
+}
+
+/// The caller's last word on a write. It can only hold a step back.
+#[async_trait]
+pub trait Gate: Send + Sync {
+    /// Ok if the write may go ahead, else why not.
+    async fn check(&self) -> Result<(), String>;
 }
 
 /// An open table that other programs may be writing to.
@@ -117,6 +146,12 @@ pub trait Table: Send {
     /// Removes the records of removed snapshots that are kept outside the table. Most tables have none.
     async fn reconcile(&mut self) -> Result<Work> {
         Ok(Work::default())
+    }
+
+    /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`](crate::Error::Stopped)
+    /// if refused. An engine may ignore it, and a step can stall after asking, so no safety may rest on it.
+    fn set_gate(&mut self, gate: Arc<dyn Gate>) {
+        drop(gate);
     }
 
     /// What to pass to the next [`TableEngine::open`] of this table.

@@ -63,6 +63,12 @@ pub enum Error {
         /// The file, and what is wrong with it.
         reason: String,
     },
+    /// The caller's [`Gate`](crate::Gate) refused a write. Nothing is half done.
+    #[snafu(display("stopped: {reason}"))]
+    Stopped {
+        /// What the gate said.
+        reason: String,
+    },
     /// The storage failed.
     #[snafu(display("{location}: {source}"))]
     Storage {

@@ -28,6 +28,8 @@ pub struct Facts {
     pub leftover_bytes: u64,
     /// With [`FactsOptions::usage`]: the share of `leftover_bytes` that cleanup would remove now.
     pub leftover_bytes_due: u64,
+    /// Whether [`Table::reconcile`](crate::Table::reconcile) may have work, even if no snapshot is removed.
+    pub unreconciled: bool,
     /// What the table's operator should know, each a sentence.
     pub warnings: Vec<String>,
 }

@@ -22,7 +22,7 @@ mod time;
 mod work;
 
 pub use async_trait::async_trait;
-pub use engine::{Cache, Discovered, Location, Table, TableEngine};
+pub use engine::{Cache, Discovered, Gate, Location, Table, TableEngine};
 pub use error::{Error, Result};
 pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
 pub use fate::Fate;

@@ -37,6 +37,8 @@ pub struct Work {
     pub versions_removed: u64,
     /// Snapshots that only the grace period kept.
     pub versions_kept_by_grace: u64,
+    /// Records of removed snapshots that reconciliation deleted. A forecast does not count them.
+    pub records_removed: u64,
 }
 
 impl AddAssign for Work {
@@ -48,5 +50,6 @@ impl AddAssign for Work {
         self.bytes_freed += other.bytes_freed;
         self.versions_removed += other.versions_removed;
         self.versions_kept_by_grace += other.versions_kept_by_grace;
+        self.records_removed += other.records_removed;
     }
 }

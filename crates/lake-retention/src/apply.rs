@@ -3,23 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Dataset, Run};
-use lake_engine::{Cache, Facts, FactsOptions, Location, Provenance, Table, Work, wall_clock};
+use lake_engine::{Cache, Facts, FactsOptions, Gate, Location, Provenance, Table, Work, wall_clock};
 
-use crate::{DatasetReport, DatasetStatus, Plan, Result, Retention, Rules, SweepOptions, plan};
-
-/// What the datasets of one sweep share.
-pub(crate) struct Pass {
-    pub(crate) retention: Retention,
-    pub(crate) options: SweepOptions,
-    /// None in a dry run.
-    pub(crate) run: Option<Run>,
-    /// What is left of the cap on compaction.
-    pub(crate) rewrite_budget: Mutex<Option<u64>>,
-}
+use crate::worker::Worker;
+use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, plan};
 
 /// One dataset's turn. Its report is kept up to date step by step, so that it outlives a panic or a timeout.
 pub(crate) struct Visit {
-    pub(crate) pass: Arc<Pass>,
+    pub(crate) worker: Arc<Worker>,
     pub(crate) dataset: Dataset,
     pub(crate) report: Mutex<DatasetReport>,
 }
@@ -30,8 +21,8 @@ impl Visit {
     }
 
     /// Returns the engine's new cache.
-    pub(crate) async fn run(&self, cache: Option<Cache>) -> Result<Option<Cache>> {
-        let Pass { retention, options, run, .. } = &*self.pass;
+    pub(crate) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<Option<Cache>> {
+        let Worker { retention, options, run, .. } = &*self.worker;
         let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
         let mut table = retention.engine.open(&Location::new(&self.dataset.registration.uri), cache).await?;
         let mut wanted = FactsOptions::default();
@@ -41,11 +32,12 @@ impl Visit {
 
         match run {
             Some(run) if plan.clean_up => {
-                if let Err(error) = self.apply(run, table.as_mut(), &plan, &rules).await {
-                    self.report().fail(error);
-                }
+                table.set_gate(self.clone());
+                self.apply(run, table.as_mut(), &plan, &rules).await;
                 // Learning the table as it is now lets the next sweep pass over it, if nothing changes.
-                if let Err(error) = table.facts(&wanted).await {
+                if !self.worker.is_stopping()
+                    && let Err(error) = table.facts(&wanted).await
+                {
                     tracing::debug!(%error, "could not describe the table after sweeping it");
                 }
             }
@@ -56,7 +48,7 @@ impl Visit {
     }
 
     fn plan(&self, facts: &Facts, mut rules: Rules) -> Plan {
-        let mut budget = self.pass.rewrite_budget.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut budget = self.worker.rewrite_budget.lock().unwrap_or_else(PoisonError::into_inner);
         rules.max_rewrite_bytes = *budget;
         let plan = plan(facts, &rules, wall_clock());
         *budget = budget.map(|bytes| bytes - plan.forecast.bytes_written);
@@ -70,7 +62,7 @@ impl Visit {
         plan
     }
 
-    async fn apply(&self, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) -> Result<()> {
+    async fn apply(&self, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) {
         let provenance = Provenance::new(run.id().to_string(), rules.expiry().map(|expiry| expiry.cutoff));
         let expire = plan.expire.iter().map(Step::Expire);
         let compact = plan.compact.iter().map(|batch| Step::Compact(&batch.groups));
@@ -78,8 +70,8 @@ impl Visit {
 
         let mut total = Work::default();
         for step in expire.chain(compact).chain(refresh).chain([Step::CleanUp, Step::Reconcile]).collect::<Vec<_>>() {
-            if !self.may_go_on(run).await? {
-                return Ok(());
+            if let Err(reason) = self.check().await {
+                return self.leave(reason);
             }
             let result = match step {
                 Step::Expire(expiry) => table.expire(expiry, &provenance).await,
@@ -94,6 +86,7 @@ impl Visit {
                     total += work;
                     self.record(total, DatasetStatus::Swept);
                 }
+                Err(lake_engine::Error::Stopped { reason }) => return self.leave(reason),
                 Err(error) => {
                     self.report().fail(format!("{}: {error}", step.name()));
                     // A step that fails leaves the table as it was, and cleanup may be what frees a full disk.
@@ -118,22 +111,15 @@ impl Visit {
             ];
             report.warnings.extend(shortfalls.into_iter().filter(|(short, _)| *short).map(|(_, why)| why.to_owned()));
         }
-        Ok(())
     }
 
-    /// A plan is void once the lease has passed on, or an operator has changed what it was made from.
-    async fn may_go_on(&self, run: &Run) -> Result<bool> {
-        let reason = match run.held(&self.dataset.id).await? {
-            Some(claim) if claim.dataset == self.dataset => return Ok(true),
-            Some(_) => "its settings changed during the sweep, so the rest is left to the next",
-            None => "it was unregistered or taken over by another sweep, so the rest is left undone",
-        };
+    /// Notes why the rest of the plan is left undone.
+    pub(crate) fn leave(&self, reason: String) {
         let mut report = self.report();
-        report.warnings.push(reason.to_owned());
+        report.warnings.push(reason);
         if report.status == DatasetStatus::Idle {
             report.status = DatasetStatus::Skipped;
         }
-        Ok(false)
     }
 
     fn record(&self, work: Work, status: DatasetStatus) {

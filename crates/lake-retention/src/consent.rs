@@ -10,6 +10,7 @@ use lake_catalog::{Change, Dataset, DatasetId, EnvName, Environment, Root, Targe
 use lake_engine::{Cache, FactsOptions, Location, Timestamp};
 use serde::Serialize;
 
+use crate::place::known_places;
 use crate::service::READS_AT_ONCE;
 use crate::{Error, Result, Retention, Rules};
 
@@ -135,7 +136,7 @@ impl Retention {
             change.commit().await?;
             return Ok(report);
         }
-        let known = change.known_uris().await?.into_iter().collect();
+        let known = known_places(&mut change).await?;
         // Tables are read only once the catalog is unlocked.
         drop(change);
         Err(Error::NeedsConfirmation { question: Box::new(self.question(after, rules, &known, now).await) })

@@ -1,10 +1,11 @@
 use std::collections::HashSet;
 
-use lake_catalog::{Change, EnvName, Root};
+use lake_catalog::{Change, Dataset, EnvName, Root};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
 use crate::follow::{Candidate, Unreadable, free_name};
+use crate::place::{datasets_by_place, place_of};
 use crate::time_column::{self, setting_of};
 use crate::{Edit, Result, Retention};
 
@@ -107,11 +108,19 @@ impl Edit for Discovery {
     }
 
     async fn write(&self, change: &mut Change) -> Result<DiscoveryReport> {
+        let is_twin = |other: &Root| other.uri != self.root.uri && place_of(&other.uri) == place_of(&self.root.uri);
+        if let Some(other) = change.roots().await?.into_iter().find(is_twin) {
+            let message = format!("`{}` already follows that root, as {}", other.environment, other.uri);
+            return Err(lake_catalog::Error::Taken { message }.into());
+        }
         change.follow(&self.root).await?;
+        let mut known = datasets_by_place(change).await?;
         let mut datasets = Vec::new();
         for table in &self.tables {
             datasets.push(match table {
-                Ok(candidate) => register(change, candidate).await?,
+                Ok(candidate) => {
+                    register(change, candidate, known.remove(&place_of(&candidate.registration.uri))).await?
+                }
                 Err(Unreadable { table, error }) => DiscoveredTable {
                     dataset: format!("{}/{}", self.root.environment, table.name),
                     uri: table.location.to_string(),
@@ -129,9 +138,9 @@ impl Edit for Discovery {
     }
 }
 
-async fn register(change: &mut Change, candidate: &Candidate) -> Result<DiscoveredTable> {
+async fn register(change: &mut Change, candidate: &Candidate, known: Option<Dataset>) -> Result<DiscoveredTable> {
     let found = &candidate.registration;
-    let (id, registration, status) = match change.dataset_at(&found.uri).await? {
+    let (id, registration, status) = match known {
         None => (free_name(change, candidate.id.clone()).await?, found.clone(), DiscoveryStatus::Registered),
         Some(mut known)
             if known.id.environment() == candidate.id.environment() && known.registration.time_column.is_none() =>

@@ -6,6 +6,8 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, EnvName, Registration, Root, Target, View};
 use lake_engine::{ColumnKind, Discovered, Location};
 
+use crate::isolate::isolated;
+use crate::place::{known_places, place_of};
 use crate::service::READS_AT_ONCE;
 use crate::time_column::{self, column_of, setting_of};
 use crate::{DatasetReport, Result, Retention};
@@ -26,7 +28,7 @@ pub(crate) struct Unreadable {
 }
 
 impl Retention {
-    /// The tables under `root` that are not `known`. A table belongs to the innermost of the `roots` that hold it.
+    /// The tables under `root` whose place is not `known`. A table belongs to the innermost of the `roots` that hold it.
     pub(crate) async fn newcomers(
         &self,
         root: &Root,
@@ -36,10 +38,10 @@ impl Retention {
         let within = |inner: &str, outer: &str| {
             inner.strip_prefix(outer.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let inner: Vec<_> =
-            roots.iter().filter(|other| other.uri != root.uri && within(&other.uri, &root.uri)).collect();
-        let mut tables = self.engine.discover(&Location::new(&root.uri)).await?;
-        tables.retain(|table| !known.contains(table.location.as_str()));
+        let place = place_of(&root.uri);
+        let others = roots.iter().map(|other| place_of(&other.uri));
+        let inner: Vec<_> = others.filter(|other| *other != place && within(other, &place)).collect();
+        let mut tables = self.engine.discover_new(&Location::new(&root.uri), known).await?;
         if !tables.is_empty() {
             let moved = self.moved_tables().await?;
             for table in &mut tables {
@@ -48,8 +50,8 @@ impl Retention {
         }
         let mut seen = HashSet::new();
         tables.retain(|table| {
-            let uri = table.location.as_str();
-            !known.contains(uri) && !inner.iter().any(|other| within(uri, &other.uri)) && seen.insert(uri.to_owned())
+            let place = table.location.place();
+            !known.contains(&place) && !inner.iter().any(|other| within(&place, other)) && seen.insert(place)
         });
         let looks = tables.into_iter().map(|table| async move {
             self.candidate(root, &table).await.map_err(|error| Unreadable { table, error: error.to_string() })
@@ -113,12 +115,12 @@ impl Retention {
         let roots = self.catalog.view().await?.roots().await?;
         let in_scope = |root: &&Root| scope.is_none_or(|scope| *scope == Target::Environment(root.environment.clone()));
         for root in roots.iter().filter(in_scope) {
-            let known = self.catalog.view().await?.known_uris().await?.into_iter().collect();
+            let known = known_places(&mut self.catalog.view().await?).await?;
             let (this, owned_root, roots) = (self.clone(), root.clone(), roots.clone());
             let search = async move { this.newcomers(&owned_root, &roots, &known).await };
             let failure = |name: &str, error| DatasetReport::failed(format!("{}/{name}", root.environment), error);
             let mut candidates = Vec::new();
-            match crate::sweep::isolated(timeout, search).await {
+            match isolated(timeout, search).await {
                 Err(error) => failures.push(failure("", format!("could not look for new tables: {error}"))),
                 Ok(newcomers) => {
                     for newcomer in newcomers {
@@ -155,8 +157,10 @@ impl Retention {
         let mut datasets = Vec::new();
         // While the tables were being read, an operator or another sweep may have got in first.
         if change.roots().await?.contains(root) {
-            let known: HashSet<_> = change.known_uris().await?.into_iter().collect();
-            for candidate in candidates.into_iter().filter(|candidate| !known.contains(&candidate.registration.uri)) {
+            let known = known_places(&mut change).await?;
+            for candidate in
+                candidates.into_iter().filter(|candidate| !known.contains(&place_of(&candidate.registration.uri)))
+            {
                 let id = free_name(&mut change, candidate.id).await?;
                 change.register(&id, &candidate.registration).await?;
                 datasets.push(change.dataset(&id).await?);

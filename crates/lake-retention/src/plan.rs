@@ -100,7 +100,10 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
         expire: rules.expiry().filter(|_| rows_expired > 0),
         // Other writers may add rows while the earlier steps run.
         refresh_indices: indexing && commits > 0,
-        clean_up: commits > 0 || forecast.versions_removed > 0 || facts.leftovers_due.is_some_and(|due| due <= clock),
+        clean_up: commits > 0
+            || forecast.versions_removed > 0
+            || facts.unreconciled
+            || facts.leftovers_due.is_some_and(|due| due <= clock),
         compact,
         deferred_bytes,
         fates,

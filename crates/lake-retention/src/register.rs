@@ -2,6 +2,7 @@ use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
+use crate::place::datasets_by_place;
 use crate::time_column::{self, setting_of};
 use crate::{Edit, Result, Retention};
 
@@ -81,6 +82,10 @@ impl Edit for Register {
     async fn write(&self, change: &mut Change) -> Result<RegisterReport> {
         let existing = change.dataset_at(self.location.as_str()).await?;
         let created = existing.is_none();
+        if let Some(other) = datasets_by_place(change).await?.remove(&self.location.place()).filter(|_| created) {
+            let message = format!("that table is already registered as `{}`, at {}", other.id, other.registration.uri);
+            return Err(lake_catalog::Error::Taken { message }.into());
+        }
         let mut registration =
             existing.map_or_else(|| Registration::new(self.location.as_str()), |old| old.registration);
         if let Some(column) = &self.settings.time_column {

@@ -1,4 +1,4 @@
-use lake_catalog::DatasetOutcome;
+use lake_catalog::{DatasetOutcome, Run};
 use lake_engine::{Timestamp, Work};
 use serde::Serialize;
 
@@ -22,6 +22,8 @@ pub struct WorkReport {
     pub versions_removed: u64,
     /// Versions that only the grace period kept.
     pub versions_kept_by_grace: u64,
+    /// External manifest records of removed versions that were deleted. A dry run does not count them.
+    pub records_removed: u64,
 }
 
 impl From<Work> for WorkReport {
@@ -35,6 +37,7 @@ impl From<Work> for WorkReport {
             bytes_freed: work.bytes_freed,
             versions_removed: work.versions_removed,
             versions_kept_by_grace: work.versions_kept_by_grace,
+            records_removed: work.records_removed,
         }
     }
 }
@@ -122,6 +125,10 @@ impl DatasetReport {
 pub struct SweepReport {
     /// The run's number. A dry run has none.
     pub run_id: Option<u64>,
+    /// The run that began the pass which this one worked on.
+    pub pass: Option<u64>,
+    /// Whether it was told to stop. What it had not finished counts as skipped.
+    pub stopped: bool,
     /// Whether nothing was written.
     pub dry_run: bool,
     /// The time that cutoffs were counted back from.
@@ -137,11 +144,21 @@ pub struct SweepReport {
 }
 
 impl SweepReport {
-    pub(crate) fn new(run_id: Option<u64>, now: Timestamp, mut datasets: Vec<DatasetReport>) -> Self {
+    pub(crate) fn new(run: Option<&Run>, now: Timestamp, stopped: bool, mut datasets: Vec<DatasetReport>) -> Self {
         datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
         let count = |status| datasets.iter().filter(|dataset| dataset.status == status).count() as u64;
         let (errors, skipped) = (count(DatasetStatus::Failed), count(DatasetStatus::Skipped));
         let swept = datasets.len() as u64 - errors - skipped;
-        Self { run_id, dry_run: run_id.is_none(), now, swept, errors, skipped, datasets }
+        Self {
+            run_id: run.map(Run::id),
+            pass: run.map(Run::pass),
+            stopped,
+            dry_run: run.is_none(),
+            now,
+            swept,
+            errors,
+            skipped,
+            datasets,
+        }
     }
 }

@@ -1,18 +1,29 @@
-//! Runs the datasets of a sweep side by side, each under a lease and out of the others' way.
+//! Starts and ends a sweep.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, LEASE_TIME, Run, Target};
-use lake_engine::{Cache, Timestamp, wall_clock};
-use tokio::task::JoinSet;
-use tracing::Instrument;
+use lake_catalog::{LEASE_TIME, Run, Target};
+use lake_engine::{Timestamp, wall_clock};
+use tokio_util::sync::CancellationToken;
 
-use crate::apply::{Pass, Visit};
-use crate::{DatasetReport, DatasetStatus, Error, Result, Retention, SweepReport};
+use crate::worker::Worker;
+use crate::{DatasetStatus, Error, Result, Retention, SweepReport};
+
+/// Often enough that a worker with nothing left to claim soon learns that the others are alive.
+const HEARTBEAT: Duration = Duration::from_secs(LEASE_TIME.as_secs() / 15);
+
+/// Ends a sweep early. Clones share the request.
+#[derive(Clone, Debug, Default)]
+pub struct Stop(pub(crate) CancellationToken);
+
+impl Stop {
+    /// The sweep takes no more datasets, starts no more commits or deletions, and frees its leases.
+    pub fn request(&self) {
+        self.0.cancel();
+    }
+}
 
 /// How a sweep runs.
 #[derive(Clone, Debug)]
@@ -32,13 +43,24 @@ pub struct SweepOptions {
     pub max_rewrite_bytes: Option<u64>,
     /// How long one dataset may take.
     pub timeout: Duration,
+    /// Keep a clone of it to end the sweep early.
+    pub stop: Stop,
 }
 
 impl SweepOptions {
     /// A real sweep of every dataset as of `now`, four at a time and for at most six hours each.
     pub fn new(now: Timestamp) -> Self {
         let (jobs, timeout) = (NonZeroUsize::MIN.saturating_add(3), Duration::from_secs(6 * 60 * 60));
-        Self { now, scope: None, dry_run: false, grace: None, jobs, max_rewrite_bytes: None, timeout }
+        Self {
+            now,
+            scope: None,
+            dry_run: false,
+            grace: None,
+            jobs,
+            max_rewrite_bytes: None,
+            timeout,
+            stop: Stop::default(),
+        }
     }
 
     /// Refuses a real sweep as of a time in the future.
@@ -60,17 +82,17 @@ impl Retention {
             false => Some(self.catalog.start_run(&self.actor, scope, options.now, wall_clock()).await?),
         };
         let rewrite_budget = Mutex::new(options.max_rewrite_bytes);
-        let pass = Arc::new(Pass { retention: self.clone(), options, run, rewrite_budget });
+        let worker = Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget });
         let reports = tokio::select! {
-            reports = pass.visit_all(progress) => reports?,
-            never = heartbeats(pass.run.as_ref()) => match never {},
+            reports = worker.visit_all(progress) => reports?,
+            never = heartbeats(worker.run.as_ref()) => match never {},
         };
 
-        let report = SweepReport::new(pass.run.as_ref().map(Run::id), pass.options.now, reports);
-        if let Some(run) = &pass.run {
+        let report = SweepReport::new(worker.run.as_ref(), worker.options.now, worker.is_stopping(), reports);
+        if let Some(run) = &worker.run {
             let idle = report.datasets.iter().filter(|dataset| dataset.status == DatasetStatus::Idle).count();
             // The tables have changed by now, and their report matters more than the record of the run.
-            if let Err(error) = run.finish(idle as u64, report.skipped, wall_clock()).await {
+            if let Err(error) = run.finish(idle as u64, report.skipped, report.stopped, wall_clock()).await {
                 tracing::warn!(%error, "could not record the end of the run");
             }
         }
@@ -78,84 +100,11 @@ impl Retention {
     }
 }
 
-impl Pass {
-    async fn visit_all(self: &Arc<Self>, progress: impl Fn(usize, usize) + Sync) -> Result<Vec<DatasetReport>> {
-        let SweepOptions { scope, dry_run, timeout, jobs, .. } = &self.options;
-        let (newcomers, mut reports) = self.retention.follow_roots(scope.as_ref(), *dry_run, *timeout).await?;
-        let mut datasets = self.retention.catalog.view().await?.datasets(scope.as_ref()).await?;
-        match &self.run {
-            None => datasets.extend(newcomers.iter().cloned()),
-            Some(run) => {
-                for outcome in reports.iter().filter_map(DatasetReport::outcome).collect::<Vec<_>>() {
-                    run.record(&outcome).await?;
-                }
-            }
-        }
-
-        let newcomers: std::collections::HashSet<_> = newcomers.into_iter().map(|dataset| dataset.id).collect();
-        let (finished, total) = (AtomicUsize::new(0), datasets.len());
-        progress(0, total);
-        let visits = stream::iter(datasets).map(|dataset| async {
-            let (name, discovered) = (dataset.id.to_string(), newcomers.contains(&dataset.id));
-            let report =
-                self.visit(dataset).await.unwrap_or_else(|error| DatasetReport::failed(name, error.to_string()));
-            progress(finished.fetch_add(1, Ordering::Relaxed) + 1, total);
-            DatasetReport { discovered, ..report }
-        });
-        reports.extend(visits.buffer_unordered(jobs.get()).collect::<Vec<_>>().await);
-        Ok(reports)
-    }
-
-    async fn visit(self: &Arc<Self>, listed: Dataset) -> Result<DatasetReport> {
-        let report = DatasetReport { dataset: listed.id.to_string(), ..DatasetReport::default() };
-        let (cache, dataset) = match &self.run {
-            None => (self.retention.catalog.view().await?.cache(&listed.id).await?, listed),
-            Some(run) => match run.claim(&listed.id, wall_clock()).await? {
-                Some(claim) => (claim.cache, claim.dataset),
-                None => return Ok(DatasetReport { status: DatasetStatus::Skipped, ..report }),
-            },
-        };
-
-        let span = tracing::info_span!("dataset", name = ?report.dataset);
-        let visit = Arc::new(Visit { pass: self.clone(), dataset, report: Mutex::new(report) });
-        let (task, old_cache) = (visit.clone(), cache.clone().map(Cache::new));
-        let result = isolated(self.options.timeout, async move { task.run(old_cache).await }.instrument(span)).await;
-        let mut report = visit.report().clone();
-        let new_cache = result.unwrap_or_else(|error| {
-            report.fail(error);
-            None
-        });
-
-        if let Some(run) = &self.run {
-            let changed = new_cache.as_ref().map(Cache::as_bytes).filter(|new| Some(*new) != cache.as_deref());
-            if let Err(error) = run.release(&visit.dataset.id, report.outcome().as_ref(), changed, wall_clock()).await {
-                report.fail(error);
-            }
-        }
-        Ok(report)
-    }
-}
-
-/// Runs `work` as a task of its own, so that its failure, panic or hang comes back as a message.
-pub(crate) async fn isolated<T: Send + 'static>(
-    timeout: Duration,
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T, String> {
-    // Dropping the set stops the task.
-    let mut task = JoinSet::new();
-    task.spawn(work);
-    match tokio::time::timeout(timeout, task.join_next()).await {
-        Ok(Some(Ok(result))) => result.map_err(|error| error.to_string()),
-        Ok(Some(Err(panic))) => Err(format!("lake has a bug: {panic}")),
-        Ok(None) | Err(_) => Err(format!("timed out after {timeout:?}")),
-    }
-}
-
 async fn heartbeats(run: Option<&Run>) -> std::convert::Infallible {
     loop {
-        tokio::time::sleep(LEASE_TIME / 4).await;
+        tokio::time::sleep(HEARTBEAT).await;
         if let Some(run) = run
-            && let Err(error) = run.heartbeat(wall_clock()).await
+            && let Err(error) = run.heartbeat().await
         {
             tracing::warn!(%error, "could not renew the run's leases");
         }

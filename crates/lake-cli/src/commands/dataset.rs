@@ -21,12 +21,12 @@ pub(crate) enum Command {
     /// Registering it again changes only the settings that are given.
     #[command(after_help = "Examples:
   lake dataset register prod/events /data/events.lance --time-column created_at
-  lake dataset register prod/logs /data/logs.lance --time-column meta.epoch --time-unit ms")]
+  lake dataset register prod/logs s3://lake/logs.lance --time-column meta.epoch --time-unit ms")]
     Register {
         /// The name to give it
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
-        /// The table's directory, or a file:// URI
+        /// The table's directory, or a file://, s3:// or s3+ddb:// URI
         uri: String,
         #[command(flatten)]
         settings: SettingsArgs,

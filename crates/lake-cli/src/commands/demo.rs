@@ -10,7 +10,7 @@ use lake_engine_lance::LanceFixture;
 use lake_retention::{Consent, Retention, SetPolicy, Status, SweepOptions, SweepReport};
 use serde::Serialize;
 
-use crate::context::{CATALOG_FILE, Context};
+use crate::context::{CATALOG_FILE, Context, retention_at};
 use crate::failure::{Failure, Result};
 use crate::format;
 use crate::ui::{Page, Ui};
@@ -40,7 +40,7 @@ struct Report {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let home = make_home(args.dir)?;
-    let retention = context.retention_at(&CatalogUrl::sqlite(home.join(CATALOG_FILE))).await?;
+    let retention = retention_at(&CatalogUrl::sqlite(home.join(CATALOG_FILE)), context.local_engine.clone()).await?;
     let report = demonstrate(home, &retention, context, ui).await;
     retention.catalog().close().await;
     let report = report?;
@@ -63,7 +63,9 @@ async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui
     let now = wall_clock();
     let last_night = now - TimeDelta::days(1);
     let root = Location::new(
-        Path::new(context.engine.locate(&home.to_string_lossy()).await?.as_str()).join("tables").to_string_lossy(),
+        Path::new(context.local_engine.locate(&home.to_string_lossy()).await?.as_str())
+            .join("tables")
+            .to_string_lossy(),
     );
     let progress = ui.progress("Writing 60 days of rows");
     let mut tables = Vec::new();

@@ -7,17 +7,17 @@ use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
 use crate::{confirm, format};
 
-/// Register every table in a directory, and have each sweep register those that appear later
+/// Register every table in a directory or a bucket, and have each sweep register those that appear later
 ///
 /// Without --time-column it suggests one for each table. A table that lacks the column is only maintained, and flagged.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake dataset discover prod /data/lancedb
-  lake dataset discover prod /data/lancedb --time-column created_at")]
+  lake dataset discover prod s3://lake/lancedb --time-column created_at")]
 pub(crate) struct Args {
     /// The environment to register them in
     env: EnvName,
-    /// The directory, such as a LanceDB database
+    /// The directory, or an s3:// or s3+ddb:// prefix, such as a LanceDB database
     root: String,
     #[command(flatten)]
     time: TimeColumnArgs,

@@ -20,10 +20,11 @@ const IN_USE: TimeDelta = TimeDelta::hours(1);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake maintain /data/events.lance --dry-run
-  lake maintain /data/events.lance --grace 1d
+  lake maintain s3://lake/events.lance --grace 1d --delete-rate 500
+  lake maintain 's3+ddb://lake/events.lance?ddbTableName=commits' --grace 1d
   LAKE_LANCE_RETAIN_VERSIONS=3 lake maintain /data/events.lance --yes")]
 pub(crate) struct Args {
-    /// The table's directory, or a file:// URI
+    /// The table's directory, or a file://, s3:// or s3+ddb:// URI
     uri: String,
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 0s]
     #[arg(long, value_name = "D", value_parser = values::duration)]
@@ -31,6 +32,8 @@ pub(crate) struct Args {
     /// Say what it would do, and write nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    pub(super) pace: super::Pace,
 }
 
 #[derive(Serialize)]
@@ -87,5 +90,8 @@ fn show(page: &mut Page, report: &Report) {
         ("Versions kept by grace", format::number(work.versions_kept_by_grace)),
         ("Bytes freed", format::bytes(work.bytes_freed)),
     ]);
+    if work.records_removed > 0 {
+        page.line(format!("Deleted {} from DynamoDB.", format::count(work.records_removed, "stale record")));
+    }
     report.warnings.iter().for_each(|warning| page.line(format!("Note: {warning}")));
 }

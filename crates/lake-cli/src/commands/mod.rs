@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod audit;
+mod catalog;
 mod completions;
 mod dataset;
 mod demo;
@@ -13,6 +14,8 @@ mod retention;
 mod runs;
 mod status;
 mod sweep;
+
+use std::num::NonZeroU32;
 
 use clap::Subcommand;
 
@@ -36,14 +39,28 @@ pub(crate) enum Command {
     Runs(runs::Args),
     Audit(audit::Args),
     Maintain(maintain::Args),
+    #[command(subcommand)]
+    Catalog(catalog::Command),
     Completions(completions::Args),
     /// Print the command reference as Markdown
     #[command(hide = true)]
     Reference,
 }
 
+#[derive(Debug, clap::Args)]
+struct Pace {
+    /// Delete at most this many files and DynamoDB records a second, over all of this process's tables
+    #[arg(long, value_name = "N")]
+    delete_rate: Option<NonZeroU32>,
+}
+
 pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
-    let context = &Context::open(cli.verbose)?;
+    let delete_rate = match &cli.command {
+        Command::Sweep(args) => args.pace.delete_rate,
+        Command::Maintain(args) => args.pace.delete_rate,
+        _ => None,
+    };
+    let context = &Context::open(cli.verbose, delete_rate)?;
     let result = match cli.command {
         Command::Demo(args) => demo::run(args, context, ui).await,
         Command::Env(command) => env::run(command, context, ui).await,
@@ -55,13 +72,14 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Runs(args) => runs::run(args, context, ui).await,
         Command::Audit(args) => audit::run(args, context, ui).await,
         Command::Maintain(args) => maintain::run(args, context, ui).await,
+        Command::Catalog(command) => catalog::run(command, context, ui).await,
         Command::Completions(args) => completions::run(&args, ui),
         Command::Reference => reference::run(ui),
     };
     context.close().await;
     result.map_err(|mut failure| {
         if let Some(url) = context.catalog_url.as_ref().filter(|_| failure.of_catalog) {
-            failure.message = format!("{}: {}", url.path().display(), failure.message);
+            failure.message = format!("{url}: {}", failure.message);
         }
         failure
     })

@@ -1,5 +1,4 @@
 use lake_catalog::{DatasetOutcome, RunRecord, RunStatus};
-use lake_engine::wall_clock;
 use serde_json::json;
 
 use crate::context::Context;
@@ -19,7 +18,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let runs = context.retention().await?.catalog().runs(args.limit, wall_clock()).await?;
+    let runs = context.retention().await?.catalog().runs(args.limit).await?;
     ui.show(&json!({ "runs": runs }), |page| show(page, &runs));
     Ok(())
 }
@@ -49,6 +48,7 @@ fn row(run: &RunRecord) -> [String; 9] {
         RunStatus::Running => "running",
         RunStatus::Succeeded => "succeeded",
         RunStatus::Failed => "failed",
+        RunStatus::Stopped => "stopped",
         _ => "interrupted",
     };
     [

@@ -8,12 +8,12 @@ use lake_retention::{DatasetReport, DatasetStatus, SweepOptions, SweepReport};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
-use crate::{format, values};
+use crate::{format, signal, values};
 
 /// Expire, compact, index and clean up the datasets
 ///
 /// It replaces a nightly `optimize()`. One dataset's failure does not stop the others, sweeps that overlap share the
-/// work, and it is safe to kill at any point.
+/// work, and it is safe to kill at any point. SIGTERM ends it before its next commit or deletion, and frees its leases.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake sweep
@@ -45,6 +45,8 @@ pub(crate) struct Args {
     /// Give up on a dataset after this long [default: 6h]
     #[arg(long, value_name = "D", value_parser = values::timeout)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(super) pace: super::Pace,
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
@@ -62,6 +64,11 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     options.timeout = args.timeout.unwrap_or(options.timeout);
     options.check()?;
 
+    let (terminated, stop) = (signal::terminated()?, options.stop.clone());
+    tokio::spawn(async move {
+        terminated.await;
+        stop.request();
+    });
     let retention = context.retention().await?;
     let progress = ui.progress(if args.dry_run { "Planning" } else { "Sweeping" });
     let report = retention.sweep(options, |done, total| progress.set(done, total)).await?;
@@ -86,6 +93,9 @@ pub(crate) fn show(page: &mut Page, report: &SweepReport) {
     if graced > 0 {
         let verb = if report.dry_run { "would keep" } else { "kept" };
         page.line(format!("The grace period {verb} {}.", format::count(graced, "version")));
+    }
+    if report.stopped {
+        page.line("The sweep was told to stop.");
     }
     if report.skipped > 0 {
         page.line(format!("{} left to another sweep.", format::count(report.skipped, "dataset")));
@@ -128,6 +138,11 @@ fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
     let discovered = dataset.discovered.then(|| "new under a followed directory".to_owned());
     let deferred = (dataset.bytes_deferred > 0)
         .then(|| format!("--max-rewrite-bytes leaves {} to compact later", format::bytes(dataset.bytes_deferred)));
+    let records = dataset.work.records_removed;
+    let records = (records > 0).then(|| format!("deleted {} from DynamoDB", format::count(records, "stale record")));
     let timeless = format::timeless(dataset.null_times, dataset.unreadable_times);
-    [dataset.error.clone(), discovered, deferred, timeless].into_iter().flatten().chain(dataset.warnings.clone())
+    [dataset.error.clone(), discovered, deferred, records, timeless]
+        .into_iter()
+        .flatten()
+        .chain(dataset.warnings.clone())
 }

@@ -14,7 +14,7 @@ fn each_mistake_gets_one_clear_error_and_changes_nothing() {
     assert_screen!(world.transcript(&[
         "dataset register prod/other db/missing.lance",
         "dataset register prod/other db",
-        "maintain s3://bucket/table",
+        "maintain ftp://host/table",
         "dataset register prod/other db/other.lance --time-column when",
         "dataset register prod/other db/other.lance --time-column vector",
         "dataset register prod/other db/other.lance --time-column id",

@@ -64,9 +64,13 @@ impl World {
     /// Runs `lake` with no terminal. `line` is split at spaces, and may start with `NAME=value` words.
     pub(crate) fn run(&self, line: &str) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lake"));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LAKE_")) {
+        let is_setting = |name: &str| ["LAKE_", "AWS_", "DYNAMODB_"].iter().any(|prefix| name.starts_with(prefix));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
             command.env_remove(name);
         }
+        // Should a test ever name a bucket, it gets no further than loopback.
+        command.envs(["AWS_ENDPOINT", "DYNAMODB_ENDPOINT"].map(|name| (name, "http://127.0.0.1:1")));
+        command.envs([("AWS_REGION", "us-east-1"), ("AWS_EC2_METADATA_DISABLED", "true")]);
         let words: Vec<_> = line.split(' ').collect();
         let (variables, arguments) = words.split_at(words.iter().take_while(|word| word.contains('=')).count());
         command.env("LAKE_HOME", self.directory.join("home"));

@@ -5,6 +5,10 @@ import os
 import subprocess
 
 import pytest
+import servers
+from proxy import Proxy
+
+servers.use_only_loopback()
 
 
 class Lake:
@@ -12,20 +16,26 @@ class Lake:
         self.binary = os.environ["LAKE_BIN"]
         self.launcher = []
         self.home = home
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
-        self.env["LAKE_HOME"] = str(home)
+        self.env = {"LAKE_HOME": str(home)}
 
     def start(self, *args, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **env):
         command = [*self.launcher, self.binary, *map(str, args), "--json"]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
         return subprocess.Popen(
-            command, env=self.env | env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, text=True
+            command, env=inherited | self.env | env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, text=True
         )
 
     def __call__(self, *args, code=0, **env):
         process = self.start(*args, **env)
         stdout, stderr = process.communicate(timeout=300)
         assert process.returncode == code, stdout + stderr
+        self.last_output = stdout + stderr
         return json.loads(stdout)
+
+    def set_up(self):
+        self("env", "create", "prod")
+        self("retention", "set", "prod", "--hot-days", 7, "--cold-days", 30)
+        return self
 
     def register(self, uri, name="t"):
         return self("dataset", "register", f"prod/{name}", uri, "--time-column", "ts", "--yes")
@@ -39,10 +49,45 @@ class Lake:
 @pytest.fixture
 def lake(tmp_path):
     """A catalog with the environment `prod`, which keeps 30 days."""
-    lake = Lake(tmp_path / "home")
-    lake("env", "create", "prod")
-    lake("retention", "set", "prod", "--hot-days", 7, "--cold-days", 30)
-    return lake
+    return Lake(tmp_path / "home").set_up()
+
+
+@pytest.fixture
+def worker(tmp_path, postgres):
+    """The same in PostgreSQL."""
+    lake = Lake(tmp_path / "unused")
+    lake.env["LAKE_CATALOG_URL"] = postgres.new_database()
+    return lake.set_up()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with servers.minio() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with servers.moto() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(minio):
+    return f"s3://{servers.new_bucket(minio)}"
+
+
+@pytest.fixture
+def s3(minio):
+    """A proxy for lake to reach MinIO through. pylance goes straight there."""
+    with Proxy(minio) as proxy:
+        yield proxy
 
 
 @pytest.fixture

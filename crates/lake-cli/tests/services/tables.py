@@ -1,11 +1,14 @@
 """Rows whose id tells their age: a row is `id // PER_DAY` days old, and some hours."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import lance
 import numpy as np
 import pyarrow as pa
+from servers import client
 
 NOW = datetime.now(UTC)
 PER_DAY = 100
@@ -38,7 +41,7 @@ def appends(days, each_day=2):
 
 def write(uri, pieces, **options):
     for piece in pieces:
-        dataset = lance.write_dataset(piece, uri, mode="append" if Path(uri).exists() else "create", **options)
+        dataset = lance.write_dataset(piece, uri, mode="append", **options)
     return dataset
 
 
@@ -49,4 +52,26 @@ def ids(uri):
 
 
 def files(uri):
+    """The size of each file, by path."""
+    if "://" in str(uri):
+        bucket, _, prefix = uri.partition("://")[2].partition("?")[0].partition("/")
+        listing = client("s3", os.environ["AWS_ENDPOINT"]).get_paginator("list_objects_v2")
+        pages = listing.paginate(Bucket=bucket, Prefix=prefix and f"{prefix}/")
+        return {file["Key"]: file["Size"] for page in pages for file in page.get("Contents", [])}
     return {path: path.stat().st_size for path in Path(uri).rglob("*") if path.is_file()}
+
+
+def versions(uri):
+    return [version["version"] for version in lance.dataset(uri).versions()]
+
+
+def upload(directory, uris):
+    """Copies a local table to each of these s3:// URIs."""
+    s3 = client("s3", os.environ["AWS_ENDPOINT"])
+    copies = [(path, *uri.removeprefix("s3://").split("/", 1)) for uri in uris for path in sorted(files(directory))]
+
+    def put(path, bucket, prefix):
+        s3.put_object(Bucket=bucket, Key=f"{prefix}/{path.relative_to(directory)}", Body=path.read_bytes())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda copy: put(*copy), copies))

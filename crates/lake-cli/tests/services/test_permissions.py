@@ -22,6 +22,8 @@ def test_a_file_that_cannot_be_deleted_fails_the_dataset(lake, uri):
     data.chmod(0o755)
     assert "could not delete 2 files" in report["error"]
     assert (report["rows_expired"], ids(uri)) == (200, LIVE[29 * PER_DAY :])
+    assert lake.sweep(LAKE_LANCE_RETAIN_VERSIONS="1")["versions_removed"] == 3
+    assert len(files(data)) == 1
 
 
 def test_a_read_only_catalog_is_named_and_no_table_changes(lake, uri):

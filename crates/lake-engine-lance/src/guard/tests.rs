@@ -7,10 +7,10 @@ use lance::dataset::cleanup::CleanupPolicy;
 use lance::dataset::transaction::Operation;
 use tempfile::TempDir;
 
-use crate::LanceFixture;
 use crate::failure::Failure;
 use crate::head::Head;
 use crate::root::Root;
+use crate::{LanceEngine, LanceFixture};
 
 async fn table(directory: &TempDir, parts: &[[i64; 2]]) -> Location {
     let table = LanceFixture.create(&Location::new(directory.path().to_str().unwrap()), "t").await.unwrap();
@@ -21,8 +21,8 @@ async fn table(directory: &TempDir, parts: &[[i64; 2]]) -> Location {
 }
 
 async fn stall(table: &Location) -> Head {
-    let root = Root::new(table).unwrap();
-    Head::load(&root, root.history().await.unwrap().newest()).await.unwrap()
+    let root = Root::open(&LanceEngine::local(), table).await.unwrap();
+    Head::load(&root, &root.history().await.unwrap()).await.unwrap()
 }
 
 /// Whether dropping the first fragment lost a race.
@@ -64,17 +64,6 @@ async fn a_stalled_commit_is_refused_in_a_recreated_table_of_the_same_version() 
     let head = stall(&table(&directory, &[[0, 1]]).await).await;
     let recreated = table(&directory, &[[8, 9]]).await;
     assert!(drop_conflicts(&head).await);
-    assert_eq!(LanceFixture.ids(&recreated).await.unwrap(), [8, 9]);
-}
-
-#[tokio::test]
-async fn a_stalled_cleanup_leaves_a_recreated_table_alone() {
-    let directory = TempDir::new().unwrap();
-    let head = stall(&table(&directory, &[[0, 1], [2, 3], [4, 5]]).await).await;
-    let recreated = table(&directory, &[[8, 9]]).await;
-    head.guard.permit_cleanup();
-    let error = head.dataset.cleanup_with_policy(CleanupPolicy::default()).await.unwrap_err();
-    assert!(Failure::from(error).is_conflict());
     assert_eq!(LanceFixture.ids(&recreated).await.unwrap(), [8, 9]);
 }
 

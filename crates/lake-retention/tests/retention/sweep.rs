@@ -76,7 +76,7 @@ async fn a_dataset_that_fails_panics_or_hangs_does_not_stop_the_others() {
     for (dataset, cause) in report.datasets.iter().zip(["nothing exists", "on purpose", "timed out"]) {
         assert!(dataset.error.as_ref().unwrap().contains(cause), "{dataset:?}");
     }
-    let run = retention.catalog().runs(1, wall_clock()).await.unwrap().remove(0);
+    let run = retention.catalog().runs(1).await.unwrap().remove(0);
     assert_eq!((run.status, run.swept, run.errors), (RunStatus::Failed, 1, 3));
     assert_eq!(setup.sweep(false).await.swept, 4, "no lease is left behind");
 }

@@ -55,3 +55,32 @@ async fn discovery_finds_nested_tables_but_none_that_is_hidden_or_inside_another
     assert_eq!(found.iter().map(|table| &table.name).collect::<Vec<_>>(), ["events", "team/logs"]);
     assert_eq!(engine.discover(&found[0].location).await.unwrap(), found[..1]);
 }
+
+#[tokio::test]
+async fn every_spelling_of_a_place_in_a_bucket_has_one_location() {
+    let engine = LanceEngine::cloud([].into());
+    for spelling in ["s3://b/a b/é%25", "S3://b/a%20b/x/../%C3%A9%25/"] {
+        assert_eq!(engine.locate(spelling).await.unwrap().as_str(), "s3://b/a%20b/%C3%A9%25");
+    }
+    let recorded = engine.locate("s3+ddb://b/t/?ddbTableName=commits").await.unwrap();
+    assert_eq!((recorded.as_str(), recorded.place().as_str()), ("s3+ddb://b/t?ddbTableName=commits", "s3://b/t"));
+    assert_eq!(engine.locate("s3://b/").await.unwrap(), engine.locate("s3://b").await.unwrap());
+    assert!(matches!(LanceEngine::local().locate("s3://b/t").await, Err(Error::BadUri { .. })));
+}
+
+#[tokio::test]
+async fn a_bad_bucket_uri_is_refused_and_not_repeated() {
+    for (uri, rule) in [
+        ("s3://key:hunter2@b/t", "AWS_*"),
+        ("s3://b:9000/hunter2", "AWS_*"),
+        ("s3:///hunter2", "bucket's name"),
+        ("s3://b/t?secret=hunter2", "takes a query"),
+        ("s3://b/t#hunter2", "%23"),
+        ("s3+ddb://b/hunter2", "ddbTableName"),
+        ("s3+ddb://b/t?ddbTableName=c&secret=hunter2", "ddbTableName"),
+        ("https://b/hunter2", "s3://"),
+    ] {
+        let error = LanceEngine::cloud([].into()).locate(uri).await.unwrap_err().to_string();
+        assert!(error.contains(rule) && !error.contains("hunter2"), "{uri}: {error}");
+    }
+}

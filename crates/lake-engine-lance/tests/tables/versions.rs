@@ -141,3 +141,18 @@ async fn a_file_that_no_version_names_waits_seven_days() {
     let due = opened.facts(&FactsOptions::default()).await.unwrap().leftovers_due.unwrap();
     assert!(wall_clock() < due && due < wall_clock() + HOUR * 25);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_history_is_cleaned_up_whole() {
+    let scratch = Scratch::new();
+    let table = scratch.table(0..3).await;
+    LanceFixture.tag(&table, "audit").await.unwrap();
+    let mut dataset = stock(&table).await;
+    for number in 0..300 {
+        dataset.update_config([("number", &*number.to_string())]).await.unwrap();
+    }
+    LanceFixture.delete(&table, &[0]).await.unwrap();
+    retaining(1).open(&table, None).await.unwrap().clean_up(Duration::ZERO).await.unwrap();
+    let count = |directory| Path::new(table.as_str()).join(directory).read_dir().unwrap().count();
+    assert_eq!((versions(&table).await, count("_transactions"), count("data")), (vec![4, 305], 2, 3));
+}

@@ -1,0 +1,135 @@
+//! Past and present sweeps, as people read them.
+
+use serde::Serialize;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::row::Columns;
+use crate::{Catalog, DatasetId, Result, Timestamp};
+
+/// What a run did to one dataset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DatasetOutcome {
+    /// `ENV/NAME`, or `ENV/` for a root that could not be followed.
+    pub dataset: String,
+    /// Rows before this time were expired.
+    pub cutoff: Option<Timestamp>,
+    /// Rows deleted.
+    pub rows_expired: u64,
+    /// Bytes of new files.
+    pub bytes_written: u64,
+    /// Bytes of deleted files.
+    pub bytes_freed: u64,
+    /// Versions removed.
+    pub versions_removed: u64,
+    /// Why it failed. The counts are of the steps that did not.
+    pub error: Option<String>,
+}
+
+impl DatasetOutcome {
+    /// PostgreSQL has no text with a NUL in it.
+    pub(crate) fn storable_error(&self) -> Option<String> {
+        self.error.as_ref().map(|error| error.replace('\0', "\u{fffd}"))
+    }
+}
+
+/// How a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunStatus {
+    /// It is at work.
+    Running,
+    /// It finished, and no dataset failed.
+    Succeeded,
+    /// It finished, and some dataset failed.
+    Failed,
+    /// It was told to stop, and left the rest of the pass undone.
+    Stopped,
+    /// It was killed, or has stalled.
+    Interrupted,
+}
+
+/// A past or present sweep.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RunRecord {
+    /// Counts up from 1. The run's commits carry it.
+    pub id: u64,
+    /// The run that began the pass which this one worked on.
+    pub pass: u64,
+    /// How it stands.
+    pub status: RunStatus,
+    /// Who started it.
+    pub actor: String,
+    /// The environment or dataset that it was limited to.
+    pub scope: Option<String>,
+    /// The time that its cutoffs were counted back from.
+    pub now: Timestamp,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it finished.
+    pub finished_at: Option<Timestamp>,
+    /// Datasets that finished without error, idle ones included.
+    pub swept: u64,
+    /// Datasets that failed.
+    pub errors: u64,
+    /// Datasets that were left to another run.
+    pub skipped: u64,
+    /// The datasets that it changed or failed on.
+    pub datasets: Vec<DatasetOutcome>,
+}
+
+impl Catalog {
+    /// The last `limit` runs, newest first.
+    pub async fn runs(&self, limit: u32) -> Result<Vec<RunRecord>> {
+        let mut view = self.view().await?;
+        let query = self.dialect.sql("SELECT *, {now} AS now FROM runs ORDER BY id DESC LIMIT $1");
+        let query = sqlx::query(query).bind(i64::from(limit));
+        let mut records = Vec::new();
+        for row in query.fetch_all(view.connection()).await? {
+            let id: i64 = row.try_get("id")?;
+            let query = sqlx::query("SELECT * FROM run_datasets WHERE run_id = $1").bind(id);
+            let mut datasets: Vec<_> =
+                query.fetch_all(view.connection()).await?.iter().map(outcome).collect::<Result<_>>()?;
+            datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
+            let errors = datasets.iter().filter(|dataset| dataset.error.is_some()).count() as u64;
+            let finished_at = row.time("finished_at")?;
+            let status = match finished_at {
+                Some(_) if errors > 0 => RunStatus::Failed,
+                Some(_) if row.flag("stopped")? => RunStatus::Stopped,
+                Some(_) => RunStatus::Succeeded,
+                None if row.time("alive_until")? > row.time("now")? && !self.has_died(id) => RunStatus::Running,
+                None => RunStatus::Interrupted,
+            };
+            records.push(RunRecord {
+                id: id.cast_unsigned(),
+                pass: row.count("pass")?,
+                status,
+                actor: row.try_get("actor")?,
+                scope: row.try_get("scope")?,
+                now: row.time("as_of")?.unwrap_or_default(),
+                started_at: row.time("started_at")?.unwrap_or_default(),
+                finished_at,
+                swept: row.count("idle")? + datasets.len() as u64 - errors,
+                errors,
+                skipped: row.count("skipped")?,
+                datasets,
+            });
+        }
+        Ok(records)
+    }
+}
+
+fn outcome(row: &AnyRow) -> Result<DatasetOutcome> {
+    Ok(DatasetOutcome {
+        dataset: DatasetId::to_string(&row.dataset_id()?),
+        cutoff: row.time("cutoff")?,
+        rows_expired: row.count("rows_expired")?,
+        bytes_written: row.count("bytes_written")?,
+        bytes_freed: row.count("bytes_freed")?,
+        versions_removed: row.count("versions_removed")?,
+        error: row.try_get("error")?,
+    })
+}

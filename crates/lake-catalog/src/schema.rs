@@ -1,0 +1,31 @@
+//! Brings a catalog to this release's format.
+
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::{AnyConnection, SqlSafeStr};
+
+use crate::{Error, Result};
+
+/// Never edit one that has been released: its checksum is in every catalog.
+const MIGRATIONS: &[(i64, &str, &str)] = &[
+    (1, "initial", include_str!("../migrations/0001_initial.sql")),
+    (2, "passes", include_str!("../migrations/0002_passes.sql")),
+];
+
+/// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.
+pub(crate) async fn migrate(connection: &mut AnyConnection) -> Result<()> {
+    let migration = |&(version, name, sql): &(i64, &'static str, &'static str)| {
+        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    let migrations: Vec<_> = MIGRATIONS.iter().map(migration).collect();
+    let applied = sqlx::query_as("SELECT version, checksum FROM _sqlx_migrations ORDER BY version");
+    // A new catalog has no such table. Any other failure comes again below.
+    let applied: Vec<(i64, Vec<u8>)> = applied.fetch_all(&mut *connection).await.unwrap_or_default();
+    if let Some((format, _)) = applied.get(migrations.len()) {
+        return Err(Error::TooNew { format: *format });
+    }
+    if applied.iter().map(|(_, sum)| &sum[..]).eq(migrations.iter().map(|migration| &*migration.checksum)) {
+        return Ok(());
+    }
+    // In PostgreSQL this waits for an advisory lock, so that one of several workers migrates.
+    Ok(Migrator::with_migrations(migrations).run(connection).await?)
+}

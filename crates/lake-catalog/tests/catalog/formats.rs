@@ -1,0 +1,89 @@
+//! Creating, migrating and copying a catalog.
+
+use lake_catalog::{Catalog, DatasetOutcome, Error, RetentionWindow, Root};
+use sqlx::SqlSafeStr;
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+
+use crate::leases::finished;
+use crate::setup::{NOW, Setup, id, target};
+
+pub(crate) async fn programs_that_create_the_catalog_at_once_all_open_it(setup: Setup) {
+    let empty = setup.database.sibling().await;
+    for catalog in futures::future::join_all([(); 6].map(|()| Catalog::open(&empty.url))).await {
+        assert_eq!(catalog.unwrap().view().await.unwrap().environments().await.unwrap(), []);
+    }
+}
+
+pub(crate) async fn a_catalog_from_a_later_release_is_refused(setup: Setup) {
+    let later = "INSERT INTO _sqlx_migrations SELECT 9999, 'later', installed_on, success, checksum, 0
+                 FROM _sqlx_migrations WHERE version = 1";
+    setup.database.execute(later).await;
+    assert!(matches!(Catalog::open(&setup.database.url).await, Err(Error::TooNew { format: 9999 })));
+}
+
+pub(crate) async fn a_catalog_of_the_first_format_opens_whole(setup: Setup) {
+    let old = setup.database.sibling().await;
+    let sql = include_str!("../../migrations/0001_initial.sql").into_sql_str();
+    let first = Migration::new(1, "initial".into(), MigrationType::Simple, sql, false);
+    Migrator::with_migrations(vec![first]).run(&mut old.execute("SELECT 1").await).await.unwrap();
+    old.execute(
+        "INSERT INTO environments VALUES ('prod', 0, 60);
+         INSERT INTO datasets VALUES ('prod', 'a', '/a', 'ts', NULL, 1, NULL, 2, 20);
+         INSERT INTO leases (environment, name) VALUES ('prod', 'a');
+         INSERT INTO runs VALUES (7, 'operator', NULL, 1, 1, 2, 0, 1, 0);",
+    )
+    .await;
+
+    let catalog = Catalog::open(&old.url).await.unwrap();
+    let dataset = catalog.view().await.unwrap().dataset(&id("prod/a")).await.unwrap();
+    assert_eq!((dataset.policy.window.cold_days(), dataset.grace_seconds), (20, 60));
+    let run = catalog.runs(1).await.unwrap().remove(0);
+    assert_eq!((run.id, run.pass, run.swept), (7, 7, 1));
+}
+
+/// All that can be read from a catalog.
+async fn contents(catalog: &Catalog) -> String {
+    let (runs, mut view) = (catalog.runs(999).await.unwrap(), catalog.view().await.unwrap());
+    let mut known = view.known_uris().await.unwrap();
+    known.sort();
+    let settings = (view.environments().await, view.datasets(None).await, view.roots().await, known);
+    format!("{settings:?} {:?} {:?} {runs:?}", view.audit_log(None, 999).await, view.cache(&id("prod/a")).await)
+}
+
+pub(crate) async fn a_copy_is_whole_and_needs_an_empty_target(setup: Setup) {
+    let source = Setup::sqlite().await;
+    source.register((0..250).map(|number| format!("prod/{number}' é"))).await;
+    let mut change = source.change().await;
+    change.set_policy(&target("prod"), RetentionWindow::new(3, 30).ok()).await.unwrap();
+    change.set_policy(&target("prod/a"), RetentionWindow::new(1, 9).ok()).await.unwrap();
+    change.follow(&Root::new("/", "prod".parse().unwrap(), None)).await.unwrap();
+    change.unregister(&id("prod/7' é")).await.unwrap();
+    change.commit().await.unwrap();
+    let run = source.catalog.start_run("operator", Some(&target("prod/a")), NOW, NOW).await.unwrap();
+    run.claim().await.unwrap().unwrap();
+    let (mut release, mut outcome) = (finished(Some(b"\0\xff")), DatasetOutcome::default());
+    (outcome.dataset, outcome.error) = ("prod/a".to_owned(), Some("a \0 in it".to_owned()));
+    release.outcome = Some(outcome);
+    run.release(&id("prod/a"), &release).await.unwrap();
+
+    let empty = setup.database.sibling().await;
+    let copy = Catalog::open(&empty.url).await.unwrap();
+    assert!(source.catalog.copy_to(&copy).await.unwrap_err().to_string().contains("still sweeping"));
+    run.finish(0, 0, false, NOW).await.unwrap();
+    let before = contents(&setup.catalog).await;
+    assert!(source.catalog.copy_to(&setup.catalog).await.unwrap_err().to_string().contains("not empty"));
+    assert_eq!(contents(&setup.catalog).await, before);
+
+    assert_eq!(source.catalog.copy_to(&copy).await.unwrap()["datasets"], 250);
+    assert_eq!(contents(&copy).await, contents(&source.catalog).await);
+    assert_eq!(copy.start_run("operator", None, NOW, NOW).await.unwrap().id(), run.id() + 1);
+}
+
+#[tokio::test]
+async fn a_locked_file_can_be_read_and_says_why_it_cannot_be_changed() {
+    let setup = Setup::sqlite().await;
+    let _lock = setup.database.execute("BEGIN IMMEDIATE").await;
+    let catalog = setup.reopen().await;
+    assert_eq!(catalog.view().await.unwrap().datasets(None).await.unwrap().len(), 1);
+    assert!(matches!(catalog.change("operator", NOW).await, Err(Error::Locked)));
+}

@@ -1,0 +1,54 @@
+//! The catalog, on real databases. The service tests start PostgreSQL, and run the tests that are ignored here.
+
+#![cfg(test)]
+
+mod formats;
+mod leases;
+mod records;
+mod setup;
+mod values;
+
+/// Runs each test on both databases.
+macro_rules! suite {
+    ($($module:ident::{$($test:ident),* $(,)?}),* $(,)?) => {
+        mod sqlite {$($(
+            #[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                crate::$module::$test(crate::setup::Setup::sqlite().await).await;
+            }
+        )*)*}
+        mod postgres {$($(
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL: run `mise run service-tests`"]
+            async fn $test() {
+                crate::$module::$test(crate::setup::Setup::postgres().await).await;
+            }
+        )*)*}
+    };
+}
+
+suite! {
+    records::{
+        the_effective_policy_is_the_override_then_the_environment_then_the_defaults,
+        a_change_and_its_audit_record_commit_together_or_not_at_all,
+        a_system_environment_refuses_every_policy_change,
+        a_table_has_one_name_and_a_name_one_table,
+        changes_run_one_at_a_time,
+        a_view_stays_as_it_was,
+    },
+    leases::{
+        the_runs_of_a_pass_skip_what_another_holds_or_has_finished,
+        a_pass_is_joined_only_for_its_own_scope_and_time,
+        runs_that_claim_at_once_never_get_the_same_dataset,
+        a_claim_has_the_policy_of_its_own_moment,
+        a_stalled_run_loses_its_lease_and_cannot_free_its_successors,
+        a_dataset_that_is_freed_unfinished_is_taken_up_in_the_same_pass,
+        a_run_with_nothing_left_takes_over_from_the_dead_but_not_from_the_living,
+    },
+    formats::{
+        programs_that_create_the_catalog_at_once_all_open_it,
+        a_catalog_from_a_later_release_is_refused,
+        a_catalog_of_the_first_format_opens_whole,
+        a_copy_is_whole_and_needs_an_empty_target,
+    },
+}

@@ -1,0 +1,27 @@
+"""The Rust tests that need a server, and that `cargo test` therefore lists as ignored."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import servers
+
+
+def passed(selector, *flags, **env):
+    command = ["cargo", "test", "--locked", "--tests", "--", selector, *flags]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return sorted(re.findall(r"^test (?:\w+::)*(\w+) \.\.\. ok$", done.stdout, re.MULTILINE))
+
+
+def test_the_catalog_suite_passes_on_postgresql(postgres):
+    assert passed("postgres::", "--ignored", LAKE_TEST_POSTGRES=postgres.url("postgres")) == passed("sqlite::") != []
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_the_engine_conforms_in_a_bucket(bucket, moto, recorded):
+    root = f"{bucket}/a root"
+    if recorded:
+        root = f"{root.replace('s3', 's3+ddb', 1)}?ddbTableName={servers.new_commit_table(moto)}"
+    assert len(passed("in_a_bucket", "--ignored", LAKE_TEST_ROOT=root)) == 1

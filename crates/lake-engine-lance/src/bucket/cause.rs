@@ -1,0 +1,109 @@
+//! Says in one line why a store refused or failed.
+//!
+//! A store's own error quotes the response, and S3's answer to a bad signature quotes the request with its key and
+//! session token. So only the code and the message of a response are kept.
+
+use std::error::Error as StdError;
+
+use object_store::Error;
+use object_store::client::{HttpError, HttpErrorKind};
+use url::Url;
+
+const TIMED_OUT: &str = "the request timed out";
+const CUT_OFF: &str = "the connection was cut";
+
+/// Whether the message is of a failure that the store's client does not retry, but that may well not come again.
+pub(crate) fn is_passing(message: &str) -> bool {
+    message.contains(TIMED_OUT) || message.contains(CUT_OFF)
+}
+
+/// The same kind of error with a plain cause. A missing bucket is not taken for a missing file.
+pub(super) fn explain(error: Error, bucket: &str) -> Error {
+    let text = error.to_string();
+    let code = between(&text, "<Code>", "</Code>").or_else(|| between(&text, "(code: ", ")"));
+    let source = cause(&error, &text, code, bucket).into();
+    match error {
+        Error::NotFound { path, .. } if code != Some("NoSuchBucket") => Error::NotFound { path, source },
+        Error::AlreadyExists { path, .. } => Error::AlreadyExists { path, source },
+        Error::Precondition { path, .. } => Error::Precondition { path, source },
+        Error::NotFound { .. }
+        | Error::Generic { .. }
+        | Error::PermissionDenied { .. }
+        | Error::Unauthenticated { .. } => Error::Generic { store: STORE, source },
+        error => error,
+    }
+}
+
+/// With no region and no endpoint set, opening a store asks AWS where the bucket is.
+pub(crate) fn unopened(error: lance::Error, bucket: &str) -> lance::Error {
+    if !error.to_string().contains("resolve region") {
+        return error;
+    }
+    lance::Error::io(format!("cannot reach AWS to learn the region of `{bucket}`; set AWS_REGION, or AWS_ENDPOINT"))
+}
+
+/// Stands in an error's text where the name of the store would, to be taken out again.
+pub(crate) const STORE: &str = "bucket";
+
+fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String {
+    let chain = || std::iter::successors(Some(error as &dyn StdError), |&error| error.source());
+    let url = text.split_whitespace().find(|word| word.starts_with("http")).and_then(|word| Url::parse(word).ok());
+    let endpoint = url.map_or_else(|| "the endpoint".to_owned(), |url| url.origin().ascii_serialization());
+    let status = between(text, "status code: ", ":");
+    let answer = match (code, between(text, "<Message>", "</Message>")) {
+        (Some(code), Some(message)) => format!("{code}: {message}"),
+        _ => code.or(status).unwrap_or_default().to_owned(),
+    };
+    let root = chain().last().map(ToString::to_string).unwrap_or_default();
+    let transport = chain().find_map(|error| error.downcast_ref::<HttpError>()).map(HttpError::kind);
+    let denied = status.is_some_and(|status| status.starts_with("401") || status.starts_with("403"));
+    match (code, transport) {
+        (Some("NoSuchBucket"), _) => format!("the bucket `{bucket}` does not exist at {endpoint}"),
+        (Some("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken"), _) => {
+            format!("access to `{bucket}` was denied because of the credentials ({answer})")
+        }
+        _ if denied || code == Some("AccessDenied") => format!("access to `{bucket}` was denied ({answer})"),
+        _ if !answer.is_empty() => format!("{endpoint} answered {answer}"),
+        (_, Some(HttpErrorKind::Timeout)) => format!("{endpoint} did not answer: {TIMED_OUT}"),
+        (_, Some(HttpErrorKind::Interrupted | HttpErrorKind::Decode)) => {
+            format!("{endpoint} did not finish: {CUT_OFF}")
+        }
+        (_, Some(_)) if root.contains("scheme is not allowed") => {
+            format!("the endpoint {endpoint} has no TLS; set AWS_ALLOW_HTTP=true to use it")
+        }
+        (_, Some(_)) => format!("cannot reach the endpoint {endpoint}: {root}"),
+        _ if text.contains("Failed to get AWS credentials") => {
+            "found no AWS credentials in the variables, the profile or the machine's role".to_owned()
+        }
+        _ if text.contains("invalid list response") => format!("{endpoint} does not answer as an S3 endpoint does"),
+        _ => root,
+    }
+}
+
+fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
+    Some(text.split_once(start)?.1.split_once(end)?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::Error;
+
+    use super::explain;
+
+    #[test]
+    fn only_the_code_and_the_message_of_a_response_are_kept() {
+        let source = "Error performing GET http://user:hunter2@127.0.0.1:9/b/k in 1ms - Server returned non-2xx status \
+                      code: 403 Forbidden: <Error><Code>SignatureDoesNotMatch</Code><Message>No match.</Message>\
+                      <CanonicalRequest>x-amz-security-token:hunter2</CanonicalRequest></Error>";
+        let error = explain(Error::PermissionDenied { path: "k".into(), source: source.into() }, "b");
+        assert!(error.to_string().ends_with("denied because of the credentials (SignatureDoesNotMatch: No match.)"));
+        assert!(!format!("{error:?}").contains("hunter2"));
+    }
+
+    #[test]
+    fn a_missing_bucket_is_not_a_missing_file() {
+        let missing = |code| Error::NotFound { path: "k".into(), source: format!("<Code>{code}</Code>").into() };
+        assert!(matches!(explain(missing("NoSuchKey"), "b"), Error::NotFound { .. }));
+        assert!(matches!(explain(missing("NoSuchBucket"), "b"), Error::Generic { .. }));
+    }
+}

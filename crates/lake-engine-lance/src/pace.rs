@@ -1,0 +1,39 @@
+//! Spreads an engine's deletes over time, across all of its tables.
+
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// The most that S3 deletes in one request.
+const LARGEST_BATCH: u32 = 1000;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pace {
+    per_second: Option<NonZeroU32>,
+    /// When the deletes that have been let through are paid for.
+    free_at: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Pace {
+    pub(crate) fn new(per_second: NonZeroU32) -> Self {
+        Self { per_second: Some(per_second), ..Self::default() }
+    }
+
+    /// How many to delete at once: a tenth of a second's worth.
+    pub(crate) fn batch(&self) -> usize {
+        self.per_second.map_or(LARGEST_BATCH, |rate| (rate.get() / 10).clamp(1, LARGEST_BATCH)) as usize
+    }
+
+    pub(crate) async fn wait(&self, deletes: usize) {
+        let Some(rate) = self.per_second else { return };
+        let turn = {
+            let mut free_at = self.free_at.lock().unwrap_or_else(PoisonError::into_inner);
+            let turn = Instant::now().max(free_at.unwrap_or_else(Instant::now));
+            *free_at = Some(turn + Duration::from_secs(deletes as u64) / rate.get());
+            turn
+        };
+        tokio::time::sleep_until(turn).await;
+    }
+}
