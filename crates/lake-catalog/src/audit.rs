@@ -30,6 +30,11 @@ pub struct AuditRecord {
 }
 
 impl Change {
+    /// Records something that was done to a table rather than to the catalog.
+    pub async fn record(&mut self, action: &str, target: &Target, result: impl Serialize) -> Result<()> {
+        self.audit(action, target, (), result).await.map(drop)
+    }
+
     /// Records a write, unless it changed nothing. Returns whether it changed anything.
     pub(crate) async fn audit(
         &mut self,

@@ -64,6 +64,8 @@ pub struct Dataset {
     pub policy: Policy,
     /// Its environment's grace period.
     pub grace_seconds: u64,
+    /// Its environment's cold tier. With none, nothing moves.
+    pub cold_tier: Option<String>,
     /// When a sweep last finished with it.
     pub last_swept_at: Option<Timestamp>,
     /// Why that sweep failed on it.
@@ -74,7 +76,15 @@ impl Dataset {
     /// The dataset as it would be if it were registered in `environment` now.
     pub fn unregistered(id: DatasetId, registration: Registration, environment: &Environment) -> Self {
         let (policy, grace_seconds) = (environment.policy.clone(), environment.grace_seconds);
-        Self { id, registration, policy, grace_seconds, last_swept_at: None, last_error: None }
+        Self {
+            id,
+            registration,
+            policy,
+            grace_seconds,
+            cold_tier: environment.cold_tier.clone(),
+            last_swept_at: None,
+            last_error: None,
+        }
     }
 }
 
@@ -82,8 +92,8 @@ impl Dataset {
 macro_rules! select_datasets {
     ($columns:literal, $rest:literal) => {
         concat!(
-            "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, l.swept_at,
-                    l.last_error ",
+            "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, e.cold_tier,
+                    l.swept_at, l.last_error ",
             $columns,
             " FROM datasets d
               JOIN environments e ON e.name = d.environment
@@ -107,6 +117,7 @@ pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
         },
         policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, inherited),
         grace_seconds: grace_seconds(row)?,
+        cold_tier: row.try_get("cold_tier")?,
         last_swept_at: row.time("swept_at")?,
         last_error: row.try_get("last_error")?,
         id,

@@ -21,13 +21,16 @@ pub struct Environment {
     pub system: bool,
     /// How long its sweeps keep a version after it was superseded.
     pub grace_seconds: u64,
+    /// Where data older than `hot_days` goes. With none, nothing moves.
+    pub cold_tier: Option<String>,
     /// What its datasets inherit.
     #[serde(flatten)]
     pub policy: Policy,
 }
 
 impl Environment {
-    pub(crate) fn ensure_changeable(&self) -> Result<()> {
+    /// Fails for a system environment.
+    pub fn ensure_changeable(&self) -> Result<()> {
         if self.system { Err(Error::SystemEnvironment { name: self.name.clone() }) } else { Ok(()) }
     }
 }
@@ -54,7 +57,7 @@ impl View {
 
     async fn select_environments(&mut self, name: Option<&EnvName>) -> Result<Vec<Environment>> {
         let rows = sqlx::query(
-            "SELECT name, is_system, grace_seconds, hot_days, cold_days
+            "SELECT name, is_system, grace_seconds, cold_tier, hot_days, cold_days
              FROM environments LEFT JOIN environment_policies ON environment = name
              WHERE $1 IS NULL OR name = $1",
         )
@@ -64,7 +67,14 @@ impl View {
         let environment = |row: &AnyRow| {
             let name = EnvName(row.try_get("name")?);
             let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?);
-            Ok(Environment { name, system: row.flag("is_system")?, grace_seconds: grace_seconds(row)?, policy })
+            let cold_tier = row.try_get("cold_tier")?;
+            Ok(Environment {
+                name,
+                system: row.flag("is_system")?,
+                grace_seconds: grace_seconds(row)?,
+                cold_tier,
+                policy,
+            })
         };
         rows.iter().map(environment).collect()
     }
@@ -99,6 +109,17 @@ impl Change {
             .await?;
         let (before, after) = (json!({ "grace_seconds": before.grace_seconds }), json!({ "grace_seconds": seconds }));
         self.audit("environment.grace_set", &Target::Environment(name.clone()), before, after).await.map(drop)
+    }
+
+    /// Sets an environment's cold tier, or with `None` clears it. Returns whether that changed anything.
+    pub async fn set_cold_tier(&mut self, name: &EnvName, uri: Option<&str>) -> Result<bool> {
+        let before = self.environment(name).await?;
+        before.ensure_changeable()?;
+        let query = sqlx::query("UPDATE environments SET cold_tier = $2 WHERE name = $1");
+        query.bind(name.as_str()).bind(uri).execute(self.connection()).await?;
+        let action = if uri.is_some() { "environment.cold_tier_set" } else { "environment.cold_tier_cleared" };
+        let (before, after) = (json!({ "cold_tier": before.cold_tier }), json!({ "cold_tier": uri }));
+        self.audit(action, &Target::Environment(name.clone()), before, after).await
     }
 
     /// Deletes an environment with its policy and roots, and unregisters its datasets. Returns how many there were.

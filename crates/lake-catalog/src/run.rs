@@ -102,8 +102,9 @@ impl Run {
         let (environment, name) = outcome.dataset.split_once('/').unwrap_or((&outcome.dataset, ""));
         sqlx::query(
             "INSERT INTO run_datasets
-             (run_id, environment, name, cutoff, rows_expired, bytes_written, bytes_freed, versions_removed, error)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+             (run_id, environment, name, cutoff, rows_expired, bytes_written, bytes_freed, versions_removed, error,
+              bytes_moved)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         )
         .bind(self.id)
         .bind(environment)
@@ -114,6 +115,7 @@ impl Run {
         .bind(outcome.bytes_freed.cast_signed())
         .bind(outcome.versions_removed.cast_signed())
         .bind(outcome.storable_error())
+        .bind(outcome.bytes_moved.cast_signed())
         .execute(connection)
         .await?;
         Ok(())

@@ -19,6 +19,8 @@ pub struct DatasetOutcome {
     pub rows_expired: u64,
     /// Bytes of new files.
     pub bytes_written: u64,
+    /// Bytes moved to a cold tier.
+    pub bytes_moved: u64,
     /// Bytes of deleted files.
     pub bytes_freed: u64,
     /// Versions removed.
@@ -128,6 +130,7 @@ fn outcome(row: &AnyRow) -> Result<DatasetOutcome> {
         cutoff: row.time("cutoff")?,
         rows_expired: row.count("rows_expired")?,
         bytes_written: row.count("bytes_written")?,
+        bytes_moved: row.count("bytes_moved")?,
         bytes_freed: row.count("bytes_freed")?,
         versions_removed: row.count("versions_removed")?,
         error: row.try_get("error")?,

@@ -4,6 +4,7 @@ import http.client
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
@@ -80,9 +81,11 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
 
+        # The Host header stays the proxy's, since the signature covers it.
+        send = partial(self.upstream.request, self.command, self.path, body or None, dict(self.headers))
+
         def forward() -> Answer:
-            # The Host header stays the proxy's, since the signature covers it.
-            self.upstream.request(self.command, self.path, body or None, dict(self.headers))
+            send()
             response = self.upstream.getresponse()
             return Answer(response.status, response.read(), response.getheaders())
 

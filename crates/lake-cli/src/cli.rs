@@ -4,8 +4,8 @@ use crate::commands::Command;
 
 /// Retention and maintenance for Lance and LanceDB tables
 ///
-/// Set hot and cold days once per environment. `lake sweep` then expires, compacts, indexes and cleans up every table
-/// in it, while other programs keep reading and writing them.
+/// Set hot and cold days once per environment. `lake sweep` then expires, compacts, indexes, tiers and cleans up every
+/// table in it, while other programs keep reading and writing them.
 #[derive(Debug, Parser)]
 #[command(
     name = "lake",

@@ -1,4 +1,4 @@
-//! Makes an edit, asking first if it starts or shortens expiry.
+//! Makes an edit, asking first if it starts or shortens expiry or sets a cold tier.
 
 use lake_engine::wall_clock;
 use lake_retention::{Consent, Edit, Error, Impact, Question, Retention};
@@ -32,6 +32,10 @@ fn describe(page: &mut Page, question: &Question) {
             format::count(due, "row"),
         ));
         page.table(["DATASET", ">KEEPS", ">ROWS", "DUE"], question.datasets.iter().map(row));
+    }
+    if let Some(tier) = &question.cold_tier {
+        page.line(format!("Sweeps will move data older than the hot days to {tier}. From a table's first move on:"));
+        question.consequences.iter().for_each(|consequence| page.line(format!("  {consequence}")));
     }
     for root in &question.roots {
         let column = format::time_column(root.time_column.as_ref());

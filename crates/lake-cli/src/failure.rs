@@ -73,6 +73,7 @@ impl From<lake_engine::Error> for Failure {
             }
             TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
             Damaged { .. } => Self::failed(error).hint("restore the file, or an older version of the table"),
+            Refused { .. } => Self::failed(error).hint("no row was lost"),
             Conflict { .. } => Self::failed(error).hint("run the command again"),
             _ => Self::failed(error).hint("-vv shows more of the cause"),
         }
@@ -109,6 +110,7 @@ impl From<lake_retention::Error> for Failure {
         match error {
             Catalog { source } => source.into(),
             Engine { source } => source.into(),
+            HasColdData { .. } => Self::usage(error).hint("bring it home with `lake dataset recall`, or add --force"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
             _ => Self::failed(error),
         }

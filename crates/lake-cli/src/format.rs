@@ -3,11 +3,27 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use lake_catalog::{Policy, PolicySource, TimeColumnSetting};
+use lake_catalog::{EnvName, Policy, PolicySource, TimeColumnSetting};
 use lake_engine::Timestamp;
 use lake_retention::WorkReport;
 
-pub(crate) const NO_COLD_TIER: &str = "There is no cold tier, so the hot days are stored and nothing moves.";
+/// What the hot days do.
+pub(crate) fn tier(cold_tier: Option<&String>) -> String {
+    match cold_tier {
+        None => "There is no cold tier, so the hot days are stored and nothing moves.".to_owned(),
+        Some(tier) => format!("Data older than the hot days moves to {tier}."),
+    }
+}
+
+/// The same for several environments, each with its tier, in order of name.
+pub(crate) fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<&'a String>)>) -> Vec<String> {
+    let mut environments: Vec<_> = environments.collect();
+    environments.dedup();
+    match environments.first() {
+        Some((_, first)) if environments.iter().all(|(_, other)| other == first) => vec![tier(*first)],
+        _ => environments.into_iter().map(|(name, cold_tier)| format!("{name}: {}", tier(cold_tier))).collect(),
+    }
+}
 
 /// `1,234,567`
 pub(crate) fn number(value: u64) -> String {
@@ -74,6 +90,7 @@ pub(crate) fn steps(work: &WorkReport) -> Vec<String> {
         (work.rows_expired, format!("expire {}", count(work.rows_expired, "row"))),
         (work.fragments_compacted, format!("compact {}", count(work.fragments_compacted, "fragment"))),
         (work.rows_indexed, format!("index {}", count(work.rows_indexed, "row"))),
+        (work.bytes_moved, format!("move {} to the cold tier", bytes(work.bytes_moved))),
         (work.versions_removed, format!("remove {}", count(work.versions_removed, "version"))),
         (work.bytes_freed, format!("free {}", bytes(work.bytes_freed))),
     ];

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use lake_engine::{Cache, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::cold::Summary;
 use crate::refs::Ref;
 use crate::time_range::Times;
 
@@ -20,7 +21,7 @@ pub(crate) struct Memory {
     pub(crate) cleaned_at: Option<Timestamp>,
     /// The data files that Lance could not merge into a readable one, so that it is not tried every night.
     pub(crate) unmergeable: BTreeSet<String>,
-    /// The fingerprint of the versions and refs that the external records were last reconciled with.
+    /// The fingerprint of the versions and refs that the table was last reconciled with.
     pub(crate) reconciled: Option<String>,
     pub(crate) shape: Option<Shape>,
 }
@@ -28,7 +29,7 @@ pub(crate) struct Memory {
 /// Everything in a table's facts that listing its versions does not tell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Shape {
-    /// Of the listings of versions, tags and branches, and of the time column that was asked for.
+    /// Of the listings of versions, tags and branches, and of the time column and the tier that were asked for.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
     pub(crate) parts: Vec<PartShape>,
@@ -36,6 +37,7 @@ pub(crate) struct Shape {
     pub(crate) indices: Vec<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) stored_bytes: u64,
+    pub(crate) cold: Summary,
     pub(crate) leftovers_due: Option<Timestamp>,
 }
 
@@ -45,6 +47,8 @@ pub(crate) struct PartShape {
     pub(crate) rows: u64,
     pub(crate) deleted_rows: u64,
     pub(crate) bytes: u64,
+    pub(crate) cold_bytes: u64,
+    pub(crate) movable_bytes: u64,
     pub(crate) class: Option<u64>,
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,

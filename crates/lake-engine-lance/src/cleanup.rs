@@ -12,7 +12,6 @@ use lance::Dataset;
 use object_store::ObjectMeta;
 
 use crate::delete::Undeleted;
-use crate::durable;
 use crate::failure::{Attempt, stale};
 use crate::files::{named_by, owner_of};
 use crate::garbage::{self, Garbage};
@@ -20,6 +19,7 @@ use crate::head::{Head, stored_indices};
 use crate::refs::{Ref, refs};
 use crate::root::History;
 use crate::table::LanceTable;
+use crate::{cold, durable};
 
 /// How long deleting goes on before the table is looked at again.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
@@ -55,6 +55,7 @@ impl LanceTable {
             None => {}
         }
 
+        Box::pin(cold::before_cleanup(&self.root, &head)).await?;
         let Garbage { files, manifests, bytes } = garbage::find(&self.root, &head, &history, &removed).await?;
         (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
         let owners = files.iter().map(|path| owner_of(self.root.relative(path))).collect();

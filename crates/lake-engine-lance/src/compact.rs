@@ -10,6 +10,7 @@ use lance::dataset::optimize::{CompactionOptions, CompactionTask, IndexRemapMode
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
 
+use crate::cold::is_cold;
 use crate::coverage::Coverage;
 use crate::failure::{Attempt, Failure};
 use crate::files::data_owner;
@@ -88,7 +89,7 @@ impl LanceTable {
         options: &CompactionOptions,
     ) -> Attempt<Vec<RewriteResult>> {
         let files = self.recent_files(head).await?;
-        let fragments = head.dataset.iter_fragments().filter(|fragment| !self.is_unmergeable(fragment));
+        let fragments = head.dataset.iter_fragments().filter(|fragment| self.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let tasks: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
@@ -98,7 +99,12 @@ impl LanceTable {
         let (mut done, mut failure) = (Vec::new(), None);
         for result in parallel::run(tasks, REWRITES_AT_ONCE).await {
             match result {
-                Rewritten::Done(result) => done.push(*result),
+                Rewritten::Done(result) => {
+                    if let [merged] = &result.new_fragments[..] {
+                        self.ranges.derive(&result.original_fragments, merged);
+                    }
+                    done.push(*result);
+                }
                 Rewritten::Failed(error) => failure = failure.or(Some(error)),
                 Rewritten::Unmergeable { sources, outputs } => {
                     self.discard(head, outputs).await;
@@ -116,21 +122,18 @@ impl LanceTable {
         Ok(done)
     }
 
-    pub(crate) fn is_unmergeable(&self, fragment: &Fragment) -> bool {
-        fragment.files.iter().any(|file| self.memory.unmergeable.contains(&file.path))
+    /// Rewriting a cold fragment would bring it back to the table's directory.
+    pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
+        !fragment.files.iter().any(|file| is_cold(file) || self.memory.unmergeable.contains(&file.path))
     }
 
     /// Deletes files that this attempt wrote and no version can name. Otherwise each lost race would cost their size
-    /// for a week. Any that stay are left to cleanup.
+    /// for a week.
     async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
         let files = outputs.iter().flat_map(|fragment| &fragment.files);
         let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
         let paths: Vec<_> = unsent.map(|file| self.root.base.clone().join("data").join(file.path.as_str())).collect();
-        for batch in paths.chunks(self.root.engine.pace.batch()) {
-            if let Err(error) = self.root.delete(batch.to_vec()).await.into_result() {
-                tracing::warn!(%error, "left uncommitted files to cleanup");
-            }
-        }
+        self.root.discard(paths).await;
     }
 }
 

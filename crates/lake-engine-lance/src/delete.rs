@@ -45,6 +45,21 @@ impl Root {
         if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
     }
 
+    pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> lance::Result<()> {
+        let mut undeleted = Undeleted::default();
+        for batch in paths.chunks(self.engine.pace.batch()) {
+            undeleted.add(self.delete(batch.to_vec()).await);
+        }
+        undeleted.into_result()
+    }
+
+    /// Deletes files that were never committed. Any that stay are collected in a week.
+    pub(crate) async fn discard(&self, paths: Vec<Path>) {
+        if let Err(error) = self.delete_all(paths).await {
+            tracing::info!(%error, "left uncommitted files to a later cleanup");
+        }
+    }
+
     async fn unlink(&self, paths: Vec<Path>) -> Undeleted {
         let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.store.delete(&path).await) });
         let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;

@@ -17,12 +17,25 @@ const SYNCS_AT_ONCE: usize = 16;
 /// A missing data or deletion file is an error, since Lance commits without checking that they exist.
 pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Result<u64> {
     let (paths, bytes) = spawn_blocking(move || expand(&directory, &owners)).await.map_err(io::Error::other)??;
+    sync_all(paths).await?;
+    Ok(bytes)
+}
+
+/// Syncs the directories that lead to these files in `directory`, and the two above it, which may be new.
+pub(crate) async fn sync_directories(directory: &Path, files: Vec<&str>) -> lance::Result<()> {
+    let mut paths: BTreeSet<_> = directory.ancestors().take(3).map(Path::to_owned).collect();
+    paths.extend(
+        files.into_iter().flat_map(|file| Path::new(file).ancestors().skip(1)).map(|level| directory.join(level)),
+    );
+    Ok(sync_all(paths).await?)
+}
+
+async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
     stream::iter(paths)
         .map(|path| async { spawn_blocking(move || sync_one(&path)).await.map_err(io::Error::other)? })
         .buffer_unordered(SYNCS_AT_ONCE)
-        .try_collect::<()>()
-        .await?;
-    Ok(bytes)
+        .try_collect()
+        .await
 }
 
 fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {

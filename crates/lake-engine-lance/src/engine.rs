@@ -9,7 +9,7 @@ use crate::failure::Failure;
 use crate::pace::Pace;
 use crate::stores::Stores;
 use crate::table::LanceTable;
-use crate::{LanceMaintenancePolicy, bucket, discover, uri};
+use crate::{LanceMaintenancePolicy, bucket, cold, discover, uri};
 
 /// The engine for Lance tables. One serves any number of tables at once, and its clones share its connections.
 #[derive(Clone, Debug)]
@@ -69,6 +69,14 @@ impl TableEngine for LanceEngine {
         };
         let search = async { Ok(bucket::tables_under(&self.stores.bucket(&remote).await?, &remote, known).await?) };
         search.await.map_err(|failure: Failure| failure.into_error(root))
+    }
+
+    async fn locate_tier(&self, uri: &str) -> Result<Location> {
+        cold::locate_tier(self, uri).await
+    }
+
+    async fn probe_tier(&self, tier: &Location) -> Result<()> {
+        cold::probe_tier(self, tier).await.map_err(|failure| failure.into_error(tier))
     }
 
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {

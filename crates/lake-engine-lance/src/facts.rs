@@ -4,17 +4,20 @@ use std::collections::{BTreeSet, HashSet};
 
 use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall_clock};
 use lance::Dataset;
+use lance_table::format::DataFile;
 use object_store::ObjectMeta;
 
 use crate::cache::{Memory, PartShape, Shape};
+use crate::cold::{Summary, Survey, is_cold};
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
 use crate::files::{LEFTOVER_WAIT, named_by};
+use crate::ranges::Surveyed;
 use crate::refs::{Ref, refs};
 use crate::root::History;
 use crate::table::LanceTable;
 use crate::time_column::TimeField;
-use crate::time_range::{Due, Surveyed, Times};
+use crate::time_range::{Due, Times};
 use crate::usage;
 
 impl LanceTable {
@@ -23,13 +26,13 @@ impl LanceTable {
         // Listed before anything is read, so that a change in between leaves a fingerprint that no longer matches.
         let history = self.list_versions().await?;
         let ref_files = self.root.list_refs().await?;
-        let unreconciled =
-            self.root.records.is_some() && self.memory.reconciled != Some(fingerprint(&history, &ref_files, None));
-        let fingerprint = fingerprint(&history, &ref_files, expiry);
+        let is_reconciled =
+            self.memory.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
+        let asked = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier));
+        let fingerprint = fingerprint(&history, &ref_files, &asked);
         if !options.usage
-            && let Some(mut facts) = self.remembered_facts(&history, &fingerprint, expiry)
+            && let Some(facts) = self.remembered_facts(&history, &fingerprint, expiry, is_reconciled)
         {
-            facts.unreconciled = unreconciled;
             return Ok(facts);
         }
         if let Some(records) = self.root.records.as_ref().filter(|_| !self.settled) {
@@ -42,6 +45,7 @@ impl LanceTable {
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
         let files = self.list_files(&head).await?;
         let coverage = Coverage::of(dataset).await?;
+        let cold = Box::pin(Survey::of(&self.root, &head, options.cold_tier.as_ref())).await?;
         let fragments = dataset.get_fragments();
         let surveyed = match field.as_ref().zip(expiry) {
             Some((field, expiry)) => self.ranges.survey(&fragments, &files, field, expiry.cutoff).await?,
@@ -54,12 +58,17 @@ impl LanceTable {
         let mut parts = Vec::new();
         for (fragment, Surveyed { key, times, .. }) in fragments.iter().zip(&surveyed) {
             let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
+            let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
+                fragment.metadata().files.iter().filter(|file| is_there(file)).map(|file| files.file_bytes(file)).sum()
+            };
             parts.push(PartShape {
                 id,
                 rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
                 deleted_rows,
                 bytes: files.fragment_bytes(fragment.metadata()),
-                class: coverage.class(id).filter(|_| !self.is_unmergeable(fragment.metadata())),
+                cold_bytes: bytes_where(is_cold),
+                movable_bytes: if cold.summary.may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
+                class: coverage.class(id).filter(|_| self.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
                 fragile: coverage.is_fragile(id),
@@ -72,25 +81,34 @@ impl LanceTable {
         let named = named_by(dataset.manifest(), &coverage.stored);
         let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
         let shape = Shape {
-            fingerprint,
+            fingerprint: if cold.partial { String::new() } else { fingerprint },
             seen_at,
             parts,
             refs: refs(dataset, &ref_files).await?,
             indices: coverage.indices.keys().cloned().collect(),
-            warnings: warnings(dataset, &coverage, &self.memory),
-            stored_bytes: files.bytes(),
+            warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
+            stored_bytes: files.bytes() + cold.summary.stored_bytes,
+            cold: cold.summary,
             leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
         };
-        let mut facts = self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due));
-        facts.unreconciled = unreconciled;
+        let mut facts =
+            self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due), is_reconciled);
+        facts.unread_parts = self.ranges.unread().filter(|_| expiry.is_some());
         self.memory.shape = Some(shape);
         if options.usage {
+            let files = files.with_cold(cold.sizes);
             Box::pin(usage::account(&mut facts, &self.root, dataset, &history, &files, expiry)).await?;
         }
         Ok(facts)
     }
 
-    fn remembered_facts(&self, history: &History, fingerprint: &str, expiry: Option<&Expiry>) -> Option<Facts> {
+    fn remembered_facts(
+        &self,
+        history: &History,
+        fingerprint: &str,
+        expiry: Option<&Expiry>,
+        is_reconciled: bool,
+    ) -> Option<Facts> {
         let shape = self.memory.shape.as_ref().filter(|shape| shape.fingerprint == fingerprint)?;
         // A writer that dies leaves files but no version. They cannot come of age before the next look.
         if !(shape.seen_at..shape.seen_at + LEFTOVER_WAIT).contains(&wall_clock()) {
@@ -101,16 +119,26 @@ impl LanceTable {
             None => Some(Due::None),
         };
         let due: Vec<_> = shape.parts.iter().map(due).collect::<Option<_>>()?;
-        Some(self.facts_from(shape, history, due.into_iter()))
+        Some(self.facts_from(shape, history, due.into_iter(), is_reconciled))
     }
 
-    fn facts_from(&self, shape: &Shape, history: &History, due: impl Iterator<Item = Due>) -> Facts {
+    fn facts_from(
+        &self,
+        shape: &Shape,
+        history: &History,
+        due: impl Iterator<Item = Due>,
+        is_reconciled: bool,
+    ) -> Facts {
         let mut facts = Facts::default();
         facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
         facts.snapshots = self.snapshots(history, &shape.refs);
         facts.indices.clone_from(&shape.indices);
         facts.warnings.clone_from(&shape.warnings);
         facts.stored_bytes = shape.stored_bytes;
+        let Summary { collects, unsettled, set_up, stored_bytes, has_fixed_blobs, .. } = shape.cold;
+        facts.unreconciled = (self.root.records.is_some() || collects) && !is_reconciled || collects && unsettled;
+        facts.needs_cold_tier = has_fixed_blobs || shape.parts.iter().any(|part| part.cold_bytes > 0);
+        (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, set_up);
         facts.leftovers_due = shape.leftovers_due;
         facts
     }
@@ -139,6 +167,7 @@ fn part(shape: &PartShape, due: &Due) -> Part {
     part.rows = shape.rows;
     part.deleted_rows = shape.deleted_rows;
     part.bytes = shape.bytes;
+    (part.cold_bytes, part.movable_bytes) = (shape.cold_bytes, shape.movable_bytes);
     part.time = shape.times.range();
     part.due_rows = due.count(shape.rows);
     part.null_times = shape.times.nulls;
@@ -150,9 +179,9 @@ fn part(shape: &PartShape, due: &Due) -> Part {
     part
 }
 
-pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], expiry: Option<&Expiry>) -> String {
+pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -> String {
     let mut hasher = blake3::Hasher::new();
-    hasher.update(format!("{:?}", expiry.map(|expiry| &expiry.column)).as_bytes());
+    hasher.update(asked.as_bytes());
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());

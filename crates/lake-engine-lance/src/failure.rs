@@ -75,6 +75,13 @@ impl Failure {
         matches!(self, Self::Lance(error) if bucket::is_passing(&error.to_string()))
     }
 
+    pub(crate) fn into_lance(self) -> lance::Error {
+        match self {
+            Self::Lance(error) => *error,
+            Self::Final(error) => through_lance(error),
+        }
+    }
+
     pub(crate) fn into_error(self, location: &Location) -> Error {
         let (conflict, missing, location) = (self.is_conflict(), self.is_missing(), location.to_string());
         match self {

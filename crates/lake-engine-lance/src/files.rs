@@ -1,7 +1,7 @@
 //! Which files a table has, and which of them a version names.
 //!
 //! Files are counted under their *owner*, the path that a manifest names: a blob sidecar under its data file, and an
-//! index's files under their directory. Any other file is its own owner.
+//! index's files under their directory. Any other file is its own owner. A cold file's owner is `cold/NAME`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,6 +10,7 @@ use lake_engine::Timestamp;
 use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
 use lance_table::io::deletion::relative_deletion_file_path;
 
+use crate::cold::{ColdName, is_cold};
 use crate::failure::Attempt;
 use crate::root::Root;
 
@@ -36,6 +37,13 @@ impl Files {
         Ok(Self(owners))
     }
 
+    /// Counts these cold data files too.
+    pub(crate) fn with_cold(&self, sizes: HashMap<String, u64>) -> Self {
+        let cold =
+            sizes.into_iter().map(|(name, bytes)| (format!("cold/{name}"), Stored { bytes, ..Stored::default() }));
+        Self(self.0.clone().into_iter().chain(cold).collect())
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.0.values().map(|stored| stored.bytes).sum()
     }
@@ -45,15 +53,18 @@ impl Files {
     }
 
     pub(crate) fn data_file(&self, file: &DataFile) -> Option<Stored> {
-        self.0.get(&data_owner(file)?).copied()
+        // A cold file's name is never used again, and tells its size even when its tier cannot be reached.
+        let cold = ColdName::of(file).map(|name| Stored { bytes: name.bytes, ..Stored::default() });
+        cold.or_else(|| self.0.get(&data_owner(file)?).copied())
     }
 
     pub(crate) fn fragment_bytes(&self, fragment: &Fragment) -> u64 {
-        let bytes = |file: &DataFile| {
-            let listed = self.data_file(file).map(|stored| stored.bytes);
-            listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)
-        };
-        fragment.referenced_lance_files().map(bytes).sum()
+        fragment.referenced_lance_files().map(|file| self.file_bytes(file)).sum()
+    }
+
+    pub(crate) fn file_bytes(&self, file: &DataFile) -> u64 {
+        let listed = self.data_file(file).map(|stored| stored.bytes);
+        listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)
     }
 
     /// The owners outside `named` that Lance's cleanup could remove, each with the time from which it would.
@@ -74,12 +85,15 @@ pub(crate) fn owner_of(path: &str) -> String {
     }
 }
 
-/// None for a file in another base, which is not in the table's directory.
+/// None for a file in a base that is not lake's.
 pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
-    file.base_id.is_none().then(|| format!("data/{}", file.path))
+    match file.base_id {
+        None => Some(format!("data/{}", file.path)),
+        Some(_) => is_cold(file).then(|| format!("cold/{}", file.path)),
+    }
 }
 
-/// The owners that a version names within the table's directory.
+/// The owners that a version names within the table's directory and its cold tiers.
 pub(crate) fn named_by(manifest: &Manifest, indices: &[IndexMetadata]) -> HashSet<String> {
     let mut named = HashSet::new();
     for fragment in manifest.fragments.iter() {

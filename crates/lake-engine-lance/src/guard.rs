@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use lake_engine::Provenance;
+use lake_engine::{Provenance, Timestamp, wall_clock};
 use lance_io::object_store::ObjectStore;
-use lance_table::feature_flags::{FLAG_DELETION_FILES, FLAG_SPILLED_ROW_LINEAGE};
+use lance_table::feature_flags::{FLAG_BASE_PATHS, FLAG_DELETION_FILES, FLAG_SPILLED_ROW_LINEAGE};
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
 use lance_table::io::commit::{
     CommitError, CommitHandler, ConditionalPutCommitHandler, ManifestLocation, ManifestNamingScheme, ManifestWriter,
@@ -27,7 +27,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use crate::failure::{Failure, stale};
 use crate::files::named_by;
 use crate::root::{History, Root, Version};
-use crate::{bucket, durable};
+use crate::{bucket, cold, durable};
 
 /// The features that a commit may start to use: every client knows the first, and the table opted in to the second.
 const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
@@ -48,7 +48,7 @@ pub(crate) struct Guard {
 #[derive(Clone, Debug)]
 enum Permit {
     Read,
-    Commit { properties: Properties, sources: Arc<[Fragment]> },
+    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp> },
     CleanUp(Vec<Version>),
 }
 
@@ -78,10 +78,20 @@ impl Guard {
 
     /// Allows commits for as long as `sources` stay exactly as they are, and returns their transaction properties.
     pub(crate) fn permit_commits(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
+        self.permit_tiering(provenance, sources, None)
+    }
+
+    /// With a time, the commits may add a base, and are refused from that time on.
+    pub(crate) fn permit_tiering(
+        &self,
+        provenance: &Provenance,
+        sources: Vec<Fragment>,
+        tiering_until: Option<Timestamp>,
+    ) -> Properties {
         let mut properties = HashMap::from([("lake.run_id".to_owned(), provenance.run_id.clone())]);
         properties.extend(provenance.cutoff.map(|cutoff| ("lake.cutoff".to_owned(), cutoff.to_rfc3339())));
         let properties = Arc::new(properties);
-        self.set(Permit::Commit { properties: properties.clone(), sources: sources.into() });
+        self.set(Permit::Commit { properties: properties.clone(), sources: sources.into(), tiering_until });
         properties
     }
 
@@ -127,6 +137,7 @@ impl Guard {
         manifest: &Manifest,
         indices: &[IndexMetadata],
         sources: &[Fragment],
+        allowed_flags: u64,
         store: &ObjectStore,
     ) -> Result<Vec<String>, CommitError> {
         let newest = self.newest_since_base().await?;
@@ -140,7 +151,7 @@ impl Guard {
         if !sources.iter().all(unchanged) {
             return Err(stale(number, "another writer changed the same fragments").into());
         }
-        if manifest.reader_feature_flags & !previous.reader_feature_flags & !HARMLESS_FLAGS != 0
+        if manifest.reader_feature_flags & !previous.reader_feature_flags & !allowed_flags != 0
             || manifest.data_storage_format != previous.data_storage_format
         {
             return Err(lance::Error::not_supported("the commit would shut out clients that can open the table").into());
@@ -220,11 +231,13 @@ impl CommitHandler for Guard {
         naming_scheme: ManifestNamingScheme,
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        let Permit::Commit { properties, sources } = self.permit() else {
+        let Permit::Commit { properties, sources, tiering_until } = self.permit() else {
             return Err(lance::Error::internal("lake did not mean to commit here").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
-        let added = self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, object_store).await?;
+        let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
+        let added = self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;
+        cold::committed_files_exist(&self.root, manifest, &added).await?;
         let bytes = match &self.root.directory {
             Some(directory) => durable::sync(directory.clone(), added.clone()).await?,
             None => bucket::uploaded_bytes(&self.root, added.clone()).await?,
@@ -237,6 +250,10 @@ impl CommitHandler for Guard {
             Ok(true) => {}
             Ok(false) | Err(object_store::Error::NotFound { .. }) => return Err(self.replaced().into()),
             Err(error) => return Err(lance::Error::from(error).into()),
+        }
+
+        if tiering_until.is_some_and(|deadline| wall_clock() > deadline) {
+            return Err(lance::Error::io("the move took so long that its copies may have been collected").into());
         }
 
         // Lance gives no way to set them on the commit in which a compaction reserves its fragment ids.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lake_engine::{Error, Provenance};
+use lake_engine::{Error, Provenance, Timestamp};
 use lance::Dataset;
 use lance::dataset::CommitBuilder;
 use lance::dataset::builder::DatasetBuilder;
@@ -13,7 +13,7 @@ use lance_table::format::{Fragment, IndexMetadata};
 use lance_table::io::manifest::read_manifest_indexes;
 
 use crate::failure::{Attempt, Failure, message_of};
-use crate::guard::Guard;
+use crate::guard::{Guard, Properties};
 use crate::root::{History, Root, Version};
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
@@ -64,7 +64,21 @@ impl Head {
         sources: Vec<Fragment>,
         provenance: &Provenance,
     ) -> lance::Result<()> {
-        let properties = self.guard.permit_commits(provenance, sources);
+        self.send(operation, self.guard.permit_commits(provenance, sources)).await
+    }
+
+    /// The same for a commit that may add a base, and that is refused after `deadline`.
+    pub(crate) async fn commit_tiering(
+        &self,
+        operation: Operation,
+        sources: Vec<Fragment>,
+        provenance: &Provenance,
+        deadline: Timestamp,
+    ) -> lance::Result<()> {
+        self.send(operation, self.guard.permit_tiering(provenance, sources, Some(deadline))).await
+    }
+
+    async fn send(&self, operation: Operation, properties: Properties) -> lance::Result<()> {
         let transaction =
             TransactionBuilder::new(self.version.number, operation).transaction_properties(Some(properties));
         CommitBuilder::new(self.dataset.clone())

@@ -24,6 +24,7 @@
 mod bucket;
 mod cache;
 mod cleanup;
+mod cold;
 mod compact;
 mod coverage;
 mod delete;
@@ -43,6 +44,7 @@ mod indices;
 mod pace;
 mod parallel;
 mod policy;
+mod ranges;
 mod reconcile;
 mod records;
 mod refs;

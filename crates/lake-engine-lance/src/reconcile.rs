@@ -1,9 +1,11 @@
-//! Keeps a table's [external records](crate::records) in step with its versions.
+//! Keeps a table's [external records](crate::records) and [cold files](crate::cold) in step with its versions.
 
 use lake_engine::Work;
 
+use crate::cold::is_cold_base;
 use crate::facts::fingerprint;
 use crate::failure::Attempt;
+use crate::head::Head;
 use crate::refs::refs;
 use crate::root::History;
 use crate::table::LanceTable;
@@ -19,13 +21,23 @@ impl LanceTable {
 
     pub(crate) async fn try_reconcile(&mut self) -> Attempt<Work> {
         let mut work = Work::default();
-        let Some(records) = self.root.records.clone() else { return Ok(work) };
+        // Most tables have neither, which the head of the cleanup before shows at no cost.
+        if self.root.records.is_none() && self.last_head().is_some_and(|head| !has_cold_base(head)) {
+            return Ok(work);
+        }
         let history = self.settled_versions().await?;
         let head = self.head_of(&history).await?;
         let ref_files = self.root.list_refs().await?;
-        let pinned = refs(&head.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
-        work.records_removed = records.prune(&self.root, &history, &pinned).await?;
-        self.memory.reconciled = Some(fingerprint(&history, &ref_files, None));
+        if let Some(records) = &self.root.records {
+            let pinned = refs(&head.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
+            work.records_removed = records.prune(&self.root, &history, &pinned).await?;
+        }
+        work.bytes_freed = Box::pin(self.collect_cold(&head)).await?;
+        self.memory.reconciled = Some(fingerprint(&history, &ref_files, ""));
         Ok(work)
     }
+}
+
+fn has_cold_base(head: &Head) -> bool {
+    head.dataset.manifest().base_paths.values().any(is_cold_base)
 }

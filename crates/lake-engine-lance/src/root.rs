@@ -1,4 +1,4 @@
-//! A table's directory, as listings see it. Nothing here reads a manifest.
+//! A table's directory or a cold prefix, as listings see it. Nothing here reads a manifest.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::LanceEngine;
-use crate::failure::{Attempt, through_lance};
+use crate::failure::{Attempt, Failure, through_lance};
 use crate::records::Records;
 use crate::uri::io_error;
 
@@ -102,6 +102,20 @@ impl Root {
         Ok(Self { engine, location, uri, base, store, directory, records, gate: Arc::default() })
     }
 
+    /// Another place, such as a prefix in a cold tier.
+    pub(crate) async fn elsewhere(&self, uri: &str) -> Attempt<Self> {
+        Self::open(&self.engine, &Location::new(uri)).await
+    }
+
+    pub(crate) fn shares_a_bucket_with(&self, other: &Self) -> bool {
+        self.directory.is_none() && self.uri.split('/').take(3).eq(other.uri.split('/').take(3))
+    }
+
+    /// Makes a failure name this place rather than the table.
+    pub(crate) fn blame(&self, failure: Failure) -> Failure {
+        failure.into_error(&self.location).into()
+    }
+
     pub(crate) fn set_gate(&self, gate: Arc<dyn Gate>) {
         *self.gate.lock().unwrap_or_else(PoisonError::into_inner) = Some(gate);
     }
@@ -150,6 +164,10 @@ impl Root {
         }
         versions.sort_unstable_by_key(|version| version.number);
         Ok(History(versions.into()))
+    }
+
+    pub(crate) fn path_of(&self, relative: &str) -> object_store::Result<Path> {
+        Ok(Path::parse(format!("{}/{relative}", self.base))?)
     }
 
     /// A file's path within the table.

@@ -2,15 +2,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, Column, Expiry, Facts, FactsOptions, Gate, Group, Location, Provenance, Result, Table, Work};
+use lake_engine::{
+    Cache, Column, Expiry, Facts, FactsOptions, Gate, Group, Location, PartId, Provenance, Result, Table, Work,
+};
 
 use crate::cache::Memory;
 use crate::compact::{COMPACTION_ROUNDS, Round};
 use crate::failure::{Attempt, retrying};
 use crate::files::Files;
 use crate::head::Head;
+use crate::ranges::Ranges;
 use crate::root::{History, Root, Version};
-use crate::time_range::Ranges;
 use crate::{LanceEngine, time_column};
 
 /// An open table. Each step is in a file of its own, as one attempt on the newest version.
@@ -50,7 +52,9 @@ impl LanceTable {
         if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {
             return Ok(head.clone());
         }
-        self.head = None;
+        if self.head.take().is_none_or(|old| history.find(old.version.number) != Some(&old.version)) {
+            self.ranges.forget_contents();
+        }
         let head = Box::pin(Head::load(&self.root, history)).await?;
         Ok(self.head.insert(Arc::new(head)).clone())
     }
@@ -58,6 +62,10 @@ impl LanceTable {
     pub(crate) async fn head(&mut self) -> Attempt<Arc<Head>> {
         let history = self.list_versions().await?;
         self.head_of(&history).await
+    }
+
+    pub(crate) fn last_head(&self) -> Option<&Head> {
+        self.head.as_deref()
     }
 
     /// The newest version, for a step that commits.
@@ -122,6 +130,22 @@ impl Table for LanceTable {
 
     async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work> {
         retrying!(self, self.try_refresh_indices(provenance))
+    }
+
+    async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, provenance: &Provenance) -> Result<Work> {
+        retrying!(self, self.try_move(parts, tier, provenance))
+    }
+
+    async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
+        let mut total = Work::default();
+        while let Some(work) = retrying!(self, self.try_recall(provenance))? {
+            total += work;
+        }
+        Ok(total)
+    }
+
+    async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
+        retrying!(self, self.try_adopt(provenance))
     }
 
     async fn clean_up(&mut self, grace: Duration) -> Result<Work> {

@@ -7,6 +7,7 @@ use lake_engine::{Expiry, Facts, Part, Timestamp, wall_clock};
 use lance::Dataset;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 
+use crate::cold::is_cold;
 use crate::failure::{Attempt, Failure};
 use crate::files::{Files, data_owner, named_by};
 use crate::head::stored_indices;
@@ -97,6 +98,8 @@ async fn expired_share(
             match scan(&fragment, field, cutoff, all_rows).await.map_err(Failure::from) {
                 // A cleanup that was killed leaves old versions without some of their files.
                 Err(failure) if failure.is_missing() => 0,
+                // The survey of the tier has reported that.
+                Err(_) if fragment.metadata().files.iter().any(is_cold) => 0,
                 scanned => scanned?.1.len(),
             }
         }

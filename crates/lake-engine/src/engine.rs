@@ -6,7 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Column, Expiry, Facts, FactsOptions, Group, MaintainOptions, MaintainReport, Provenance, Result, Work, maintain,
+    Column, Error, Expiry, Facts, FactsOptions, Group, MaintainOptions, MaintainReport, PartId, Provenance, Result,
+    Work, maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -101,6 +102,17 @@ pub trait TableEngine: Send + Sync {
     /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
 
+    /// The one spelling of a cold tier, which need not exist yet. It refuses a place inside a table, and writes nothing.
+    async fn locate_tier(&self, uri: &str) -> Result<Location> {
+        let scheme = uri.split_once("://").map_or_else(|| uri.to_owned(), |(scheme, _)| format!("{scheme}://…"));
+        Err(Error::BadUri { uri: scheme, reason: "this engine has no cold tier".to_owned() })
+    }
+
+    /// Creates a cold tier if it must be, and checks that a file can be written, read and deleted there.
+    async fn probe_tier(&self, tier: &Location) -> Result<()> {
+        self.locate_tier(tier.as_str()).await.map(drop)
+    }
+
     /// Compacts, cleans up and reconciles one table, in that order. It removes no row.
     async fn maintain(&self, location: &Location, options: &MaintainOptions) -> Result<MaintainReport> {
         let mut table = self.open(location, None).await?;
@@ -138,17 +150,37 @@ pub trait Table: Send {
     /// Adds the rows that an index lacks to that index.
     async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work>;
 
+    /// Moves the [movable bytes](crate::Part::movable_bytes) of these parts to `tier`, unseen by the table's readers.
+    ///
+    /// A part that is gone is left out.
+    async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, provenance: &Provenance) -> Result<Work> {
+        let _ = (parts, tier, provenance);
+        Ok(Work::default())
+    }
+
+    /// Brings the data of the current snapshot home from every cold tier.
+    async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
+        let _ = provenance;
+        Ok(Work::default())
+    }
+
+    /// Has a table that was renamed or restored own its cold files again. False if there was no doubt that it does.
+    async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
+        let _ = provenance;
+        Ok(false)
+    }
+
     /// Removes the snapshots whose [`Fate`](crate::Fate) is to go, and the files that only they name.
     ///
     /// `grace` keeps each snapshot that was superseded less than that long ago, by the real clock.
     async fn clean_up(&mut self, grace: Duration) -> Result<Work>;
 
-    /// Removes the records of removed snapshots that are kept outside the table. Most tables have none.
+    /// Removes what removed snapshots have left outside the table: their external records and their cold files.
     async fn reconcile(&mut self) -> Result<Work> {
         Ok(Work::default())
     }
 
-    /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`](crate::Error::Stopped)
+    /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`]
     /// if refused. An engine may ignore it, and a step can stall after asking, so no safety may rest on it.
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {
         drop(gate);

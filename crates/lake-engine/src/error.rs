@@ -63,6 +63,14 @@ pub enum Error {
         /// The file, and what is wrong with it.
         reason: String,
     },
+    /// The table or its cold tier is not in a state in which this is safe.
+    #[snafu(display("{location}: {reason}"))]
+    Refused {
+        /// The table.
+        location: String,
+        /// Why, and the way on.
+        reason: String,
+    },
     /// The caller's [`Gate`](crate::Gate) refused a write. Nothing is half done.
     #[snafu(display("stopped: {reason}"))]
     Stopped {

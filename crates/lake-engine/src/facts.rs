@@ -1,4 +1,4 @@
-use crate::{Expiry, Timestamp};
+use crate::{Expiry, Location, Timestamp};
 
 /// What to find out about a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -8,6 +8,8 @@ pub struct FactsOptions {
     pub expiry: Option<Expiry>,
     /// Accounts for every stored byte. It may read every snapshot, so it is for people, not for each sweep.
     pub usage: bool,
+    /// Fills in each part's movable bytes, and what a move to this tier needs first.
+    pub cold_tier: Option<Location>,
 }
 
 /// A table at one moment. Plans are made from this alone.
@@ -20,8 +22,16 @@ pub struct Facts {
     pub snapshots: Vec<Snapshot>,
     /// The names of the indices.
     pub indices: Vec<String>,
-    /// The bytes of all files, old snapshots included.
+    /// The bytes of all files, old snapshots and cold tiers included.
     pub stored_bytes: u64,
+    /// The share of `stored_bytes` that is in a cold tier.
+    pub stored_cold_bytes: u64,
+    /// Whether the current snapshot needs a cold tier to be read.
+    pub needs_cold_tier: bool,
+    /// The snapshots that the next move makes before it moves anything.
+    pub snapshots_before_a_move: u64,
+    /// Why the times of some cold parts are unknown, if any are. No row of theirs counts as due.
+    pub unread_parts: Option<String>,
     /// When, by the real clock, cleanup may next find files that an unfinished write left behind.
     pub leftovers_due: Option<Timestamp>,
     /// With [`FactsOptions::usage`]: the bytes of such files.
@@ -62,6 +72,10 @@ pub struct Part {
     pub deleted_rows: u64,
     /// The bytes that its live and deleted rows take.
     pub bytes: u64,
+    /// The share of `bytes` that is in a cold tier.
+    pub cold_bytes: u64,
+    /// With [`FactsOptions::cold_tier`]: the share of `bytes` that a move would take there.
+    pub movable_bytes: u64,
     /// The range of its live rows' times, if any has one.
     pub time: Option<TimeRange>,
     /// Live rows before the cutoff.

@@ -27,7 +27,7 @@ pub struct MaintainReport {
 }
 
 pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
-    let facts = table.facts(&FactsOptions { expiry: None, usage: options.dry_run }).await?;
+    let facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
     let now = wall_clock();
     let mut merger = Merger::new(None);
     merger.merge(&facts.parts);

@@ -29,7 +29,11 @@ pub struct Work {
     pub rows_indexed: u64,
     /// Parts that compaction replaced.
     pub parts_compacted: u64,
-    /// Bytes of new files.
+    /// Parts that were moved to or from a cold tier.
+    pub parts_moved: u64,
+    /// Their bytes.
+    pub bytes_moved: u64,
+    /// Bytes of other new files.
     pub bytes_written: u64,
     /// Bytes of deleted files.
     pub bytes_freed: u64,
@@ -46,6 +50,8 @@ impl AddAssign for Work {
         self.rows_expired += other.rows_expired;
         self.rows_indexed += other.rows_indexed;
         self.parts_compacted += other.parts_compacted;
+        self.parts_moved += other.parts_moved;
+        self.bytes_moved += other.bytes_moved;
         self.bytes_written += other.bytes_written;
         self.bytes_freed += other.bytes_freed;
         self.versions_removed += other.versions_removed;

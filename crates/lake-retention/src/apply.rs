@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Dataset, Run};
-use lake_engine::{Cache, Facts, FactsOptions, Gate, Location, Provenance, Table, Work, wall_clock};
+use lake_engine::{Cache, Facts, Gate, Location, Provenance, Table, Work, wall_clock};
 
 use crate::worker::Worker;
 use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, plan};
@@ -25,8 +25,8 @@ impl Visit {
         let Worker { retention, options, run, .. } = &*self.worker;
         let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
         let mut table = retention.engine.open(&Location::new(&self.dataset.registration.uri), cache).await?;
-        let mut wanted = FactsOptions::default();
-        (wanted.expiry, wanted.usage) = (rules.expiry(), run.is_none());
+        let mut wanted = rules.facts_options();
+        wanted.usage = run.is_none();
         let facts = table.facts(&wanted).await?;
         let plan = self.plan(&facts, rules.clone());
 
@@ -43,6 +43,9 @@ impl Visit {
             }
             Some(_) => self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace,
             None => self.record(plan.forecast, DatasetStatus::Planned),
+        }
+        if let Some(problem) = facts.unread_parts {
+            self.report().fail(problem);
         }
         Ok(table.cache())
     }
@@ -68,8 +71,12 @@ impl Visit {
         let compact = plan.compact.iter().map(|batch| Step::Compact(&batch.groups));
         let refresh = plan.refresh_indices.then_some(Step::RefreshIndices);
 
+        let tier = (!plan.moves.is_empty()).then_some(Step::Move);
+
         let mut total = Work::default();
-        for step in expire.chain(compact).chain(refresh).chain([Step::CleanUp, Step::Reconcile]).collect::<Vec<_>>() {
+        for step in
+            expire.chain(compact).chain(refresh).chain(tier).chain([Step::CleanUp, Step::Reconcile]).collect::<Vec<_>>()
+        {
             if let Err(reason) = self.check().await {
                 return self.leave(reason);
             }
@@ -77,6 +84,7 @@ impl Visit {
                 Step::Expire(expiry) => table.expire(expiry, &provenance).await,
                 Step::Compact(groups) => table.compact(groups, &provenance).await,
                 Step::RefreshIndices => table.refresh_indices(&provenance).await,
+                Step::Move => move_due(table, plan, rules, &provenance, &mut total).await.map(|()| Work::default()),
                 Step::CleanUp => table.clean_up(rules.grace).await,
                 Step::Reconcile => table.reconcile().await,
             };
@@ -88,6 +96,7 @@ impl Visit {
                 }
                 Err(lake_engine::Error::Stopped { reason }) => return self.leave(reason),
                 Err(error) => {
+                    self.record(total, DatasetStatus::Swept);
                     self.report().fail(format!("{}: {error}", step.name()));
                     // A step that fails leaves the table as it was, and cleanup may be what frees a full disk.
                     if matches!(error, lake_engine::Error::Damaged { .. }) || matches!(step, Step::CleanUp) {
@@ -131,11 +140,31 @@ impl Visit {
     }
 }
 
+/// Adds each commit's work to `total` as it goes, so that a later one's failure loses none of it.
+async fn move_due(
+    table: &mut dyn Table,
+    first: &Plan,
+    rules: &Rules,
+    provenance: &Provenance,
+    total: &mut Work,
+) -> lake_engine::Result<()> {
+    let Some(tiering) = &rules.tiering else { return Ok(()) };
+    let mut moves = first.moves.clone();
+    if !first.compact.is_empty() {
+        moves = first.moves_after_compaction(&table.facts(&rules.facts_options()).await?, rules);
+    }
+    for parts in moves {
+        *total += table.move_to_tier(&parts, &tiering.tier, provenance).await?;
+    }
+    Ok(())
+}
+
 #[derive(Clone, Copy)]
 enum Step<'a> {
     Expire(&'a lake_engine::Expiry),
     Compact(&'a [lake_engine::Group]),
     RefreshIndices,
+    Move,
     CleanUp,
     Reconcile,
 }
@@ -146,6 +175,7 @@ impl Step<'_> {
             Self::Expire(_) => "expiry",
             Self::Compact(_) => "compaction",
             Self::RefreshIndices => "index refresh",
+            Self::Move => "move",
             Self::CleanUp => "cleanup",
             Self::Reconcile => "reconciliation",
         }

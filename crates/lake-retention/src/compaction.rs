@@ -25,14 +25,14 @@ enum Bucket {
     Undated,
 }
 
-pub(crate) fn by_time(merger: &mut Merger, parts: &[Part], now: Timestamp, lifetime: TimeDelta) {
+pub(crate) fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, lifetime: TimeDelta) {
     let step = (lifetime / 4).clamp(TimeDelta::hours(1), TimeDelta::days(1));
     let period = period(lifetime);
     let (cutoff, width) = (now - lifetime, period.unwrap_or(step));
     let period_of = |time: Timestamp| period.map(|period| time.timestamp().div_euclid(period.num_seconds()));
 
     let mut buckets: BTreeMap<Bucket, Vec<&Part>> = BTreeMap::new();
-    for part in parts {
+    for &part in parts {
         let bucket = match part.time.map(|time| time.max) {
             None => Bucket::Undated,
             // It will be gone before rewriting it could pay.

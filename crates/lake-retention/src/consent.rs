@@ -1,4 +1,4 @@
-//! No edit starts or shortens expiry unasked.
+//! No edit starts or shortens expiry, or sets a cold tier, unasked.
 //!
 //! Edits do not declare their effect. Each is made in a transaction, the rules of expiry before and after are
 //! compared, and the transaction is undone if they tightened in a way that nobody agreed to.
@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Change, Dataset, DatasetId, EnvName, Environment, Root, Target, TimeColumnSetting, View};
-use lake_engine::{Cache, FactsOptions, Location, Timestamp};
+use lake_engine::Timestamp;
 use serde::Serialize;
 
 use crate::place::known_places;
 use crate::service::READS_AT_ONCE;
+use crate::tier::CONSEQUENCES;
 use crate::{Error, Result, Retention, Rules};
 
-/// A change to one environment that may start or shorten expiry. Make it with [`Retention::apply`].
+/// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
 pub trait Edit: Sync {
     /// What it says when it is done.
     type Report: Send;
@@ -38,7 +39,7 @@ pub enum Consent {
     Anything,
 }
 
-/// What an edit would have sweeps delete.
+/// What an edit would have sweeps delete or move.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Question {
@@ -46,6 +47,10 @@ pub struct Question {
     pub datasets: Vec<Impact>,
     /// The directories in which the same goes for tables yet to come.
     pub roots: Vec<Root>,
+    /// The cold tier that data would start to move to.
+    pub cold_tier: Option<String>,
+    /// What follows from that, each a sentence.
+    pub consequences: Vec<&'static str>,
     #[serde(skip)]
     rules: BTreeMap<Subject, Rule>,
 }
@@ -121,7 +126,8 @@ impl Retention {
     /// Makes an edit, or fails with [`Error::NeedsConfirmation`] and the rows that it would expire as of `now`.
     pub async fn apply<E: Edit>(&self, edit: &E, consent: &Consent, now: Timestamp) -> Result<E::Report> {
         let mut change = self.change().await?;
-        let before = State::read(&mut change, edit.environment()).await?.rules();
+        let before = State::read(&mut change, edit.environment()).await?;
+        let (old_tier, before) = (before.environment.cold_tier.clone(), before.rules());
         let report = edit.write(&mut change).await?;
         let after = State::read(&mut change, edit.environment()).await?;
         let mut rules = after.rules();
@@ -132,14 +138,23 @@ impl Retention {
             Consent::To(question) => covers(&question.rules, subject, rule),
             Consent::Anything => true,
         });
-        if agreed {
+        let new_tier = after.environment.cold_tier.clone().filter(|tier| Some(tier) != old_tier.as_ref());
+        let tier_agreed = match consent {
+            Consent::Anything => true,
+            Consent::To(question) if question.cold_tier == new_tier => true,
+            _ => new_tier.is_none(),
+        };
+        if agreed && tier_agreed {
             change.commit().await?;
             return Ok(report);
         }
         let known = known_places(&mut change).await?;
         // Tables are read only once the catalog is unlocked.
         drop(change);
-        Err(Error::NeedsConfirmation { question: Box::new(self.question(after, rules, &known, now).await) })
+        let mut question = self.question(after, rules, &known, now).await;
+        question.consequences = new_tier.iter().flat_map(|_| CONSEQUENCES).collect();
+        question.cold_tier = new_tier;
+        Err(Error::NeedsConfirmation { question: Box::new(question) })
     }
 
     async fn question(
@@ -160,7 +175,13 @@ impl Retention {
             datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, &environment)));
         }
         let impacts: Vec<_> = datasets.iter().map(|dataset| self.impact(dataset, now)).collect();
-        Question { datasets: stream::iter(impacts).buffered(READS_AT_ONCE).collect().await, roots, rules }
+        Question {
+            datasets: stream::iter(impacts).buffered(READS_AT_ONCE).collect().await,
+            roots,
+            cold_tier: None,
+            consequences: Vec::new(),
+            rules,
+        }
     }
 
     async fn impact(&self, dataset: &Dataset, now: Timestamp) -> Impact {
@@ -169,11 +190,7 @@ impl Retention {
             Impact { dataset: dataset.id.clone(), cold_days, rows: 0, rows_due: 0, first_due_at: None, error: None };
         let counted = async {
             let rules = Rules::for_dataset(dataset, now, None)?;
-            let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
-            let mut options = FactsOptions::default();
-            options.expiry = rules.expiry();
-            let facts =
-                self.engine.open(&Location::new(&dataset.registration.uri), cache).await?.facts(&options).await?;
+            let facts = self.open(dataset).await?.facts(&rules.facts_options()).await?;
             impact.rows = facts.total(|part| part.rows);
             impact.rows_due = facts.total(|part| part.due_rows);
             impact.first_due_at = facts.oldest().map(|oldest| oldest + rules.lifetime);

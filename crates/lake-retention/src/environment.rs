@@ -35,7 +35,12 @@ impl Retention {
     }
 
     /// Deletes an environment and unregisters its datasets, whose count it returns. It touches no table.
-    pub async fn delete_environment(&self, name: &EnvName) -> Result<u64> {
+    ///
+    /// Unless forced, it refuses while any has data in a cold tier.
+    pub async fn delete_environment(&self, name: &EnvName, force: bool) -> Result<u64> {
+        if !force {
+            self.refuse_cold_data(&Target::Environment(name.clone())).await?;
+        }
         let mut change = self.change().await?;
         let unregistered = change.delete_environment(name).await?;
         change.commit().await?;

@@ -22,11 +22,19 @@ pub enum Error {
         /// The cause.
         source: lake_engine::Error,
     },
-    /// The change would start or shorten expiry, and was not made. Ask, and apply it again with the answer.
-    #[snafu(display("this change starts or shortens expiry, and needs confirmation"))]
+    /// The change would start or shorten expiry or set a cold tier, and was not made. Ask, and apply it again with the answer.
+    #[snafu(display("this change starts or shortens expiry or sets a cold tier, and needs confirmation"))]
     NeedsConfirmation {
         /// What it would delete.
         question: Box<Question>,
+    },
+    /// Nothing would look after a dataset's cold files any more. Recall them first.
+    #[snafu(display("`{dataset}` {reason}"))]
+    HasColdData {
+        /// The dataset.
+        dataset: lake_catalog::DatasetId,
+        /// How much it has, or why that is not known, worded to follow its name.
+        reason: String,
     },
     /// A real sweep was asked to delete rows before they are due.
     #[snafu(display("a sweep cannot run as of {}, which is in the future", now.to_rfc3339()))]

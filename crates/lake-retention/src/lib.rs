@@ -21,6 +21,8 @@ mod report;
 mod service;
 mod status;
 mod sweep;
+mod tier;
+mod tiering;
 mod time_column;
 mod worker;
 
@@ -35,3 +37,5 @@ pub use report::{DatasetReport, DatasetStatus, SweepReport, WorkReport};
 pub use service::Retention;
 pub use status::{Explanation, KeptBecause, Status, TableStatus, VersionStatus};
 pub use sweep::{Stop, SweepOptions};
+pub use tier::{ColdTierReport, RecallReport, SetColdTier};
+pub use tiering::Tiering;

@@ -3,10 +3,12 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use lake_catalog::Dataset;
-use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, Snapshot, TimeColumn, Timestamp, Work};
+use lake_engine::{
+    Batch, Expiry, Facts, FactsOptions, Fate, Location, Merger, Part, PartId, Snapshot, TimeColumn, Timestamp, Work,
+};
 
 use crate::time_column::column_of;
-use crate::{Result, compaction};
+use crate::{Result, Tiering, compaction, tiering};
 
 /// How one dataset is to be kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,24 +26,50 @@ pub struct Rules {
     pub refresh_indices: bool,
     /// The most that compaction may rewrite.
     pub max_rewrite_bytes: Option<u64>,
+    /// Without it, nothing moves.
+    pub tiering: Option<Tiering>,
 }
 
 impl Rules {
-    /// Rules with no grace period and no cap on compaction.
+    /// Rules with no grace period, no cold tier and no cap on compaction.
     pub fn new(now: Timestamp, time_column: Option<TimeColumn>, lifetime: TimeDelta) -> Self {
-        Self { now, time_column, lifetime, grace: Duration::ZERO, refresh_indices: true, max_rewrite_bytes: None }
+        Self {
+            now,
+            time_column,
+            lifetime,
+            grace: Duration::ZERO,
+            refresh_indices: true,
+            max_rewrite_bytes: None,
+            tiering: None,
+        }
     }
 
     pub(crate) fn for_dataset(dataset: &Dataset, now: Timestamp, grace: Option<Duration>) -> Result<Self> {
         let time_column = dataset.registration.time_column.as_ref().map(column_of).transpose()?;
+        let window = dataset.policy.window;
+        let tier =
+            dataset.cold_tier.as_ref().filter(|_| time_column.is_some() && window.hot_days() < window.cold_days());
         Ok(Self {
+            tiering: tier.map(|tier| Tiering::new(Location::new(tier), TimeDelta::days(window.hot_days().into()))),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
             refresh_indices: dataset.registration.refresh_indices,
-            ..Self::new(now, time_column, TimeDelta::days(dataset.policy.window.cold_days().into()))
+            ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))
         })
     }
 
-    /// The rows that are expired. Ask for a table's facts with this.
+    fn moves(&self, part: &Part) -> bool {
+        self.tiering.as_ref().and_then(|tiering| tiering.moves_at(part)).is_some_and(|at| at < self.now)
+    }
+
+    /// The facts that a plan needs.
+    pub fn facts_options(&self) -> FactsOptions {
+        let mut options = FactsOptions::default();
+        (options.expiry, options.cold_tier) =
+            (self.expiry(), self.tiering.as_ref().map(|tiering| tiering.tier.clone()));
+        options
+    }
+
+    /// The rows that are expired.
     pub fn expiry(&self) -> Option<Expiry> {
         self.time_column.clone().map(|column| Expiry::new(column, self.now - self.lifetime))
     }
@@ -59,6 +87,8 @@ pub struct Plan {
     pub deferred_bytes: u64,
     /// Whether to add rows to the indices.
     pub refresh_indices: bool,
+    /// The parts that each commit moves to the cold tier. A group that is compacted first stands as its first part.
+    pub moves: Vec<Vec<PartId>>,
     /// Whether to clean up and reconcile. A plan without this does nothing at all.
     pub clean_up: bool,
     /// Every snapshot that there will be by the cleanup, and its fate.
@@ -66,6 +96,17 @@ pub struct Plan {
     /// What all this comes to. The counts are exact if no other program writes meanwhile; `bytes_written` is an
     /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage).
     pub forecast: Work,
+    /// The parts that must be compacted before they move.
+    uncompacted: HashSet<PartId>,
+}
+
+impl Plan {
+    /// [`Plan::moves`], by the ids in `facts` from after the compaction. A part that was not compacted after all stays.
+    pub fn moves_after_compaction(&self, facts: &Facts, rules: &Rules) -> Vec<Vec<PartId>> {
+        let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
+        let due: Vec<_> = remaining.iter().filter(|part| rules.moves(part)).collect();
+        tiering::moves(&due, &[], &self.uncompacted).into_iter().map(|batch| batch.parts).collect()
+    }
 }
 
 /// Decides what to do to a table. `clock` is the real time, which grace periods run on.
@@ -73,28 +114,49 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     let rows_expired = facts.total(|part| part.due_rows);
     let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
 
-    let mut merger = Merger::new(rules.max_rewrite_bytes);
-    match rules.time_column {
-        Some(_) => compaction::by_time(&mut merger, &remaining, rules.now, rules.lifetime),
-        None => merger.merge(&remaining),
+    // What moves is compacted apart from what stays, so that no old row is kept hot by a newer one.
+    let (due, staying): (Vec<_>, Vec<_>) = remaining.iter().partition(|part| rules.moves(part));
+    let merge = |budget| {
+        let mut merger = Merger::new(budget);
+        for parts in [&due, &staying] {
+            match rules.time_column {
+                Some(_) => compaction::by_time(&mut merger, parts, rules.now, rules.lifetime),
+                None => merger.merge(parts.iter().copied()),
+            }
+        }
+        (merger.deferred_bytes(), merger.into_batches())
+    };
+    let (deferred_bytes, compact) = merge(rules.max_rewrite_bytes);
+    let mut waiting = HashSet::new();
+    if deferred_bytes > 0 && !due.is_empty() {
+        let (all, afforded) = (merge(None).1, parts_of(&compact));
+        let unfinished = all
+            .iter()
+            .flat_map(|batch| &batch.groups)
+            .filter(|group| !group.parts.iter().all(|id| afforded.contains(id)));
+        waiting.extend(unfinished.flat_map(|group| &group.parts));
     }
-    let (deferred_bytes, compact) = (merger.deferred_bytes(), merger.into_batches());
+    let moves = tiering::moves(&due, &compact, &waiting);
+    let moved: u64 = moves.iter().map(|batch| batch.bytes).sum();
     let rewritten: u64 = compact.iter().map(Batch::bytes).sum();
 
     let indexing = rules.refresh_indices && !facts.indices.is_empty();
-    let merged: HashSet<_> = compact.iter().flat_map(|batch| &batch.groups).flat_map(|group| &group.parts).collect();
+    let merged = parts_of(&compact);
     let unindexed =
         |part: &Part| if part.rewrite_unindexes && merged.contains(&part.id) { part.rows } else { part.unindexed_rows };
     let rows_indexed = if indexing { remaining.iter().map(unindexed).sum() } else { 0 };
     let commits = u64::from(rows_expired > 0)
         + compact.iter().map(|batch| batch.snapshots).sum::<u64>()
-        + u64::from(rows_indexed > 0);
+        + u64::from(rows_indexed > 0)
+        + if moves.is_empty() { 0 } else { facts.snapshots_before_a_move + moves.len() as u64 };
     let dropped = facts.total(|part| part.bytes) - remaining.iter().map(|part| part.bytes).sum::<u64>();
-    let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten, rules.grace, clock);
+    let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten + moved, rules.grace, clock);
     forecast.rows_expired = rows_expired;
     forecast.rows_indexed = rows_indexed;
     forecast.parts_compacted = compact.iter().map(Batch::parts).sum();
     forecast.bytes_written = rewritten;
+    forecast.parts_moved = moves.iter().map(|batch| batch.parts.len() as u64).sum();
+    forecast.bytes_moved = moved;
 
     Plan {
         expire: rules.expiry().filter(|_| rows_expired > 0),
@@ -104,11 +166,17 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
             || forecast.versions_removed > 0
             || facts.unreconciled
             || facts.leftovers_due.is_some_and(|due| due <= clock),
+        moves: moves.into_iter().map(|batch| batch.parts).collect(),
         compact,
         deferred_bytes,
         fates,
         forecast,
+        uncompacted: &waiting | &merged,
     }
+}
+
+fn parts_of(batches: &[Batch]) -> HashSet<PartId> {
+    batches.iter().flat_map(|batch| &batch.groups).flat_map(|group| group.parts.iter().copied()).collect()
 }
 
 /// The part once its due rows are deleted, if any row is left. Its oldest time stays what it was.

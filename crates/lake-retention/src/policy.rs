@@ -28,17 +28,16 @@ pub struct PolicyView {
     pub cold_tier: Option<String>,
 }
 
-impl From<Policy> for PolicyView {
-    fn from(policy: Policy) -> Self {
-        let bounds = Bounds { min: RetentionWindow::MIN_DAYS, max: RetentionWindow::MAX_DAYS };
-        Self { is_default: policy.source == PolicySource::Default, policy, bounds, cold_tier: None }
-    }
+async fn in_effect(view: &mut View, target: &Target) -> Result<PolicyView> {
+    let (policy, cold_tier) = (view.policy(target).await?, view.environment(target.environment()).await?.cold_tier);
+    let bounds = Bounds { min: RetentionWindow::MIN_DAYS, max: RetentionWindow::MAX_DAYS };
+    Ok(PolicyView { is_default: policy.source == PolicySource::Default, policy, bounds, cold_tier })
 }
 
 impl Retention {
     /// The policy in effect.
     pub async fn policy(&self, target: &Target) -> Result<PolicyView> {
-        Ok(self.catalog.view().await?.policy(target).await?.into())
+        in_effect(&mut self.catalog.view().await?, target).await
     }
 }
 
@@ -69,7 +68,7 @@ impl Edit for SetPolicy {
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
         change.set_policy(&self.0, Some(self.1)).await?;
         let (attached, overrides) = reach(change, &self.0).await?;
-        Ok(SetReport { now: change.policy(&self.0).await?.into(), attached, overrides })
+        Ok(SetReport { now: in_effect(change, &self.0).await?, attached, overrides })
     }
 }
 
@@ -102,7 +101,7 @@ impl Edit for ClearPolicy {
     async fn write(&self, change: &mut Change) -> Result<ClearReport> {
         let cleared = change.set_policy(&self.0, None).await?;
         let (reached, overrides) = reach(change, &self.0).await?;
-        let now = change.policy(&self.0).await?.into();
+        let now = in_effect(change, &self.0).await?;
         Ok(ClearReport { cleared, detached: if cleared { reached } else { 0 }, overrides, now })
     }
 }

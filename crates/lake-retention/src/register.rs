@@ -1,4 +1,4 @@
-use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration};
+use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
@@ -64,7 +64,12 @@ impl Retention {
     }
 
     /// Forgets a dataset without touching its table. No sweep registers that table again.
-    pub async fn unregister(&self, id: &DatasetId) -> Result<Dataset> {
+    ///
+    /// Unless forced, it refuses one that has data in a cold tier.
+    pub async fn unregister(&self, id: &DatasetId, force: bool) -> Result<Dataset> {
+        if !force {
+            self.refuse_cold_data(&Target::Dataset(id.clone())).await?;
+        }
         let mut change = self.change().await?;
         let dataset = change.unregister(id).await?;
         change.commit().await?;

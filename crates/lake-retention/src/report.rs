@@ -14,6 +14,8 @@ pub struct WorkReport {
     pub fragments_compacted: u64,
     /// Bytes of new files.
     pub bytes_written: u64,
+    /// Fragments moved to a cold tier.
+    pub fragments_moved: u64,
     /// Bytes moved to a cold tier.
     pub bytes_moved: u64,
     /// Bytes of deleted files.
@@ -33,7 +35,8 @@ impl From<Work> for WorkReport {
             rows_indexed: work.rows_indexed,
             fragments_compacted: work.parts_compacted,
             bytes_written: work.bytes_written,
-            bytes_moved: 0,
+            fragments_moved: work.parts_moved,
+            bytes_moved: work.bytes_moved,
             bytes_freed: work.bytes_freed,
             versions_removed: work.versions_removed,
             versions_kept_by_grace: work.versions_kept_by_grace,
@@ -112,6 +115,7 @@ impl DatasetReport {
         outcome.cutoff = self.cutoff;
         outcome.rows_expired = self.work.rows_expired;
         outcome.bytes_written = self.work.bytes_written;
+        outcome.bytes_moved = self.work.bytes_moved;
         outcome.bytes_freed = self.work.bytes_freed;
         outcome.versions_removed = self.work.versions_removed;
         outcome.error.clone_from(&self.error);

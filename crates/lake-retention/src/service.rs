@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use lake_catalog::{Catalog, Change};
-use lake_engine::{TableEngine, wall_clock};
+use lake_catalog::{Catalog, Change, Dataset};
+use lake_engine::{Cache, Location, Table, TableEngine, wall_clock};
 
 use crate::Result;
 
@@ -25,6 +25,12 @@ impl Retention {
     /// The catalog, for reading its records.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// Opens a dataset's table with its cache, for anything but a sweep.
+    pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
+        let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
+        Ok(self.engine.open(&Location::new(&dataset.registration.uri), cache).await?)
     }
 
     pub(crate) async fn change(&self) -> Result<Change> {

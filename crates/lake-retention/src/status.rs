@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Target};
-use lake_engine::{Cache, Facts, FactsOptions, Fate, Location, Pin, Snapshot, Timestamp, wall_clock};
+use lake_engine::{Facts, Fate, Pin, Snapshot, Timestamp, wall_clock};
 use serde::Serialize;
 
 use crate::service::READS_AT_ONCE;
@@ -17,8 +17,6 @@ pub struct Status {
     /// Its settings.
     #[serde(flatten)]
     pub dataset: Dataset,
-    /// Where data older than `hot_days` goes. With none, nothing moves.
-    pub cold_tier: Option<String>,
     /// Its table, if that could be read.
     #[serde(flatten)]
     pub table: Option<TableStatus>,
@@ -34,6 +32,14 @@ pub struct TableStatus {
     pub rows: u64,
     /// The bytes of all its files.
     pub bytes: u64,
+    /// The share of them where the table is.
+    pub hot_bytes: u64,
+    /// The share of them in cold tiers.
+    pub cold_bytes: u64,
+    /// The current version's fragments that are in a cold tier.
+    pub cold_fragments: u64,
+    /// When its oldest hot fragment comes due to move, or did.
+    pub first_move_at: Option<Timestamp>,
     /// The bytes of the current version's data files.
     pub data_bytes: u64,
     /// The current version's fragments.
@@ -69,8 +75,6 @@ pub struct Explanation {
     /// Its settings, with the grace period that the next sweep would use.
     #[serde(flatten)]
     pub dataset: Dataset,
-    /// Where data older than `hot_days` goes. With none, nothing moves.
-    pub cold_tier: Option<String>,
     /// How the table stands.
     #[serde(flatten)]
     pub table: TableStatus,
@@ -137,7 +141,7 @@ impl Retention {
                 Ok((facts, rules, plan)) => (Some(table_status(&dataset, &facts, &rules, &plan)), None),
                 Err(error) => (None, Some(error.to_string())),
             };
-            Status { dataset, cold_tier: None, table, error }
+            Status { dataset, table, error }
         });
         Ok(statuses.buffered(READS_AT_ONCE).collect().await)
     }
@@ -152,7 +156,7 @@ impl Retention {
         Ok(Explanation {
             table: table_status(&dataset, &facts, &rules, &plan),
             dataset,
-            cold_tier: None,
+
             history: facts
                 .snapshots
                 .iter()
@@ -168,10 +172,9 @@ impl Retention {
 
     async fn look(&self, dataset: &Dataset, now: Timestamp, grace: Option<Duration>) -> Result<(Facts, Rules, Plan)> {
         let rules = Rules::for_dataset(dataset, now, grace)?;
-        let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
-        let mut options = FactsOptions::default();
-        (options.expiry, options.usage) = (rules.expiry(), true);
-        let facts = self.engine.open(&Location::new(&dataset.registration.uri), cache).await?.facts(&options).await?;
+        let mut options = rules.facts_options();
+        options.usage = true;
+        let facts = self.open(dataset).await?.facts(&options).await?;
         let plan = plan(&facts, &rules, wall_clock());
         Ok((facts, rules, plan))
     }
@@ -181,6 +184,12 @@ fn table_status(dataset: &Dataset, facts: &Facts, rules: &Rules, plan: &Plan) ->
     TableStatus {
         rows: facts.total(|part| part.rows),
         bytes: facts.stored_bytes,
+        hot_bytes: facts.stored_bytes - facts.stored_cold_bytes,
+        cold_bytes: facts.stored_cold_bytes,
+        cold_fragments: facts.total(|part| (part.cold_bytes > 0).into()),
+        first_move_at: (facts.parts.iter().filter(|part| part.due_rows < part.rows))
+            .filter_map(|part| rules.tiering.as_ref()?.moves_at(part))
+            .min(),
         data_bytes: facts.total(|part| part.bytes),
         fragments: facts.parts.len() as u64,
         versions: facts.snapshots.len() as u64,
@@ -193,7 +202,7 @@ fn table_status(dataset: &Dataset, facts: &Facts, rules: &Rules, plan: &Plan) ->
         unreadable_times: facts.total(|part| part.unreadable_times),
         expired_bytes: facts.snapshots.iter().map(|snapshot| snapshot.expired_bytes).sum(),
         next_sweep: plan.forecast.into(),
-        warnings: dataset.registration.flag.iter().chain(&facts.warnings).cloned().collect(),
+        warnings: dataset.registration.flag.iter().chain(&facts.warnings).chain(&facts.unread_parts).cloned().collect(),
     }
 }
 

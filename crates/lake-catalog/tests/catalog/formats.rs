@@ -56,6 +56,7 @@ pub(crate) async fn a_copy_is_whole_and_needs_an_empty_target(setup: Setup) {
     let mut change = source.change().await;
     change.set_policy(&target("prod"), RetentionWindow::new(3, 30).ok()).await.unwrap();
     change.set_policy(&target("prod/a"), RetentionWindow::new(1, 9).ok()).await.unwrap();
+    change.set_cold_tier(&"prod".parse().unwrap(), Some("s3://cold")).await.unwrap();
     change.follow(&Root::new("/", "prod".parse().unwrap(), None)).await.unwrap();
     change.unregister(&id("prod/7' é")).await.unwrap();
     change.commit().await.unwrap();

@@ -4,7 +4,7 @@ use lake_engine::{TimeColumn, TimeUnit};
 use lake_retention::{DatasetSettings, Register, Retention};
 use serde_json::json;
 
-use super::discover;
+use super::{discover, recall};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::ui::{Page, Ui};
@@ -56,11 +56,30 @@ pub(crate) enum Command {
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
     },
+    /// Bring a dataset's data home from the cold tier
+    ///
+    /// Clear the tier or raise the hot days first, or the next sweep moves it out again.
+    Recall {
+        /// The dataset
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+    },
+    /// Have a table that was renamed or restored own its cold files again
+    ///
+    /// Sweeps then delete the cold files that it does not name, so no other table or backup may still need them.
+    Adopt {
+        /// The dataset
+        #[arg(value_name = "ENV/NAME")]
+        dataset: DatasetId,
+    },
     /// Forget a dataset; its table is not touched, and no sweep registers it again
     Unregister {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
+        /// Even if it has data in a cold tier
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -120,8 +139,10 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let dataset = retention.catalog().view().await?.dataset(&dataset).await?;
             ui.show(&dataset, |page| show(page, &dataset));
         }
-        Command::Unregister { dataset } => {
-            let uri = retention.unregister(&dataset).await?.registration.uri;
+        Command::Recall { dataset } => recall::recall(&dataset, retention, ui).await?,
+        Command::Adopt { dataset } => recall::adopt(&dataset, retention, ui).await?,
+        Command::Unregister { dataset, force } => {
+            let uri = retention.unregister(&dataset, force).await?.registration.uri;
             ui.show(&json!({ "unregistered": dataset, "uri": uri }), |page| {
                 page.line(format!("Unregistered {dataset}. The table at {uri} was not touched."));
             });
@@ -163,7 +184,8 @@ pub(crate) fn list(page: &mut Page, datasets: &[Dataset]) {
     for dataset in datasets {
         dataset.registration.flag.iter().for_each(|flag| page.line(format!("{}: only maintained: {flag}", dataset.id)));
     }
-    page.line(format::NO_COLD_TIER);
+    let tiers = datasets.iter().map(|dataset| (dataset.id.environment(), dataset.cold_tier.as_ref()));
+    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
 }
 
 pub(crate) fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
@@ -182,7 +204,7 @@ pub(crate) fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
         ("URI", registration.uri.clone()),
         ("Time column", time_column),
         ("Policy", format::policy(&dataset.policy)),
-        ("Cold tier", "none, so nothing moves".to_owned()),
+        ("Cold tier", dataset.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", format::grace(dataset.grace_seconds)),
         ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
         ("Last sweep", last_sweep),

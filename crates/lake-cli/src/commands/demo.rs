@@ -84,6 +84,8 @@ async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui
     retention.set_grace(&environment, Duration::ZERO).await?;
     let policy = SetPolicy(Target::Environment(environment.clone()), RetentionWindow::new(7, COLD_DAYS)?);
     retention.apply(&policy, &Consent::Anything, last_night).await?;
+    let tier = retention.cold_tier(environment.clone(), home.join("cold").to_str()).await?;
+    retention.apply(&tier, &Consent::Anything, last_night).await?;
     let discovery = retention.discovery(environment, root.as_str(), Some(TimeColumn::new(TIME_COLUMN, None))).await?;
     retention.apply(&discovery, &Consent::Anything, last_night).await?;
 
@@ -109,12 +111,12 @@ async fn write(table: &Location, daily_rows: i64, days: Range<i64>, appends_a_da
 
 fn show(page: &mut Page, report: &Report, context: &Context) {
     page.line(format!(
-        "Wrote {} Lance tables with {DAYS} days of rows, and set them to keep {COLD_DAYS} days.",
+        "Wrote {} Lance tables with {DAYS} days of rows, and set them to keep {COLD_DAYS} days, 7 of them hot.",
         TABLES.len()
     ));
     let kept = format::count(context.maintenance_policy.retained_versions(), "version");
     let stories = [
-        format!("Last night's sweep deleted the old rows. Their files stayed, since the newest {kept} are kept."),
+        format!("Last night's sweep deleted and moved old rows. Their hot files stayed, since {kept} are kept."),
         "Today the writers added a day of rows, and tonight's sweep could let those versions go.".to_owned(),
     ];
     for (story, sweep) in stories.iter().zip(&report.sweeps) {
@@ -127,17 +129,19 @@ fn show(page: &mut Page, report: &Report, context: &Context) {
     let row = |(before, after): (&Status, &Status)| {
         let (old, new) = before.table.as_ref().zip(after.table.as_ref())?;
         let counts = |old, new| format!("{} -> {}", format::number(old), format::number(new));
+        let sizes = |old, new| format!("{} -> {}", format::bytes(old), format::bytes(new));
         Some([
             before.dataset.id.to_string(),
             counts(old.rows, new.rows),
-            format!("{} -> {}", format::bytes(old.bytes), format::bytes(new.bytes)),
+            sizes(old.hot_bytes, new.hot_bytes),
+            sizes(old.cold_bytes, new.cold_bytes),
             counts(old.fragments, new.fragments),
             counts(old.versions, new.versions),
             counts(old.unindexed_rows, new.unindexed_rows),
         ])
     };
     page.gap();
-    let header = ["BEFORE -> AFTER", ">ROWS", ">BYTES", ">FRAGMENTS", ">VERSIONS", ">UNINDEXED"];
+    let header = ["BEFORE -> AFTER", ">ROWS", ">HOT", ">COLD", ">FRAGMENTS", ">VERSIONS", ">UNINDEXED"];
     page.table(header, report.before.iter().zip(&report.after).filter_map(row));
     page.gap();
     page.line("The demo has no grace period. A real environment keeps each old version for 7 days more.");

@@ -32,6 +32,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "D", value_parser = values::duration)]
         grace: Duration,
     },
+    #[command(subcommand)]
+    ColdTier(super::cold_tier::Command),
     /// List the environments
     List,
     /// Show an environment, its datasets and the directories that it follows
@@ -43,6 +45,9 @@ pub(crate) enum Command {
     Delete {
         /// Its name
         env: EnvName,
+        /// Even if a dataset has data in a cold tier
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -57,7 +62,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             ui.show(&document, |page| {
                 let verb = if created { "Created" } else { "There already is an" };
                 page.line(format!("{verb} environment {env}, with {}.", format::policy(&environment.policy)));
-                page.line(format::NO_COLD_TIER);
+                page.line(format::tier(environment.cold_tier.as_ref()));
             });
         }
         Command::Set { env, grace } => {
@@ -66,6 +71,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let grace = format::grace(environment.grace_seconds);
             ui.show(&environment, |page| page.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
         }
+        Command::ColdTier(command) => super::cold_tier::run(command, retention, ui).await?,
         Command::List => {
             let environments = retention.catalog().view().await?.environments().await?;
             ui.show(&json!({ "environments": environments }), |page| list(page, &environments));
@@ -74,8 +80,8 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let details = retention.environment(&env).await?;
             ui.show(&details, |page| show(page, &details));
         }
-        Command::Delete { env } => {
-            let unregistered = retention.delete_environment(&env).await?;
+        Command::Delete { env, force } => {
+            let unregistered = retention.delete_environment(&env, force).await?;
             ui.show(&json!({ "deleted": env, "unregistered": unregistered }), |page| {
                 let datasets = format::count(unregistered, "dataset");
                 page.line(format!("Deleted environment {env} and unregistered {datasets}. No table was touched."));
@@ -98,7 +104,8 @@ fn list(page: &mut Page, environments: &[Environment]) {
     };
     page.table(["ENVIRONMENT", "KIND", "POLICY", ">GRACE"], environments.iter().map(row));
     page.gap();
-    page.line(format::NO_COLD_TIER);
+    let tiers = environments.iter().map(|env| (&env.name, env.cold_tier.as_ref()));
+    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
 }
 
 fn show(page: &mut Page, details: &EnvironmentDetails) {
@@ -110,6 +117,7 @@ fn show(page: &mut Page, details: &EnvironmentDetails) {
         ("Environment", environment.name.to_string()),
         ("Kind", kind(environment)),
         ("Policy", format::policy(&environment.policy)),
+        ("Cold tier", environment.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", format::grace(environment.grace_seconds)),
     ];
     page.fields(settings.into_iter().chain(roots));

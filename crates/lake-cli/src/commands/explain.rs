@@ -33,6 +33,14 @@ fn summary(page: &mut Page, explanation: &Explanation) {
     let mut fields = super::dataset::settings(&explanation.dataset);
     let (rows, fragments) = (format::count(table.rows, "row"), format::count(table.fragments, "fragment"));
     fields.push(("Table", format!("{rows} in {fragments}; {} on disk", format::bytes(table.bytes))));
+    if explanation.dataset.cold_tier.is_some() || table.cold_bytes > 0 {
+        let (hot, cold) = (format::bytes(table.hot_bytes), format::bytes(table.cold_bytes));
+        let split = format!("{hot} hot, {cold} cold, with {}", format::count(table.cold_fragments, "cold fragment"));
+        fields.push((
+            "Tiers",
+            [Some(split), super::status::next_move(table)].into_iter().flatten().collect::<Vec<_>>().join("; "),
+        ));
+    }
     if let Some(cutoff) = table.cutoff {
         let due = match (table.rows_due, table.first_due_at) {
             (0, Some(at)) => format!("the first row is due on {}", format::time(at)),

@@ -2,6 +2,7 @@
 
 mod audit;
 mod catalog;
+mod cold_tier;
 mod completions;
 mod dataset;
 mod demo;
@@ -9,6 +10,7 @@ mod discover;
 mod env;
 mod explain;
 mod maintain;
+mod recall;
 mod reference;
 mod retention;
 mod runs;

@@ -79,5 +79,5 @@ fn in_effect(page: &mut Page, target: &Target, view: &PolicyView, overrides: &[D
         let names: Vec<_> = overrides.iter().map(ToString::to_string).collect();
         page.line(format!("These keep their own override: {}", names.join(", ")));
     }
-    page.line(format::NO_COLD_TIER);
+    page.line(format::tier(view.cold_tier.as_ref()));
 }

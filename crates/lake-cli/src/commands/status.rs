@@ -31,7 +31,7 @@ fn show(page: &mut Page, datasets: &[Status]) {
     if datasets.is_empty() {
         return page.line(super::dataset::NONE_YET);
     }
-    let header = ["DATASET", "POLICY", ">ROWS", ">BYTES", ">VERSIONS", ">UNINDEXED", ">EXPIRED ON DISK", "DUE"];
+    let header = ["DATASET", "POLICY", ">ROWS", ">HOT", ">COLD", ">VERSIONS", ">UNINDEXED", ">EXPIRED ON DISK", "DUE"];
     page.table(header, datasets.iter().map(row));
     page.gap();
     for Status { dataset, table, error, .. } in datasets {
@@ -39,14 +39,16 @@ fn show(page: &mut Page, datasets: &[Status]) {
             dataset.last_error.as_ref().filter(|_| error.is_none()).map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
         let warnings = table.iter().flat_map(|table| &table.warnings);
-        for note in error.iter().chain(&failed).chain(&timeless).chain(warnings) {
+        let moves = table.as_ref().and_then(next_move);
+        for note in error.iter().chain(&failed).chain(&timeless).chain(&moves).chain(warnings) {
             page.line(format!("{}: {note}", dataset.id));
         }
     }
-    page.line(format::NO_COLD_TIER);
+    let tiers = datasets.iter().map(|Status { dataset, .. }| (dataset.id.environment(), dataset.cold_tier.as_ref()));
+    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
 }
 
-fn row(status: &Status) -> [String; 8] {
+fn row(status: &Status) -> [String; 9] {
     let cell = |of: fn(&TableStatus) -> String| status.table.as_ref().map_or_else(|| "?".to_owned(), of);
     let policy = match status.dataset.registration.time_column {
         Some(_) => format::policy(&status.dataset.policy),
@@ -56,12 +58,21 @@ fn row(status: &Status) -> [String; 8] {
         status.dataset.id.to_string(),
         policy,
         cell(|table| format::number(table.rows)),
-        cell(|table| format::bytes(table.bytes)),
+        cell(|table| format::bytes(table.hot_bytes)),
+        cell(|table| format::bytes(table.cold_bytes)),
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
         cell(due),
     ]
+}
+
+pub(crate) fn next_move(table: &TableStatus) -> Option<String> {
+    let (fragments, bytes) = (table.next_sweep.fragments_moved, format::bytes(table.next_sweep.bytes_moved));
+    match fragments {
+        0 => Some(format!("the next fragment is due to move on {}", format::time(table.first_move_at?))),
+        _ => Some(format!("the next sweep moves {bytes} in {}", format::count(fragments, "fragment"))),
+    }
 }
 
 fn due(table: &TableStatus) -> String {

@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
 use crate::{format, signal, values};
 
-/// Expire, compact, index and clean up the datasets
+/// Expire, compact, index, tier and clean up the datasets
 ///
 /// It replaces a nightly `optimize()`. One dataset's failure does not stop the others, sweeps that overlap share the
 /// work, and it is safe to kill at any point. SIGTERM ends it before its next commit or deletion, and frees its leases.
@@ -81,7 +81,8 @@ pub(crate) fn show(page: &mut Page, report: &SweepReport) {
     if report.datasets.is_empty() {
         return page.line(super::dataset::NONE_YET);
     }
-    let header = ["DATASET", "STATUS", ">EXPIRED", ">COMPACTED", ">INDEXED", ">WRITTEN", ">VERSIONS", ">FREED"];
+    let header =
+        ["DATASET", "STATUS", ">EXPIRED", ">COMPACTED", ">INDEXED", ">WRITTEN", ">MOVED", ">VERSIONS", ">FREED"];
     page.table(header, report.datasets.iter().map(row));
     page.gap();
     for dataset in &report.datasets {
@@ -113,7 +114,7 @@ pub(crate) fn show(page: &mut Page, report: &SweepReport) {
     });
 }
 
-fn row(dataset: &DatasetReport) -> [String; 8] {
+fn row(dataset: &DatasetReport) -> [String; 9] {
     let status = match dataset.status {
         DatasetStatus::Swept => "swept",
         DatasetStatus::Planned => "planned",
@@ -129,6 +130,7 @@ fn row(dataset: &DatasetReport) -> [String; 8] {
         format::number(work.fragments_compacted),
         format::number(work.rows_indexed),
         format::bytes(work.bytes_written),
+        format::bytes(work.bytes_moved),
         format::number(work.versions_removed),
         format::bytes(work.bytes_freed),
     ]

@@ -150,7 +150,7 @@ def test_a_commit_whose_answer_is_lost_is_recognised(lake, table, s3):
 
     s3.rule = lose
     report = lake.sweep(**ONE)
-    assert (report["rows_expired"], report["fragments_compacted"], versions(table)) == (300, 6, [14])
+    assert (report["rows_expired"], report["fragments_compacted"], versions(table)) == (300, 4, [14])
     assert ids(table) == LAST_DAYS and is_clean(table)
 
 

@@ -2,7 +2,6 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
-use object_store::path::Path;
 
 use crate::root::Root;
 
@@ -11,7 +10,7 @@ const CHECKS_AT_ONCE: usize = 16;
 /// The bytes of the data, deletion and index files of these [owners](crate::files). A bucket needs no sync.
 pub(crate) async fn uploaded_bytes(root: &Root, owners: Vec<String>) -> lance::Result<u64> {
     let bytes = |owner: String| async move {
-        let path = Path::parse(format!("{}/{owner}", root.base))?;
+        let path = root.path_of(&owner)?;
         Ok(match owner.split_once('/') {
             Some(("data" | "_deletions", _)) => root.store.head(&path).await?.size,
             Some(("_indices", _)) => {

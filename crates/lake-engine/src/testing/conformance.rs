@@ -55,7 +55,7 @@ fn why() -> Provenance {
 }
 
 async fn facts(table: &mut dyn Table) -> Result<Facts> {
-    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: true }).await
+    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: true, cold_tier: None }).await
 }
 
 impl Suite<'_> {
@@ -195,7 +195,7 @@ impl Suite<'_> {
             // The same place, snapshot count, part ids and sizes, with the old and the new rows swapped.
             let (location, _) = self.table("cache", &[rows(10..12), rows(0..2)]).await?;
             let mut table = self.engine.open(&location, cache).await?;
-            let options = FactsOptions { expiry: Some(before(day(5))), usage: false };
+            let options = FactsOptions { expiry: Some(before(day(5))), usage: false, cold_tier: None };
             let due: Vec<_> = table.facts(&options).await?.parts.iter().map(|part| part.due_rows).collect();
             assert_eq!(due, [0, 2]);
             table.expire(&before(day(5)), &why()).await?;

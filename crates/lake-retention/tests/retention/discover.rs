@@ -36,7 +36,7 @@ async fn a_table_that_was_unregistered_stays_so() {
     let setup = Setup::new().await;
     let table = setup.table("a", 0..100).await;
     follow(&setup, "prod", "db").await;
-    setup.retention.unregister(&"prod/a".parse().unwrap()).await.unwrap();
+    setup.retention.unregister(&"prod/a".parse().unwrap(), false).await.unwrap();
     assert_eq!((setup.sweep(false).await.swept, setup.rows(&table).await), (0, 100));
 }
 

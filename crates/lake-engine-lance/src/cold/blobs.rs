@@ -1,0 +1,99 @@
+//! Blobs that are not in a data file's own sidecars, and so need more than the manifest to be found.
+
+use std::collections::{BTreeSet, HashSet};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{UInt8Type, UInt32Type};
+use arrow_array::{Array, StructArray};
+use futures::TryStreamExt;
+use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
+use lance_core::datatypes::{BlobKind, Field};
+
+/// A managed blob's file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Blob {
+    /// None for the table's own directory.
+    pub(super) base: Option<u32>,
+    pub(super) path: String,
+    /// Whether the row names the base. Otherwise the blob is looked for in the base of the row's data file.
+    pub(super) fixed: bool,
+}
+
+/// A column of the first kind of blobs. Lance looks for those in the table's directory, wherever their file is.
+pub(super) fn immovable_column(dataset: &Dataset) -> Option<&str> {
+    let mut fields = dataset.schema().fields_pre_order();
+    fields.find(|field| field.is_blob() && !field.is_blob_v2()).map(|field| field.name.as_str())
+}
+
+fn blob_field(field: &Field) -> Option<&Field> {
+    field.is_blob_v2().then_some(field).or_else(|| field.children.iter().find_map(blob_field))
+}
+
+/// The managed blobs of a fragment's live rows.
+pub(super) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
+    let mut blobs = BTreeSet::new();
+    if !fragment.dataset().manifest().has_managed_blobs() {
+        return Ok(blobs);
+    }
+    for column in &fragment.dataset().schema().fields {
+        let Some(file) = blob_field(column).and_then(|field| fragment.data_file_for_field(field.id as u32)) else {
+            continue;
+        };
+        let name = format!("`{}`", column.name.replace('`', "``"));
+        let mut batches = fragment.scan().project(&[name])?.try_into_stream().await?;
+        while let Some(batch) = batches.try_next().await? {
+            collect(column, batch.column(0), file.base_id, &mut blobs)?;
+        }
+    }
+    Ok(blobs)
+}
+
+/// Those of a version, but for the fragments that were `seen` in another. Each comes with the URI of its base.
+pub(super) async fn of_version(
+    dataset: &Dataset,
+    seen: &mut HashSet<String>,
+) -> lance::Result<BTreeSet<(Option<String>, String)>> {
+    let mut blobs = BTreeSet::new();
+    for fragment in dataset.get_fragments().into_iter().filter(|_| dataset.manifest().has_managed_blobs()) {
+        if seen.insert(format!("{:?}", (&fragment.metadata().files, &fragment.metadata().deletion_file))) {
+            let uri = |id| dataset.manifest().base_paths.get(&id).map(|base| base.path.clone());
+            blobs.extend(of_fragment(&fragment).await?.into_iter().map(|blob| (blob.base.and_then(uri), blob.path)));
+        }
+    }
+    Ok(blobs)
+}
+
+fn collect(field: &Field, values: &dyn Array, base: Option<u32>, blobs: &mut BTreeSet<Blob>) -> lance::Result<()> {
+    let unreadable =
+        || lance::Error::not_supported(format!("lake cannot tell where the blobs of `{}` are", field.name));
+    if field.is_blob_v2() {
+        return values.as_struct_opt().and_then(|rows| descriptors(rows, base, blobs)).ok_or_else(unreadable);
+    }
+    for child in field.children.iter().filter(|child| blob_field(child).is_some()) {
+        let inner = (values.as_struct_opt().and_then(|rows| rows.column_by_name(&child.name)))
+            .or_else(|| Some(values.as_list_opt::<i32>()?.values()))
+            .or_else(|| Some(values.as_list_opt::<i64>()?.values()));
+        collect(child, inner.ok_or_else(unreadable)?, base, blobs)?;
+    }
+    Ok(())
+}
+
+fn descriptors(rows: &StructArray, base: Option<u32>, blobs: &mut BTreeSet<Blob>) -> Option<()> {
+    let [kinds, _, _, bases, paths, ..] = rows.columns() else { return None };
+    let (kinds, bases) = (kinds.as_primitive_opt::<UInt8Type>()?, bases.as_primitive_opt::<UInt32Type>()?);
+    let paths = paths.as_string_opt::<i32>()?;
+    for row in (0..rows.len()).filter(|&row| rows.is_valid(row) && kinds.is_valid(row)) {
+        let fixed = match BlobKind::try_from(kinds.value(row)).ok()? {
+            BlobKind::Managed => false,
+            BlobKind::ManagedWithBase => true,
+            _ => continue,
+        };
+        blobs.insert(Blob {
+            base: if fixed { Some(bases.value(row)) } else { base },
+            path: paths.value(row).into(),
+            fixed,
+        });
+    }
+    Some(())
+}

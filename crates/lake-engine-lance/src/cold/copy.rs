@@ -1,0 +1,151 @@
+//! Copies one file byte for byte, makes the copy durable and checks it, in bounded memory.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path as LocalPath, PathBuf};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use object_store::{GetOptions, GetRange, ObjectStoreExt, PutPayload, WriteMultipart};
+use tokio::task::spawn_blocking;
+
+use crate::root::Root;
+
+const PART_BYTES: u64 = 8 << 20;
+const PARTS_AT_ONCE: usize = 2;
+/// S3 takes 10,000 parts, and copies at most 5 GiB in one request.
+const MAX_PARTS: u64 = 9_000;
+const MAX_SERVER_COPY_BYTES: u64 = 4 << 30;
+/// How much of an object's end is read back. A Lance file keeps its layout there.
+const TAIL_BYTES: u64 = 64 << 10;
+const COMPARED_AT_ONCE: usize = 256 << 10;
+
+/// A file within a table or a prefix.
+#[derive(Clone, Copy)]
+pub(super) struct Spot<'a> {
+    pub(super) root: &'a Root,
+    pub(super) path: &'a str,
+}
+
+impl Spot<'_> {
+    fn local(self) -> Option<PathBuf> {
+        Some(self.root.directory.as_ref()?.join(self.path))
+    }
+}
+
+/// On a disk the copy is made at `staging` and then renamed, so that `to` is never seen half written.
+pub(super) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
+    let Some((target, staged)) = to.local().zip(Spot { path: staging, ..to }.local()) else {
+        upload(from, to, bytes).await?;
+        return check_object(from, to, bytes).await;
+    };
+    for directory in [&target, &staged].into_iter().filter_map(|path| path.parent()) {
+        tokio::fs::create_dir_all(directory).await?;
+    }
+    let whole = match from.local() {
+        Some(source) => copy_on_disk(source, staged.clone()).await?,
+        None => download(from, staged.clone()).await?,
+    };
+    if !whole || tokio::fs::metadata(&staged).await?.len() != bytes {
+        return Err(differs(from));
+    }
+    Ok(tokio::fs::rename(staged, target).await?)
+}
+
+fn differs(from: Spot<'_>) -> lance::Error {
+    lance::Error::io(format!("the copy of {} differs from it", from.path))
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    spawn_blocking(work).await.map_err(io::Error::other)?
+}
+
+/// Not a link, which would tie the copy to the source's disk, and not `fs::copy`, which may keep the source's time.
+async fn copy_on_disk(source: PathBuf, target: PathBuf) -> io::Result<bool> {
+    let (from, to) = (source.clone(), target.clone());
+    let written = blocking(move || {
+        let mut written = File::create(to)?;
+        io::copy(&mut File::open(from)?, &mut written).map(|_| written)
+    });
+    let written = written.await?;
+    let (synced, same) =
+        tokio::join!(blocking(move || written.sync_all()), blocking(move || same_bytes(&source, &target)));
+    synced.and(same)
+}
+
+fn same_bytes(a: &LocalPath, b: &LocalPath) -> io::Result<bool> {
+    let mut sides = [(File::open(a)?, Vec::new()), (File::open(b)?, Vec::new())];
+    loop {
+        for (file, buffer) in &mut sides {
+            buffer.clear();
+            buffer.reserve(COMPARED_AT_ONCE);
+            file.take(COMPARED_AT_ONCE as u64).read_to_end(buffer)?;
+        }
+        if sides[0].1 != sides[1].1 || sides[0].1.is_empty() {
+            return Ok(sides[0].1 == sides[1].1);
+        }
+    }
+}
+
+async fn download(from: Spot<'_>, target: PathBuf) -> lance::Result<bool> {
+    let mut chunks = from.root.store.get(&from.root.path_of(from.path)?).await?.into_stream();
+    let (file, mut hasher) = (Arc::new(File::create(&target)?), blake3::Hasher::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        hasher.update(&chunk);
+        let file = file.clone();
+        blocking(move || (&*file).write_all(&chunk)).await?;
+    }
+    let read_back = move || {
+        file.sync_all()?;
+        Ok(blake3::Hasher::new().update_reader(fs::File::open(target)?)?.finalize())
+    };
+    Ok(blocking(read_back).await? == hasher.finalize())
+}
+
+/// Each request is signed with a hash of its body, which the store checks.
+async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
+    let (source, target) = (from.root.path_of(from.path)?, to.root.path_of(to.path)?);
+    if from.root.shares_a_bucket_with(to.root) && bytes <= MAX_SERVER_COPY_BYTES {
+        return Ok(to.root.store.copy(&source, &target).await?);
+    }
+    let part = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
+    if bytes <= part {
+        let content = from.root.store.get(&source).await?.bytes().await?;
+        return Ok(to.root.store.put(&target, PutPayload::from(content)).await.map(drop)?);
+    }
+    let mut parts = WriteMultipart::new_with_chunk_size(to.root.store.put_multipart(&target).await?, part as usize);
+    // A request for each part, so that none outlasts the client's time limit.
+    let sent = async {
+        for start in (0..bytes).step_by(part as usize) {
+            let content = from.root.store.get_range(&source, start..bytes.min(start + part)).await?;
+            parts.wait_for_capacity(PARTS_AT_ONCE).await?;
+            parts.put(content);
+        }
+        parts.wait_for_capacity(0).await
+    };
+    match sent.await {
+        Ok(()) => Ok(parts.finish().await.map(drop)?),
+        Err(error) => {
+            drop(parts.abort().await);
+            Err(error.into())
+        }
+    }
+}
+
+async fn check_object(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
+    let tail = async |spot: Spot<'_>| {
+        let range = (bytes > TAIL_BYTES).then(|| GetRange::Offset(bytes - TAIL_BYTES));
+        let found = spot.root.store.get_opts(&spot.root.path_of(spot.path)?, GetOptions::new().with_range(range)).await;
+        match found {
+            Ok(found) => Ok::<_, lance::Error>(Some((found.meta.size, found.bytes().await?))),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    };
+    let (original, copy) = futures::try_join!(tail(from), tail(to))?;
+    if original.as_ref().is_some_and(|(size, _)| *size == bytes) && original == copy {
+        Ok(())
+    } else {
+        Err(differs(from))
+    }
+}

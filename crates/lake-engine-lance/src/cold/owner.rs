@@ -1,0 +1,125 @@
+//! Whose cold files these are. Copying, renaming or restoring a table carries its config along, so that is not enough.
+
+use std::collections::{BTreeSet, HashMap};
+
+use lake_engine::Location;
+use lance_table::format::{BasePath, Manifest};
+use object_store::ObjectMeta;
+
+use super::name::{ColdName, MoveId, RESTORED, Witness};
+use crate::failure::{Attempt, Failure};
+use crate::head::Head;
+use crate::root::Root;
+
+pub(super) const ID_KEY: &str = "lake.cold.id";
+pub(super) const PLACE_KEY: &str = "lake.cold.location";
+pub(super) const BASE_NAME: &str = "lake-cold-";
+
+pub(crate) fn is_cold_base(base: &BasePath) -> bool {
+    !base.is_dataset_root && base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
+}
+
+/// The table's id, once it has moved anything. It becomes part of a path, so only what lake writes will do.
+pub(super) fn id_of(manifest: &Manifest) -> Option<&str> {
+    let is_id = |id: &&str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    manifest.config.get(ID_KEY).map(String::as_str).filter(is_id)
+}
+
+/// The prefixes that are named after the table's id, in every tier that it has used.
+pub(super) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
+    let cold = manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str());
+    cold.filter(|path| id_of(manifest).is_some_and(|id| path.ends_with(id))).collect()
+}
+
+/// Where the table was when it got its id, if that is not where it is.
+pub(super) fn former_place<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
+    id_of(manifest)?;
+    Some(manifest.config.get(PLACE_KEY).map_or("an unknown place", String::as_str))
+        .filter(|was| *was != location.place())
+}
+
+/// One prefix, and all that is in it.
+pub(super) struct Listing {
+    pub(super) prefix: Root,
+    pub(super) files: Vec<ObjectMeta>,
+}
+
+impl Listing {
+    pub(super) async fn of(table: &Root, prefix: &str) -> Attempt<Self> {
+        let prefix = table.elsewhere(prefix).await?;
+        let files = prefix.list(None).await.map_err(|failure| prefix.blame(failure))?;
+        Ok(Self { prefix, files })
+    }
+
+    /// Each file, with its path within the prefix.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&str, &ObjectMeta)> {
+        self.files.iter().map(|file| (self.prefix.relative(&file.location), file))
+    }
+
+    pub(super) fn data(&self) -> impl Iterator<Item = (ColdName, &ObjectMeta)> {
+        self.entries().filter_map(|(path, file)| Some((ColdName::parse(path)?, file)))
+    }
+
+    /// The bytes of each data file with its sidecars.
+    pub(super) fn sizes(&self) -> HashMap<String, u64> {
+        let mut sizes = HashMap::new();
+        for (name, file) in self.data() {
+            *sizes.entry(name.file).or_default() += file.size;
+        }
+        sizes
+    }
+
+    pub(super) fn markers(&self) -> impl Iterator<Item = (MoveId, Witness, &ObjectMeta)> {
+        self.entries().filter_map(|(path, file)| Witness::parse_marker(path).map(|(by, witness)| (by, witness, file)))
+    }
+
+    pub(super) fn is_marked_restored(&self) -> bool {
+        self.entries().any(|(path, _)| path == RESTORED)
+    }
+
+    /// Whether the tier has seen a version that this table has not had.
+    pub(super) async fn shows_a_restore(&self, table: &Root, head: &Head) -> Attempt<bool> {
+        match self.markers().map(|(_, witness, _)| witness).max() {
+            _ if self.is_marked_restored() => Ok(true),
+            Some(witness) => Ok(!has_had(table, head, witness).await?),
+            None => Ok(false),
+        }
+    }
+}
+
+/// True unless the table's versions say otherwise. They cannot, once all up to the witness are cleaned up.
+pub(super) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Attempt<bool> {
+    // Listed after the tier was, so that it has every version that a marker was written for.
+    let history = table.history().await?;
+    if history.newest().number < witness.version {
+        return Ok(false);
+    }
+    let Some(nearest) = history.versions().iter().rfind(|version| version.number <= witness.version) else {
+        return Ok(true);
+    };
+    let found = match head.dataset.checkout_version(nearest.number).await.map_err(Failure::from) {
+        Err(failure) if failure.is_missing() => return Ok(true),
+        found => Witness::of(found?.manifest()),
+    };
+    Ok(found == witness || found.version < witness.version && found.nanos <= witness.nanos)
+}
+
+/// Why lake may neither add to these prefixes nor delete from them, and the way on.
+pub(super) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<String>> {
+    const STOPPED: &str = "so nothing is moved to or deleted from its cold tier";
+    if let Some(was) = former_place(head.dataset.manifest(), &table.location) {
+        return Ok(Some(format!(
+            "the table was renamed or copied from {was}, {STOPPED}. If it was renamed, run `lake dataset adopt`. A copy \
+             shares its cold files until `lake dataset recall` gives it its own"
+        )));
+    }
+    for listing in listings {
+        if listing.shows_a_restore(table, head).await? {
+            return Ok(Some(format!(
+                "the table seems restored from a backup, {STOPPED}. Once its later state is no longer needed, run \
+                 `lake dataset adopt`"
+            )));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,185 @@
+//! Moving to a tier, coming home from it, and taking it over.
+
+use std::collections::{BTreeSet, HashSet};
+
+use lake_engine::{Error, Location, PartId, Provenance, Timestamp, Work};
+use lance::dataset::transaction::{Operation, UpdateMap};
+use lance_table::format::{BasePath, Fragment};
+use uuid::Uuid;
+
+use super::name::{RESTORED, is_cold, shelf};
+use super::owner::{BASE_NAME, ID_KEY, Listing, PLACE_KEY, doubt, former_place, has_had, id_of, own_prefixes};
+use super::transfer::Home;
+use super::{blobs, probe};
+use crate::failure::{Attempt, Failure};
+use crate::head::Head;
+use crate::table::LanceTable;
+
+/// The most that one commit of a recall copies, and so the most that a kill wastes.
+const RECALL_BYTES: u64 = 4 << 30;
+
+fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> Operation {
+    Operation::UpdateConfig {
+        config_updates: Some(UpdateMap { update_entries: entries.map(Into::into).into(), replace: false }),
+        table_metadata_updates: None,
+        schema_metadata_updates: None,
+        field_metadata_updates: Default::default(),
+    }
+}
+
+impl LanceTable {
+    fn refusal(&self, reason: String) -> Failure {
+        Error::Refused { location: self.root.location.to_string(), reason }.into()
+    }
+
+    pub(super) async fn own_listings(&self, head: &Head) -> Attempt<Vec<Listing>> {
+        let mut listings = Vec::new();
+        for prefix in own_prefixes(head.dataset.manifest()) {
+            listings.push(Listing::of(&self.root, prefix).await?);
+        }
+        Ok(listings)
+    }
+
+    pub(crate) async fn try_move(
+        &mut self,
+        parts: &[PartId],
+        tier: &Location,
+        provenance: &Provenance,
+    ) -> Attempt<Work> {
+        let parts: HashSet<_> = parts.iter().map(|part| part.0).collect();
+        loop {
+            let head = self.head_to_change().await?;
+            let manifest = head.dataset.manifest();
+            let is_due = |fragment: &&Fragment| {
+                parts.contains(&fragment.id) && fragment.files.iter().any(|file| file.base_id.is_none())
+            };
+            let fragments: Vec<_> = head.dataset.iter_fragments().filter(is_due).cloned().collect();
+            if fragments.is_empty() || blobs::immovable_column(&head.dataset).is_some() {
+                return Ok(Work::default());
+            }
+
+            // Nothing is committed for a tier that cannot be used. A tier that it no longer uses need not be there.
+            probe::ensure_usable(&self.root, tier).await?;
+            let shelf = shelf(tier, &self.root.location);
+            let prefix = id_of(manifest).map(|id| format!("{shelf}/{id}"));
+            let listing = Listing::of(&self.root, prefix.as_ref().unwrap_or(&shelf)).await?;
+            if let Some(reason) = doubt(&self.root, &head, std::slice::from_ref(&listing)).await? {
+                return Err(self.refusal(reason));
+            }
+            let base = manifest.base_paths.values().find(|base| Some(&base.path) == prefix.as_ref());
+            let set_up = match (prefix, base) {
+                (_, Some(base)) => {
+                    let (hot, cold) = (
+                        Home { base: None, root: self.root.clone() },
+                        Home { base: Some(base.id), root: listing.prefix },
+                    );
+                    return Box::pin(self.transfer(&head, &fragments, &[hot], cold, provenance)).await;
+                }
+                (Some(prefix), None) => {
+                    let name = format!("{BASE_NAME}{}", &blake3::hash(prefix.as_bytes()).to_hex()[..16]);
+                    // Lance gives a base with the id 0 a free one.
+                    Operation::UpdateBases { new_bases: vec![BasePath::new(0, prefix, Some(name), false)] }
+                }
+                (None, None) => {
+                    let (id, place) = (Uuid::new_v4().simple().to_string(), self.root.location.place());
+                    set_config([(ID_KEY, Some(&id)), (PLACE_KEY, Some(&place))])
+                }
+            };
+            Box::pin(head.commit_tiering(set_up, Vec::new(), provenance, Timestamp::MAX_UTC)).await?;
+        }
+    }
+
+    /// Brings one batch home. None once nothing is left.
+    pub(crate) async fn try_recall(&mut self, provenance: &Provenance) -> Attempt<Option<Work>> {
+        let head = self.head_to_change().await?;
+        let (manifest, files) = (head.dataset.manifest(), self.recent_files(&head).await?);
+        let mut room = RECALL_BYTES;
+        let cold = head.dataset.iter_fragments().filter(|fragment| fragment.files.iter().any(is_cold));
+        let fits = |fragment: &&Fragment| {
+            let left = room.saturating_sub(files.fragment_bytes(fragment));
+            std::mem::replace(&mut room, left) > 0
+        };
+        let fragments: Vec<_> = cold.take_while(fits).cloned().collect();
+        if fragments.is_empty() {
+            return self.finish_recall(&head, provenance).await.map(|()| None);
+        }
+        let bases: BTreeSet<_> = fragments
+            .iter()
+            .flat_map(|fragment| &fragment.files)
+            .filter(|file| is_cold(file))
+            .map(|file| file.base_id)
+            .collect();
+        let mut homes = Vec::new();
+        for base in
+            bases.into_iter().filter_map(|id| manifest.base_paths.get(&id?)).filter(|base| super::is_cold_base(base))
+        {
+            homes.push(Home { base: Some(base.id), root: self.root.elsewhere(&base.path).await? });
+        }
+        if homes.is_empty() {
+            return Ok(None);
+        }
+        let hot = Home { base: None, root: self.root.clone() };
+        Box::pin(self.transfer(&head, &fragments, &homes, hot, provenance)).await.map(Some)
+    }
+
+    async fn finish_recall(&self, head: &Head, provenance: &Provenance) -> Attempt<()> {
+        if let Some(reason) = super::survey::fixed_blobs(head).await? {
+            return Err(self.refusal(reason));
+        }
+        // A copy gives up the id that it came with, and gets one of its own if it moves anything.
+        if former_place(head.dataset.manifest(), &self.root.location).is_some() {
+            Box::pin(head.commit(set_config([(ID_KEY, None), (PLACE_KEY, None)]), Vec::new(), provenance)).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn try_adopt(&mut self, provenance: &Provenance) -> Attempt<bool> {
+        let head = self.head_to_change().await?;
+        let (manifest, listings) = (head.dataset.manifest(), self.own_listings(&head).await?);
+        if doubt(&self.root, &head, &listings).await?.is_none() {
+            return Ok(false);
+        }
+        let was = former_place(manifest, &self.root.location);
+        if let Some(was) = was
+            && self.is_still_at(was, &head).await?
+        {
+            return Err(self.refusal(format!(
+                "it is a copy, and the table at {was} still uses the same cold files. Run `lake dataset recall` instead"
+            )));
+        }
+        for listing in &listings {
+            let mut outdated = Vec::new();
+            for (_, witness, marker) in listing.markers() {
+                // Their files then count as never committed, and wait seven days from when they were copied.
+                if listing.is_marked_restored() || !has_had(&self.root, &head, witness).await? {
+                    outdated.push(marker.location.clone());
+                }
+            }
+            listing.prefix.delete_all(outdated).await?;
+            listing.prefix.delete_all(vec![listing.prefix.path_of(RESTORED)?]).await?;
+        }
+        if was.is_some() {
+            let place = self.root.location.place();
+            Box::pin(head.commit(set_config([(PLACE_KEY, Some(&place))]), Vec::new(), provenance)).await?;
+        }
+        self.memory.forget_fingerprint();
+        Ok(true)
+    }
+
+    /// Whether another table with this one's id is at `place`. A link from there to here is no other table.
+    async fn is_still_at(&self, place: &str, head: &Head) -> Attempt<bool> {
+        let resolved = async |uri: &str| lake_engine::TableEngine::locate(&self.root.engine, uri).await;
+        let look = async {
+            if resolved(place).await?.place() == resolved(self.root.location.as_str()).await?.place() {
+                return Ok(false);
+            }
+            let there = self.root.elsewhere(place).await?;
+            let other = Box::pin(Head::load(&there, &there.history().await?)).await?;
+            Ok(id_of(other.dataset.manifest()) == id_of(head.dataset.manifest()))
+        };
+        match look.await {
+            Err(Failure::Final(Error::NotFound { .. } | Error::NotATable { .. })) => Ok(false),
+            found => found,
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Gives some fragments' data files a new home, out or back: copy, check, then one commit that names the copies.
+//!
+//! The commit is an `Update` of whole fragments. Unlike Lance's other operations it keeps fragment ids, row ids, deletion
+//! files and index coverage. The copies have new names, since cleanup tells files apart by name alone.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use futures::{StreamExt, TryStreamExt, stream};
+use lake_engine::{Provenance, Timestamp, Work, wall_clock};
+use lance::dataset::fragment::FileFragment;
+use lance::dataset::transaction::Operation;
+use lance_table::format::{DataFile, Fragment};
+use object_store::ObjectStoreExt;
+
+use super::blobs;
+use super::copy::{Spot, copy};
+use super::name::MoveId;
+use crate::durable;
+use crate::failure::{Attempt, Failure, stale};
+use crate::guard::same_rows;
+use crate::head::Head;
+use crate::root::Root;
+use crate::table::LanceTable;
+
+/// A copy that no commit names is collected after seven days, so none this old is ever committed.
+const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(1);
+const COPIES_AT_ONCE: usize = 4;
+const COMMIT_ATTEMPTS: usize = 8;
+
+/// Where data files are: the table's own directory, or a prefix.
+#[derive(Clone)]
+pub(super) struct Home {
+    pub(super) base: Option<u32>,
+    pub(super) root: Root,
+}
+
+impl Home {
+    fn data(&self, name: &str) -> String {
+        if self.base.is_some() { name.to_owned() } else { format!("data/{name}") }
+    }
+}
+
+struct Job {
+    from: Root,
+    source: String,
+    target: String,
+    bytes: u64,
+    /// Other fragments may need the same managed blob, under the same name.
+    shared: bool,
+}
+
+struct Transfer {
+    id: MoveId,
+    to: Home,
+    jobs: Vec<Job>,
+    /// The new name of each data file, by its base and old name.
+    renamed: HashMap<(Option<u32>, String), String>,
+    deadline: Timestamp,
+}
+
+impl Transfer {
+    async fn plan(head: &Head, fragments: &[Fragment], from: &[Home], to: Home) -> Attempt<Self> {
+        let deadline = wall_clock() + GIVE_UP_AFTER;
+        let mut transfer = Self { id: MoveId::random(), to, jobs: Vec::new(), renamed: HashMap::new(), deadline };
+        let home_of = |base| from.iter().find(|home| home.base == base);
+        let has_sidecars = head.dataset.schema().fields_pre_order().any(|field| field.is_blob_v2());
+        let mut managed = BTreeSet::new();
+        for fragment in fragments {
+            for (file, home) in fragment.files.iter().filter_map(|file| Some((file, home_of(file.base_id)?))) {
+                transfer.add_data_file(file, home, has_sidecars).await?;
+            }
+            managed.extend(blobs::of_fragment(&FileFragment::new(head.dataset.clone(), fragment.clone())).await?);
+        }
+        for (blob, home) in managed
+            .into_iter()
+            .filter(|blob| !blob.fixed)
+            .filter_map(|blob| home_of(blob.base).map(|home| (blob, home)))
+        {
+            let bytes = home.root.store.head(&home.root.path_of(&blob.path)?).await?.size;
+            transfer.jobs.push(Job {
+                from: home.root.clone(),
+                source: blob.path.clone(),
+                target: blob.path,
+                bytes,
+                shared: true,
+            });
+        }
+        Ok(transfer)
+    }
+
+    async fn add_data_file(&mut self, file: &DataFile, from: &Home, has_sidecars: bool) -> Attempt<()> {
+        let source = from.data(&file.path);
+        let size = from.root.store.head(&from.root.path_of(&source)?).await?.size;
+        if file.file_size_bytes.get().is_some_and(|recorded| recorded.get() != size) {
+            return Err(lance::Error::corrupt_file_named(&source, "its size is not the one in the manifest").into());
+        }
+        let directory = source.trim_end_matches(".lance").to_owned();
+        let mut pieces = vec![(".lance".to_owned(), size)];
+        if has_sidecars {
+            let listed: Vec<_> = from.root.store.list(Some(&from.root.path_of(&directory)?)).try_collect().await?;
+            let ends = listed
+                .iter()
+                .map(|sidecar| (from.root.relative(&sidecar.location)[directory.len()..].to_owned(), sidecar.size));
+            pieces.extend(ends.filter(|(end, _)| end.ends_with(".blob")));
+        }
+        let stem = match self.to.base {
+            Some(_) => self.id.cold_stem(self.renamed.len(), pieces.iter().map(|(_, bytes)| bytes).sum()),
+            None => self.id.hot_stem(self.renamed.len()),
+        };
+        for (position, (end, bytes)) in pieces.into_iter().enumerate() {
+            let source = if position == 0 { source.clone() } else { format!("{directory}{end}") };
+            let target = self.to.data(&format!("{stem}{end}"));
+            self.jobs.push(Job { from: from.root.clone(), source, target, bytes, shared: false });
+        }
+        self.renamed.insert((file.base_id, file.path.clone()), format!("{stem}.lance"));
+        Ok(())
+    }
+
+    async fn copy(&self) -> lance::Result<()> {
+        let copy_one = |(number, job): (usize, &Job)| {
+            // Under a name that whoever cleans up there will collect, should the copy be cut short.
+            let stem = self.id.cold_stem(self.renamed.len() + number, 0);
+            let staging = if job.shared { self.to.data(&format!("{stem}.lance")) } else { job.target.clone() };
+            let (from, to, source, target, bytes) =
+                (job.from.clone(), &self.to.root, job.source.clone(), job.target.clone(), job.bytes);
+            async move {
+                tracing::debug!(source, target, "copying");
+                copy(Spot { root: &from, path: &source }, Spot { root: to, path: &target }, &staging, bytes).await
+            }
+        };
+        let copies: Vec<_> = self.jobs.iter().enumerate().map(copy_one).collect();
+        stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
+        if let Some(directory) = &self.to.root.directory {
+            durable::sync_directories(directory, self.jobs.iter().map(|job| job.target.as_str()).collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// `fragment` with the copies of those of its files that were copied. Its deletions are whatever they now are.
+    fn apply(&self, fragment: &Fragment) -> Option<Fragment> {
+        let mut moved = fragment.clone();
+        for file in &mut moved.files {
+            if let Some(name) = self.renamed.get(&(file.base_id, file.path.clone())) {
+                (file.base_id, file.path) = (self.to.base, name.clone());
+            }
+        }
+        (moved.files != fragment.files).then_some(moved)
+    }
+
+    /// Deletes the copies, unless a commit that names them may have landed. Whatever stays is collected later.
+    async fn discard(&self, tried: &[Arc<Head>]) {
+        let owner = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { self.to.data(name) };
+        if self.renamed.values().map(owner).any(|owner| tried.iter().any(|head| head.guard.has_sent(&owner))) {
+            return;
+        }
+        let own = self.jobs.iter().filter(|job| !job.shared);
+        self.to.root.discard(own.filter_map(|job| self.to.root.path_of(&job.target).ok()).collect()).await;
+    }
+}
+
+impl LanceTable {
+    /// Moves those files of `fragments` that are in one of the homes `from`.
+    pub(super) async fn transfer(
+        &mut self,
+        head: &Head,
+        fragments: &[Fragment],
+        from: &[Home],
+        to: Home,
+        provenance: &Provenance,
+    ) -> Attempt<Work> {
+        let transfer = Transfer::plan(head, fragments, from, to).await?;
+        let mut tried = Vec::new();
+        let result = match transfer.copy().await {
+            Ok(()) => self.commit_transfer(&transfer, head, fragments, provenance, &mut tried).await,
+            // A source may be missing because another program has cleaned up, which earns another attempt.
+            Err(error) if error.is_not_found() => Err(error.into()),
+            Err(error) => Err(transfer.to.root.blame(error.into())),
+        };
+        if !result.as_ref().is_ok_and(|work| work.parts_moved > 0) {
+            transfer.discard(&tried).await;
+        }
+        result
+    }
+
+    /// A race that is lost costs only the commit: the copies are put into the fragments as they are by then.
+    async fn commit_transfer(
+        &mut self,
+        transfer: &Transfer,
+        planned_on: &Head,
+        planned: &[Fragment],
+        provenance: &Provenance,
+        tried: &mut Vec<Arc<Head>>,
+    ) -> Attempt<Work> {
+        let base = |head: &Head| transfer.to.base.map(|id| head.dataset.manifest().base_paths.get(&id).cloned());
+        let mut lost = None;
+        for _ in 0..COMMIT_ATTEMPTS {
+            let history = self.list_versions().await?;
+            let head = self.head_of(&history).await?;
+            if history.find(planned_on.version.number) != Some(&planned_on.version) || base(&head) != base(planned_on) {
+                return Err(stale(planned_on.version.number, "the table was replaced during the copy").into());
+            }
+            // Only the managed blobs of the rows that were live have been copied.
+            let fits = |now: &Fragment| {
+                !head.dataset.manifest().has_managed_blobs() || planned.iter().any(|then| same_rows(then, now))
+            };
+            let pairs = head
+                .dataset
+                .iter_fragments()
+                .filter_map(|now| Some((now.clone(), transfer.apply(now).filter(|_| fits(now))?)));
+            let (sources, updated_fragments): (Vec<_>, Vec<_>) = pairs.unzip();
+            let mut work = Work::default();
+            if sources.is_empty() {
+                return Ok(work);
+            }
+            work.parts_moved = sources.len() as u64;
+            let stems: HashSet<_> = updated_fragments
+                .iter()
+                .flat_map(|fragment| &fragment.files)
+                .map(|file| transfer.to.data(file.path.trim_end_matches(".lance")))
+                .collect();
+            let is_used = |job: &&Job| {
+                job.shared
+                    || stems.contains(
+                        job.target
+                            .strip_suffix(".lance")
+                            .or(job.target.rsplit_once('/').map(|(stem, _)| stem))
+                            .unwrap_or_default(),
+                    )
+            };
+            work.bytes_moved = transfer.jobs.iter().filter(is_used).map(|job| job.bytes).sum();
+            for (old, new) in sources.iter().zip(&updated_fragments) {
+                self.ranges.derive(std::slice::from_ref(old), new);
+            }
+
+            tried.push(head.clone());
+            match Box::pin(head.commit_tiering(update(updated_fragments), sources, provenance, transfer.deadline))
+                .await
+                .map_err(Failure::from)
+            {
+                Ok(()) => return Ok(work),
+                Err(failure) if failure.is_conflict() => lost = Some(failure),
+                Err(failure) => return Err(failure),
+            }
+        }
+        // Not as a conflict, which would have it all copied again.
+        Err(lost.map_or_else(
+            || lance::Error::internal("no commit was tried").into(),
+            |failure| failure.into_error(&self.root.location).into(),
+        ))
+    }
+}
+
+fn update(updated_fragments: Vec<Fragment>) -> Operation {
+    Operation::Update {
+        updated_fragments,
+        removed_fragment_ids: Vec::new(),
+        new_fragments: Vec::new(),
+        fields_modified: Vec::new(),
+        compacted_sstables: Vec::new(),
+        fields_for_preserving_frag_bitmap: Vec::new(),
+        update_mode: None,
+        inserted_rows_filter: None,
+        updated_fragment_offsets: None,
+    }
+}
