@@ -31,16 +31,17 @@ def timed(work: Callable[..., object], *arguments: object) -> float:
 
 
 class Lake:
-    """The binary, with a catalog that follows `root` and keeps `days` days of rows."""
+    """The binary, with a catalog beside `root` that follows it, or else `follow`, and keeps `days` days of rows."""
 
-    def __init__(self, binary: Path, root: Path, days: int) -> None:
+    def __init__(self, binary: Path, root: Path, days: int, follow: str | None = None, **env: str) -> None:
         self.binary = str(binary)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
         self.env["LAKE_HOME"] = f"{root}-catalog"
+        self.env |= env
         root.mkdir(exist_ok=True)
         self.run("env", "create", "bench")
         self.run("retention", "set", "bench", "--hot-days", "1", "--cold-days", str(days))
-        self.run("dataset", "discover", "bench", str(root), "--time-column", "ts", "--yes")
+        self.run("dataset", "discover", "bench", follow or str(root), "--time-column", "ts", "--yes")
 
     def run(self, *arguments: str) -> Any:
         done = subprocess.run([self.binary, *arguments, "--json"], env=self.env, capture_output=True, text=True)
@@ -49,15 +50,15 @@ class Lake:
         return json.loads(done.stdout)
 
     @staticmethod
-    def sweep_arguments(now: datetime) -> list[str]:
-        return ["sweep", "--grace", "0s", "--now", now.isoformat()]
+    def sweep_arguments(now: datetime, grace: str = "0s") -> list[str]:
+        return ["sweep", "--grace", grace, "--now", now.isoformat()]
 
     def sweep(self, now: datetime) -> None:
         self.run(*self.sweep_arguments(now))
 
-    def sweep_with_peak_memory(self, now: datetime) -> tuple[float, float]:
+    def sweep_with_peak_memory(self, now: datetime, grace: str = "0s") -> tuple[float, float]:
         """Seconds, and megabytes."""
-        command = [sys.executable, "-S", "-c", PEAK_MEMORY, self.binary, *self.sweep_arguments(now)]
+        command = [sys.executable, "-S", "-c", PEAK_MEMORY, self.binary, *self.sweep_arguments(now, grace)]
         peak: list[bytes] = []
         seconds = timed(lambda: peak.append(subprocess.check_output(command, env=self.env)))
         return seconds, int(peak[0]) / 1e6
@@ -67,8 +68,8 @@ def expired(now: datetime, days: int) -> str:
     return f"ts < timestamp '{now - timedelta(days=days):%Y-%m-%d %H:%M:%S}'"
 
 
-def stock_script(table: Path, now: datetime, days: int) -> None:
-    dataset = lance.dataset(table)
+def stock_script(table: Path | str, now: datetime, days: int, endpoint: str | None = None) -> None:
+    dataset = lance.dataset(table, storage_options={"aws_endpoint": endpoint} if endpoint else None)
     dataset.delete(expired(now, days))
     dataset.optimize.compact_files()
     dataset.cleanup_old_versions(retain_versions=10)

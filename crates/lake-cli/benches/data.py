@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import lance
 import numpy as np
@@ -17,12 +18,18 @@ def night(number: int) -> datetime:
     return START + timedelta(days=number)
 
 
+def clustered(random: np.random.Generator, count: int) -> Any:
+    """Vectors near a surface of few dimensions, as embeddings are. Uniform ones have no neighbours to speak of."""
+    surface = np.random.default_rng(0).normal(size=(6, DIMENSIONS))
+    return (random.normal(size=(count, 6)) @ surface + random.normal(0, 0.05, (count, DIMENSIONS))).astype(np.float32)
+
+
 def rows(first: int, end: int, daily_rows: int, text: bool = False) -> pa.Table:
     """A timestamp, an id and 64 floats. The rows of a day are spread evenly over it."""
     random = np.random.default_rng(first)
     ids = np.arange(first, end)
     micros = int(START.timestamp()) * 10**6 + ((ids + 0.5) * (86_400 * 10**6 / daily_rows)).astype(np.int64)
-    floats = random.random(len(ids) * DIMENSIONS, dtype=np.float32)
+    floats = clustered(random, len(ids)).ravel() if text else random.random(len(ids) * DIMENSIONS, dtype=np.float32)
     columns = {
         "ts": pa.array(micros, pa.timestamp("us")),
         "id": pa.array(ids),
@@ -40,8 +47,8 @@ def appends(day: int, daily_rows: int, text: bool = False) -> Iterator[pa.Table]
         yield rows(first, end, daily_rows, text)
 
 
-def append(table: Path, piece: pa.Table) -> None:
-    lance.write_dataset(piece, table, mode="append" if table.exists() else "create")
+def append(table: Path | str, piece: pa.Table) -> None:
+    lance.write_dataset(piece, table, mode="append")
 
 
 def data_files(table: Path) -> dict[str, int]:
@@ -52,7 +59,7 @@ def new_bytes(before: dict[str, int], table: Path) -> int:
     return sum(size for name, size in data_files(table).items() if name not in before)
 
 
-def check_same_rows(ours: Path, theirs: Path) -> None:
+def check_same_rows(ours: Path | str, theirs: Path | str) -> None:
     a, b = (lance.dataset(table).to_table().sort_by("id") for table in (ours, theirs))
     if a.num_rows == 0 or not a.equals(b):
         raise RuntimeError(f"{ours} has {a.num_rows} rows and {theirs} has {b.num_rows}, or their values differ")

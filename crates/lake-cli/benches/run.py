@@ -5,7 +5,12 @@ import json
 import tempfile
 from pathlib import Path
 
-from workloads import WORKLOADS, Figures
+import production
+import servers
+import workloads
+from workloads import Figures
+
+WORKLOADS = workloads.WORKLOADS | production.WORKLOADS
 
 
 def draw(figures: Figures, path: Path) -> None:
@@ -31,6 +36,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload called {', '.join(sorted(unknown))}")
 
+    servers.use_only_loopback()
     for name in arguments.workloads or WORKLOADS:
         with tempfile.TemporaryDirectory(prefix="lake-bench-") as scratch:
             figures = WORKLOADS[name](arguments.binary, Path(scratch))

@@ -15,7 +15,7 @@ import lancedb
 import numpy as np
 import pyarrow as pa
 from contenders import Lake, lancedb_script, stock_script, timed
-from data import DIMENSIONS, append, appends, check_same_rows, data_files, new_bytes, night, rows
+from data import DIMENSIONS, append, appends, check_same_rows, clustered, data_files, new_bytes, night, rows
 from lancedb.index import FTS, BTree, IvfPq
 
 Figures = dict[str, Any]
@@ -93,7 +93,7 @@ def search_figures(ours: Path, theirs: Path) -> Figures:
     everything = lance.dataset(ours).to_table(columns=["id", "vector"])
     ids = everything["id"].to_numpy()
     vectors = everything["vector"].combine_chunks().flatten().to_numpy().reshape(-1, DIMENSIONS)
-    queries = random.random((300, DIMENSIONS), dtype=np.float32)
+    queries = clustered(np.random.default_rng(1), 1000)
     norms = (vectors**2).sum(axis=1)
     truths = [set(ids[np.argpartition(norms - 2 * vectors @ query, 10)[:10]]) for query in queries]
     words, keys = random.integers(5, 2000, 50), random.choice(ids, 50)

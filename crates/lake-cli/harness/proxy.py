@@ -1,6 +1,7 @@
 """Stands between a client and one of the servers on loopback, to count, delay, fail or hold its requests."""
 
 import http.client
+import select
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -85,6 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
         send = partial(self.upstream.request, self.command, self.path, body or None, dict(self.headers))
 
         def forward() -> Answer:
+            # The server closes a connection that has been idle.
+            if self.upstream.sock and select.select([self.upstream.sock], [], [], 0)[0]:
+                self.upstream.close()
             send()
             response = self.upstream.getresponse()
             return Answer(response.status, response.read(), response.getheaders())

@@ -61,7 +61,7 @@ impl From<lake_engine::Error> for Failure {
     fn from(error: lake_engine::Error) -> Self {
         use lake_engine::Error::*;
         match error {
-            BadUri { .. } => Self::usage(error).hint("give the path of the table's directory, or s3://BUCKET/PATH"),
+            BadUri { .. } => Self::usage(error).hint("give the path of a directory, or s3://BUCKET/PATH"),
             NotFound { .. } => {
                 Self::usage(error).hint("check the path, and that its disk is mounted or its bucket the right one")
             }

@@ -18,6 +18,10 @@ use crate::cli::Cli;
 use crate::failure::Failure;
 use crate::ui::Ui;
 
+/// A sweep is a short process, and with the system's allocator a tenth of its time goes to first touching its memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Lance's futures are deep, above all in a debug build.
 const STACK_BYTES: usize = 16 << 20;
 

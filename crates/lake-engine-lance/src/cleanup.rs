@@ -28,7 +28,10 @@ const TRUSTED_FOR: Duration = Duration::from_secs(5);
 struct Basis {
     head: Arc<Head>,
     ref_files: Vec<ObjectMeta>,
+    /// The paths of the files, and their owners.
     owners: HashSet<String>,
+    /// The fragments whose managed blobs have been checked.
+    scanned: HashSet<String>,
     /// The newest version that is known to name none of `owners`.
     checked: u64,
     checked_at: Option<Instant>,
@@ -58,8 +61,13 @@ impl LanceTable {
         Box::pin(cold::before_cleanup(&self.root, &head)).await?;
         let Garbage { files, manifests, bytes } = garbage::find(&self.root, &head, &history, &removed).await?;
         (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
-        let owners = files.iter().map(|path| owner_of(self.root.relative(path))).collect();
-        let mut basis = Basis { checked: head.version.number, checked_at: None, head, ref_files, owners };
+        let owners = files
+            .iter()
+            .map(|path| self.root.relative(path))
+            .flat_map(|path| [path.to_owned(), owner_of(path)])
+            .collect();
+        let mut basis =
+            Basis { checked: head.version.number, checked_at: None, head, ref_files, owners, scanned: HashSet::new() };
         self.memory.forget_fingerprint();
         for paths in [files, manifests] {
             let mut undeleted = Undeleted::default();
@@ -87,7 +95,10 @@ impl LanceTable {
         }
         for version in history.versions().iter().filter(|version| version.number > basis.checked) {
             let newer = basis.head.dataset.checkout_version(version.number).await?;
-            if !named_by(newer.manifest(), &stored_indices(&newer).await?).is_disjoint(&basis.owners) {
+            let mut named = named_by(newer.manifest(), &stored_indices(&newer).await?);
+            let blobs = cold::managed_blobs(&newer, &mut basis.scanned).await?;
+            named.extend(blobs.into_iter().filter(|(base, _)| base.is_none()).map(|(_, path)| path));
+            if !named.is_disjoint(&basis.owners) {
                 return Err(stale(version.number, "a new version names files that were about to be deleted").into());
             }
         }

@@ -17,7 +17,7 @@ use crate::files::data_owner;
 use crate::guard::same_rows;
 use crate::head::Head;
 use crate::table::LanceTable;
-use crate::{parallel, rewrite};
+use crate::{durable, parallel, rewrite};
 
 /// How often a group is rewritten before it is left to the writers that keep changing it.
 pub(crate) const COMPACTION_ROUNDS: usize = 4;
@@ -97,7 +97,12 @@ impl LanceTable {
             .collect();
 
         let (mut done, mut failure) = (Vec::new(), None);
-        for result in parallel::run(tasks, REWRITES_AT_ONCE).await {
+        let rewrites = parallel::run(tasks, REWRITES_AT_ONCE);
+        let results = match &self.root.directory {
+            Some(directory) => durable::writing_behind(directory.join("data"), rewrites).await,
+            None => rewrites.await,
+        };
+        for result in results {
             match result {
                 Rewritten::Done(result) => {
                     if let [merged] = &result.new_fragments[..] {

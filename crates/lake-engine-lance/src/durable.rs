@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
@@ -11,6 +13,7 @@ use walkdir::WalkDir;
 
 /// A file system can answer syncs that wait together with one flush.
 const SYNCS_AT_ONCE: usize = 16;
+const WRITE_BEHIND_PAUSE: Duration = Duration::from_millis(5);
 
 /// Syncs the files of these [owners](crate::files) and the directories above them, and returns the files' bytes.
 ///
@@ -36,6 +39,33 @@ async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
         .buffer_unordered(SYNCS_AT_ONCE)
         .try_collect()
         .await
+}
+
+/// Runs `work`, and meanwhile has the disk take what Lance has so far written to `directory`.
+///
+/// It makes nothing safer. It leaves the sync before the commit little to wait for.
+pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Output = T>) -> T {
+    let (_working, ended) = mpsc::channel::<()>();
+    spawn_blocking(move || {
+        let mut pause = WRITE_BEHIND_PAUSE;
+        while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let started = Instant::now();
+            let entries = directory.read_dir().into_iter().flatten().flatten();
+            let unfinished: Vec<_> =
+                entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp")).collect();
+            pause = WRITE_BEHIND_PAUSE.max(started.elapsed() * 10);
+            // Not a sync, which would keep a write error from the one that counts.
+            unfinished.iter().filter_map(|entry| File::open(entry.path()).ok()).for_each(|file| start_writing(&file));
+        }
+    });
+    work.await
+}
+
+/// Linux starts to write out a file's changed pages when it is told that they will not be needed.
+fn start_writing(file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    let _ = file;
 }
 
 fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {

@@ -8,7 +8,7 @@ use lance_table::format::DataFile;
 use object_store::ObjectMeta;
 
 use crate::cache::{Memory, PartShape, Shape};
-use crate::cold::{Summary, Survey, is_cold};
+use crate::cold::{Summary, Survey, is_cold, is_cold_base};
 use crate::coverage::Coverage;
 use crate::failure::Attempt;
 use crate::files::{LEFTOVER_WAIT, named_by};
@@ -45,7 +45,8 @@ impl LanceTable {
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
         let files = self.list_files(&head).await?;
         let coverage = Coverage::of(dataset).await?;
-        let cold = Box::pin(Survey::of(&self.root, &head, options.cold_tier.as_ref())).await?;
+        let refs = refs(dataset, &ref_files).await?;
+        let cold = Box::pin(Survey::of(&self.root, &head, &refs, options.cold_tier.as_ref())).await?;
         let fragments = dataset.get_fragments();
         let surveyed = match field.as_ref().zip(expiry) {
             Some((field, expiry)) => self.ranges.survey(&fragments, &files, field, expiry.cutoff).await?,
@@ -84,7 +85,7 @@ impl LanceTable {
             fingerprint: if cold.partial { String::new() } else { fingerprint },
             seen_at,
             parts,
-            refs: refs(dataset, &ref_files).await?,
+            refs,
             indices: coverage.indices.keys().cloned().collect(),
             warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
@@ -135,9 +136,9 @@ impl LanceTable {
         facts.indices.clone_from(&shape.indices);
         facts.warnings.clone_from(&shape.warnings);
         facts.stored_bytes = shape.stored_bytes;
-        let Summary { collects, unsettled, set_up, stored_bytes, has_fixed_blobs, .. } = shape.cold;
+        let Summary { collects, unsettled, set_up, stored_bytes, is_still_needed, .. } = shape.cold;
         facts.unreconciled = (self.root.records.is_some() || collects) && !is_reconciled || collects && unsettled;
-        facts.needs_cold_tier = has_fixed_blobs || shape.parts.iter().any(|part| part.cold_bytes > 0);
+        facts.needs_cold_tier = is_still_needed || shape.parts.iter().any(|part| part.cold_bytes > 0);
         (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, set_up);
         facts.leftovers_due = shape.leftovers_due;
         facts
@@ -208,7 +209,9 @@ fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<Stri
             .push("some fragments are not compacted: together they overflow the keys of a dictionary column".into());
     }
     let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);
-    let bases = bases.filter_map(|id| dataset.manifest().base_paths.get(&id)).filter(|base| base.is_dataset_root);
+    let bases = bases
+        .filter_map(|id| dataset.manifest().base_paths.get(&id))
+        .filter(|base| base.is_dataset_root && !is_cold_base(base));
     warnings.extend(bases.map(|base| &base.path).collect::<BTreeSet<_>>().into_iter().map(|source| {
         format!("it reads files of {source}, whose cleanup deletes them unless the cloned version is tagged there")
     }));

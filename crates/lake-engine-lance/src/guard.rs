@@ -23,6 +23,7 @@ use lance_table::io::commit::{
 use lance_table::io::manifest::{read_manifest, read_manifest_indexes};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
+use prost::Message;
 
 use crate::failure::{Failure, stale};
 use crate::files::named_by;
@@ -236,7 +237,11 @@ impl CommitHandler for Guard {
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
         let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
-        let added = self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;
+        let mut added =
+            self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;
+        // Lance reads a transaction from the manifest if it is there, and a sync of its file would double the wait.
+        added.retain(|owner| transaction.is_none() || !owner.starts_with("_transactions/"));
+        let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
         cold::committed_files_exist(&self.root, manifest, &added).await?;
         let bytes = match &self.root.directory {
             Some(directory) => durable::sync(directory.clone(), added.clone()).await?,
@@ -267,7 +272,7 @@ impl CommitHandler for Guard {
         let location = (self.stock)
             .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
             .await?;
-        self.bytes_written.fetch_add(bytes + location.size.unwrap_or(0), Ordering::Relaxed);
+        self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
         Ok(location)
     }
 }

@@ -32,8 +32,9 @@ impl LanceTable {
             let pinned = refs(&head.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
             work.records_removed = records.prune(&self.root, &history, &pinned).await?;
         }
-        work.bytes_freed = Box::pin(self.collect_cold(&head)).await?;
-        self.memory.reconciled = Some(fingerprint(&history, &ref_files, ""));
+        let (freed, is_complete) = Box::pin(self.collect_cold(&head)).await?;
+        work.bytes_freed = freed;
+        self.memory.reconciled = is_complete.then(|| fingerprint(&history, &ref_files, ""));
         Ok(work)
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct LanceTable {
     pub(crate) root: Root,
     pub(crate) memory: Memory,
     pub(crate) ranges: Ranges,
+    /// The cache that it was opened with, until a version is loaded.
+    unchanged: Option<Cache>,
     head: Option<Arc<Head>>,
     /// The last listing of all files, and the version that was then the newest.
     files: Option<(Version, Arc<Files>)>,
@@ -40,7 +42,7 @@ impl LanceTable {
         let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
         let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
         let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
-        Ok(Self { root, memory, ranges, head: None, files: None, history, settled: false })
+        Ok(Self { root, memory, ranges, unchanged: cache, head: None, files: None, history, settled: false })
     }
 
     pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
@@ -52,6 +54,7 @@ impl LanceTable {
         if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {
             return Ok(head.clone());
         }
+        self.unchanged = None;
         if self.head.take().is_none_or(|old| history.find(old.version.number) != Some(&old.version)) {
             self.ranges.forget_contents();
         }
@@ -161,6 +164,6 @@ impl Table for LanceTable {
     }
 
     fn cache(&self) -> Option<Cache> {
-        self.memory.encode()
+        self.unchanged.clone().or_else(|| self.memory.encode())
     }
 }

@@ -26,7 +26,7 @@ pub struct Facts {
     pub stored_bytes: u64,
     /// The share of `stored_bytes` that is in a cold tier.
     pub stored_cold_bytes: u64,
-    /// Whether the current snapshot needs a cold tier to be read.
+    /// Whether the current snapshot, or a pinned one, needs a cold tier to be read.
     pub needs_cold_tier: bool,
     /// The snapshots that the next move makes before it moves anything.
     pub snapshots_before_a_move: u64,

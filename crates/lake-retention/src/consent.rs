@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Change, Dataset, DatasetId, EnvName, Environment, Root, Target, TimeColumnSetting, View};
-use lake_engine::Timestamp;
+use lake_engine::{Location, Timestamp};
 use serde::Serialize;
 
 use crate::place::known_places;
@@ -22,6 +22,11 @@ pub trait Edit: Sync {
 
     #[doc(hidden)]
     fn environment(&self) -> &EnvName;
+
+    #[doc(hidden)]
+    fn cold_tier(&self) -> Option<&Location> {
+        None
+    }
 
     #[doc(hidden)]
     fn write(&self, change: &mut Change) -> impl Future<Output = Result<Self::Report>> + Send;
@@ -125,6 +130,13 @@ fn covers(known: &BTreeMap<Subject, Rule>, subject: &Subject, rule: &Rule) -> bo
 impl Retention {
     /// Makes an edit, or fails with [`Error::NeedsConfirmation`] and the rows that it would expire as of `now`.
     pub async fn apply<E: Edit>(&self, edit: &E, consent: &Consent, now: Timestamp) -> Result<E::Report> {
+        // The probe may create a directory, so a new tier is tried only once it has been agreed to.
+        if let Some(tier) = edit.cold_tier() {
+            let current = self.catalog.view().await?.environment(edit.environment()).await?.cold_tier;
+            if !matches!(consent, Consent::None) || current.as_deref() == Some(tier.as_str()) {
+                self.engine.probe_tier(tier).await?;
+            }
+        }
         let mut change = self.change().await?;
         let before = State::read(&mut change, edit.environment()).await?;
         let (old_tier, before) = (before.environment.cold_tier.clone(), before.rules());

@@ -43,6 +43,10 @@ impl Edit for SetColdTier {
         &self.environment
     }
 
+    fn cold_tier(&self) -> Option<&Location> {
+        self.tier.as_ref()
+    }
+
     async fn write(&self, change: &mut Change) -> Result<ColdTierReport> {
         let previous = change.environment(&self.environment).await?.cold_tier;
         let cold_tier = self.tier.as_ref().map(Location::to_string);
@@ -63,15 +67,16 @@ pub struct RecallReport {
     pub bytes_recalled: u64,
     /// Whether the next sweep would move data out again.
     pub moves_again: bool,
+    /// What its operator should know, such as tags that still need the tier.
+    pub warnings: Vec<String>,
 }
 
 impl Retention {
-    /// Checks that `uri` will do as a cold tier, by writing, reading and deleting a file there. `None` clears the tier.
+    /// Checks that `uri` is outside any table. Applying the edit writes, reads and deletes a file there. `None` clears it.
     pub async fn cold_tier(&self, environment: EnvName, uri: Option<&str>) -> Result<SetColdTier> {
         self.catalog.view().await?.environment(&environment).await?.ensure_changeable()?;
         let Some(uri) = uri else { return Ok(SetColdTier { environment, tier: None }) };
         let tier = self.engine.locate_tier(uri).await?;
-        self.engine.probe_tier(&tier).await?;
         Ok(SetColdTier { environment, tier: Some(tier) })
     }
 
@@ -86,7 +91,8 @@ impl Retention {
             dataset: dataset.id,
             fragments_recalled: work.parts_moved,
             bytes_recalled: work.bytes_moved,
-            moves_again: facts.is_ok_and(|facts| !crate::plan(&facts, &rules, rules.now).moves.is_empty()),
+            moves_again: facts.as_ref().is_ok_and(|facts| !crate::plan(facts, &rules, rules.now).moves.is_empty()),
+            warnings: facts.map(|facts| facts.warnings).unwrap_or_default(),
         };
         if work.parts_moved > 0 {
             self.record("dataset.recalled", id, &report).await?;
@@ -115,7 +121,12 @@ impl Retention {
         let check = |dataset: Dataset| async move {
             let facts = async { Ok(self.open(&dataset).await?.facts(&FactsOptions::default()).await?) };
             let reason = match facts.await {
-                Ok(facts) if facts.needs_cold_tier => "has data in a cold tier, which nothing would delete".to_owned(),
+                Ok(facts) if facts.total(|part| part.cold_bytes) > 0 => {
+                    "has data in a cold tier, which nothing would delete".to_owned()
+                }
+                Ok(facts) if facts.needs_cold_tier => {
+                    "has data in a cold tier for its tags, branches or managed blobs".to_owned()
+                }
                 // A table that is gone has nothing to recall.
                 Err(Error::Engine {
                     source: lake_engine::Error::NotFound { .. } | lake_engine::Error::NotATable { .. },

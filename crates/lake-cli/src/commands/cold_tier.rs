@@ -12,7 +12,7 @@ use crate::{confirm, format};
   lake env cold-tier set prod s3://lake-cold/prod
   lake env cold-tier clear prod")]
 pub(crate) enum Command {
-    /// Have sweeps move old data there; tries the place out, and asks
+    /// Have sweeps move old data there; asks, and tries the place out
     Set {
         /// The environment
         env: EnvName,
@@ -31,7 +31,7 @@ pub(crate) async fn run(command: Command, retention: &Retention, ui: &Ui) -> Res
         Command::Set { env, uri } => (env, Some(uri)),
         Command::Clear { env } => (env, None),
     };
-    let edit = ui.during("Trying the tier", retention.cold_tier(env, uri.as_deref())).await?;
+    let edit = ui.during("Looking at the tier", retention.cold_tier(env, uri.as_deref())).await?;
     let report = confirm::apply(ui, retention, &edit).await?;
     ui.show(&report, |page| {
         page.line(format!("{}: {}", report.environment, format::tier(report.cold_tier.as_ref())));

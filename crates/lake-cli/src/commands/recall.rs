@@ -17,6 +17,7 @@ pub(crate) async fn recall(dataset: &DatasetId, retention: &Retention, ui: &Ui) 
             0 => format!("{dataset} has no data in a cold tier."),
             _ => format!("Recalled {fragments} ({bytes}). Their cold copies go with the old versions that name them."),
         });
+        report.warnings.iter().for_each(|warning| page.line(format!("Note: {warning}")));
         if report.moves_again {
             page.line("The next sweep will move data out again, unless you clear the tier or raise the hot days.");
         }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod cold_tier;
 mod configuration;
 mod costs;
 mod errors;

@@ -125,7 +125,7 @@ macro_rules! assert_screen {
             (r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", "YYYY-MM-DD hh:mm UTC"),
             (r"\d{4}-\d\d-\d\d", "YYYY-MM-DD"),
             (r" +[\d.]+ k?B\b", " [size]"),
-            (r" +(WRITTEN|FREED|BYTES|TOOK)\b", " $1"),
+            (r" +(WRITTEN|MOVED|FREED|BYTES|HOT|COLD|TOOK)\b", " $1"),
             (r" +\d+\.\ds\b", " [time]"),
         ];
         insta::with_settings!({ filters => filters, omit_expression => true }, { insta::assert_snapshot!($screen) })

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import lance
 import pytest
+import servers
 from tables import LIVE, appends, files, ids, rows, write
 from tiers import ONE, age, data_files, holds_only_what_is_named, hot_ids, keep, named, set_tier
 
@@ -48,7 +49,7 @@ def test_a_file_stays_while_a_version_a_tag_or_a_branch_names_it(lake, uri, tier
 
 
 def test_strangers_files_and_other_tables_files_stay(lake, uri, tier, tmp_path):
-    strangers = [tier / "a.lance", prefix(tier) / "notes.lance", prefix(tier) / "_lake/readme"]
+    strangers = [tier / "a.lance", prefix(tier) / "data/notes.lance", prefix(tier) / "_lake/readme"]
     for path in strangers:
         path.write_text("mine")
     other = str(tmp_path / "other/t.lance")
@@ -67,7 +68,7 @@ def test_strangers_files_and_other_tables_files_stay(lake, uri, tier, tmp_path):
 
 
 def test_a_file_that_no_commit_named_waits_seven_days(lake, uri, tier):
-    orphan = prefix(tier) / f"lake-{'0' * 32}-0-4.lance"
+    orphan = prefix(tier) / f"data/lake-{'0' * 32}-0-4.lance"
     orphan.write_text("left")
     write(uri, [rows([1])])
     for days, stays in [(0, True), (6.9, True), (7.1, False)]:
@@ -150,3 +151,43 @@ def test_a_table_restored_from_a_backup_deletes_nothing_until_it_is_adopted(lake
     assert lake("dataset", "adopt", "prod/t")["adopted"]
     assert lake.sweep(**ONE)["fragments_moved"] == 1
     assert holds_only_what_is_named(uri, tier) and ids(uri)[-400:] == LIVE[600:1000]
+
+
+def test_a_backup_that_comes_back_to_the_old_place_does_not_own_the_adopted_tables_files(lake, uri, tier, tmp_path):
+    renamed = str(shutil.copytree(uri, tmp_path / "renamed.lance"))
+    backup = Path(uri).rename(tmp_path / "backup")
+    lake.register(renamed, "renamed")
+    lake("dataset", "adopt", "prod/renamed")
+    backup.rename(uri)
+    lance.dataset(uri).delete("true")
+    assert f"copied from {renamed}" in lake.sweep("--dataset", "prod/t", **ONE)["warnings"][0]
+    assert "it is a copy" in lake("dataset", "adopt", "prod/t", code=1)["error"]
+    assert ids(renamed) == LIVE[600:1000]
+
+
+def test_a_tag_that_needs_the_tier_is_named_after_a_recall(lake, uri, tier):
+    lance.dataset(uri).tags.create("audit", lance.dataset(uri).version)
+    assert lake("dataset", "recall", "prod/t")["warnings"][0].endswith("still need the cold tier: audit")
+    lake("dataset", "unregister", "prod/t", code=2)
+    lake("dataset", "unregister", "prod/t", "--force")
+
+
+def test_a_bucket_that_was_emptied_and_deleted_fails_nothing(lake, uri, bucket, minio):
+    write(uri, appends(range(8, 9)))
+    lake.register(uri)
+    set_tier(lake, bucket)
+    lake.sweep(**ONE)
+    lake("env", "cold-tier", "clear", "prod")
+    lake("dataset", "recall", "prod/t")
+    lake.sweep(**ONE)
+    servers.client("s3", minio).delete_bucket(Bucket=bucket.removeprefix("s3://"))
+    write(uri, [rows([1])])
+    report = lake.sweep(**ONE)
+    assert (report["versions_removed"], report["warnings"]) == (1, [])
+
+
+def test_a_deep_clone_is_a_whole_backup(uri, tier, tmp_path):
+    dataset = lance.dataset(uri)
+    dataset.deep_clone(str(tmp_path / "clone"), dataset.version)
+    shutil.rmtree(tier)
+    assert ids(tmp_path / "clone") == LIVE[600:1000]

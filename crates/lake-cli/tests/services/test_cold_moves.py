@@ -143,6 +143,11 @@ def test_managed_blobs_move_with_their_rows_and_outlive_a_stock_compaction(lake,
     assert (count(uri), count(tier), blobs_are_whole(uri)) == (total // 3, total // 3 * 2, True)
     lake("dataset", "recall", "prod/t")
     assert (count(uri), blobs_are_whole(uri)) == (total, True)
+    # As a cleanup that overlapped the recall might have.
+    recalled = next(path for path in files(uri) if path.suffix == ".blob" and any(tier.rglob(path.name)))
+    recalled.unlink()
+    lake("sweep", "--now", "2020-01-01")
+    assert blobs_are_whole(uri)
 
     lake.sweep(**ONE)
     lance.dataset(uri).optimize.compact_files()
@@ -227,7 +232,8 @@ def test_a_tier_that_fails_loses_nothing_and_holds_up_no_expiry(lake, uri, remot
     assert report["error"].startswith(f"move: {remote}")
     assert (report["rows_expired"], hot_ids(uri), len(versions(uri)), files(remote)) == (100, LIVE[:900], 1, {})
     s3.rule = lambda _: None
-    assert lake.sweep(**ONE)["fragments_moved"] == 2
+    lake.sweep(**ONE)
+    assert hot_ids(uri) == HOT
 
 
 def test_rows_expire_from_a_tier_that_is_down_and_the_hot_copies_wait(lake, uri, remote, s3):
@@ -295,7 +301,7 @@ def test_setting_a_tier_tries_it_out_and_asks(lake, uri, tmp_path, bucket, s3):
         s3.rule = lambda request, fails=fails: s3_error(403, "AccessDenied") if request.method == fails else None
         assert f"cannot {verb}" in lake(*command, f"{bucket}/cold", "--yes", code=1, AWS_ENDPOINT=s3.url)["error"]
     assert len(lake(*command, tmp_path / "cold", code=2)["question"]["consequences"]) == 3
-    assert lake("env", "show", "prod")["cold_tier"] is None
+    assert lake("env", "show", "prod")["cold_tier"] is None and not (tmp_path / "cold").exists()
     set_tier(lake, tmp_path / "cold")
     assert lake(*command, f"{tmp_path}/cold/")["changed"] is False
     assert lake("retention", "get", "prod")["cold_tier"] == str(tmp_path / "cold")

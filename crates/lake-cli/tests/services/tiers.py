@@ -27,7 +27,8 @@ def hot_ids(uri):
 
 
 def data_files(uri):
-    return sorted(str(path).rpartition("/")[2] for path in files(uri) if str(path).endswith(".lance"))
+    paths = [str(path) for path in files(uri) if "/_indices/" not in str(path)]
+    return sorted(path.rpartition("/")[2] for path in paths if path.endswith(".lance"))
 
 
 def named(uri, cold):

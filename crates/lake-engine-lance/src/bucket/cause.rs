@@ -10,11 +10,17 @@ use object_store::client::{HttpError, HttpErrorKind};
 use url::Url;
 
 const TIMED_OUT: &str = "the request timed out";
+const MISSING: &str = "does not exist at";
 const CUT_OFF: &str = "the connection was cut";
 
 /// Whether the message is of a failure that the store's client does not retry, but that may well not come again.
 pub(crate) fn is_passing(message: &str) -> bool {
     message.contains(TIMED_OUT) || message.contains(CUT_OFF)
+}
+
+/// Whether the message says that the bucket does not exist.
+pub(crate) fn is_missing(message: &str) -> bool {
+    message.contains(MISSING)
 }
 
 /// The same kind of error with a plain cause. A missing bucket is not taken for a missing file.
@@ -58,7 +64,7 @@ fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String 
     let transport = chain().find_map(|error| error.downcast_ref::<HttpError>()).map(HttpError::kind);
     let denied = status.is_some_and(|status| status.starts_with("401") || status.starts_with("403"));
     match (code, transport) {
-        (Some("NoSuchBucket"), _) => format!("the bucket `{bucket}` does not exist at {endpoint}"),
+        (Some("NoSuchBucket"), _) => format!("the bucket `{bucket}` {MISSING} {endpoint}"),
         (Some("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken"), _) => {
             format!("access to `{bucket}` was denied because of the credentials ({answer})")
         }
@@ -71,6 +77,7 @@ fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String 
         (_, Some(_)) if root.contains("scheme is not allowed") => {
             format!("the endpoint {endpoint} has no TLS; set AWS_ALLOW_HTTP=true to use it")
         }
+        (_, Some(HttpErrorKind::Request)) => format!("{endpoint} did not answer: {CUT_OFF} ({root})"),
         (_, Some(_)) => format!("cannot reach the endpoint {endpoint}: {root}"),
         _ if text.contains("Failed to get AWS credentials") => {
             "found no AWS credentials in the variables, the profile or the machine's role".to_owned()

@@ -50,7 +50,7 @@ pub(super) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeS
 }
 
 /// Those of a version, but for the fragments that were `seen` in another. Each comes with the URI of its base.
-pub(super) async fn of_version(
+pub(crate) async fn of_version(
     dataset: &Dataset,
     seen: &mut HashSet<String>,
 ) -> lance::Result<BTreeSet<(Option<String>, String)>> {

@@ -8,7 +8,7 @@ use object_store::ObjectStoreExt;
 
 use super::blobs;
 use super::name::{ColdName, RESTORED};
-use super::owner::{Listing, former_place, is_cold_base, own_prefixes};
+use super::owner::{Listing, is_cold_base, other_places, own_prefixes};
 use crate::failure::{Attempt, Failure};
 use crate::files::data_owner;
 use crate::head::Head;
@@ -45,8 +45,10 @@ pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, add
             let found = prefix.store.head(&prefix.path_of(&path)?).await?.size;
             if size.is_none_or(|size| size == found) { Ok(()) } else { Err(lost(uri, &path)) }
         };
-        let checks: Vec<_> =
-            files.iter().map(|(file, _)| check(file.path.clone(), file.file_size_bytes.get().map(u64::from))).collect();
+        let checks: Vec<_> = files
+            .iter()
+            .map(|(file, _)| check(format!("data/{}", file.path), file.file_size_bytes.get().map(u64::from)))
+            .collect();
         stream::iter(checks).buffer_unordered(CHECKS_AT_ONCE).try_collect::<()>().await?;
     }
     Ok(())
@@ -70,11 +72,11 @@ pub(crate) async fn before_cleanup(table: &Root, head: &Head) -> Attempt<()> {
         let (sizes, paths) = (listing.sizes(), listing.entries().map(|(path, _)| path).collect::<HashSet<_>>());
         let incomplete = files.iter().filter(|(_, name)| sizes.get(&name.file) != Some(&name.bytes));
         let absent = blobs.iter().map(|(_, path)| path).filter(|path| !paths.contains(path.as_str()));
-        if let Some(path) = incomplete.map(|(file, _)| &file.path).chain(absent).next() {
-            return Err(lost(uri, path).into());
+        if let Some(path) = incomplete.map(|(file, _)| format!("data/{}", file.path)).chain(absent.cloned()).next() {
+            return Err(lost(uri, &path).into());
         }
         if own.contains(uri)
-            && former_place(manifest, &table.location).is_none()
+            && other_places(table, head, std::slice::from_ref(&listing)).await?.is_empty()
             && !listing.is_marked_restored()
             && listing.shows_a_restore(table, head).await?
         {

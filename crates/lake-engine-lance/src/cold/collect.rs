@@ -7,8 +7,9 @@ use lance::Dataset;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::blobs;
-use super::name::{ColdName, Witness, is_managed_blob};
-use super::owner::{Listing, doubt};
+use super::copy::{Spot, copy};
+use super::name::{ColdName, MoveId, Witness, is_managed_blob};
+use super::owner::{Listing, OwnListings, doubt};
 use crate::failure::{Attempt, stale};
 use crate::files::LEFTOVER_WAIT;
 use crate::head::Head;
@@ -41,14 +42,15 @@ impl Needed {
 }
 
 impl LanceTable {
-    /// Returns the bytes freed.
-    pub(crate) async fn collect_cold(&mut self, head: &Head) -> Attempt<u64> {
+    /// Returns the bytes freed, and whether every prefix could be listed.
+    pub(crate) async fn collect_cold(&mut self, head: &Head) -> Attempt<(u64, bool)> {
         // Listed before the versions are, so that a move which these listings show as over has its commit among those.
-        let listings = self.own_listings(head).await?;
+        let own = OwnListings::of(&self.root, head.dataset.manifest()).await;
+        let (is_complete, listings) = (own.unreachable.is_empty(), own.in_use()?);
         if listings.iter().all(|listing| listing.files.is_empty())
             || doubt(&self.root, head, &listings).await?.is_some()
         {
-            return Ok(0);
+            return Ok((0, is_complete));
         }
         let (now, mut needed) = (wall_clock(), Needed::default());
         needed.add(&head.dataset).await?;
@@ -65,9 +67,12 @@ impl LanceTable {
             for (name, _) in listing.data().filter(|(_, file)| !gone.contains(&file.location)) {
                 *moves.entry(name.by).or_insert(false) |= needed.files.contains(&name.file);
             }
-            let spent: Vec<_> = (listing.markers().filter(|(by, ..)| !moves.contains_key(by)))
+            let is_emptied = moves.is_empty()
+                && listing.entries().all(|(path, file)| !is_managed_blob(path) || gone.contains(&file.location));
+            let mut spent: Vec<_> = (listing.markers().filter(|(by, ..)| !moves.contains_key(by)))
                 .map(|(.., marker)| marker.location.clone())
                 .collect();
+            spent.extend(listing.owner_marks().filter(|_| is_emptied).map(|mark| mark.location.clone()));
             moves.retain(|by, committed| *committed && !listing.markers().any(|(marked, ..)| marked == *by));
             if garbage.is_empty() && spent.is_empty() && moves.is_empty() {
                 continue;
@@ -78,6 +83,7 @@ impl LanceTable {
             let prefix = &listing.prefix;
             let change = async {
                 for by in moves.into_keys() {
+                    listing.claim(&self.root).await?;
                     let marker = prefix.path_of(&Witness::of(head.dataset.manifest()).marker(by))?;
                     prefix.store.put(&marker, Default::default()).await?;
                 }
@@ -90,7 +96,7 @@ impl LanceTable {
                 drop(tokio::task::spawn_blocking(move || remove_empty_directories(&directory)).await);
             }
         }
-        Ok(freed)
+        Ok((freed, is_complete))
     }
 
     /// Reads the versions of the table and of its branches, until a listing shows none that it has not read.
@@ -134,24 +140,36 @@ impl LanceTable {
         needed: &Needed,
         now: Timestamp,
     ) -> Attempt<Vec<&'a ObjectMeta>> {
-        let over: HashSet<_> = listing.markers().map(|(by, ..)| by).collect();
+        // A move commits at most once, so one of its files being named shows that it is over.
+        let committed = listing.data().filter(|(name, _)| needed.files.contains(&name.file)).map(|(name, _)| name.by);
+        let over: HashSet<_> = listing.markers().map(|(by, ..)| by).chain(committed).collect();
         let base = Some(listing.prefix.location.to_string());
         let mut garbage = Vec::new();
-        for (path, file) in
-            listing.entries().filter(|(path, _)| !needed.blobs.contains(&(base.clone(), (*path).to_owned())))
-        {
+        for (path, file) in listing.entries() {
+            let is_needed_in = |base: &Option<String>| needed.blobs.contains(&(base.clone(), path.to_owned()));
             let has_waited = file.last_modified + LEFTOVER_WAIT <= now;
-            let goes = match ColdName::parse(path) {
+            let is_spare = match ColdName::in_prefix(path) {
                 Some(name) => !needed.files.contains(&name.file) && (over.contains(&name.by) || has_waited),
                 // Only a move of a hot row that has this blob could be about to name it.
-                None if is_managed_blob(path) && needed.blobs.contains(&(None, path.to_owned())) => {
-                    has_waited && self.root.store.head(&self.root.path_of(path)?).await.is_ok()
-                }
+                None if is_needed_in(&None) => self.is_home(listing, path, file.size).await? && has_waited,
                 None => is_managed_blob(path),
             };
+            let goes = is_spare && !is_needed_in(&base);
             garbage.extend(goes.then_some(file));
         }
         Ok(garbage)
+    }
+
+    /// A recall reuses a managed blob's name, so a cleanup that overlaps it can delete the copy. It is then made again.
+    async fn is_home(&self, listing: &Listing, path: &str, bytes: u64) -> Attempt<bool> {
+        match self.root.store.head(&self.root.path_of(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                let staging = format!("data/{}.lance", MoveId::random().hot_stem(0));
+                copy(Spot { root: &listing.prefix, path }, Spot { root: &self.root, path }, &staging, bytes).await?;
+                Ok(false)
+            }
+            found => Ok(found?.size == bytes),
+        }
     }
 }
 

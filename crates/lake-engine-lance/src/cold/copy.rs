@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutPayload, WriteMultipart};
 use tokio::task::spawn_blocking;
 
@@ -13,9 +14,10 @@ use crate::root::Root;
 
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
-/// S3 takes 10,000 parts, and copies at most 5 GiB in one request.
+/// S3 takes 10,000 parts.
 const MAX_PARTS: u64 = 9_000;
-const MAX_SERVER_COPY_BYTES: u64 = 4 << 30;
+/// A larger copy could outlast the client's time limit.
+const MAX_SERVER_COPY_BYTES: u64 = 1 << 30;
 /// How much of an object's end is read back. A Lance file keeps its layout there.
 const TAIL_BYTES: u64 = 64 << 10;
 const COMPARED_AT_ONCE: usize = 256 << 10;
@@ -44,7 +46,7 @@ pub(super) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64
     }
     let whole = match from.local() {
         Some(source) => copy_on_disk(source, staged.clone()).await?,
-        None => download(from, staged.clone()).await?,
+        None => download(from, staged.clone(), bytes).await?,
     };
     if !whole || tokio::fs::metadata(&staged).await?.len() != bytes {
         return Err(differs(from));
@@ -87,8 +89,15 @@ fn same_bytes(a: &LocalPath, b: &LocalPath) -> io::Result<bool> {
     }
 }
 
-async fn download(from: Spot<'_>, target: PathBuf) -> lance::Result<bool> {
-    let mut chunks = from.root.store.get(&from.root.path_of(from.path)?).await?.into_stream();
+/// A file is read with a request for each, so that none outlasts the client's time limit.
+fn pieces(bytes: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..bytes).step_by(size as usize).map(move |start| start..bytes.min(start + size))
+}
+
+async fn download(from: Spot<'_>, target: PathBuf, bytes: u64) -> lance::Result<bool> {
+    let source = from.root.path_of(from.path)?;
+    let ranges: Vec<_> = pieces(bytes, PART_BYTES).map(|range| from.root.store.get_range(&source, range)).collect();
+    let mut chunks = stream::iter(ranges).buffered(PARTS_AT_ONCE);
     let (file, mut hasher) = (Arc::new(File::create(&target)?), blake3::Hasher::new());
     while let Some(chunk) = chunks.try_next().await? {
         hasher.update(&chunk);
@@ -106,7 +115,10 @@ async fn download(from: Spot<'_>, target: PathBuf) -> lance::Result<bool> {
 async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
     let (source, target) = (from.root.path_of(from.path)?, to.root.path_of(to.path)?);
     if from.root.shares_a_bucket_with(to.root) && bytes <= MAX_SERVER_COPY_BYTES {
-        return Ok(to.root.store.copy(&source, &target).await?);
+        match to.root.store.copy(&source, &target).await {
+            Ok(()) => return Ok(()),
+            Err(error) => tracing::debug!(%error, "the server did not copy a file, so it is streamed"),
+        }
     }
     let part = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
     if bytes <= part {
@@ -114,10 +126,9 @@ async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
         return Ok(to.root.store.put(&target, PutPayload::from(content)).await.map(drop)?);
     }
     let mut parts = WriteMultipart::new_with_chunk_size(to.root.store.put_multipart(&target).await?, part as usize);
-    // A request for each part, so that none outlasts the client's time limit.
     let sent = async {
-        for start in (0..bytes).step_by(part as usize) {
-            let content = from.root.store.get_range(&source, start..bytes.min(start + part)).await?;
+        for range in pieces(bytes, part) {
+            let content = from.root.store.get_range(&source, range).await?;
             parts.wait_for_capacity(PARTS_AT_ONCE).await?;
             parts.put(content);
         }

@@ -14,6 +14,7 @@ mod steps;
 mod survey;
 mod transfer;
 
+pub(crate) use blobs::of_version as managed_blobs;
 pub(crate) use check::{before_cleanup, committed_files_exist};
 pub(crate) use name::{ColdName, is_cold};
 pub(crate) use owner::is_cold_base;

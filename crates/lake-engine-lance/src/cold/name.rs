@@ -2,9 +2,10 @@
 //!
 //! ```text
 //! TIER/TABLE-HASH/ID/                          the prefix; HASH is of the table's place, ID is from its config
-//!     lake-MOVE-NUMBER-BYTES.lance             a data file; BYTES counts its sidecars too
-//!     lake-MOVE-NUMBER-BYTES/*.blob            its sidecars
-//!     _blobs/…, data/…                         managed blobs, under the paths that rows know them by
+//!     data/lake-MOVE-NUMBER-BYTES.lance        a data file; BYTES counts its sidecars too
+//!     data/lake-MOVE-NUMBER-BYTES/*.blob       its sidecars
+//!     _blobs/….blob, data/….blob               managed blobs, under the paths that rows know them by
+//!     _lake/owner-HASH                         holds the place of the table that owns the prefix
 //!     _lake/MOVE-VERSION-NANOS.done            the move is over, and the table has had this version
 //!     _lake/restored                           the table was found to have gone back in time
 //! ```
@@ -13,6 +14,7 @@ use lake_engine::Location;
 use lance_table::format::{DataFile, Manifest};
 use uuid::Uuid;
 
+pub(super) const OWNER: &str = "_lake/owner-";
 pub(super) const RESTORED: &str = "_lake/restored";
 
 /// Tells the files of one move, which commits at most once, from those of any other.
@@ -48,7 +50,11 @@ pub(crate) struct ColdName {
 }
 
 impl ColdName {
-    pub(super) fn parse(path: &str) -> Option<Self> {
+    pub(super) fn in_prefix(path: &str) -> Option<Self> {
+        Self::parse(path.strip_prefix("data/")?)
+    }
+
+    fn parse(path: &str) -> Option<Self> {
         let stem = match path.split_once('/') {
             Some((stem, sidecar)) => sidecar.ends_with(".blob").then_some(stem)?,
             None => path.strip_suffix(".lance")?,
@@ -100,7 +106,11 @@ pub(super) fn shelf(tier: &Location, table: &Location) -> String {
     let name = place.rsplit(['/', '\\']).next().unwrap_or_default().trim_end_matches(".lance");
     let name: String =
         name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_".contains(*letter)).take(40).collect();
-    format!("{}/{name}-{}", tier.as_str().trim_end_matches('/'), &blake3::hash(place.as_bytes()).to_hex()[..16])
+    format!("{}/{name}-{}", tier.as_str().trim_end_matches('/'), short_hash(&place))
+}
+
+pub(super) fn short_hash(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..16].to_owned()
 }
 
 #[cfg(test)]

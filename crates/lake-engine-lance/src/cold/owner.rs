@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use lake_engine::Location;
 use lance_table::format::{BasePath, Manifest};
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::name::{ColdName, MoveId, RESTORED, Witness};
+use super::name::{ColdName, MoveId, OWNER, RESTORED, Witness, is_cold, short_hash};
+use crate::bucket;
 use crate::failure::{Attempt, Failure};
 use crate::head::Head;
 use crate::root::Root;
@@ -16,7 +17,7 @@ pub(super) const PLACE_KEY: &str = "lake.cold.location";
 pub(super) const BASE_NAME: &str = "lake-cold-";
 
 pub(crate) fn is_cold_base(base: &BasePath) -> bool {
-    !base.is_dataset_root && base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
+    base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
 }
 
 /// The table's id, once it has moved anything. It becomes part of a path, so only what lake writes will do.
@@ -32,7 +33,7 @@ pub(super) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
 }
 
 /// Where the table was when it got its id, if that is not where it is.
-pub(super) fn former_place<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
+fn former_place<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
     id_of(manifest)?;
     Some(manifest.config.get(PLACE_KEY).map_or("an unknown place", String::as_str))
         .filter(|was| *was != location.place())
@@ -57,7 +58,7 @@ impl Listing {
     }
 
     pub(super) fn data(&self) -> impl Iterator<Item = (ColdName, &ObjectMeta)> {
-        self.entries().filter_map(|(path, file)| Some((ColdName::parse(path)?, file)))
+        self.entries().filter_map(|(path, file)| Some((ColdName::in_prefix(path)?, file)))
     }
 
     /// The bytes of each data file with its sidecars.
@@ -73,6 +74,31 @@ impl Listing {
         self.entries().filter_map(|(path, file)| Witness::parse_marker(path).map(|(by, witness)| (by, witness, file)))
     }
 
+    pub(super) fn owner_marks(&self) -> impl Iterator<Item = &ObjectMeta> {
+        self.entries().filter(|(path, _)| path.starts_with(OWNER)).map(|(_, file)| file)
+    }
+
+    /// Marks the prefix as `table`'s, unless it is. Returns whether it had to.
+    pub(super) async fn claim(&self, table: &Root) -> lance::Result<bool> {
+        let place = table.location.place();
+        let mark = self.prefix.path_of(&format!("{OWNER}{}", short_hash(&place)))?;
+        let is_new = !self.owner_marks().any(|file| file.location == mark);
+        if is_new {
+            self.prefix.store.put(&mark, place.into()).await?;
+        }
+        Ok(is_new)
+    }
+
+    /// The marks of other tables than `table`, each with that table's place.
+    pub(super) async fn other_owners(&self, table: &Root) -> lance::Result<Vec<(&ObjectMeta, String)>> {
+        let (own, mut others) = (short_hash(&table.location.place()), Vec::new());
+        for mark in self.owner_marks().filter(|mark| !mark.location.as_ref().ends_with(&own)) {
+            let place = self.prefix.store.get(&mark.location).await?.bytes().await?;
+            others.push((mark, String::from_utf8_lossy(&place).into_owned()));
+        }
+        Ok(others)
+    }
+
     pub(super) fn is_marked_restored(&self) -> bool {
         self.entries().any(|(path, _)| path == RESTORED)
     }
@@ -85,6 +111,45 @@ impl Listing {
             None => Ok(false),
         }
     }
+}
+
+/// The listings of a table's own prefixes, and why any is missing.
+pub(super) struct OwnListings {
+    pub(super) listings: Vec<Listing>,
+    /// Each with whether the current version has files there.
+    pub(super) unreachable: Vec<(Failure, bool)>,
+}
+
+impl OwnListings {
+    pub(super) async fn of(table: &Root, manifest: &Manifest) -> Self {
+        let mut own = Self { listings: Vec::new(), unreachable: Vec::new() };
+        for prefix in own_prefixes(manifest) {
+            let files = manifest.fragments.iter().flat_map(|fragment| &fragment.files).filter(|file| is_cold(file));
+            let in_use =
+                files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
+            match Listing::of(table, prefix).await {
+                Ok(listing) => own.listings.push(listing),
+                // A base cannot be removed, so a tier that was emptied and given up stays in the table.
+                Err(Failure::Final(error)) if !in_use && bucket::is_missing(&error.to_string()) => {}
+                Err(failure) => own.unreachable.push((failure, in_use)),
+            }
+        }
+        own
+    }
+
+    /// Fails for a prefix that is in use and could not be listed.
+    pub(super) fn in_use(self) -> Attempt<Vec<Listing>> {
+        self.unreachable.into_iter().find(|(_, in_use)| *in_use).map_or(Ok(self.listings), |(failure, _)| Err(failure))
+    }
+}
+
+/// The places of the other tables that the config or the tier names as the owner.
+pub(super) async fn other_places(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Vec<String>> {
+    let mut places = Vec::from_iter(former_place(head.dataset.manifest(), &table.location).map(str::to_owned));
+    for listing in listings {
+        places.extend(listing.other_owners(table).await?.into_iter().map(|(_, place)| place));
+    }
+    Ok(places)
 }
 
 /// True unless the table's versions say otherwise. They cannot, once all up to the witness are cleaned up.
@@ -107,7 +172,7 @@ pub(super) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Atte
 /// Why lake may neither add to these prefixes nor delete from them, and the way on.
 pub(super) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<String>> {
     const STOPPED: &str = "so nothing is moved to or deleted from its cold tier";
-    if let Some(was) = former_place(head.dataset.manifest(), &table.location) {
+    if let Some(was) = other_places(table, head, listings).await?.first() {
         return Ok(Some(format!(
             "the table was renamed or copied from {was}, {STOPPED}. If it was renamed, run `lake dataset adopt`. A copy \
              shares its cold files until `lake dataset recall` gives it its own"

@@ -23,7 +23,7 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
             let above = |count| remote.at(remote.path.parts().take(count).collect()).location();
             (0..=remote.path.parts().count()).rev().map(above).collect()
         }
-        None => resolve(local_path(uri)?)?.ancestors().map(location_of).collect::<Result<_>>()?,
+        None => within_its_disk(resolve(local_path(uri)?)?).ancestors().map(location_of).collect::<Result<_>>()?,
     };
     for level in &levels {
         // Any other failure is the probe's to report, if it matters: a role need not be able to list what is above.
@@ -35,6 +35,19 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
         }
     }
     Ok(levels[0].clone())
+}
+
+/// A mount point is there even when its disk is not. A directory within it is not, and so fails the move.
+fn within_its_disk(directory: PathBuf) -> PathBuf {
+    #[cfg(unix)]
+    {
+        let device =
+            |path: &std::path::Path| path.metadata().ok().map(|found| std::os::unix::fs::MetadataExt::dev(&found));
+        if device(&directory).zip(directory.parent().and_then(device)).is_some_and(|(own, above)| own != above) {
+            return directory.join("lake");
+        }
+    }
+    directory
 }
 
 /// Follows the links in as much of `path` as exists.

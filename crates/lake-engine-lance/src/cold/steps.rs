@@ -7,8 +7,8 @@ use lance::dataset::transaction::{Operation, UpdateMap};
 use lance_table::format::{BasePath, Fragment};
 use uuid::Uuid;
 
-use super::name::{RESTORED, is_cold, shelf};
-use super::owner::{BASE_NAME, ID_KEY, Listing, PLACE_KEY, doubt, former_place, has_had, id_of, own_prefixes};
+use super::name::{RESTORED, is_cold, shelf, short_hash};
+use super::owner::{BASE_NAME, ID_KEY, Listing, OwnListings, PLACE_KEY, doubt, has_had, id_of, other_places};
 use super::transfer::Home;
 use super::{blobs, probe};
 use crate::failure::{Attempt, Failure};
@@ -32,14 +32,6 @@ impl LanceTable {
         Error::Refused { location: self.root.location.to_string(), reason }.into()
     }
 
-    pub(super) async fn own_listings(&self, head: &Head) -> Attempt<Vec<Listing>> {
-        let mut listings = Vec::new();
-        for prefix in own_prefixes(head.dataset.manifest()) {
-            listings.push(Listing::of(&self.root, prefix).await?);
-        }
-        Ok(listings)
-    }
-
     pub(crate) async fn try_move(
         &mut self,
         parts: &[PartId],
@@ -47,6 +39,7 @@ impl LanceTable {
         provenance: &Provenance,
     ) -> Attempt<Work> {
         let parts: HashSet<_> = parts.iter().map(|part| part.0).collect();
+        let mut claimed = false;
         loop {
             let head = self.head_to_change().await?;
             let manifest = head.dataset.manifest();
@@ -68,6 +61,14 @@ impl LanceTable {
             }
             let base = manifest.base_paths.values().find(|base| Some(&base.path) == prefix.as_ref());
             let set_up = match (prefix, base) {
+                // Looking again shows whether another table has claimed the prefix at the same moment.
+                (_, Some(_))
+                    if !claimed
+                        && listing.claim(&self.root).await.map_err(|error| listing.prefix.blame(error.into()))? =>
+                {
+                    claimed = true;
+                    continue;
+                }
                 (_, Some(base)) => {
                     let (hot, cold) = (
                         Home { base: None, root: self.root.clone() },
@@ -76,9 +77,9 @@ impl LanceTable {
                     return Box::pin(self.transfer(&head, &fragments, &[hot], cold, provenance)).await;
                 }
                 (Some(prefix), None) => {
-                    let name = format!("{BASE_NAME}{}", &blake3::hash(prefix.as_bytes()).to_hex()[..16]);
-                    // Lance gives a base with the id 0 a free one.
-                    Operation::UpdateBases { new_bases: vec![BasePath::new(0, prefix, Some(name), false)] }
+                    let name = format!("{BASE_NAME}{}", short_hash(&prefix));
+                    // Lance gives a base with the id 0 a free one. A deep clone needs it laid out like a table's root.
+                    Operation::UpdateBases { new_bases: vec![BasePath::new(0, prefix, Some(name), true)] }
                 }
                 (None, None) => {
                     let (id, place) = (Uuid::new_v4().simple().to_string(), self.root.location.place());
@@ -127,7 +128,8 @@ impl LanceTable {
             return Err(self.refusal(reason));
         }
         // A copy gives up the id that it came with, and gets one of its own if it moves anything.
-        if former_place(head.dataset.manifest(), &self.root.location).is_some() {
+        let listings = OwnListings::of(&self.root, head.dataset.manifest()).await.listings;
+        if !other_places(&self.root, head, &listings).await?.is_empty() {
             Box::pin(head.commit(set_config([(ID_KEY, None), (PLACE_KEY, None)]), Vec::new(), provenance)).await?;
         }
         Ok(())
@@ -135,20 +137,21 @@ impl LanceTable {
 
     pub(crate) async fn try_adopt(&mut self, provenance: &Provenance) -> Attempt<bool> {
         let head = self.head_to_change().await?;
-        let (manifest, listings) = (head.dataset.manifest(), self.own_listings(&head).await?);
+        let listings = OwnListings::of(&self.root, head.dataset.manifest()).await.in_use()?;
         if doubt(&self.root, &head, &listings).await?.is_none() {
             return Ok(false);
         }
-        let was = former_place(manifest, &self.root.location);
-        if let Some(was) = was
-            && self.is_still_at(was, &head).await?
-        {
-            return Err(self.refusal(format!(
+        for was in other_places(&self.root, &head, &listings).await? {
+            if self.is_still_at(&was, &head).await? {
+                return Err(self.refusal(format!(
                 "it is a copy, and the table at {was} still uses the same cold files. Run `lake dataset recall` instead"
             )));
+            }
         }
-        for listing in &listings {
-            let mut outdated = Vec::new();
+        for listing in listings.iter().filter(|listing| !listing.files.is_empty()) {
+            listing.claim(&self.root).await?;
+            let mut outdated: Vec<_> =
+                listing.other_owners(&self.root).await?.into_iter().map(|(mark, _)| mark.location.clone()).collect();
             for (_, witness, marker) in listing.markers() {
                 // Their files then count as never committed, and wait seven days from when they were copied.
                 if listing.is_marked_restored() || !has_had(&self.root, &head, witness).await? {
@@ -158,8 +161,8 @@ impl LanceTable {
             listing.prefix.delete_all(outdated).await?;
             listing.prefix.delete_all(vec![listing.prefix.path_of(RESTORED)?]).await?;
         }
-        if was.is_some() {
-            let place = self.root.location.place();
+        let place = self.root.location.place();
+        if head.dataset.config().get(PLACE_KEY) != Some(&place) {
             Box::pin(head.commit(set_config([(PLACE_KEY, Some(&place))]), Vec::new(), provenance)).await?;
         }
         self.memory.forget_fingerprint();

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs;
 use super::name::{is_cold, shelf};
-use super::owner::{Listing, doubt, id_of, is_cold_base, own_prefixes};
-use crate::failure::Attempt;
+use super::owner::{Listing, OwnListings, doubt, id_of, is_cold_base, own_prefixes};
+use crate::failure::{Attempt, Failure};
 use crate::head::Head;
+use crate::refs::Ref;
 use crate::root::Root;
 
 /// The part of a survey that holds for as long as the table does not change.
@@ -23,8 +24,8 @@ pub(crate) struct Summary {
     pub(crate) set_up: u64,
     pub(crate) may_move: bool,
     pub(crate) stored_bytes: u64,
-    /// Whether rows in hot files have blobs in a tier.
-    pub(crate) has_fixed_blobs: bool,
+    /// Whether blobs, tags or branches need a tier, although the current version's data files may all be home.
+    pub(crate) is_still_needed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -39,11 +40,11 @@ pub(crate) struct Survey {
 
 impl Survey {
     /// `tier` is the one that the next move would go to.
-    pub(crate) async fn of(table: &Root, head: &Head, tier: Option<&Location>) -> Attempt<Self> {
+    pub(crate) async fn of(table: &Root, head: &Head, refs: &[Ref], tier: Option<&Location>) -> Attempt<Self> {
         let (manifest, mut survey) = (head.dataset.manifest(), Self::default());
-        let mut listings = Vec::new();
-        for prefix in own_prefixes(manifest) {
-            listings.extend(survey.unless_unreachable(table, Listing::of(table, prefix).await));
+        let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+        for (failure, _) in unreachable {
+            survey.unless_unreachable::<()>(table, Err(failure));
         }
         for listing in &listings {
             let over: HashSet<_> = listing.markers().map(|(by, ..)| by).collect();
@@ -55,7 +56,9 @@ impl Survey {
         let doubt = doubt(table, head, &listings).await?;
         survey.summary.collects = doubt.is_none() && !own_prefixes(manifest).is_empty();
         let fixed = survey.unless_unreachable(table, fixed_blobs(head).await).flatten();
-        survey.summary.has_fixed_blobs = fixed.is_some();
+        let pinned = pinned_in_a_tier(head, refs).await?;
+        survey.summary.is_still_needed = fixed.is_some() || pinned.is_some();
+        survey.warnings.extend(pinned);
 
         if let Some(tier) = tier {
             let immovable = blobs::immovable_column(&head.dataset);
@@ -64,14 +67,14 @@ impl Survey {
                 format!("nothing moves to the cold tier, where Lance could not read the legacy blob column `{column}`")
             }));
             let (shelf, id) = (shelf(tier, &table.location), id_of(manifest));
-            let has_base = |id| manifest.base_paths.values().any(|base| base.path == format!("{shelf}/{id}"));
+            let has_base = |id: &str| manifest.base_paths.values().any(|base| base.path == format!("{shelf}/{id}"));
             survey.summary.set_up = id.map_or(2, |id| (!has_base(id)).into());
             if let Some(listing) = survey.unless_unreachable(table, Listing::of(table, &shelf).await) {
                 let ids = listing.entries().filter_map(|(path, _)| Some(path.split_once('/')?.0));
-                survey.warnings.extend(ids.filter(|found| Some(*found) != id).collect::<BTreeSet<_>>().iter().map(
+                survey.warnings.extend(ids.filter(|found| Some(*found) != id || !has_base(found)).collect::<BTreeSet<_>>().iter().map(
                     |id| {
                         format!(
-                            "the table was recreated, or restored to before its first move, so nothing is deleted from \
+                            "the table was recreated, or restored to before its first move there, so nothing is deleted from \
                          {shelf}/{id}. Delete that yourself, once no old version, backup or renamed table needs it"
                         )
                     },
@@ -92,6 +95,23 @@ impl Survey {
         }
         None
     }
+}
+
+/// The tags and branches that are all that still reads from a tier. A recall cannot change an old version.
+async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> {
+    let has_cold =
+        |version: &lance::Dataset| version.iter_fragments().flat_map(|fragment| &fragment.files).any(is_cold);
+    if !head.dataset.manifest().base_paths.values().any(is_cold_base) || has_cold(&head.dataset) {
+        return Ok(None);
+    }
+    let mut names = Vec::new();
+    for found in refs {
+        match head.dataset.checkout_version(found.version).await.map_err(Failure::from) {
+            Err(failure) if failure.is_missing() => {}
+            version => names.extend(has_cold(&version?).then_some(found.name.as_str())),
+        }
+    }
+    Ok((!names.is_empty()).then(|| format!("these tags or branches still need the cold tier: {}", names.join(", "))))
 }
 
 /// Why the table needs a tier although its data files are home, if it does.

@@ -36,10 +36,8 @@ pub(super) struct Home {
     pub(super) root: Root,
 }
 
-impl Home {
-    fn data(&self, name: &str) -> String {
-        if self.base.is_some() { name.to_owned() } else { format!("data/{name}") }
-    }
+fn data(name: &str) -> String {
+    format!("data/{name}")
 }
 
 struct Job {
@@ -91,7 +89,7 @@ impl Transfer {
     }
 
     async fn add_data_file(&mut self, file: &DataFile, from: &Home, has_sidecars: bool) -> Attempt<()> {
-        let source = from.data(&file.path);
+        let source = data(&file.path);
         let size = from.root.store.head(&from.root.path_of(&source)?).await?.size;
         if file.file_size_bytes.get().is_some_and(|recorded| recorded.get() != size) {
             return Err(lance::Error::corrupt_file_named(&source, "its size is not the one in the manifest").into());
@@ -111,7 +109,7 @@ impl Transfer {
         };
         for (position, (end, bytes)) in pieces.into_iter().enumerate() {
             let source = if position == 0 { source.clone() } else { format!("{directory}{end}") };
-            let target = self.to.data(&format!("{stem}{end}"));
+            let target = data(&format!("{stem}{end}"));
             self.jobs.push(Job { from: from.root.clone(), source, target, bytes, shared: false });
         }
         self.renamed.insert((file.base_id, file.path.clone()), format!("{stem}.lance"));
@@ -122,7 +120,7 @@ impl Transfer {
         let copy_one = |(number, job): (usize, &Job)| {
             // Under a name that whoever cleans up there will collect, should the copy be cut short.
             let stem = self.id.cold_stem(self.renamed.len() + number, 0);
-            let staging = if job.shared { self.to.data(&format!("{stem}.lance")) } else { job.target.clone() };
+            let staging = if job.shared { data(&format!("{stem}.lance")) } else { job.target.clone() };
             let (from, to, source, target, bytes) =
                 (job.from.clone(), &self.to.root, job.source.clone(), job.target.clone(), job.bytes);
             async move {
@@ -151,7 +149,7 @@ impl Transfer {
 
     /// Deletes the copies, unless a commit that names them may have landed. Whatever stays is collected later.
     async fn discard(&self, tried: &[Arc<Head>]) {
-        let owner = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { self.to.data(name) };
+        let owner = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { data(name) };
         if self.renamed.values().map(owner).any(|owner| tried.iter().any(|head| head.guard.has_sent(&owner))) {
             return;
         }
@@ -218,7 +216,7 @@ impl LanceTable {
             let stems: HashSet<_> = updated_fragments
                 .iter()
                 .flat_map(|fragment| &fragment.files)
-                .map(|file| transfer.to.data(file.path.trim_end_matches(".lance")))
+                .map(|file| data(file.path.trim_end_matches(".lance")))
                 .collect();
             let is_used = |job: &&Job| {
                 job.shared

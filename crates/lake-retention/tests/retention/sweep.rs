@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use lake_catalog::RunStatus;
 use lake_engine::testing::{Fixture, MemoryEngine, Row};
 use lake_engine::{Cache, Discovered, Error, Location, Result, Table, TableEngine, async_trait, wall_clock};
-use lake_retention::{DatasetSettings, DatasetStatus, SweepOptions, SweepReport};
+use lake_retention::{DatasetSettings, DatasetStatus, Stop, SweepOptions, SweepReport};
 use tokio::sync::Notify;
 
 use crate::setup::{NOW, Setup, keep, worker};
@@ -48,10 +48,14 @@ fn statuses(report: &SweepReport) -> Vec<DatasetStatus> {
 
 /// Sweeps one dataset at a time, and runs `meanwhile` while the sweep is stalled on `prod/stalls`.
 async fn stalled_sweep(setup: &Setup, meanwhile: impl Future<Output = ()>) -> SweepReport {
+    stoppable_sweep(setup, Stop::default(), meanwhile).await
+}
+
+async fn stoppable_sweep(setup: &Setup, stop: Stop, meanwhile: impl Future<Output = ()>) -> SweepReport {
     let engine = Arc::new(Troubled { memory: setup.memory.clone(), ..Troubled::default() });
     let retention = worker(&setup.home, engine.clone()).await;
     let mut options = SweepOptions::new(NOW);
-    options.jobs = 1.try_into().unwrap();
+    (options.jobs, options.stop) = (1.try_into().unwrap(), stop);
     let interfere = async {
         engine.arrived.notified().await;
         meanwhile.await;
@@ -145,4 +149,15 @@ async fn the_rewrite_cap_is_shared_puts_off_no_expiry_and_the_next_sweep_continu
         totals.push([a[0] + b[0], a[1] + b[1], a[2] + b[2]]);
     }
     assert_eq!(totals, [[10, 600, 600], [0, 600, 0], [0, 0, 0]]);
+}
+
+#[tokio::test]
+async fn a_sweep_that_is_told_to_stop_changes_no_more_and_leaves_the_rest_to_the_next() {
+    let setup = Setup::new().await;
+    let tables = [setup.dataset("stalls", 0..100).await, setup.dataset("z", 0..100).await];
+    let stop = Stop::default();
+    let report = stoppable_sweep(&setup, stop.clone(), async { stop.request() }).await;
+    assert_eq!((report.stopped, report.skipped, setup.rows(&tables[0]).await), (true, 2, 100));
+    assert_eq!(setup.retention.catalog().runs(1).await.unwrap()[0].status, RunStatus::Stopped);
+    assert_eq!(statuses(&setup.sweep(false).await), [DatasetStatus::Swept; 2]);
 }
