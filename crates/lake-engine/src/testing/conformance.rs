@@ -50,6 +50,14 @@ fn before(cutoff: Timestamp) -> Expiry {
     Expiry::new(TimeColumn::new(TIME_COLUMN, None), cutoff)
 }
 
+/// The location with `suffix` added to its path, which in a URL comes before the query.
+fn extended(location: &Location, suffix: &str) -> String {
+    match location.as_str().split_once('?').filter(|(path, _)| path.contains("://")) {
+        Some((path, query)) => format!("{path}{suffix}?{query}"),
+        None => format!("{location}{suffix}"),
+    }
+}
+
 fn why() -> Provenance {
     Provenance::new("conformance", None)
 }
@@ -74,9 +82,9 @@ impl Suite<'_> {
         let found = self.engine.discover(self.root).await?;
         let found: Vec<_> = found.iter().map(|table| (table.name.as_str(), &table.location)).collect();
         assert_eq!(found, [("a", &a), ("b", &b)]);
-        assert_eq!(self.engine.locate(&format!("{a}/")).await?, a);
+        assert_eq!(self.engine.locate(&extended(&a, "/")).await?, a);
 
-        let missing = self.engine.open(&Location::new(format!("{}/missing", self.root)), None).await;
+        let missing = self.engine.open(&Location::new(extended(self.root, "/missing")), None).await;
         assert!(matches!(missing, Err(Error::NotFound { .. })));
         Ok(())
     }
