@@ -146,6 +146,7 @@ def test_a_table_restored_from_a_backup_deletes_nothing_until_it_is_adopted(lake
     for number in range(2):
         assert "restored from a backup" in lake.sweep(**ONE)["warnings"][0]
         write(uri, [rows([50 + number])])
+    assert "restored from a backup" in lake.sweep(**ONE)["warnings"][0]
     assert len(data_files(tier)) == 4
 
     assert lake("dataset", "adopt", "prod/t")["adopted"]

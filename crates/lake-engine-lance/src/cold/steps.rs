@@ -162,10 +162,8 @@ impl LanceTable {
             listing.prefix.delete_all(vec![listing.prefix.path_of(RESTORED)?]).await?;
         }
         let place = self.root.location.place();
-        if head.dataset.config().get(PLACE_KEY) != Some(&place) {
-            Box::pin(head.commit(set_config([(PLACE_KEY, Some(&place))]), Vec::new(), provenance)).await?;
-        }
-        self.memory.forget_fingerprint();
+        // Even for the same place: the new version is what makes a sweep's remembered doubt out of date.
+        Box::pin(head.commit(set_config([(PLACE_KEY, Some(&place))]), Vec::new(), provenance)).await?;
         Ok(true)
     }
 
