@@ -29,6 +29,13 @@ need_servers() {
     export PATH="$PATH:$prefix/bin"
 }
 
+# Puts Chromium on the PATH, from Debian unless it is there already.
+need_chromium() {
+    command -v chromium >/dev/null && return
+    local install='apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core'
+    if [[ "$EUID" == 0 ]]; then DEBIAN_FRONTEND=noninteractive sh -c "$install"; else sudo sh -c "$install"; fi
+}
+
 need_agent_spec() {
     if [[ "$(agent-spec --version 2>/dev/null)" != "agent-spec 1.4.0" ]]; then
         CARGO_TARGET_DIR="$cache/tools/target" cargo install --debug --locked --force --root "$cache/tools" agent-spec@1.4.0

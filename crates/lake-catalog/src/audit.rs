@@ -2,24 +2,26 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::Row;
 use sqlx::any::AnyRow;
+use utoipa::ToSchema;
 
 use crate::catalog::next;
 use crate::row::Columns;
 use crate::{Change, EnvName, Result, Target, Timestamp, View};
 
 /// One change to the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct AuditRecord {
     /// Counts up from 1.
     pub id: u64,
     /// When.
+    #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
     /// Who.
     pub actor: String,
     /// What, such as `environment.lake_retention_set`.
     pub action: String,
-    /// The environment concerned.
+    /// The environment concerned. It is empty for a token of all environments.
     pub environment: String,
     /// The dataset concerned, as `ENV/NAME`.
     pub dataset: Option<String>,
@@ -43,6 +45,18 @@ impl Change {
         before: impl Serialize,
         after: impl Serialize,
     ) -> Result<bool> {
+        let dataset = matches!(target, Target::Dataset(_)).then(|| target.to_string());
+        self.audit_in(action, Some(target.environment()), dataset, before, after).await
+    }
+
+    pub(crate) async fn audit_in(
+        &mut self,
+        action: &str,
+        environment: Option<&EnvName>,
+        dataset: Option<String>,
+        before: impl Serialize,
+        after: impl Serialize,
+    ) -> Result<bool> {
         let (before, after) = (json!(before).to_string(), json!(after).to_string());
         if before == after {
             return Ok(false);
@@ -56,8 +70,8 @@ impl Change {
         .bind(self.at.timestamp_micros())
         .bind(self.actor.clone())
         .bind(action)
-        .bind(target.environment().as_str())
-        .bind(matches!(target, Target::Dataset(_)).then(|| target.to_string()))
+        .bind(environment.map_or("", EnvName::as_str))
+        .bind(dataset)
         .bind(before)
         .bind(after)
         .execute(self.connection())
@@ -69,8 +83,20 @@ impl Change {
 impl View {
     /// The last `limit` records, newest first. They outlive their environment.
     pub async fn audit_log(&mut self, environment: Option<&EnvName>, limit: u32) -> Result<Vec<AuditRecord>> {
-        let rows = sqlx::query("SELECT * FROM audit WHERE $1 IS NULL OR environment = $1 ORDER BY id DESC LIMIT $2")
+        self.audit_log_before(environment, u64::MAX, limit).await
+    }
+
+    /// The same for the records whose id is below `before`.
+    pub async fn audit_log_before(
+        &mut self,
+        environment: Option<&EnvName>,
+        before: u64,
+        limit: u32,
+    ) -> Result<Vec<AuditRecord>> {
+        let sql = "SELECT * FROM audit WHERE ($1 IS NULL OR environment = $1) AND id < $2 ORDER BY id DESC LIMIT $3";
+        let rows = sqlx::query(sql)
             .bind(environment.map(EnvName::as_str))
+            .bind(i64::try_from(before).unwrap_or(i64::MAX))
             .bind(i64::from(limit))
             .fetch_all(self.connection())
             .await?;

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
@@ -5,7 +6,7 @@ use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 use crate::dialect::Dialect;
 use crate::liveness::Liveness;
 use crate::location::Database;
-use crate::{CatalogUrl, Result, Timestamp, connect};
+use crate::{CatalogUrl, EnvName, Result, Timestamp, connect, totals};
 
 /// An open catalog. Clones share its connections.
 #[derive(Clone, Debug)]
@@ -38,7 +39,7 @@ impl Catalog {
     pub async fn change(&self, actor: &str, at: Timestamp) -> Result<Change> {
         let mut view = self.lock().await?;
         next(view.connection(), "changes").await?;
-        Ok(Change { view, actor: actor.to_owned(), at })
+        Ok(Change { view, actor: actor.to_owned(), at, uncounted: BTreeSet::new() })
     }
 
     /// Starts a transaction that holds SQLite's one write lock, or in PostgreSQL the row that stands for it.
@@ -78,11 +79,16 @@ pub struct Change {
     view: View,
     pub(crate) actor: String,
     pub(crate) at: Timestamp,
+    /// The environments whose totals it has outdated.
+    pub(crate) uncounted: BTreeSet<EnvName>,
 }
 
 impl Change {
     /// Makes the change. Dropping it instead undoes it.
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(mut self) -> Result<()> {
+        for environment in &self.uncounted {
+            totals::recount(self.view.connection(), environment).await?;
+        }
         Ok(self.view.transaction.commit().await?)
     }
 }

@@ -1,10 +1,11 @@
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
+use utoipa::ToSchema;
 
 use crate::environment::grace_seconds;
 use crate::row::Columns;
-use crate::{Change, DatasetId, Environment, Error, Policy, Result, Target, Timestamp, View};
+use crate::{Change, DatasetId, EnvName, Environment, Error, Policy, Result, Target, Timestamp, View};
 
 /// The column that tells a row's age, as the operator named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,11 +16,20 @@ pub struct TimeColumnSetting {
     pub unit: Option<String>,
 }
 
+/// How a time column appears in JSON.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct TimeColumnKeys {
+    /// The column that tells a row's age. Without one, no row expires.
+    time_column: Option<String>,
+    /// The unit of an epoch column.
+    time_unit: Option<String>,
+}
+
 impl TimeColumnSetting {
-    /// Serializes as the two keys `time_column` and `time_unit`, which may be null.
     pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
         let (name, unit) = Self::parts(setting.as_ref());
-        serializer.collect_map([("time_column", name), ("time_unit", unit)])
+        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned) }
+            .serialize(serializer)
     }
 
     pub(crate) fn parts(setting: Option<&Self>) -> (Option<&str>, Option<&str>) {
@@ -28,13 +38,14 @@ impl TimeColumnSetting {
 }
 
 /// What is registered under a dataset's name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Registration {
     /// The table's location, in its engine's one spelling.
     pub uri: String,
     /// Without one, no row expires.
     #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
+    #[schema(value_type = TimeColumnKeys)]
     pub time_column: Option<TimeColumnSetting>,
     /// Whether sweeps add new rows to the indices.
     pub refresh_indices: bool,
@@ -50,7 +61,7 @@ impl Registration {
 }
 
 /// A registered table, with all that the catalog has to say about how to sweep it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Dataset {
     /// `ENV/NAME`.
@@ -67,6 +78,7 @@ pub struct Dataset {
     /// Its environment's cold tier. With none, nothing moves.
     pub cold_tier: Option<String>,
     /// When a sweep last finished with it.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub last_swept_at: Option<Timestamp>,
     /// Why that sweep failed on it.
     pub last_error: Option<String>,
@@ -141,6 +153,24 @@ impl View {
         Ok(datasets)
     }
 
+    /// At most `limit` datasets of an environment whose names come after `after`, in the database's order of names.
+    pub async fn datasets_after(
+        &mut self,
+        environment: &EnvName,
+        after: &str,
+        only_failing: bool,
+        limit: u32,
+    ) -> Result<Vec<Dataset>> {
+        self.environment(environment).await?;
+        let query = sqlx::query(select_datasets!(
+            "",
+            "WHERE d.environment = $1 AND d.name > $2 AND ($3 = 0 OR l.last_error IS NOT NULL)
+             ORDER BY d.name LIMIT $4"
+        ));
+        let query = query.bind(environment.as_str()).bind(after).bind(i64::from(only_failing)).bind(i64::from(limit));
+        query.fetch_all(self.connection()).await?.iter().map(dataset).collect()
+    }
+
     /// One dataset.
     pub async fn dataset(&mut self, id: &DatasetId) -> Result<Dataset> {
         if let Some(dataset) = self.find_dataset(id).await? {
@@ -208,6 +238,11 @@ impl Change {
             .execute(self.connection())
             .await?;
         sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
+            let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
+            forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
+        }
+        self.uncounted.insert(id.environment.clone());
         let action = if before.is_some() { "dataset.updated" } else { "dataset.registered" };
         self.audit(action, &Target::Dataset(id.clone()), before, registration).await
     }
@@ -218,6 +253,7 @@ impl Change {
         let uri = before.registration.uri.as_str();
         sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
+        self.uncounted.insert(id.environment.clone());
         self.audit("dataset.unregistered", &Target::Dataset(id.clone()), &before, ()).await?;
         Ok(before)
     }

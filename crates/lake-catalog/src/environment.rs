@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 use sqlx::Row;
 use sqlx::any::AnyRow;
+use utoipa::ToSchema;
 
 use crate::row::Columns;
 use crate::{Change, EnvName, Error, Policy, Result, Target, View};
@@ -12,7 +13,7 @@ use crate::{Change, EnvName, Error, Policy, Result, Target, View};
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// A named group of datasets.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Environment {
     /// Its id.
@@ -37,6 +38,13 @@ impl Environment {
 
 pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
     Ok(row.try_get::<Option<i64>, _>("grace_seconds")?.map_or(DEFAULT_GRACE.as_secs(), i64::cast_unsigned))
+}
+
+pub(crate) fn environment(row: &AnyRow) -> Result<Environment> {
+    let name = EnvName(row.try_get("name")?);
+    let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?);
+    let (system, cold_tier) = (row.flag("is_system")?, row.try_get("cold_tier")?);
+    Ok(Environment { name, system, grace_seconds: grace_seconds(row)?, cold_tier, policy })
 }
 
 impl View {
@@ -64,18 +72,6 @@ impl View {
         .bind(name.map(EnvName::as_str))
         .fetch_all(self.connection())
         .await?;
-        let environment = |row: &AnyRow| {
-            let name = EnvName(row.try_get("name")?);
-            let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?);
-            let cold_tier = row.try_get("cold_tier")?;
-            Ok(Environment {
-                name,
-                system: row.flag("is_system")?,
-                grace_seconds: grace_seconds(row)?,
-                cold_tier,
-                policy,
-            })
-        };
         rows.iter().map(environment).collect()
     }
 }
@@ -91,6 +87,10 @@ impl Change {
         sqlx::query("INSERT INTO environments (name, is_system) VALUES ($1, $2)")
             .bind(name.as_str())
             .bind(i64::from(system))
+            .execute(self.connection())
+            .await?;
+        sqlx::query("INSERT INTO totals (environment) VALUES ($1)")
+            .bind(name.as_str())
             .execute(self.connection())
             .await?;
         let after = self.environment(name).await?;
@@ -122,13 +122,16 @@ impl Change {
         self.audit(action, &Target::Environment(name.clone()), before, after).await
     }
 
-    /// Deletes an environment with its policy and roots, and unregisters its datasets. Returns how many there were.
+    /// Deletes an environment with its policy, roots and tokens, and unregisters its datasets, which it counts.
     pub async fn delete_environment(&mut self, name: &EnvName) -> Result<u64> {
         let before = self.environment(name).await?;
         let target = Target::Environment(name.clone());
         let datasets = self.datasets(Some(&target)).await?;
         for dataset in &datasets {
             self.unregister(&dataset.id).await?;
+        }
+        for token in self.tokens().await?.into_iter().filter(|token| token.environment.as_ref() == Some(name)) {
+            self.revoke_token(&token.name).await?;
         }
         sqlx::query("DELETE FROM environments WHERE name = $1").bind(name.as_str()).execute(self.connection()).await?;
         self.audit("environment.deleted", &target, before, ()).await?;

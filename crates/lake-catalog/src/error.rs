@@ -29,6 +29,12 @@ pub enum Error {
         /// The name that was asked for.
         id: DatasetId,
     },
+    /// There is no such token.
+    #[snafu(display("there is no token called `{name}`"))]
+    UnknownToken {
+        /// The name that was asked for.
+        name: String,
+    },
     /// A system environment refuses policy changes.
     #[snafu(display("`{name}` is a system environment, and its policy cannot be changed"))]
     SystemEnvironment {

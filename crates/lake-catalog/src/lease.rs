@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, Row};
 
 use crate::dataset::{dataset, select_datasets};
 use crate::row::Columns;
-use crate::{Catalog, Dataset, DatasetId, DatasetOutcome, Result, Run, Target, Timestamp};
+use crate::{Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);
@@ -26,6 +26,8 @@ pub struct Claim {
     pub dataset: Dataset,
     /// What its engine last asked to have stored.
     pub cache: Option<Vec<u8>>,
+    /// Whether the catalog has the table's size.
+    pub is_measured: bool,
 }
 
 /// What a run leaves behind when it frees a lease.
@@ -38,6 +40,8 @@ pub struct Release {
     pub outcome: Option<DatasetOutcome>,
     /// The engine's cache, if that has changed.
     pub cache: Option<Vec<u8>>,
+    /// The table's size, if that may have changed.
+    pub measure: Option<Measure>,
 }
 
 impl Catalog {
@@ -61,7 +65,8 @@ impl Run {
         let renew = "UPDATE runs SET alive_until = {now} + $2 WHERE id = $1 AND alive_until > 0";
         let Catalog { dialect, work, .. } = &self.catalog;
         sqlx::query(dialect.sql(renew)).bind(self.id).bind(LEASE_MICROS).execute(work).await?;
-        self.start_over().await
+        self.start_over().await?;
+        self.recount(false).await
     }
 
     async fn start_over(&self) -> Result<()> {
@@ -149,8 +154,9 @@ impl Run {
 
     async fn read_held(&self, connection: &mut AnyConnection, id: &DatasetId) -> Result<Option<Claim>> {
         let row = sqlx::query(select_datasets!(
-            ", c.content",
+            ", c.content, m.live_rows",
             "LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
+             LEFT JOIN measures m ON m.environment = d.environment AND m.name = d.name
              WHERE d.environment = $1 AND d.name = $2 AND l.held_by = $3"
         ))
         .bind(id.environment.as_str())
@@ -158,27 +164,33 @@ impl Run {
         .bind(self.id)
         .fetch_optional(connection)
         .await?;
-        row.map(|row| Ok(Claim { dataset: dataset(&row)?, cache: row.try_get("content")? })).transpose()
+        let Some(row) = row else { return Ok(None) };
+        let is_measured = row.try_get::<Option<i64>, _>("live_rows")?.is_some();
+        Ok(Some(Claim { dataset: dataset(&row)?, cache: row.try_get("content")?, is_measured }))
     }
 
     /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
-        let Release { finished_at, outcome, cache } = release;
+        let Release { finished_at, outcome, cache, measure } = release;
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
                 "UPDATE leases
                  SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
-                     last_error = $5
+                     last_error = $5, succeeded_at = COALESCE($6, succeeded_at)
                  WHERE held_by = $1 AND environment = $2 AND name = $3"
             }
         });
         let mut free = free.bind(self.id).bind(id.environment.as_str()).bind(id.name());
         if let Some(at) = finished_at {
-            free = free.bind(at.timestamp_micros()).bind(outcome.as_ref().and_then(DatasetOutcome::storable_error));
+            let error = outcome.as_ref().and_then(DatasetOutcome::storable_error);
+            let succeeded_at = error.is_none().then_some(at.timestamp_micros());
+            free = free.bind(at.timestamp_micros()).bind(error).bind(succeeded_at);
         }
-        if outcome.is_none() && cache.is_none() {
-            return Ok(free.execute(&self.catalog.work).await.map(drop)?);
+        if outcome.is_none() && cache.is_none() && measure.is_none() {
+            free.execute(&self.catalog.work).await?;
+            self.outdate_totals(id);
+            return Ok(());
         }
 
         let mut transaction = self.catalog.work.begin().await?;
@@ -194,9 +206,14 @@ impl Run {
             .execute(&mut *transaction)
             .await?;
         }
+        if let Some(measure) = measure.as_ref().filter(|_| was_held) {
+            measure.store(&mut transaction, id).await?;
+        }
         if let Some(outcome) = outcome {
             self.insert(&mut transaction, outcome).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        self.outdate_totals(id);
+        Ok(())
     }
 }

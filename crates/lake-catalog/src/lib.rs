@@ -1,4 +1,4 @@
-//! lake's catalog: environments, datasets, policies, the audit log, runs and leases, in SQLite or PostgreSQL.
+//! lake's catalog: environments, datasets, policies, tokens, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
 //! the audit log. A sweep keeps its books through a [`Run`]. The catalog never touches a table, and reads no
@@ -8,6 +8,7 @@ mod audit;
 mod catalog;
 mod connect;
 mod copy;
+mod daily;
 mod dataset;
 mod dialect;
 mod environment;
@@ -15,6 +16,7 @@ mod error;
 mod lease;
 mod liveness;
 mod location;
+mod measure;
 mod name;
 mod policy;
 mod root;
@@ -22,6 +24,8 @@ mod row;
 mod run;
 mod run_record;
 mod schema;
+mod token;
+mod totals;
 
 pub use audit::AuditRecord;
 pub use catalog::{Catalog, Change, View};
@@ -30,11 +34,14 @@ pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};
 pub use lease::{Claim, LEASE_TIME, Release};
 pub use location::CatalogUrl;
+pub use measure::Measure;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{Policy, PolicySource, RetentionWindow};
 pub use root::Root;
 pub use run::Run;
 pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
+pub use token::{Role, Secret, Token};
+pub use totals::Totals;
 
 /// An instant. The catalog keeps it to the microsecond.
 pub type Timestamp = chrono::DateTime<chrono::Utc>;

@@ -2,13 +2,15 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::{Error, Result};
 
 const MAX_CHARS: usize = 255;
 
 /// An environment's name, which is its id.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
 pub struct EnvName(pub(crate) String);
 
 /// `ENV/NAME`. The name may have further slashes.
@@ -27,7 +29,7 @@ pub enum Target {
     Dataset(DatasetId),
 }
 
-fn check(what: &str, name: &str) -> Result<()> {
+pub(crate) fn check(what: &str, name: &str) -> Result<()> {
     let rule = if name.is_empty() {
         "it is empty".to_owned()
     } else if name.chars().count() > MAX_CHARS {
@@ -132,6 +134,14 @@ impl fmt::Display for Target {
         }
     }
 }
+
+impl PartialSchema for DatasetId {
+    fn schema() -> RefOr<Schema> {
+        String::schema()
+    }
+}
+
+impl ToSchema for DatasetId {}
 
 impl Serialize for DatasetId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,9 +1,10 @@
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{Change, DatasetId, EnvName, Error, Result, Target, View};
 
 /// How long rows stay hot, and how long they live. It is always within bounds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct RetentionWindow {
     hot_days: u32,
     cold_days: u32,
@@ -48,7 +49,7 @@ impl Default for RetentionWindow {
 }
 
 /// Where an effective policy comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PolicySource {
@@ -61,7 +62,7 @@ pub enum PolicySource {
 }
 
 /// The policy in effect: a dataset's override, else its environment's record, else the defaults.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Policy {
     /// The record's name. The defaults have none.

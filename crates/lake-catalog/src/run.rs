@@ -1,13 +1,14 @@
 //! The books of a sweep in progress.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
-use sqlx::AnyConnection;
+use sqlx::{Any, AnyConnection, Transaction};
 
 use crate::catalog::next;
 use crate::lease::LEASE_MICROS;
-use crate::{Catalog, DatasetId, DatasetOutcome, Result, Target, Timestamp};
+use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, Result, Target, Timestamp, totals};
 
 /// How late a worker can join a pass. With no limit, one slow pass would stand in for the next night's.
 const JOIN_MICROS: i64 = 60 * 60 * 1_000_000;
@@ -21,6 +22,8 @@ pub struct Run {
     /// The last dataset claimed. It spares each claim a search through those before it.
     pub(crate) cursor: Mutex<Option<DatasetId>>,
     pub(crate) catalog: Catalog,
+    /// The environments that it has swept in, each with whether it has since their totals were counted.
+    uncounted: Mutex<BTreeMap<EnvName, bool>>,
     _alive: Option<File>,
 }
 
@@ -39,10 +42,22 @@ impl Catalog {
         let mut transaction = self.work.begin().await?;
         // The counter's lock makes runs start one at a time, so that each sees those before it.
         let id = next(&mut transaction, "runs").await?;
+        self.insert_run(transaction, id, None, actor, scope, [as_of, now]).await
+    }
+
+    pub(crate) async fn insert_run(
+        &self,
+        mut transaction: Transaction<'static, Any>,
+        id: i64,
+        pass: Option<i64>,
+        actor: &str,
+        scope: Option<&Target>,
+        [as_of, now]: [Timestamp; 2],
+    ) -> Result<Run> {
         let alive = self.liveness.as_ref().map(|liveness| liveness.announce(id)).transpose()?;
         let passes: Vec<i64> = sqlx::query_scalar(self.dialect.sql(
             "INSERT INTO runs (id, actor, scope, as_of, started_at, alive_until, pass)
-             VALUES ($1, $2, $3, $4, $5, {now} + $6, COALESCE((
+             VALUES ($1, $2, $3, $4, $5, {now} + $6, COALESCE($8, (
                  SELECT MAX(live.pass) FROM runs live JOIN runs began ON began.id = live.pass
                  WHERE live.alive_until > {now} AND COALESCE(began.scope, '') = COALESCE($3, '')
                    AND ABS(began.started_at - $5) < $7 AND ABS(began.as_of - $4) < $7), $1))
@@ -55,11 +70,13 @@ impl Catalog {
         .bind(now.timestamp_micros())
         .bind(LEASE_MICROS)
         .bind(JOIN_MICROS)
+        .bind(pass)
         .fetch_all(&mut *transaction)
         .await?;
         transaction.commit().await?;
         let pass = passes.first().copied().unwrap_or(id);
-        Ok(Run { id, pass, scope: scope.cloned(), cursor: Mutex::default(), catalog: self.clone(), _alive: alive })
+        let (cursor, uncounted) = Default::default();
+        Ok(Run { id, pass, scope: scope.cloned(), cursor, catalog: self.clone(), uncounted, _alive: alive })
     }
 
     /// Ends the runs that have died on this machine.
@@ -95,7 +112,31 @@ impl Run {
 
     /// Records a failure for which the run holds no lease.
     pub async fn record(&self, outcome: &DatasetOutcome) -> Result<()> {
-        self.insert(&mut *self.catalog.work.acquire().await?, outcome).await
+        let mut connection = self.catalog.work.acquire().await?;
+        sqlx::query("UPDATE totals SET root_error = $2, root_pass = $3 WHERE environment = $1")
+            .bind(outcome.dataset.split('/').next())
+            .bind(outcome.storable_error())
+            .bind(self.pass)
+            .execute(&mut *connection)
+            .await?;
+        self.insert(&mut connection, outcome).await
+    }
+
+    pub(crate) fn outdate_totals(&self, id: &DatasetId) {
+        self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).insert(id.environment.clone(), true);
+    }
+
+    /// The end of a run counts `all` its environments, since a heartbeat can be dropped halfway.
+    pub(crate) async fn recount(&self, all: bool) -> Result<()> {
+        let outdated: Vec<_> = (self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).iter_mut())
+            .filter_map(|(environment, outdated)| (std::mem::take(outdated) || all).then(|| environment.clone()))
+            .collect();
+        for environment in outdated {
+            let mut transaction = self.catalog.work.begin().await?;
+            totals::recount(&mut transaction, &environment).await?;
+            transaction.commit().await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn insert(&self, connection: &mut AnyConnection, outcome: &DatasetOutcome) -> Result<()> {
@@ -116,13 +157,24 @@ impl Run {
         .bind(outcome.versions_removed.cast_signed())
         .bind(outcome.storable_error())
         .bind(outcome.bytes_moved.cast_signed())
-        .execute(connection)
+        .execute(&mut *connection)
         .await?;
-        Ok(())
+        totals::add(connection, environment, outcome).await
     }
 
     /// Ends the run and frees any lease that it still has. `idle` and `skipped` count the datasets with no outcome.
     pub async fn finish(&self, idle: u64, skipped: u64, stopped: bool, now: Timestamp) -> Result<()> {
+        self.recount(true).await?;
+        if !stopped && !matches!(self.scope, Some(Target::Dataset(_))) {
+            sqlx::query(
+                "UPDATE totals SET root_error = NULL, root_pass = NULL
+                 WHERE root_pass < $1 AND ($2 IS NULL OR environment = $2)",
+            )
+            .bind(self.pass)
+            .bind(self.scope.as_ref().map(Target::to_string))
+            .execute(&self.catalog.work)
+            .await?;
+        }
         sqlx::query(
             "UPDATE runs SET finished_at = $2, alive_until = 0, idle = $3, skipped = $4, stopped = $5 WHERE id = $1",
         )

@@ -3,17 +3,19 @@
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
+use utoipa::ToSchema;
 
 use crate::row::Columns;
-use crate::{Catalog, DatasetId, Result, Timestamp};
+use crate::{Catalog, DatasetId, EnvName, Result, Timestamp};
 
 /// What a run did to one dataset.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct DatasetOutcome {
     /// `ENV/NAME`, or `ENV/` for a root that could not be followed.
     pub dataset: String,
     /// Rows before this time were expired.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub cutoff: Option<Timestamp>,
     /// Rows deleted.
     pub rows_expired: u64,
@@ -37,7 +39,7 @@ impl DatasetOutcome {
 }
 
 /// How a run stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
@@ -54,7 +56,7 @@ pub enum RunStatus {
 }
 
 /// A past or present sweep.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct RunRecord {
     /// Counts up from 1. The run's commits carry it.
@@ -68,10 +70,13 @@ pub struct RunRecord {
     /// The environment or dataset that it was limited to.
     pub scope: Option<String>,
     /// The time that its cutoffs were counted back from.
+    #[schema(value_type = String, format = DateTime)]
     pub now: Timestamp,
     /// When it started.
+    #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     /// When it finished.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Timestamp>,
     /// Datasets that finished without error, idle ones included.
     pub swept: u64,
@@ -86,13 +91,30 @@ pub struct RunRecord {
 impl Catalog {
     /// The last `limit` runs, newest first.
     pub async fn runs(&self, limit: u32) -> Result<Vec<RunRecord>> {
-        let mut view = self.view().await?;
-        let query = self.dialect.sql("SELECT *, {now} AS now FROM runs ORDER BY id DESC LIMIT $1");
-        let query = sqlx::query(query).bind(i64::from(limit));
+        self.runs_before(None, u64::MAX, limit).await
+    }
+
+    /// The same for the runs whose id is below `before`.
+    ///
+    /// With an environment, they are the runs that took it in, and they tell of nothing else. One that was of all
+    /// environments then counts only the datasets that it changed or failed on.
+    pub async fn runs_before(&self, environment: Option<&EnvName>, before: u64, limit: u32) -> Result<Vec<RunRecord>> {
+        let (mut view, environment) = (self.view().await?, environment.map(EnvName::as_str));
+        let query = sqlx::query(self.dialect.sql(
+            "SELECT *, {now} AS now FROM runs
+             WHERE id < $2 AND ($1 IS NULL OR scope IS NULL OR substr(scope || '/', 1, length($1) + 1) = $1 || '/')
+             ORDER BY id DESC LIMIT $3",
+        ));
+        let query = query.bind(environment).bind(i64::try_from(before).unwrap_or(i64::MAX)).bind(i64::from(limit));
         let mut records = Vec::new();
         for row in query.fetch_all(view.connection()).await? {
             let id: i64 = row.try_get("id")?;
-            let query = sqlx::query("SELECT * FROM run_datasets WHERE run_id = $1").bind(id);
+            let scope: Option<String> = row.try_get("scope")?;
+            let own = |column| if environment.is_some() && scope.is_none() { Ok(0) } else { row.count(column) };
+            let (idle, skipped) = (own("idle")?, own("skipped")?);
+            let query =
+                sqlx::query("SELECT * FROM run_datasets WHERE run_id = $1 AND ($2 IS NULL OR environment = $2)");
+            let query = query.bind(id).bind(environment);
             let mut datasets: Vec<_> =
                 query.fetch_all(view.connection()).await?.iter().map(outcome).collect::<Result<_>>()?;
             datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
@@ -110,13 +132,13 @@ impl Catalog {
                 pass: row.count("pass")?,
                 status,
                 actor: row.try_get("actor")?,
-                scope: row.try_get("scope")?,
+                scope,
                 now: row.time("as_of")?.unwrap_or_default(),
                 started_at: row.time("started_at")?.unwrap_or_default(),
                 finished_at,
-                swept: row.count("idle")? + datasets.len() as u64 - errors,
+                swept: idle + datasets.len() as u64 - errors,
                 errors,
-                skipped: row.count("skipped")?,
+                skipped,
                 datasets,
             });
         }

@@ -10,6 +10,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "initial", include_str!("../migrations/0001_initial.sql")),
     (2, "passes", include_str!("../migrations/0002_passes.sql")),
     (3, "cold tier", include_str!("../migrations/0003_cold_tier.sql")),
+    (4, "serving", include_str!("../migrations/0004_serving.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -6,11 +6,12 @@ import tempfile
 from pathlib import Path
 
 import production
+import server
 import servers
 import workloads
 from workloads import Figures
 
-WORKLOADS = workloads.WORKLOADS | production.WORKLOADS
+WORKLOADS = workloads.WORKLOADS | production.WORKLOADS | {"serve": server.serve}
 
 
 def draw(figures: Figures, path: Path) -> None:

@@ -18,6 +18,7 @@ use crate::commands::Command;
   lake dataset discover prod /data/lancedb --time-column created_at
   lake sweep --dry-run
   lake sweep
+  lake serve
 
 Exit codes: 0 done; 1 an operation or a dataset failed; 2 bad usage, value or configuration, with nothing changed."
 )]

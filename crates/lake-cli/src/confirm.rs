@@ -44,11 +44,5 @@ fn describe(page: &mut Page, question: &Question) {
 }
 
 fn row(impact: &Impact) -> [String; 4] {
-    let due = match (&impact.error, impact.rows_due, impact.first_due_at) {
-        (Some(error), ..) => format!("unknown: {error}"),
-        (None, 0, Some(at)) => format!("none now; the first on {}", format::time(at)),
-        (None, 0, None) => "none: no row has a time".to_owned(),
-        (None, rows, _) => format!("{} now", format::count(rows, "row")),
-    };
-    [impact.dataset.to_string(), format!("{}d", impact.cold_days), format::number(impact.rows), due]
+    [impact.dataset.to_string(), format!("{}d", impact.cold_days), format::number(impact.rows), format::due(impact)]
 }

@@ -71,11 +71,13 @@ impl Context {
 
     /// Opens the catalog on first use.
     pub(crate) async fn retention(&self) -> Result<&Retention> {
-        let open = || async {
-            let homeless = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
-            retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?, self.engine.clone()).await
-        };
-        self.retention.get_or_try_init(open).await
+        self.retention.get_or_try_init(|| self.open_retention()).await
+    }
+
+    /// Opens the catalog with connections of its own.
+    pub(crate) async fn open_retention(&self) -> Result<Retention> {
+        let homeless = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
+        retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?, self.engine.clone()).await
     }
 
     pub(crate) async fn close(&self) {

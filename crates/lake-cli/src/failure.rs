@@ -90,6 +90,7 @@ impl From<lake_catalog::Error> for Failure {
                 Self::usage(error).hint("`lake env list` shows the environments, and `lake env create` adds one")
             }
             UnknownDataset { .. } => Self::usage(error).hint("`lake dataset list` shows the datasets"),
+            UnknownToken { .. } => Self::usage(error).hint("`lake token list` shows the tokens"),
             SystemEnvironment { .. } => {
                 Self::usage(error).hint("register tables that need another policy in an ordinary environment")
             }

@@ -5,7 +5,6 @@ mod commands;
 mod confirm;
 mod context;
 mod failure;
-mod format;
 mod signal;
 mod ui;
 mod values;
@@ -13,6 +12,7 @@ mod values;
 use std::process::ExitCode;
 
 use clap::Parser;
+use lake_retention::format;
 
 use crate::cli::Cli;
 use crate::failure::Failure;

@@ -1,18 +1,39 @@
-//! The request to stop that a scheduler sends before it kills.
+//! The requests to stop that a scheduler or a person sends before they kill.
+
+#[cfg(unix)]
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Result;
 
-/// Resolves on SIGTERM, which from this call on no longer ends the process.
+/// Resolves on a signal, which from this call on no longer ends the process.
 #[cfg(unix)]
-pub(crate) fn terminated() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut signals = signal(SignalKind::terminate()).map_err(crate::failure::Failure::failed)?;
+fn caught(kind: SignalKind) -> Result<impl Future<Output = ()>> {
+    let mut signals = signal(kind).map_err(crate::failure::Failure::failed)?;
     Ok(async move {
         signals.recv().await;
     })
 }
 
+#[cfg(unix)]
+pub(crate) fn terminated() -> Result<impl Future<Output = ()>> {
+    caught(SignalKind::terminate())
+}
+
 #[cfg(not(unix))]
 pub(crate) fn terminated() -> Result<impl Future<Output = ()>> {
     Ok(std::future::pending())
+}
+
+pub(crate) fn terminated_or_interrupted() -> Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let interrupted = caught(SignalKind::interrupt())?;
+    #[cfg(not(unix))]
+    let interrupted = async { drop(tokio::signal::ctrl_c().await) };
+    let terminated = terminated()?;
+    Ok(async {
+        tokio::select! {
+            () = terminated => {}
+            () = interrupted => {}
+        }
+    })
 }

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lake_catalog::{Dataset, Run};
+use lake_catalog::{Dataset, Measure, Run};
 use lake_engine::{Cache, Facts, Gate, Location, Provenance, Table, Work, wall_clock};
 
 use crate::worker::Worker;
-use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, plan};
+use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, ages, plan};
 
 /// One dataset's turn. Its report is kept up to date step by step, so that it outlives a panic or a timeout.
 pub(crate) struct Visit {
@@ -15,13 +15,19 @@ pub(crate) struct Visit {
     pub(crate) report: Mutex<DatasetReport>,
 }
 
+/// What a visit has learned, for the catalog to keep.
+#[derive(Default)]
+pub(crate) struct Learned {
+    pub(crate) cache: Option<Cache>,
+    pub(crate) measure: Option<Measure>,
+}
+
 impl Visit {
     pub(crate) fn report(&self) -> MutexGuard<'_, DatasetReport> {
         self.report.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns the engine's new cache.
-    pub(crate) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<Option<Cache>> {
+    pub(crate) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<Learned> {
         let Worker { retention, options, run, .. } = &*self.worker;
         let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
         let mut table = retention.engine.open(&Location::new(&self.dataset.registration.uri), cache).await?;
@@ -30,15 +36,18 @@ impl Visit {
         let facts = table.facts(&wanted).await?;
         let plan = self.plan(&facts, rules.clone());
 
+        let mut measure = Some(ages::measure(&facts));
         match run {
             Some(run) if plan.clean_up => {
                 table.set_gate(self.clone());
                 self.apply(run, table.as_mut(), &plan, &rules).await;
                 // Learning the table as it is now lets the next sweep pass over it, if nothing changes.
-                if !self.worker.is_stopping()
-                    && let Err(error) = table.facts(&wanted).await
-                {
-                    tracing::debug!(%error, "could not describe the table after sweeping it");
+                measure = None;
+                if !self.worker.is_stopping() {
+                    match table.facts(&wanted).await {
+                        Ok(facts) => measure = Some(ages::measure(&facts)),
+                        Err(error) => tracing::debug!(%error, "could not describe the table after sweeping it"),
+                    }
                 }
             }
             Some(_) => self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace,
@@ -47,7 +56,7 @@ impl Visit {
         if let Some(problem) = facts.unread_parts {
             self.report().fail(problem);
         }
-        Ok(table.cache())
+        Ok(Learned { cache: table.cache(), measure })
     }
 
     fn plan(&self, facts: &Facts, mut rules: Rules) -> Plan {

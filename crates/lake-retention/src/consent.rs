@@ -4,16 +4,15 @@
 //! compared, and the transaction is undone if they tightened in a way that nobody agreed to.
 
 use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use futures::{StreamExt, stream};
-use lake_catalog::{Change, Dataset, DatasetId, EnvName, Environment, Root, Target, TimeColumnSetting, View};
+use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, TimeColumnSetting, View};
 use lake_engine::{Location, Timestamp};
 use serde::Serialize;
 
 use crate::place::known_places;
-use crate::service::READS_AT_ONCE;
 use crate::tier::CONSEQUENCES;
-use crate::{Error, Result, Retention, Rules};
+use crate::{Error, Impact, Result, Retention};
 
 /// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
 pub trait Edit: Sync {
@@ -40,6 +39,8 @@ pub enum Consent {
     None,
     /// What this question showed, and no more: if the catalog has changed since, they are asked again.
     To(Box<Question>),
+    /// The question with this [fingerprint](Question::fingerprint), and no other.
+    Seen(u64),
     /// Whatever follows from the edit.
     Anything,
 }
@@ -60,22 +61,15 @@ pub struct Question {
     rules: BTreeMap<Subject, Rule>,
 }
 
-/// What an edit means for one table.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Impact {
-    /// The dataset.
-    pub dataset: DatasetId,
-    /// How long its rows would live.
-    pub cold_days: u32,
-    /// Its rows.
-    pub rows: u64,
-    /// Those that the next sweep would delete.
-    pub rows_due: u64,
-    /// When its oldest row comes due, or did.
-    pub first_due_at: Option<Timestamp>,
-    /// Why the rows could not be counted.
-    pub error: Option<String>,
+impl Question {
+    /// Stands for what was asked, for an answer that comes in another request. See [`Consent::Seen`].
+    pub fn fingerprint(&self) -> u64 {
+        fingerprint(&self.rules, self.cold_tier.as_ref())
+    }
+}
+
+fn fingerprint(rules: &BTreeMap<Subject, Rule>, cold_tier: Option<&String>) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{rules:?} {cold_tier:?}"))
 }
 
 /// By URI.
@@ -145,18 +139,17 @@ impl Retention {
         let mut rules = after.rules();
         rules.retain(|subject, rule| !covers(&before, subject, rule));
 
-        let agreed = rules.iter().all(|(subject, rule)| match consent {
-            Consent::None => false,
-            Consent::To(question) => covers(&question.rules, subject, rule),
-            Consent::Anything => true,
-        });
         let new_tier = after.environment.cold_tier.clone().filter(|tier| Some(tier) != old_tier.as_ref());
-        let tier_agreed = match consent {
+        let agreed = match consent {
+            Consent::None => false,
+            Consent::To(question) => {
+                rules.iter().all(|(subject, rule)| covers(&question.rules, subject, rule))
+                    && (new_tier.is_none() || new_tier == question.cold_tier)
+            }
+            Consent::Seen(seen) => *seen == fingerprint(&rules, new_tier.as_ref()),
             Consent::Anything => true,
-            Consent::To(question) if question.cold_tier == new_tier => true,
-            _ => new_tier.is_none(),
         };
-        if agreed && tier_agreed {
+        if agreed || rules.is_empty() && new_tier.is_none() {
             change.commit().await?;
             return Ok(report);
         }
@@ -186,29 +179,12 @@ impl Retention {
             let expiring = newcomers.filter(|found| found.registration.time_column.is_some());
             datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, &environment)));
         }
-        let impacts: Vec<_> = datasets.iter().map(|dataset| self.impact(dataset, now)).collect();
         Question {
-            datasets: stream::iter(impacts).buffered(READS_AT_ONCE).collect().await,
+            datasets: self.impacts(&datasets, now).await,
             roots,
             cold_tier: None,
             consequences: Vec::new(),
             rules,
         }
-    }
-
-    async fn impact(&self, dataset: &Dataset, now: Timestamp) -> Impact {
-        let cold_days = dataset.policy.window.cold_days();
-        let mut impact =
-            Impact { dataset: dataset.id.clone(), cold_days, rows: 0, rows_due: 0, first_due_at: None, error: None };
-        let counted = async {
-            let rules = Rules::for_dataset(dataset, now, None)?;
-            let facts = self.open(dataset).await?.facts(&rules.facts_options()).await?;
-            impact.rows = facts.total(|part| part.rows);
-            impact.rows_due = facts.total(|part| part.due_rows);
-            impact.first_due_at = facts.oldest().map(|oldest| oldest + rules.lifetime);
-            Ok::<_, Error>(())
-        };
-        impact.error = counted.await.err().map(|error| error.to_string());
-        impact
     }
 }

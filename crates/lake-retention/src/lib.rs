@@ -4,6 +4,7 @@
 //! its dry run, `status` and `explain` all use the same plan. Every operation is a method of [`Retention`], and every
 //! result serializes as the JSON that scripts rely on.
 
+mod ages;
 mod apply;
 mod compaction;
 mod consent;
@@ -11,7 +12,10 @@ mod discover;
 mod environment;
 mod error;
 mod follow;
+#[doc(hidden)]
+pub mod format;
 mod gate;
+mod impact;
 mod isolate;
 mod place;
 mod plan;
@@ -24,18 +28,21 @@ mod sweep;
 mod tier;
 mod tiering;
 mod time_column;
+mod token;
 mod worker;
 
-pub use consent::{Consent, Edit, Impact, Question};
+pub use ages::Ages;
+pub use consent::{Consent, Edit, Question};
 pub use discover::{DiscoveredTable, Discovery, DiscoveryReport, DiscoveryStatus};
 pub use environment::EnvironmentDetails;
 pub use error::{Error, Result};
+pub use impact::{Impact, Preview};
 pub use plan::{Plan, Rules, plan};
 pub use policy::{Bounds, ClearPolicy, ClearReport, PolicyView, SetPolicy, SetReport};
 pub use register::{DatasetSettings, Register, RegisterReport};
 pub use report::{DatasetReport, DatasetStatus, SweepReport, WorkReport};
 pub use service::Retention;
 pub use status::{Explanation, KeptBecause, Status, TableStatus, VersionStatus};
-pub use sweep::{Stop, SweepOptions};
+pub use sweep::{Stop, Sweep, SweepOptions};
 pub use tier::{ColdTierReport, RecallReport, SetColdTier};
 pub use tiering::Tiering;

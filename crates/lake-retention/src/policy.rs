@@ -1,10 +1,11 @@
 use lake_catalog::{Change, DatasetId, EnvName, Policy, PolicySource, RetentionWindow, Target, View};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::{Edit, Result, Retention};
 
 /// The range of both counts of days.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Bounds {
     /// The fewest.
@@ -14,7 +15,7 @@ pub struct Bounds {
 }
 
 /// The policy in effect for an environment or a dataset.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct PolicyView {
     /// The policy.
@@ -46,7 +47,7 @@ impl Retention {
 pub struct SetPolicy(pub Target, pub RetentionWindow);
 
 /// What [`SetPolicy`] did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct SetReport {
     /// The policy now in effect.
@@ -77,7 +78,7 @@ impl Edit for SetPolicy {
 pub struct ClearPolicy(pub Target);
 
 /// What [`ClearPolicy`] did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct ClearReport {
     /// Whether there was anything to clear.

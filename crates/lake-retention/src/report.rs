@@ -1,9 +1,10 @@
 use lake_catalog::{DatasetOutcome, Run};
 use lake_engine::{Timestamp, Work};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 /// Work, under the names that scripts rely on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct WorkReport {
     /// Rows deleted because of their time.

@@ -22,6 +22,12 @@ impl Retention {
         Self { engine, catalog, actor: actor.into() }
     }
 
+    /// The same access, under another actor's name.
+    #[must_use]
+    pub fn acting_as(&self, actor: impl Into<String>) -> Self {
+        Self { actor: actor.into(), ..self.clone() }
+    }
+
     /// The catalog, for reading its records.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Target};
 use lake_engine::{Facts, Fate, Pin, Snapshot, Timestamp, wall_clock};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::service::READS_AT_ONCE;
 use crate::{Plan, Result, Retention, Rules, WorkReport, plan};
@@ -25,7 +26,7 @@ pub struct Status {
 }
 
 /// How a table stands.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct TableStatus {
     /// Live rows.
@@ -39,6 +40,7 @@ pub struct TableStatus {
     /// The current version's fragments that are in a cold tier.
     pub cold_fragments: u64,
     /// When its oldest hot fragment comes due to move, or did.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub first_move_at: Option<Timestamp>,
     /// The bytes of the current version's data files.
     pub data_bytes: u64,
@@ -51,10 +53,12 @@ pub struct TableStatus {
     /// Live rows that some index lacks.
     pub unindexed_rows: u64,
     /// Rows before this time expire.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub cutoff: Option<Timestamp>,
     /// Live rows before the cutoff.
     pub rows_due: u64,
     /// When its oldest row comes due, or did.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub first_due_at: Option<Timestamp>,
     /// Rows that are kept because their time is null.
     pub null_times: u64,
@@ -69,7 +73,7 @@ pub struct TableStatus {
 }
 
 /// Why each version and each expired byte of a table is still there.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Explanation {
     /// Its settings, with the grace period that the next sweep would use.
@@ -87,16 +91,18 @@ pub struct Explanation {
     /// The bytes of files that no version names, which a writer may be about to commit.
     pub leftover_bytes: u64,
     /// When the first of those files can be removed.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub leftovers_due_at: Option<Timestamp>,
 }
 
 /// One version, and what the next sweep does with it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct VersionStatus {
     /// Its id.
     pub version: String,
     /// When the next version was made.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub superseded_at: Option<Timestamp>,
     /// The bytes of the files that it will be the last to name.
     pub bytes: u64,
@@ -107,7 +113,7 @@ pub struct VersionStatus {
 }
 
 /// Why a sweep keeps a version.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case", tag = "reason")]
 #[non_exhaustive]
 pub enum KeptBecause {
@@ -128,6 +134,7 @@ pub enum KeptBecause {
     /// A reader or writer may still hold it.
     Grace {
         /// When its grace period ends.
+        #[schema(value_type = String, format = DateTime)]
         until: Timestamp,
     },
 }

@@ -69,9 +69,17 @@ impl SweepOptions {
     }
 }
 
+/// A sweep that is on record and has not yet taken any dataset. Dropping it is the same as killing it.
+pub struct Sweep(Arc<Worker>);
+
 impl Retention {
     /// Sweeps the datasets in scope. `progress` hears how many are finished, and of how many.
     pub async fn sweep(&self, options: SweepOptions, progress: impl Fn(usize, usize) + Sync) -> Result<SweepReport> {
+        self.start_sweep(options).await?.run(progress).await
+    }
+
+    /// The first half of [`Retention::sweep`], for a caller that needs the run's number before its end.
+    pub async fn start_sweep(&self, options: SweepOptions) -> Result<Sweep> {
         options.check()?;
         let scope = options.scope.as_ref();
         if let Some(scope) = scope {
@@ -81,8 +89,32 @@ impl Retention {
             true => None,
             false => Some(self.catalog.start_run(&self.actor, scope, options.now, wall_clock()).await?),
         };
+        Ok(self.sweep_for(options, run))
+    }
+
+    /// Starts a real sweep of all datasets, if the pass that was due at `due` [needs one](lake_catalog::Catalog::start_daily_run).
+    pub async fn start_daily_sweep(&self, options: SweepOptions, due: Timestamp, help: bool) -> Result<Option<Sweep>> {
+        let options = SweepOptions { scope: None, dry_run: false, ..options };
+        options.check()?;
+        let run = self.catalog.start_daily_run(&self.actor, due, help, options.now).await?;
+        Ok(run.map(|run| self.sweep_for(options, Some(run))))
+    }
+
+    fn sweep_for(&self, options: SweepOptions, run: Option<Run>) -> Sweep {
         let rewrite_budget = Mutex::new(options.max_rewrite_bytes);
-        let worker = Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget });
+        Sweep(Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget }))
+    }
+}
+
+impl Sweep {
+    /// The run's number. A dry run has none.
+    pub fn run_id(&self) -> Option<u64> {
+        self.0.run.as_ref().map(Run::id)
+    }
+
+    /// Does the work. `progress` hears how many datasets are finished, and of how many.
+    pub async fn run(self, progress: impl Fn(usize, usize) + Sync) -> Result<SweepReport> {
+        let worker = self.0;
         let reports = tokio::select! {
             reports = worker.visit_all(progress) => reports?,
             never = heartbeats(worker.run.as_ref()) => match never {},

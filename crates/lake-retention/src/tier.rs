@@ -5,6 +5,7 @@ use lake_catalog::{Change, Dataset, DatasetId, EnvName, Target};
 use lake_engine::{FactsOptions, Location, Provenance, wall_clock};
 use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
 use crate::service::READS_AT_ONCE;
 use crate::{Edit, Error, Result, Retention};
@@ -23,7 +24,7 @@ pub struct SetColdTier {
 }
 
 /// What [`SetColdTier`] did.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct ColdTierReport {
     /// The environment.

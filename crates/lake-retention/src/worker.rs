@@ -10,7 +10,7 @@ use lake_catalog::{Claim, Dataset, Release, Run};
 use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
-use crate::apply::Visit;
+use crate::apply::{Learned, Visit};
 use crate::gate::TOLD_TO_STOP;
 use crate::isolate::isolated;
 use crate::{DatasetReport, DatasetStatus, Result, Retention, SweepOptions};
@@ -129,18 +129,20 @@ impl Worker {
 
     async fn sweep(self: &Arc<Self>, run: &Run, claim: Claim) -> DatasetReport {
         let id = claim.dataset.id.clone();
-        let (mut report, cache) = self.visit(claim.dataset, claim.cache.clone()).await;
+        let (mut report, Learned { cache, measure }) = self.visit(claim.dataset, claim.cache.clone()).await;
         let mut release = Release::default();
         release.finished_at = (!report.warnings.iter().any(|warning| warning == TOLD_TO_STOP)).then(wall_clock);
         release.outcome = report.outcome();
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
+        // A table that leaves its cache as it was has not changed.
+        release.measure = measure.filter(|_| release.cache.is_some() || claim.cache.is_none() || !claim.is_measured);
         if let Err(error) = run.release(&id, &release).await {
             report.fail(error);
         }
         report
     }
 
-    async fn visit(self: &Arc<Self>, dataset: Dataset, cache: Option<Vec<u8>>) -> (DatasetReport, Option<Cache>) {
+    async fn visit(self: &Arc<Self>, dataset: Dataset, cache: Option<Vec<u8>>) -> (DatasetReport, Learned) {
         let report = DatasetReport { dataset: dataset.id.to_string(), ..DatasetReport::default() };
         let span = tracing::info_span!("dataset", name = ?report.dataset);
         let visit = Arc::new(Visit { worker: self.clone(), dataset, report: Mutex::new(report) });
@@ -150,14 +152,14 @@ impl Worker {
             self.options.stop.0.cancelled().await;
             tokio::time::sleep(WIND_DOWN).await;
         };
-        let mut cache = None;
+        let mut learned = Learned::default();
         tokio::select! {
             result = isolated(self.options.timeout, work) => match result {
-                Ok(new) => cache = new,
+                Ok(new) => learned = new,
                 Err(error) => visit.report().fail(error),
             },
             () = wound_down => visit.leave(TOLD_TO_STOP.to_owned()),
         }
-        (visit.report().clone(), cache)
+        (visit.report().clone(), learned)
     }
 }

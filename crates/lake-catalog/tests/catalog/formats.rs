@@ -37,6 +37,7 @@ pub(crate) async fn a_catalog_of_the_first_format_opens_whole(setup: Setup) {
     let catalog = Catalog::open(&old.url).await.unwrap();
     let dataset = catalog.view().await.unwrap().dataset(&id("prod/a")).await.unwrap();
     assert_eq!((dataset.policy.window.cold_days(), dataset.grace_seconds), (20, 60));
+    assert_eq!(catalog.view().await.unwrap().totals(None).await.unwrap()[0].datasets, 1);
     let run = catalog.runs(1).await.unwrap().remove(0);
     assert_eq!((run.id, run.pass, run.swept), (7, 7, 1));
 }
@@ -47,6 +48,7 @@ async fn contents(catalog: &Catalog) -> String {
     let mut known = view.known_uris().await.unwrap();
     known.sort();
     let settings = (view.environments().await, view.datasets(None).await, view.roots().await, known);
+    let settings = (settings, view.tokens().await, view.totals(None).await);
     format!("{settings:?} {:?} {:?} {runs:?}", view.audit_log(None, 999).await, view.cache(&id("prod/a")).await)
 }
 
@@ -58,6 +60,7 @@ pub(crate) async fn a_copy_is_whole_and_needs_an_empty_target(setup: Setup) {
     change.set_policy(&target("prod/a"), RetentionWindow::new(1, 9).ok()).await.unwrap();
     change.set_cold_tier(&"prod".parse().unwrap(), Some("s3://cold")).await.unwrap();
     change.follow(&Root::new("/", "prod".parse().unwrap(), None)).await.unwrap();
+    change.create_token("ada", lake_catalog::Role::Admin, None).await.unwrap();
     change.unregister(&id("prod/7' é")).await.unwrap();
     change.commit().await.unwrap();
     let run = source.catalog.start_run("operator", Some(&target("prod/a")), NOW, NOW).await.unwrap();

@@ -5,6 +5,7 @@
 mod formats;
 mod leases;
 mod records;
+mod serving;
 mod setup;
 mod values;
 
@@ -44,6 +45,12 @@ suite! {
         a_stalled_run_loses_its_lease_and_cannot_free_its_successors,
         a_dataset_that_is_freed_unfinished_is_taken_up_in_the_same_pass,
         a_run_with_nothing_left_takes_over_from_the_dead_but_not_from_the_living,
+    },
+    serving::{
+        a_token_is_stored_hashed_and_takes_its_sessions_with_it,
+        totals_follow_the_datasets_and_their_sweeps,
+        each_day_has_one_pass_however_many_servers_ask,
+        an_environments_runs_tell_of_no_other,
     },
     formats::{
         programs_that_create_the_catalog_at_once_all_open_it,

@@ -1,5 +1,5 @@
 use lake_catalog::{AuditRecord, EnvName};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -32,27 +32,13 @@ fn show(page: &mut Page, records: &[AuditRecord]) {
     }
     let row = |record: &AuditRecord| {
         let subject = record.dataset.as_ref().unwrap_or(&record.environment);
-        [format::time(record.at), record.actor.clone(), record.action.clone(), subject.clone(), difference(record)]
+        [
+            format::time(record.at),
+            record.actor.clone(),
+            record.action.clone(),
+            subject.clone(),
+            format::difference(record),
+        ]
     };
     page.table(["WHEN", "WHO", "ACTION", "OF", "CHANGE"], records.iter().map(row));
-}
-
-/// The values that changed. For something made or removed, only those that say what it is.
-fn difference(record: &AuditRecord) -> String {
-    let plain = |value: &Value| match value {
-        Value::Null => "none".to_owned(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let changes: Vec<_> = match (&record.before, &record.after) {
-        (before @ Value::Object(_), Value::Object(after)) => (after.iter())
-            .filter(|(key, new)| before[key] != **new && *key != "policy")
-            .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
-            .collect(),
-        (Value::Null, state) | (state, _) => (["uri", "time_column", "time_unit"].into_iter())
-            .filter(|key| !state[key].is_null())
-            .map(|key| format!("{key} {}", plain(&state[key])))
-            .collect(),
-    };
-    changes.join(", ")
 }

@@ -188,29 +188,8 @@ pub(crate) fn list(page: &mut Page, datasets: &[Dataset]) {
     format::tiers(tiers).into_iter().for_each(|line| page.line(line));
 }
 
-pub(crate) fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
-    let registration = &dataset.registration;
-    let time_column = match &registration.time_column {
-        None => "none, so no row expires".to_owned(),
-        column => format::time_column(column.as_ref()),
-    };
-    let last_sweep = match (dataset.last_swept_at, &dataset.last_error) {
-        (None, _) => "never".to_owned(),
-        (Some(at), None) => format::time(at),
-        (Some(at), Some(error)) => format!("{}, failed: {error}", format::time(at)),
-    };
-    vec![
-        ("Dataset", dataset.id.to_string()),
-        ("URI", registration.uri.clone()),
-        ("Time column", time_column),
-        ("Policy", format::policy(&dataset.policy)),
-        ("Cold tier", dataset.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
-        ("Grace period", format::grace(dataset.grace_seconds)),
-        ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
-        ("Last sweep", last_sweep),
-    ]
-}
-
 fn show(page: &mut Page, dataset: &Dataset) {
-    page.fields(settings(dataset).into_iter().chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag))));
+    page.fields(
+        format::settings(dataset).into_iter().chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag))),
+    );
 }

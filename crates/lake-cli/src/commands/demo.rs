@@ -153,4 +153,9 @@ fn show(page: &mut Page, report: &Report, context: &Context) {
     {
         page.line(format!("  lake {command}"));
     }
+    page.gap();
+    page.line("To open the page on this data, with the same LAKE_HOME:");
+    page.line("  lake token create me --role admin");
+    page.line("  lake serve");
+    page.line(format!("Then sign in at http://{} with that token.", super::serve::DEFAULT_ADDRESS));
 }

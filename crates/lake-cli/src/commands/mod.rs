@@ -14,8 +14,10 @@ mod recall;
 mod reference;
 mod retention;
 mod runs;
+mod serve;
 mod status;
 mod sweep;
+mod token;
 
 use std::num::NonZeroU32;
 
@@ -36,6 +38,9 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Dataset(dataset::Command),
     Sweep(sweep::Args),
+    Serve(serve::Args),
+    #[command(subcommand)]
+    Token(token::Command),
     Status(status::Args),
     Explain(explain::Args),
     Runs(runs::Args),
@@ -58,7 +63,8 @@ struct Pace {
 
 pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     let delete_rate = match &cli.command {
-        Command::Sweep(args) => args.pace.delete_rate,
+        Command::Sweep(args) => args.limits.pace.delete_rate,
+        Command::Serve(args) => args.limits.pace.delete_rate,
         Command::Maintain(args) => args.pace.delete_rate,
         _ => None,
     };
@@ -69,6 +75,8 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Retention(command) => retention::run(command, context, ui).await,
         Command::Dataset(command) => dataset::run(command, context, ui).await,
         Command::Sweep(args) => sweep::run(args, context, ui).await,
+        Command::Serve(args) => serve::run(args, context, ui).await,
+        Command::Token(command) => token::run(command, context, ui).await,
         Command::Status(args) => status::run(args, context, ui).await,
         Command::Explain(args) => explain::run(args, context, ui).await,
         Command::Runs(args) => runs::run(args, context, ui).await,

@@ -1,4 +1,4 @@
-use lake_catalog::{DatasetOutcome, RunRecord, RunStatus};
+use lake_catalog::{DatasetOutcome, RunRecord};
 use serde_json::json;
 
 use crate::context::Context;
@@ -44,18 +44,11 @@ fn show(page: &mut Page, runs: &[RunRecord]) {
 }
 
 fn row(run: &RunRecord) -> [String; 9] {
-    let status = match run.status {
-        RunStatus::Running => "running",
-        RunStatus::Succeeded => "succeeded",
-        RunStatus::Failed => "failed",
-        RunStatus::Stopped => "stopped",
-        _ => "interrupted",
-    };
     [
         run.id.to_string(),
         format::time(run.started_at),
         run.finished_at.map(|at| format!("{:.1}s", (at - run.started_at).as_seconds_f64())).unwrap_or_default(),
-        status.to_owned(),
+        format::run_status(run.status).to_owned(),
         run.scope.clone().unwrap_or_else(|| "all".to_owned()),
         format::number(run.swept),
         format::number(run.errors),

@@ -39,7 +39,7 @@ fn show(page: &mut Page, datasets: &[Status]) {
             dataset.last_error.as_ref().filter(|_| error.is_none()).map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
         let warnings = table.iter().flat_map(|table| &table.warnings);
-        let moves = table.as_ref().and_then(next_move);
+        let moves = table.as_ref().and_then(format::next_move);
         for note in error.iter().chain(&failed).chain(&timeless).chain(&moves).chain(warnings) {
             page.line(format!("{}: {note}", dataset.id));
         }
@@ -65,14 +65,6 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::bytes(table.expired_bytes)),
         cell(due),
     ]
-}
-
-pub(crate) fn next_move(table: &TableStatus) -> Option<String> {
-    let (fragments, bytes) = (table.next_sweep.fragments_moved, format::bytes(table.next_sweep.bytes_moved));
-    match fragments {
-        0 => Some(format!("the next fragment is due to move on {}", format::time(table.first_move_at?))),
-        _ => Some(format!("the next sweep moves {bytes} in {}", format::count(fragments, "fragment"))),
-    }
 }
 
 fn due(table: &TableStatus) -> String {

@@ -33,6 +33,13 @@ pub(crate) struct Args {
     /// Count rows' ages from this RFC 3339 time or date; only a dry run takes one in the future
     #[arg(long, value_name = "T", value_parser = values::time)]
     now: Option<Timestamp>,
+    #[command(flatten)]
+    pub(super) limits: Limits,
+}
+
+// The flags that `sweep` and `serve` share.
+#[derive(Debug, clap::Args)]
+pub(super) struct Limits {
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     grace: Option<Duration>,
@@ -49,6 +56,15 @@ pub(crate) struct Args {
     pub(super) pace: super::Pace,
 }
 
+impl Limits {
+    pub(super) fn apply(&self, options: &mut SweepOptions, context: &Context) {
+        options.grace = self.grace.or(context.grace);
+        options.jobs = self.jobs.unwrap_or(options.jobs);
+        options.max_rewrite_bytes = self.max_rewrite_bytes;
+        options.timeout = self.timeout.unwrap_or(options.timeout);
+    }
+}
+
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let mut options = SweepOptions::new(args.now.unwrap_or_else(wall_clock));
     options.scope = match (args.env, args.dataset) {
@@ -58,10 +74,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         (env, dataset) => dataset.map(Target::Dataset).or(env.map(Target::Environment)),
     };
     options.dry_run = args.dry_run;
-    options.grace = args.grace.or(context.grace);
-    options.jobs = args.jobs.unwrap_or(options.jobs);
-    options.max_rewrite_bytes = args.max_rewrite_bytes;
-    options.timeout = args.timeout.unwrap_or(options.timeout);
+    args.limits.apply(&mut options, context);
     options.check()?;
 
     let (terminated, stop) = (signal::terminated()?, options.stop.clone());

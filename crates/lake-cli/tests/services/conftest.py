@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import servers
+import serving
 from proxy import Proxy
 
 servers.use_only_loopback()
@@ -15,6 +16,7 @@ class Lake:
     def __init__(self, home):
         self.binary = os.environ["LAKE_BIN"]
         self.launcher = []
+        self.token = None
         self.home = home
         self.env = {"LAKE_HOME": str(home)}
 
@@ -39,6 +41,11 @@ class Lake:
 
     def register(self, uri, name="t"):
         return self("dataset", "register", f"prod/{name}", uri, "--time-column", "ts", "--yes")
+
+    def serve(self, *args):
+        """With the admin token `ada`."""
+        self.token = self.token or self("token", "create", "ada", "--role", "admin")["token"]
+        return serving.serving(self.start(*serving.ARGUMENTS, *args), self.token)
 
     def sweep(self, *args, **env):
         """The report of the only dataset, after a sweep with no grace period."""

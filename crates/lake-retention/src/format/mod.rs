@@ -1,14 +1,19 @@
-//! Numbers, sizes and times as people read them.
+//! Numbers, sizes and times as people read them. The command line and the page share this; it is no public interface.
+
+mod explanation;
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use lake_catalog::{EnvName, Policy, PolicySource, TimeColumnSetting};
+use lake_catalog::{AuditRecord, EnvName, Policy, PolicySource, RunStatus, TimeColumnSetting};
 use lake_engine::Timestamp;
-use lake_retention::WorkReport;
+use serde_json::Value;
+
+pub use self::explanation::{expired_bytes, next_move, settings, summary, versions};
+use crate::{Impact, WorkReport};
 
 /// What the hot days do.
-pub(crate) fn tier(cold_tier: Option<&String>) -> String {
+pub fn tier(cold_tier: Option<&String>) -> String {
     match cold_tier {
         None => "There is no cold tier, so the hot days are stored and nothing moves.".to_owned(),
         Some(tier) => format!("Data older than the hot days moves to {tier}."),
@@ -16,7 +21,7 @@ pub(crate) fn tier(cold_tier: Option<&String>) -> String {
 }
 
 /// The same for several environments, each with its tier, in order of name.
-pub(crate) fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<&'a String>)>) -> Vec<String> {
+pub fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<&'a String>)>) -> Vec<String> {
     let mut environments: Vec<_> = environments.collect();
     environments.dedup();
     match environments.first() {
@@ -26,7 +31,7 @@ pub(crate) fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<
 }
 
 /// `1,234,567`
-pub(crate) fn number(value: u64) -> String {
+pub fn number(value: u64) -> String {
     match value {
         0..1000 => value.to_string(),
         _ => format!("{},{:03}", number(value / 1000), value % 1000),
@@ -34,20 +39,24 @@ pub(crate) fn number(value: u64) -> String {
 }
 
 /// `1 row`, `2 rows`
-pub(crate) fn count(value: u64, noun: &str) -> String {
+pub fn count(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
 }
 
-pub(crate) fn bytes(value: u64) -> String {
+pub fn bytes(value: u64) -> String {
     ByteSize::b(value).display().si().to_string()
 }
 
-pub(crate) fn time(time: Timestamp) -> String {
+pub fn time(time: Timestamp) -> String {
     time.format("%Y-%m-%d %H:%M UTC").to_string()
 }
 
+pub fn last(at: Option<Timestamp>) -> String {
+    at.map_or_else(|| "never".to_owned(), time)
+}
+
 /// In the largest unit that divides it, as `--grace` takes it.
-pub(crate) fn duration(duration: Duration) -> String {
+pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let unit = [(86_400, 'd'), (3_600, 'h'), (60, 'm')]
         .into_iter()
@@ -56,12 +65,12 @@ pub(crate) fn duration(duration: Duration) -> String {
     format!("{}{letter}", seconds / length)
 }
 
-pub(crate) fn grace(seconds: u64) -> String {
+pub fn grace(seconds: u64) -> String {
     duration(Duration::from_secs(seconds))
 }
 
 /// `hot 7d, cold 30d (__env:prod)`
-pub(crate) fn policy(policy: &Policy) -> String {
+pub fn policy(policy: &Policy) -> String {
     let source = match policy.source {
         PolicySource::Dataset => "override",
         _ => policy.name.as_deref().unwrap_or("default"),
@@ -69,7 +78,7 @@ pub(crate) fn policy(policy: &Policy) -> String {
     format!("hot {}d, cold {}d ({source})", policy.window.hot_days(), policy.window.cold_days())
 }
 
-pub(crate) fn time_column(column: Option<&TimeColumnSetting>) -> String {
+pub fn time_column(column: Option<&TimeColumnSetting>) -> String {
     match column {
         None => "none".to_owned(),
         Some(TimeColumnSetting { name, unit: None }) => name.clone(),
@@ -78,14 +87,14 @@ pub(crate) fn time_column(column: Option<&TimeColumnSetting>) -> String {
 }
 
 /// The rows that stay because they have no time, as a sentence's end. None if there are none.
-pub(crate) fn timeless(null: u64, unreadable: u64) -> Option<String> {
+pub fn timeless(null: u64, unreadable: u64) -> Option<String> {
     let kinds = [(null, "a null"), (unreadable, "an unreadable")].into_iter().filter(|(rows, _)| *rows > 0);
     let kinds: Vec<_> = kinds.map(|(rows, kind)| format!("{} with {kind} time", count(rows, "row"))).collect();
     (!kinds.is_empty()).then(|| format!("{} will never expire", kinds.join(" and ")))
 }
 
 /// The steps of a sweep, each as an order.
-pub(crate) fn steps(work: &WorkReport) -> Vec<String> {
+pub fn steps(work: &WorkReport) -> Vec<String> {
     let steps = [
         (work.rows_expired, format!("expire {}", count(work.rows_expired, "row"))),
         (work.fragments_compacted, format!("compact {}", count(work.fragments_compacted, "fragment"))),
@@ -95,4 +104,43 @@ pub(crate) fn steps(work: &WorkReport) -> Vec<String> {
         (work.bytes_freed, format!("free {}", bytes(work.bytes_freed))),
     ];
     steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
+}
+
+/// The values that changed. For something made or removed, only those that say what it is.
+pub fn difference(record: &AuditRecord) -> String {
+    let plain = |value: &Value| match value {
+        Value::Null => "none".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let changes: Vec<_> = match (&record.before, &record.after) {
+        (before @ Value::Object(_), Value::Object(after)) => (after.iter())
+            .filter(|(key, new)| before[key] != **new && *key != "policy")
+            .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
+            .collect(),
+        (Value::Null, state) | (state, _) => (["uri", "time_column", "time_unit", "name", "role"].into_iter())
+            .filter(|key| !state[key].is_null())
+            .map(|key| format!("{key} {}", plain(&state[key])))
+            .collect(),
+    };
+    changes.join(", ")
+}
+
+pub fn due(impact: &Impact) -> String {
+    match (&impact.error, impact.rows_due, impact.first_due_at) {
+        (Some(error), ..) => format!("unknown: {error}"),
+        (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
+        (None, 0, None) => "none: no row has a time".to_owned(),
+        (None, rows, _) => format!("{} now", count(rows, "row")),
+    }
+}
+
+pub fn run_status(status: RunStatus) -> &'static str {
+    match status {
+        RunStatus::Running => "running",
+        RunStatus::Succeeded => "succeeded",
+        RunStatus::Failed => "failed",
+        RunStatus::Stopped => "stopped",
+        _ => "interrupted",
+    }
 }

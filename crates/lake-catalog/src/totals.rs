@@ -1,0 +1,128 @@
+//! Sums over each environment. They are counted again by each change to its datasets, and as a sweep goes along.
+
+use serde::Serialize;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+use utoipa::ToSchema;
+
+use crate::environment::environment;
+use crate::row::Columns;
+use crate::{DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
+
+/// An environment, and how its sweeps have left it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Its settings.
+    #[serde(flatten)]
+    pub environment: Environment,
+    /// Its datasets.
+    pub datasets: u64,
+    /// Those whose last sweep failed.
+    pub datasets_failing: u64,
+    /// Those that a sweep has measured, and that the rows and bytes are of.
+    pub datasets_measured: u64,
+    /// Live rows.
+    pub rows: u64,
+    /// The bytes of files where the tables are.
+    pub hot_bytes: u64,
+    /// The bytes of files in cold tiers.
+    pub cold_bytes: u64,
+    /// When a sweep last finished with any of its datasets.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_swept_at: Option<Timestamp>,
+    /// Each dataset that sweeps have reached was swept without error at this time or later.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_success_at: Option<Timestamp>,
+    /// Why the last sweep could not look for new tables in a followed directory.
+    pub discovery_error: Option<String>,
+    /// Rows that all sweeps have deleted.
+    pub rows_expired: u64,
+    /// Bytes that all sweeps have freed.
+    pub bytes_freed: u64,
+    /// Bytes that all sweeps have moved.
+    pub bytes_moved: u64,
+    /// How often a sweep has failed on a dataset or a followed directory.
+    pub failures: u64,
+}
+
+impl Totals {
+    /// Whether its last sweep failed in any part.
+    pub fn is_failing(&self) -> bool {
+        self.datasets_failing > 0 || self.discovery_error.is_some()
+    }
+}
+
+fn totals(row: &AnyRow) -> Result<Totals> {
+    Ok(Totals {
+        environment: environment(row)?,
+        datasets: row.count("datasets")?,
+        datasets_failing: row.count("failing")?,
+        datasets_measured: row.count("measured")?,
+        rows: row.count("live_rows")?,
+        hot_bytes: row.count("hot_bytes")?,
+        cold_bytes: row.count("cold_bytes")?,
+        last_swept_at: row.time("swept_at")?,
+        last_success_at: row.time("succeeded_at")?,
+        discovery_error: row.try_get("root_error")?,
+        rows_expired: row.count("rows_expired")?,
+        bytes_freed: row.count("bytes_freed")?,
+        bytes_moved: row.count("bytes_moved")?,
+        failures: row.count("failures")?,
+    })
+}
+
+impl View {
+    /// One environment's totals.
+    pub async fn totals_of(&mut self, name: &EnvName) -> Result<Totals> {
+        self.totals(Some(name)).await?.pop().ok_or_else(|| Error::UnknownEnvironment { name: name.clone() })
+    }
+
+    /// The totals of one environment if it exists, or of all, in order of name.
+    pub async fn totals(&mut self, only: Option<&EnvName>) -> Result<Vec<Totals>> {
+        let query = sqlx::query(
+            "SELECT e.*, p.hot_days, p.cold_days, t.* FROM environments e
+             JOIN totals t ON t.environment = e.name
+             LEFT JOIN environment_policies p ON p.environment = e.name
+             WHERE $1 IS NULL OR e.name = $1",
+        );
+        let rows = query.bind(only.map(EnvName::as_str)).fetch_all(self.connection()).await?;
+        let mut all: Vec<_> = rows.iter().map(totals).collect::<Result<_>>()?;
+        all.sort_by(|a, b| a.environment.name.cmp(&b.environment.name));
+        Ok(all)
+    }
+}
+
+/// Counts an environment's datasets again, within a transaction.
+pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvName) -> Result<()> {
+    // The lock comes first, so that in PostgreSQL the last count to be stored is also the last to be made.
+    let lock = sqlx::query("UPDATE totals SET datasets = datasets WHERE environment = $1");
+    lock.bind(environment.as_str()).execute(&mut *connection).await?;
+    let count = sqlx::query(
+        "UPDATE totals SET (datasets, failing, measured, live_rows, hot_bytes, cold_bytes, swept_at, succeeded_at) = (
+             SELECT COUNT(*), COUNT(l.last_error), COUNT(m.name), CAST(COALESCE(SUM(m.live_rows), 0) AS BIGINT),
+                    CAST(COALESCE(SUM(m.hot_bytes), 0) AS BIGINT), CAST(COALESCE(SUM(m.cold_bytes), 0) AS BIGINT),
+                    MAX(l.swept_at), CASE WHEN COUNT(l.succeeded_at) = COUNT(l.swept_at) THEN MIN(l.succeeded_at) END
+             FROM leases l LEFT JOIN measures m ON m.environment = l.environment AND m.name = l.name
+             WHERE l.environment = $1)
+         WHERE environment = $1",
+    );
+    count.bind(environment.as_str()).execute(connection).await?;
+    Ok(())
+}
+
+pub(crate) async fn add(connection: &mut AnyConnection, environment: &str, outcome: &DatasetOutcome) -> Result<()> {
+    sqlx::query(
+        "UPDATE totals SET rows_expired = rows_expired + $2, bytes_freed = bytes_freed + $3,
+                           bytes_moved = bytes_moved + $4, failures = failures + $5
+         WHERE environment = $1",
+    )
+    .bind(environment)
+    .bind(outcome.rows_expired.cast_signed())
+    .bind(outcome.bytes_freed.cast_signed())
+    .bind(outcome.bytes_moved.cast_signed())
+    .bind(i64::from(outcome.error.is_some()))
+    .execute(connection)
+    .await?;
+    Ok(())
+}

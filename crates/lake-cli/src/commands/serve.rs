@@ -1,0 +1,83 @@
+use chrono::NaiveTime;
+use lake_server::{Server, ServerOptions};
+use serde_json::json;
+use tokio::net::{TcpListener, lookup_host};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::signal;
+use crate::ui::Ui;
+
+pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
+
+/// Serve the web page, the HTTP API and metrics, and sweep every day
+///
+/// A daily sweep that was missed runs at start-up. Several servers on one catalog share each day's. SIGTERM or Ctrl-C
+/// ends the sweep before its next commit or deletion, lets requests finish, and exits 0.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake token create ada --role admin
+  lake serve
+  lake serve --listen 0.0.0.0:8080 --sweep-at 23:30 --jobs 8")]
+pub(crate) struct Args {
+    /// The address and port; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+    /// Refuse every change, and run no sweep
+    #[arg(long)]
+    demo: bool,
+    /// The time of the daily sweep in UTC, or `never`
+    #[arg(long, value_name = "HH:MM", default_value = "02:00", value_parser = sweep_time)]
+    sweep_at: SweepTime,
+    #[command(flatten)]
+    pub(super) limits: super::sweep::Limits,
+}
+
+#[derive(Clone, Debug)]
+struct SweepTime(Option<NaiveTime>);
+
+fn sweep_time(text: &str) -> Result<SweepTime, String> {
+    let time = || text.parse().map_err(|_| "a time of day is HH:MM in UTC, such as 02:00, or `never`".to_owned());
+    Ok(SweepTime((text != "never").then(time).transpose()?))
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let refusal = |error| format!("cannot listen on `{}`: {error}", args.listen);
+    let addresses = lookup_host(&args.listen).await;
+    let addresses: Vec<_> = addresses
+        .map_err(|error| Failure::usage(refusal(error)).hint("give ADDRESS:PORT, such as 127.0.0.1:7470"))?
+        .collect();
+    let listener = TcpListener::bind(&addresses[..]).await;
+    let listener = listener.map_err(|error| Failure::failed(refusal(error)).hint("name another with --listen"))?;
+    let address = listener.local_addr().map_err(Failure::failed)?;
+
+    let mut options = ServerOptions::default();
+    (options.demo, options.sweep_at) = (args.demo, args.sweep_at.0.filter(|_| !args.demo));
+    args.limits.apply(&mut options.sweep, context);
+    let (requests, sweeps) = (context.retention().await?, context.open_retention().await?);
+    let has_tokens = !requests.catalog().view().await?.tokens().await?.is_empty();
+    let server = Server::new(requests.clone(), sweeps.clone(), options.clone()).map_err(Failure::failed)?;
+    let shutdown = signal::terminated_or_interrupted()?;
+
+    let url = format!("http://{address}");
+    ui.show(&json!({ "url": url, "demo": options.demo, "sweep_at": options.sweep_at }), |page| {
+        page.line(format!("Serving {url}"));
+        page.line(match options.sweep_at {
+            Some(at) => format!("It sweeps each day at {} UTC, and now if the last was missed.", at.format("%H:%M")),
+            None if options.demo => "It is a demo: it changes nothing and runs no sweep.".to_owned(),
+            None => "It sweeps only when asked to.".to_owned(),
+        });
+    });
+    ui.tell(|page| {
+        if !has_tokens {
+            page.line("Nobody can sign in yet. Make a token with `lake token create NAME --role admin`.");
+        }
+        if !address.ip().is_loopback() {
+            page.line("Tokens travel in the clear. Put a proxy with TLS in front of this address.");
+        }
+    });
+    let served = server.run(listener, shutdown).await;
+    // A connection that a stuck dataset still holds must not keep the process from ending.
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), sweeps.catalog().close()).await;
+    served.map_err(Failure::failed)
+}

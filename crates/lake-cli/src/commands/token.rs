@@ -1,0 +1,76 @@
+use clap::Subcommand;
+use lake_catalog::{EnvName, Role, Token};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::Result;
+use crate::format;
+use crate::ui::Ui;
+
+/// Make, list and revoke the tokens that `lake serve` takes
+#[derive(Debug, Subcommand)]
+#[command(after_help = "Examples:
+  lake token create ada --role admin
+  lake token create prometheus --role viewer --json
+  lake token create search-team --role admin --env search
+  lake token revoke ada")]
+pub(crate) enum Command {
+    /// Make a token, and show it this once
+    Create {
+        /// What its changes are audited under
+        name: String,
+        /// A viewer reads, and an admin also changes
+        #[arg(long, value_name = "viewer|admin")]
+        role: Role,
+        /// Limit it to this environment, so that it sees nothing of the others
+        #[arg(long)]
+        env: Option<EnvName>,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// Delete a token, and sign out whoever has signed in with it
+    Revoke {
+        /// The token's name
+        name: String,
+    },
+}
+
+#[derive(Serialize)]
+struct Created<'a> {
+    token: &'a str,
+    #[serde(flatten)]
+    details: &'a Token,
+}
+
+fn reach(token: &Token) -> String {
+    token.environment.as_ref().map_or_else(|| "all environments".to_owned(), ToString::to_string)
+}
+
+pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<()> {
+    let retention = context.retention().await?;
+    match command {
+        Command::Create { name, role, env } => {
+            let (token, secret) = retention.create_token(&name, role, env.as_ref()).await?;
+            ui.tell(|page| {
+                page.line(format!("Made the {role} token {name}, for {}. It is not shown again.", reach(&token)))
+            });
+            ui.show(&Created { token: secret.reveal(), details: &token }, |page| page.line(secret.reveal()));
+        }
+        Command::List => {
+            let tokens = retention.catalog().view().await?.tokens().await?;
+            let row = |token: &Token| {
+                [token.name.clone(), token.role.to_string(), reach(token), format::time(token.created_at)]
+            };
+            ui.show(&json!({ "tokens": tokens }), |page| match tokens.is_empty() {
+                true => page.line("There is no token yet. Make one with `lake token create NAME --role admin`."),
+                false => page.table(["NAME", "ROLE", "FOR", "MADE"], tokens.iter().map(row)),
+            });
+        }
+        Command::Revoke { name } => {
+            retention.revoke_token(&name).await?;
+            ui.show(&json!({ "revoked": name }), |page| page.line(format!("Revoked the token {name}.")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! How old an environment's data is. It comes from what sweeps have measured, so that a page need not read every table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use lake_catalog::{DatasetId, EnvName, Measure, RetentionWindow};
+use lake_engine::{Facts, Timestamp};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::service::READS_AT_ONCE;
+use crate::{Result, Retention, Rules};
+
+/// How long the tables that no sweep has measured may be read for.
+const READING_TIME: Duration = Duration::from_secs(2);
+const DAY: i64 = 24 * 60 * 60;
+/// Data that is older still counts as this old.
+const MAX_AGE: i64 = RetentionWindow::MAX_DAYS as i64 + 1;
+
+/// The live data that expires by an environment's own policy.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Ages {
+    /// Its bytes, by age in days from 0. A fragment counts as spread evenly between its oldest and newest row.
+    pub bytes_by_age: Vec<u64>,
+    /// The datasets that are counted.
+    pub datasets: u64,
+    /// Those that are left out, since no sweep has measured them and they could not be read in time.
+    pub datasets_unmeasured: u64,
+}
+
+pub(crate) fn measure(facts: &Facts) -> Measure {
+    let mut spans = BTreeMap::<_, u64>::new();
+    for (part, time) in facts.parts.iter().filter_map(|part| Some((part, part.time?))) {
+        let dated = part.rows.saturating_sub(part.null_times + part.unreadable_times);
+        *spans.entry((time.min.timestamp(), time.max.timestamp())).or_default() += part.bytes_of(dated);
+    }
+    let mut measure = Measure::default();
+    measure.rows = facts.total(|part| part.rows);
+    (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
+    measure.spans = spans.into_iter().map(|((first, last), bytes)| (first, last, bytes)).collect();
+    measure
+}
+
+fn by_age(spans: impl Iterator<Item = (i64, i64, u64)>, now: i64) -> Vec<u64> {
+    let mut merged = BTreeMap::<_, u64>::new();
+    for (first, last, bytes) in spans {
+        let age = |time: i64| ((now - time) / DAY).clamp(0, MAX_AGE) as usize;
+        *merged.entry((age(last), age(first))).or_default() += bytes;
+    }
+    let mut ages = vec![0; merged.keys().map(|(_, oldest)| oldest + 1).max().unwrap_or(0)];
+    for ((newest, oldest), bytes) in merged {
+        let days = (newest..=oldest).count() as u64;
+        for (sum, day) in ages.iter_mut().take(oldest + 1).skip(newest).zip(0..) {
+            *sum += bytes / days + u64::from(day < bytes % days);
+        }
+    }
+    ages
+}
+
+impl Retention {
+    /// An environment's data by its age at `now`.
+    pub async fn ages(&self, environment: &EnvName, now: Timestamp) -> Result<Ages> {
+        let stored = {
+            let mut view = self.catalog.view().await?;
+            view.environment(environment).await?;
+            view.spans(environment).await?
+        };
+        let (all, mut known, mut unread) = (stored.len() as u64, Vec::new(), Vec::new());
+        for (id, spans) in stored {
+            match spans {
+                Some(spans) => known.push(spans),
+                None => unread.push(self.measure_now(id, now)),
+            }
+        }
+        let read = stream::iter(unread).buffer_unordered(READS_AT_ONCE).take_until(tokio::time::sleep(READING_TIME));
+        known.extend(read.collect::<Vec<_>>().await.into_iter().flatten().map(|measure| measure.spans));
+        let datasets = known.len() as u64;
+        let bytes_by_age = by_age(known.into_iter().flatten(), now.timestamp());
+        Ok(Ages { bytes_by_age, datasets, datasets_unmeasured: all - datasets })
+    }
+
+    async fn measure_now(&self, id: DatasetId, now: Timestamp) -> Result<Measure> {
+        let dataset = self.catalog.view().await?.dataset(&id).await?;
+        let options = Rules::for_dataset(&dataset, now, None)?.facts_options();
+        Ok(measure(&self.open(&dataset).await?.facts(&options).await?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{DAY, MAX_AGE, by_age};
+
+    #[test]
+    fn bytes_are_spread_over_their_days_and_none_is_lost() {
+        let spans = [(-3 * DAY, -DAY, 10), (1 - 2 * DAY, -DAY, 5), (4 * DAY, 5 * DAY, 2)];
+        assert_eq!(by_age(spans.into_iter(), 0), [2, 9, 3, 3]);
+        let ancient = by_age([(-9000 * DAY, -8000 * DAY, 7)].into_iter(), 0);
+        assert_eq!((ancient.len() as i64, ancient.last()), (MAX_AGE + 1, Some(&7)));
+    }
+}

@@ -1,0 +1,80 @@
+//! Who may do what. A route reaches the catalog only through a [`Caller`], by saying what it means to do.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use lake_catalog::{EnvName, Role, Secret, Target, Token};
+use lake_retention::Retention;
+
+use crate::app::App;
+use crate::problem::{Problem, Result};
+
+/// The holder of a valid token.
+pub(crate) struct Caller {
+    pub(crate) token: Token,
+    app: Arc<App>,
+}
+
+impl Caller {
+    pub(crate) fn new(token: Token, app: &Arc<App>) -> Self {
+        Self { token, app: app.clone() }
+    }
+
+    /// For reading one environment, or all. The answer is the same whether or not another's environment exists.
+    pub(crate) fn reading(&self, environment: Option<&EnvName>) -> Result<Retention> {
+        match self.token.environment.as_ref().filter(|own| Some(*own) != environment) {
+            Some(own) => Err(Problem::forbidden(format!("this token is limited to the environment `{own}`"))),
+            None => Ok(self.app.retention.acting_as(&self.token.name)),
+        }
+    }
+
+    /// For changing one environment, or what needs an admin of all.
+    pub(crate) fn changing(&self, environment: Option<&EnvName>) -> Result<Retention> {
+        let retention = self.reading(environment)?;
+        if self.app.demo {
+            return Err(Problem::forbidden("this server is a demo, and changes nothing"));
+        }
+        if self.token.role != Role::Admin {
+            return Err(Problem::forbidden("this token is a viewer's, and changes need an admin's"));
+        }
+        Ok(retention)
+    }
+
+    /// For a list: the environment that it must be limited to, which is the one asked for or else the token's.
+    pub(crate) fn listing(&self, asked: Option<&str>) -> Result<(Retention, Option<EnvName>)> {
+        let environment = asked.map(str::parse).transpose()?.or(self.token.environment.clone());
+        Ok((self.reading(environment.as_ref())?, environment))
+    }
+
+    /// Starts a sweep of `scope`, or else of all that the token is for.
+    pub(crate) async fn start_sweep(&self, scope: Option<Target>) -> Result<u64> {
+        let scope = scope.or(self.token.environment.clone().map(Target::Environment));
+        let retention = self.changing(scope.as_ref().map(Target::environment))?;
+        if let Some(scope) = &scope {
+            retention.policy(scope).await?;
+        }
+        self.app.sweeper.start(&self.token.name, scope).await
+    }
+
+    /// The grace period that overrides every environment's in this server's sweeps.
+    pub(crate) fn grace(&self) -> Option<std::time::Duration> {
+        self.app.grace
+    }
+}
+
+/// The API takes no cookie, so no other site can have a browser call it.
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
+        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, secret)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(refuse("send a token as `Authorization: Bearer TOKEN`; `lake token create` makes one"));
+        };
+        let token = app.retention.catalog().token(&Secret::new(secret.trim())).await?;
+        Ok(Self::new(token.ok_or_else(|| refuse("this token is unknown, or has been revoked"))?, app))
+    }
+}

@@ -1,0 +1,67 @@
+//! What goes for every request: a limit on its body, one form for its errors, and the headers of its answer.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody, to_bytes};
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+
+use crate::app::Routes;
+use crate::pages;
+use crate::problem::{MEDIA_TYPE, Problem, Result};
+
+const MAX_BODY_BYTES: usize = 16 << 10;
+const BODY_TIME: Duration = Duration::from_secs(10);
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; form-action 'self'; \
+                      base-uri 'none'; frame-ancestors 'none'";
+const HEADERS: [(HeaderName, &str); 5] = [
+    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::X_FRAME_OPTIONS, "DENY"),
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+pub(crate) fn wrap(routes: Routes) -> Routes {
+    routes.fallback(async || StatusCode::NOT_FOUND).layer(from_fn(around))
+}
+
+async fn around(request: Request, next: Next) -> Response {
+    let is_page = !["/api/", "/metrics", "/healthz"].iter().any(|prefix| request.uri().path().starts_with(prefix));
+    let refuse = |problem: Problem| if is_page { pages::failure(problem) } else { problem.into_response() };
+    let mut response = match with_whole_body(request).await {
+        Ok(request) => next.run(request).await,
+        Err(problem) => refuse(problem),
+    };
+
+    // axum's own refusals, of a path, a query, a form or a method, are plain text or nothing.
+    let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    if response.status().is_client_error() && kind != MEDIA_TYPE && !kind.starts_with("text/html") {
+        let (parts, body) = response.into_parts();
+        let text = to_bytes(body, 2 * MAX_BODY_BYTES).await.unwrap_or_default();
+        response = refuse(match parts.status {
+            StatusCode::NOT_FOUND => Problem::new(parts.status, "nothing is at this address"),
+            StatusCode::METHOD_NOT_ALLOWED => Problem::new(parts.status, "this address does not take that method"),
+            status => Problem::new(status, String::from_utf8_lossy(&text)),
+        });
+        response.headers_mut().extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
+    }
+    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// A body that says it is too long is refused unread.
+async fn with_whole_body(request: Request) -> Result<Request> {
+    let too_long = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {MAX_BODY_BYTES} bytes"));
+    let (parts, body) = request.into_parts();
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_long());
+    }
+    match tokio::time::timeout(BODY_TIME, to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(bytes) => Ok(Request::from_parts(parts, Body::from(bytes.map_err(|_| too_long())?))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_TIME:?}"))),
+    }
+}

@@ -1,0 +1,86 @@
+//! `/healthz` and `/metrics`. The figures come from the catalog, so all servers report the same, whoever swept.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use lake_catalog::{Secret, Totals};
+use lake_engine::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+
+use crate::access::Caller;
+use crate::app::App;
+use crate::problem::{Problem, Result};
+
+const HEALTH_TIME: Duration = Duration::from_secs(5);
+
+/// A name, what it means, and its value.
+type Metric = (&'static str, &'static str, fn(&Totals) -> u64);
+
+const COUNTERS: [Metric; 4] = [
+    ("rows_expired", "Rows that sweeps have deleted", |totals| totals.rows_expired),
+    ("bytes_freed", "Bytes of the files that sweeps have deleted", |totals| totals.bytes_freed),
+    ("bytes_moved", "Bytes that sweeps have moved to a cold tier", |totals| totals.bytes_moved),
+    ("sweep_failures", "Times that a sweep has failed on a dataset or a followed directory", |totals| totals.failures),
+];
+
+const GAUGES: [Metric; 6] = [
+    ("datasets", "Registered datasets", |totals| totals.datasets),
+    ("datasets_failing", "Datasets whose last sweep failed", |totals| totals.datasets_failing),
+    ("hot_bytes", "Bytes where the tables are, after their last sweep", |totals| totals.hot_bytes),
+    ("cold_bytes", "Bytes in cold tiers, after the last sweep", |totals| totals.cold_bytes),
+    ("last_sweep_timestamp_seconds", "When a sweep last finished any dataset, or 0", |totals| {
+        seconds(totals.last_swept_at)
+    }),
+    (
+        "last_success_timestamp_seconds",
+        "Every dataset was swept without error at this time or later; 0 if one never was",
+        |totals| seconds(totals.last_success_at),
+    ),
+];
+
+fn seconds(time: Option<Timestamp>) -> u64 {
+    time.map_or(0, |time| time.timestamp().unsigned_abs())
+}
+
+/// The encoder writes a label's value as it is given.
+fn labels(totals: &Totals) -> [(&'static str, String); 1] {
+    [("environment", totals.environment.name.as_str().replace('\\', r"\\").replace('"', "\\\""))]
+}
+
+pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
+    let (retention, only) = caller.listing(None)?;
+    let all = retention.catalog().view().await?.totals(only.as_ref()).await?;
+    let mut registry = Registry::with_prefix("lake");
+    for (name, help, value) in COUNTERS {
+        let family = Family::<_, Counter>::default();
+        for totals in &all {
+            family.get_or_create(&labels(totals)).inc_by(value(totals));
+        }
+        registry.register(name, help, family);
+    }
+    for (name, help, value) in GAUGES {
+        let family = Family::<_, Gauge>::default();
+        for totals in &all {
+            family.get_or_create(&labels(totals)).set(value(totals).cast_signed());
+        }
+        registry.register(name, help, family);
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Problem::internal)?;
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+/// Healthy while the catalog answers the query that every request starts with.
+pub(crate) async fn health(State(app): State<Arc<App>>) -> Result<Json<Value>> {
+    let silent = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the catalog does not answer");
+    tokio::time::timeout(HEALTH_TIME, app.retention.catalog().token(&Secret::new(""))).await.map_err(silent)??;
+    Ok(Json(json!({ "status": "ok" })))
+}

@@ -1,0 +1,92 @@
+//! The runs and the audit log, of one environment or of all that the visitor may see.
+
+use askama::Template;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
+use lake_catalog::{AuditRecord, DatasetOutcome, EnvName, RunRecord, Target};
+use lake_retention::{Retention, format};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::frame::{Frame, Page, render};
+use super::session::{Posted, Visitor};
+use crate::problem::Result;
+
+const RUNS_A_PAGE: usize = 20;
+const RECORDS_A_PAGE: usize = 50;
+/// How many of a run's errors are shown.
+const ERRORS: usize = 10;
+
+#[derive(Deserialize)]
+pub(super) struct Position {
+    before: Option<u64>,
+}
+
+/// The page's frame, and the environment that its list must be limited to.
+async fn open(
+    visitor: &Visitor,
+    name: Option<Path<String>>,
+    tab: &'static str,
+) -> Result<(Retention, Option<EnvName>, Frame)> {
+    let (retention, only) = visitor.listing(name.as_ref().map(|name| name.as_str()))?;
+    if let Some(only) = &only {
+        retention.catalog().view().await?.environment(only).await?;
+    }
+    let frame = visitor.frame(only.as_ref().filter(|_| name.is_some()), tab);
+    Ok((retention, only, frame))
+}
+
+#[derive(Template)]
+#[template(path = "runs.html")]
+struct Runs {
+    frame: Frame,
+    runs: Vec<RunRecord>,
+    may_sweep: bool,
+    older: Option<u64>,
+}
+
+fn amounts(run: &RunRecord) -> [String; 3] {
+    let sum = |of: fn(&DatasetOutcome) -> u64| run.datasets.iter().map(of).sum();
+    [
+        format::number(sum(|one| one.rows_expired)),
+        format::bytes(sum(|one| one.bytes_moved)),
+        format::bytes(sum(|one| one.bytes_freed)),
+    ]
+}
+
+fn errors(run: &RunRecord) -> Vec<(&str, &str)> {
+    run.datasets.iter().filter_map(|one| Some((one.dataset.as_str(), one.error.as_deref()?))).take(ERRORS).collect()
+}
+
+pub(super) async fn runs(visitor: Visitor, name: Option<Path<String>>, Query(at): Query<Position>) -> Page {
+    let (retention, only, frame) = open(&visitor, name, "/runs").await?;
+    let before = at.before.unwrap_or(u64::MAX);
+    let mut runs = retention.catalog().runs_before(only.as_ref(), before, RUNS_A_PAGE as u32 + 1).await?;
+    let older = runs.get(RUNS_A_PAGE).map(|run| run.id + 1);
+    runs.truncate(RUNS_A_PAGE);
+    Ok(render(StatusCode::OK, &Runs { frame, runs, may_sweep: visitor.changing(only.as_ref()).is_ok(), older }))
+}
+
+pub(super) async fn start_run(name: Option<Path<String>>, Posted(visitor, _): Posted<IgnoredAny>) -> Page {
+    let (_, only, frame) = open(&visitor, name, "/runs").await?;
+    visitor.start_sweep(only.map(Target::Environment)).await?;
+    Ok(Redirect::to(&format!("{}/runs", frame.base())).into_response())
+}
+
+#[derive(Template)]
+#[template(path = "audit.html")]
+struct Audit {
+    frame: Frame,
+    records: Vec<AuditRecord>,
+    older: Option<u64>,
+}
+
+pub(super) async fn audit(visitor: Visitor, name: Option<Path<String>>, Query(at): Query<Position>) -> Page {
+    let (retention, only, frame) = open(&visitor, name, "/audit").await?;
+    let (before, mut view) = (at.before.unwrap_or(u64::MAX), retention.catalog().view().await?);
+    let mut records = view.audit_log_before(only.as_ref(), before, RECORDS_A_PAGE as u32 + 1).await?;
+    let older = records.get(RECORDS_A_PAGE).map(|record| record.id + 1);
+    records.truncate(RECORDS_A_PAGE);
+    Ok(render(StatusCode::OK, &Audit { frame, records, older }))
+}

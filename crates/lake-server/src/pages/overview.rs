@@ -1,0 +1,30 @@
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::StatusCode;
+use chrono::TimeDelta;
+use lake_catalog::Totals;
+use lake_engine::{Timestamp, wall_clock};
+use lake_retention::format;
+
+use super::frame::{Frame, Page, environment_link, render};
+use super::session::Visitor;
+use crate::app::App;
+use crate::schedule;
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview {
+    frame: Frame,
+    environments: Vec<Totals>,
+    next_sweep: Option<Timestamp>,
+}
+
+pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> Page {
+    let (retention, only) = visitor.listing(None)?;
+    let mut environments = retention.catalog().view().await?.totals(only.as_ref()).await?;
+    environments.sort_by_key(|totals| !totals.is_failing());
+    let next_sweep = app.sweep_at.map(|at| schedule::last_due(at, wall_clock()) + TimeDelta::days(1));
+    Ok(render(StatusCode::OK, &Overview { frame: visitor.frame(None, ""), environments, next_sweep }))
+}

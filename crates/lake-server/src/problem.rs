@@ -1,0 +1,100 @@
+//! Every refusal and failure, as an RFC 9457 problem document.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use lake_retention::Question;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
+
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
+
+/// Why a request was refused or has failed.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Problem {
+    /// Always `about:blank`: the status says what kind of problem it is.
+    r#type: &'static str,
+    /// The name of the status.
+    pub(crate) title: &'static str,
+    pub(crate) status: u16,
+    /// The cause, and the next step.
+    pub(crate) detail: String,
+    /// What the change would delete or move, if it needs `?confirm=true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) question: Option<Box<Question>>,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, detail: impl Display) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.to_string(), question: None }
+    }
+
+    pub(crate) fn bad(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub(crate) fn forbidden(detail: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    pub(crate) fn internal(cause: impl Display) -> Self {
+        Self::hiding(StatusCode::INTERNAL_SERVER_ERROR, "lake has a bug", cause)
+    }
+
+    /// The cause goes only to the log, since a caller with no token may be the one who meets it.
+    fn hiding(status: StatusCode, summary: &str, cause: impl Display) -> Self {
+        tracing::error!(cause = ?cause.to_string(), "{summary}");
+        Self::new(status, format!("{summary}; the server's log has the cause"))
+    }
+
+    pub(crate) fn code(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = (self.code(), [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+impl From<lake_catalog::Error> for Problem {
+    fn from(error: lake_catalog::Error) -> Self {
+        use lake_catalog::Error::*;
+        match error {
+            Invalid { .. } => Self::bad(error),
+            UnknownEnvironment { .. } | UnknownDataset { .. } => Self::new(StatusCode::NOT_FOUND, error),
+            SystemEnvironment { .. } => Self::forbidden(error),
+            Taken { .. } => Self::new(StatusCode::CONFLICT, error),
+            Locked | ReadOnly => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            _ => Self::hiding(StatusCode::SERVICE_UNAVAILABLE, "the catalog cannot be used", error),
+        }
+    }
+}
+
+impl From<lake_retention::Error> for Problem {
+    fn from(error: lake_retention::Error) -> Self {
+        use lake_retention::Error::*;
+        let detail = error.to_string();
+        match error {
+            Catalog { source } => source.into(),
+            NeedsConfirmation { question } => Self {
+                question: Some(question),
+                ..Self::new(StatusCode::CONFLICT, format!("{detail}: repeat it with ?confirm=true"))
+            },
+            Engine { source: lake_engine::Error::BadUri { .. } } => Self::bad(detail),
+            Engine { .. } => Self::new(StatusCode::BAD_GATEWAY, detail),
+            _ => Self::new(StatusCode::CONFLICT, detail),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Starts and stops the server.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use chrono::NaiveTime;
+use lake_engine::Timestamp;
+use lake_retention::{Retention, SweepOptions};
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+
+use crate::app::App;
+use crate::sweeper::Sweeper;
+use crate::{api, envelope, metrics, pages, schedule};
+
+/// How long the requests in progress have to end after a shutdown.
+const LAST_REQUESTS: Duration = Duration::from_secs(10);
+
+/// How a server runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// Refuses every change, and runs no sweep.
+    pub demo: bool,
+    /// The time of the daily sweep, in UTC. With none, sweeps run only when asked for.
+    pub sweep_at: Option<NaiveTime>,
+    /// How each sweep runs. Its time and scope are set anew for each.
+    pub sweep: SweepOptions,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self { demo: false, sweep_at: NaiveTime::from_hms_opt(2, 0, 0), sweep: SweepOptions::new(Timestamp::default()) }
+    }
+}
+
+/// The API, the page, the schedule and the metrics of one catalog.
+pub struct Server(Arc<App>);
+
+impl Server {
+    /// Requests go through `requests`, and sweeps through `sweeps`, on threads of their own.
+    ///
+    /// Open the catalog once for each, so that no request waits for a sweep's connections.
+    pub fn new(requests: Retention, sweeps: Retention, options: ServerOptions) -> io::Result<Self> {
+        let ServerOptions { demo, sweep_at, sweep } = options;
+        let (grace, sweep_at) = (sweep.grace, sweep_at.filter(|_| !demo));
+        Ok(Self(Arc::new(App { retention: requests, sweeper: Sweeper::new(sweeps, sweep)?, demo, sweep_at, grace })))
+    }
+
+    /// Serves until `shutdown` ends. It then stops its sweep before the next commit, and lets requests finish.
+    pub async fn run(self, listener: TcpListener, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+        let (app, closing) = (self.0, Arc::new(Notify::new()));
+        let routes = Router::new()
+            .route("/healthz", get(metrics::health))
+            .route("/metrics", get(metrics::metrics))
+            .merge(api::routes())
+            .merge(pages::routes());
+        let closed = closing.clone().notified_owned();
+        let serve =
+            axum::serve(listener, envelope::wrap(routes).with_state(app.clone())).with_graceful_shutdown(closed);
+        let mut serving = std::pin::pin!(serve.into_future());
+        tokio::select! {
+            failed = &mut serving => return failed,
+            never = schedule::keep(&app) => match never {},
+            () = shutdown => closing.notify_one(),
+        }
+        let ((), served) = tokio::join!(app.sweeper.stop(), tokio::time::timeout(LAST_REQUESTS, serving));
+        served.unwrap_or(Ok(()))
+    }
+}

@@ -1,0 +1,96 @@
+//! Runs the server's sweeps, one at a time. They have their own threads, since Lance keeps whichever polls it busy.
+
+use std::io;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use lake_catalog::Target;
+use lake_engine::{Timestamp, wall_clock};
+use lake_retention::{Retention, Sweep, SweepOptions};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use crate::problem::{Problem, Result};
+
+/// Lance's futures are deep, above all in a debug build.
+const STACK_BYTES: usize = 16 << 20;
+
+pub(crate) struct Sweeper {
+    retention: Retention,
+    options: SweepOptions,
+    /// Locked for as long as a sweep runs.
+    turn: Arc<Mutex<()>>,
+    threads: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Sweeper {
+    pub(crate) fn new(retention: Retention, options: SweepOptions) -> io::Result<Self> {
+        let runtime =
+            Builder::new_multi_thread().enable_all().thread_name("sweep").thread_stack_size(STACK_BYTES).build()?;
+        Ok(Self { retention, options, turn: Arc::default(), threads: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    fn options(&self, scope: Option<Target>) -> SweepOptions {
+        let mut options = self.options.clone();
+        (options.now, options.scope, options.dry_run) = (wall_clock(), scope, false);
+        options
+    }
+
+    /// Starts a sweep and returns its run's number. The sweep goes on whatever becomes of the caller.
+    pub(crate) async fn start(&self, actor: &str, scope: Option<Target>) -> Result<u64> {
+        let busy = |_| Problem::new(StatusCode::CONFLICT, "this server is already sweeping; try again when it is done");
+        let turn = self.turn.clone().try_lock_owned().map_err(busy)?;
+        let (retention, options) = (self.retention.acting_as(actor), self.options(scope));
+        let start = async move {
+            let sweep = retention.start_sweep(options).await?;
+            let id = sweep.run_id().unwrap_or_default();
+            tokio::spawn(run(sweep, turn));
+            Ok(id)
+        };
+        self.threads.spawn(start).await.map_err(Problem::internal)?
+    }
+
+    /// Does this server's share of the pass that was due at `due`, if there is any. Returns whether there was.
+    pub(crate) async fn daily(&self, due: Timestamp, help: bool) -> Result<bool> {
+        let turn = self.turn.clone().lock_owned().await;
+        let (retention, options) = (self.retention.acting_as("schedule"), self.options(None));
+        let share = async move {
+            let Some(sweep) = retention.start_daily_sweep(options, due, help).await? else { return Ok(false) };
+            run(sweep, turn).await;
+            Ok(true)
+        };
+        self.threads.spawn(share).await.map_err(Problem::internal)?
+    }
+
+    /// Ends the sweep, if one is running, and waits until it has freed its leases.
+    pub(crate) async fn stop(&self) {
+        self.options.stop.request();
+        drop(self.turn.lock().await);
+    }
+}
+
+async fn run(sweep: Sweep, _turn: OwnedMutexGuard<()>) {
+    let run = sweep.run_id();
+    tracing::info!(run, "a sweep has started");
+    match sweep.run(|_, _| ()).await {
+        Ok(report) => {
+            for (dataset, error) in
+                report.datasets.iter().filter_map(|found| Some((&found.dataset, found.error.as_ref()?)))
+            {
+                tracing::warn!(run, ?dataset, ?error, "a sweep failed on a dataset");
+            }
+            tracing::info!(run, report.swept, report.errors, report.stopped, "a sweep has ended");
+        }
+        Err(error) => tracing::error!(run, error = ?error.to_string(), "a sweep failed"),
+    }
+}
+
+impl Drop for Sweeper {
+    /// A dataset that timed out may have left a thread stuck on its disk.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
