@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::environment::grace_seconds;
 use crate::row::Columns;
-use crate::{Change, DatasetId, EnvName, Environment, Error, Policy, Result, Target, Timestamp, View};
+use crate::{Change, DatasetId, EnvName, Environment, Error, Hold, Past, Policy, Result, Target, Timestamp, View};
 
 /// The column that tells a row's age, as the operator named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +82,11 @@ pub struct Dataset {
     pub last_swept_at: Option<Timestamp>,
     /// Why that sweep failed on it.
     pub last_error: Option<String>,
+    /// Its environment's hold and its own. While it has any, nothing is deleted.
+    pub holds: Vec<Hold>,
+    /// What its earlier sweeps have left for the next to know.
+    #[serde(skip)]
+    pub past: Past,
 }
 
 impl Dataset {
@@ -96,7 +101,15 @@ impl Dataset {
             cold_tier: environment.cold_tier.clone(),
             last_swept_at: None,
             last_error: None,
+            holds: environment.hold.iter().cloned().collect(),
+            past: Past::default(),
         }
+    }
+
+    /// Whether the two differ at most in what sweeps have recorded.
+    pub fn has_the_settings_of(&self, other: &Self) -> bool {
+        let (last_swept_at, last_error, past) = (other.last_swept_at, other.last_error.clone(), other.past);
+        Self { last_swept_at, last_error, past, ..self.clone() } == *other
     }
 }
 
@@ -105,7 +118,8 @@ macro_rules! select_datasets {
     ($columns:literal, $rest:literal) => {
         concat!(
             "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, e.cold_tier,
-                    l.swept_at, l.last_error ",
+                    p.erase_after_days AS inherited_erase, e.hold AS inherited_hold, l.swept_at, l.last_error,
+                    l.unerased_since, l.erasing, l.seen_at, l.seen_gap, l.seen_cutoff, l.seen_rows ",
             $columns,
             " FROM datasets d
               JOIN environments e ON e.name = d.environment
@@ -119,7 +133,11 @@ pub(crate) use select_datasets;
 
 pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
     let id = row.dataset_id()?;
-    let inherited = Policy::of_environment(&id.environment, row.window("inherited_hot", "inherited_cold")?);
+    let inherited = Policy::of_environment(
+        &id.environment,
+        row.window("inherited_hot", "inherited_cold")?,
+        row.days("inherited_erase")?,
+    );
     Ok(Dataset {
         registration: Registration {
             uri: row.try_get("uri")?,
@@ -127,11 +145,13 @@ pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
             refresh_indices: row.flag("refresh_indices")?,
             flag: row.try_get("flag")?,
         },
-        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, inherited),
+        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, row.days("erase_after_days")?, inherited),
         grace_seconds: grace_seconds(row)?,
         cold_tier: row.try_get("cold_tier")?,
         last_swept_at: row.time("swept_at")?,
         last_error: row.try_get("last_error")?,
+        holds: Hold::in_row(row, "inherited_hold")?.into_iter().chain(Hold::in_row(row, "hold")?).collect(),
+        past: Past::in_row(row)?,
         id,
     })
 }
@@ -239,6 +259,7 @@ impl Change {
             .await?;
         sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
+            self.forget_baseline(&Target::Dataset(id.clone())).await?;
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
         }
@@ -250,6 +271,9 @@ impl Change {
     /// Forgets a dataset. Its table stays [known](View::known_uris), so that only an operator registers it again.
     pub async fn unregister(&mut self, id: &DatasetId) -> Result<Dataset> {
         let before = self.dataset(id).await?;
+        if let Some(hold) = before.holds.last() {
+            return Err(Error::Held { scope: hold.scope.clone() });
+        }
         let uri = before.registration.uri.as_str();
         sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;

@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use crate::row::Columns;
-use crate::{Change, EnvName, Error, Policy, Result, Target, View};
+use crate::{Change, EnvName, Error, Hold, Policy, Result, Target, View};
 
 /// The grace period of an environment that sets none.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -24,6 +24,8 @@ pub struct Environment {
     pub grace_seconds: u64,
     /// Where data older than `hot_days` goes. With none, nothing moves.
     pub cold_tier: Option<String>,
+    /// The hold on all of its datasets, if there is one.
+    pub hold: Option<Hold>,
     /// What its datasets inherit.
     #[serde(flatten)]
     pub policy: Policy,
@@ -42,9 +44,16 @@ pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
 
 pub(crate) fn environment(row: &AnyRow) -> Result<Environment> {
     let name = EnvName(row.try_get("name")?);
-    let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?);
+    let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?, row.days("erase_after_days")?);
     let (system, cold_tier) = (row.flag("is_system")?, row.try_get("cold_tier")?);
-    Ok(Environment { name, system, grace_seconds: grace_seconds(row)?, cold_tier, policy })
+    Ok(Environment {
+        name,
+        system,
+        grace_seconds: grace_seconds(row)?,
+        cold_tier,
+        hold: Hold::in_row(row, "hold")?,
+        policy,
+    })
 }
 
 impl View {
@@ -65,7 +74,7 @@ impl View {
 
     async fn select_environments(&mut self, name: Option<&EnvName>) -> Result<Vec<Environment>> {
         let rows = sqlx::query(
-            "SELECT name, is_system, grace_seconds, cold_tier, hot_days, cold_days
+            "SELECT name, is_system, grace_seconds, cold_tier, hold, hot_days, cold_days, erase_after_days
              FROM environments LEFT JOIN environment_policies ON environment = name
              WHERE $1 IS NULL OR name = $1",
         )
@@ -125,6 +134,9 @@ impl Change {
     /// Deletes an environment with its policy, roots and tokens, and unregisters its datasets, which it counts.
     pub async fn delete_environment(&mut self, name: &EnvName) -> Result<u64> {
         let before = self.environment(name).await?;
+        if let Some(hold) = self.holds(Some(name)).await?.into_iter().next() {
+            return Err(Error::Held { scope: hold.scope });
+        }
         let target = Target::Environment(name.clone());
         let datasets = self.datasets(Some(&target)).await?;
         for dataset in &datasets {

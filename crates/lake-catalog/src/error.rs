@@ -41,6 +41,12 @@ pub enum Error {
         /// The environment.
         name: EnvName,
     },
+    /// Nothing that is on hold can be forgotten.
+    #[snafu(display("`{scope}` is on hold"))]
+    Held {
+        /// The environment or the dataset that the hold is on.
+        scope: String,
+    },
     /// A name, a table or a root is already in use in another way.
     #[snafu(display("{message}"))]
     Taken {

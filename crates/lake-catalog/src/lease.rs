@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, Row};
 
 use crate::dataset::{dataset, select_datasets};
 use crate::row::Columns;
-use crate::{Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
+use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);
@@ -42,6 +42,8 @@ pub struct Release {
     pub cache: Option<Vec<u8>>,
     /// The table's size, if that may have changed.
     pub measure: Option<Measure>,
+    /// What the brake should compare the next sweep with.
+    pub baseline: Option<Baseline>,
 }
 
 impl Catalog {
@@ -77,8 +79,7 @@ impl Run {
 
     /// The environment and the name that the run is limited to.
     fn limits(&self) -> (Option<&str>, Option<&str>) {
-        let name = if let Some(Target::Dataset(id)) = &self.scope { Some(id.name()) } else { None };
-        (self.scope.as_ref().map(|scope| scope.environment().as_str()), name)
+        (self.scope.as_ref().map(|scope| scope.environment().as_str()), self.scope.as_ref().and_then(Target::name))
     }
 
     /// Takes the lease of the next dataset that nobody holds, and that was not finished since the pass began.
@@ -171,13 +172,15 @@ impl Run {
 
     /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
-        let Release { finished_at, outcome, cache, measure } = release;
+        let Release { finished_at, outcome, cache, measure, baseline } = release;
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
                 "UPDATE leases
                  SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
-                     last_error = $5, succeeded_at = COALESCE($6, succeeded_at)
+                     last_error = $5, succeeded_at = COALESCE($6, succeeded_at), seen_at = COALESCE($7, seen_at),
+                     seen_gap = COALESCE($8, seen_gap), seen_rows = COALESCE($9, seen_rows),
+                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END
                  WHERE held_by = $1 AND environment = $2 AND name = $3"
             }
         });
@@ -185,7 +188,14 @@ impl Run {
         if let Some(at) = finished_at {
             let error = outcome.as_ref().and_then(DatasetOutcome::storable_error);
             let succeeded_at = error.is_none().then_some(at.timestamp_micros());
-            free = free.bind(at.timestamp_micros()).bind(error).bind(succeeded_at);
+            free = free
+                .bind(at.timestamp_micros())
+                .bind(error)
+                .bind(succeeded_at)
+                .bind(baseline.map(|seen| seen.at.timestamp_micros()))
+                .bind(baseline.map(|seen| seen.gap.num_seconds()))
+                .bind(baseline.map(|seen| seen.rows.cast_signed()))
+                .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()));
         }
         if outcome.is_none() && cache.is_none() && measure.is_none() {
             free.execute(&self.catalog.work).await?;

@@ -1,4 +1,4 @@
-//! lake's catalog: environments, datasets, policies, tokens, the audit log, runs and leases, in SQLite or PostgreSQL.
+//! lake's catalog: environments, datasets, policies, holds, tokens, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
 //! the audit log. A sweep keeps its books through a [`Run`]. The catalog never touches a table, and reads no
@@ -13,11 +13,13 @@ mod dataset;
 mod dialect;
 mod environment;
 mod error;
+mod hold;
 mod lease;
 mod liveness;
 mod location;
 mod measure;
 mod name;
+mod past;
 mod policy;
 mod root;
 mod row;
@@ -32,11 +34,13 @@ pub use catalog::{Catalog, Change, View};
 pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};
+pub use hold::Hold;
 pub use lease::{Claim, LEASE_TIME, Release};
 pub use location::CatalogUrl;
 pub use measure::Measure;
 pub use name::{DatasetId, EnvName, Target};
-pub use policy::{Policy, PolicySource, RetentionWindow};
+pub use past::{Baseline, Past};
+pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use root::Root;
 pub use run::Run;
 pub use run_record::{DatasetOutcome, RunRecord, RunStatus};

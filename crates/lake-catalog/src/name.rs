@@ -97,6 +97,16 @@ impl FromStr for DatasetId {
 }
 
 impl Target {
+    /// The dataset's name within its environment, if it is one.
+    pub(crate) fn name(&self) -> Option<&str> {
+        if let Self::Dataset(id) = self { Some(id.name()) } else { None }
+    }
+
+    /// How the audit log's actions start.
+    pub(crate) fn kind(&self) -> &'static str {
+        if matches!(self, Self::Dataset(_)) { "dataset" } else { "environment" }
+    }
+
     /// The environment, or the dataset's.
     pub fn environment(&self) -> &EnvName {
         match self {

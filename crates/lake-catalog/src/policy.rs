@@ -1,3 +1,5 @@
+use std::str::FromStr;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -48,6 +50,23 @@ impl Default for RetentionWindow {
     }
 }
 
+/// How soon sweeps erase an expired row from every file, if they do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EraseAfter(Option<u32>);
+
+impl FromStr for EraseAfter {
+    type Err = Error;
+
+    /// A number of days, or `off`.
+    fn from_str(text: &str) -> Result<Self> {
+        let max = RetentionWindow::MAX_DAYS;
+        let refuse =
+            || Error::Invalid { message: format!("erase_after_days must be from 0 to {max}, or off, not {text}") };
+        let days = || text.parse().ok().filter(|days| *days <= max).ok_or_else(refuse);
+        (text != "off").then(days).transpose().map(Self)
+    }
+}
+
 /// Where an effective policy comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -73,21 +92,36 @@ pub struct Policy {
     /// Its days.
     #[serde(flatten)]
     pub window: RetentionWindow,
+    /// Sweeps erase an expired row from every file within this many days. With none, they do not erase.
+    pub erase_after_days: Option<u32>,
 }
 
 impl Policy {
-    pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>) -> Self {
+    pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>, erase_after_days: Option<u32>) -> Self {
         match own {
-            Some(window) => Self { name: Some(name.policy_name()), source: PolicySource::Environment, window },
-            None => Self { name: None, source: PolicySource::Default, window: RetentionWindow::default() },
+            Some(window) => {
+                Self { name: Some(name.policy_name()), source: PolicySource::Environment, window, erase_after_days }
+            }
+            None => Self {
+                name: None,
+                source: PolicySource::Default,
+                window: RetentionWindow::default(),
+                erase_after_days: None,
+            },
         }
     }
 
-    pub(crate) fn of_dataset(id: &DatasetId, own: Option<RetentionWindow>, inherited: Self) -> Self {
+    pub(crate) fn of_dataset(
+        id: &DatasetId,
+        own: Option<RetentionWindow>,
+        erase_after_days: Option<u32>,
+        inherited: Self,
+    ) -> Self {
         own.map_or(inherited, |window| Self {
             name: Some(format!("__dataset:{id}")),
             source: PolicySource::Dataset,
             window,
+            erase_after_days,
         })
     }
 }
@@ -107,32 +141,50 @@ impl Change {
     ///
     /// Returns whether that changed anything. Attachment is not stored, so no dataset can miss it.
     pub async fn set_policy(&mut self, target: &Target, window: Option<RetentionWindow>) -> Result<bool> {
+        self.set_policy_erasing(target, window, None).await
+    }
+
+    /// The same, with a new setting for erasure. With none, a policy that is set erases as the one in effect did.
+    pub async fn set_policy_erasing(
+        &mut self,
+        target: &Target,
+        window: Option<RetentionWindow>,
+        erase: Option<EraseAfter>,
+    ) -> Result<bool> {
         self.environment(target.environment()).await?.ensure_changeable()?;
         let before = self.policy(target).await?;
         let environment = target.environment().as_str();
         let (hot_days, cold_days) = window.map(|days| (i64::from(days.hot_days), i64::from(days.cold_days))).unzip();
+        let erase = window.and(erase.map_or(before.erase_after_days, |erase| erase.0)).map(i64::from);
         let query = match (target, window) {
             (Target::Environment(_), None) => {
                 sqlx::query("DELETE FROM environment_policies WHERE environment = $1").bind(environment)
             }
             (Target::Environment(_), Some(_)) => sqlx::query(
-                "INSERT INTO environment_policies (environment, hot_days, cold_days) VALUES ($1, $2, $3)
-                 ON CONFLICT (environment) DO UPDATE SET hot_days = $2, cold_days = $3",
+                "INSERT INTO environment_policies (environment, hot_days, cold_days, erase_after_days)
+                 VALUES ($1, $2, $3, $4)
+                 ON CONFLICT (environment) DO UPDATE SET hot_days = $2, cold_days = $3, erase_after_days = $4",
             )
             .bind(environment)
             .bind(hot_days)
-            .bind(cold_days),
-            (Target::Dataset(id), _) => {
-                sqlx::query("UPDATE datasets SET hot_days = $3, cold_days = $4 WHERE environment = $1 AND name = $2")
-                    .bind(environment)
-                    .bind(id.name())
-                    .bind(hot_days)
-                    .bind(cold_days)
-            }
+            .bind(cold_days)
+            .bind(erase),
+            (Target::Dataset(id), _) => sqlx::query(
+                "UPDATE datasets SET hot_days = $3, cold_days = $4, erase_after_days = $5
+                 WHERE environment = $1 AND name = $2",
+            )
+            .bind(environment)
+            .bind(id.name())
+            .bind(hot_days)
+            .bind(cold_days)
+            .bind(erase),
         };
         query.execute(self.connection()).await?;
         let after = self.policy(target).await?;
-        let subject = if matches!(target, Target::Dataset(_)) { "dataset" } else { "environment" };
+        if after.window.cold_days < before.window.cold_days {
+            self.forget_baseline(target).await?;
+        }
+        let subject = target.kind();
         let verb = if window.is_some() { "set" } else { "cleared" };
         self.audit(&format!("{subject}.lake_retention_{verb}"), target, before, after).await
     }

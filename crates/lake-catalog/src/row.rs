@@ -10,6 +10,7 @@ pub(crate) trait Columns {
     fn flag(&self, column: &str) -> Result<bool>;
     fn time(&self, column: &str) -> Result<Option<Timestamp>>;
     fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>>;
+    fn days(&self, column: &str) -> Result<Option<u32>>;
     fn dataset_id(&self) -> Result<DatasetId>;
     fn time_column(&self) -> Result<Option<TimeColumnSetting>>;
 }
@@ -30,6 +31,10 @@ impl Columns for AnyRow {
     fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>> {
         let days = self.try_get::<Option<i64>, _>(hot)?.zip(self.try_get::<Option<i64>, _>(cold)?);
         days.map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()
+    }
+
+    fn days(&self, column: &str) -> Result<Option<u32>> {
+        Ok(self.try_get::<Option<i64>, _>(column)?.and_then(|days| days.try_into().ok()))
     }
 
     fn dataset_id(&self) -> Result<DatasetId> {

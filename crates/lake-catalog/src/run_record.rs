@@ -6,7 +6,7 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use crate::row::Columns;
-use crate::{Catalog, DatasetId, EnvName, Result, Timestamp};
+use crate::{Catalog, DatasetId, EnvName, Result, Timestamp, View};
 
 /// What a run did to one dataset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -143,6 +143,17 @@ impl Catalog {
             });
         }
         Ok(records)
+    }
+}
+
+impl View {
+    /// The runs that are on record as having expired rows from a dataset, oldest first.
+    pub async fn expiring_runs(&mut self, id: &DatasetId) -> Result<Vec<u64>> {
+        let sql =
+            "SELECT run_id FROM run_datasets WHERE environment = $1 AND name = $2 AND rows_expired > 0 ORDER BY 1";
+        let runs =
+            sqlx::query_scalar(sql).bind(id.environment.as_str()).bind(id.name()).fetch_all(self.connection()).await?;
+        Ok(runs.into_iter().map(i64::cast_unsigned).collect())
     }
 }
 

@@ -11,6 +11,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (2, "passes", include_str!("../migrations/0002_passes.sql")),
     (3, "cold tier", include_str!("../migrations/0003_cold_tier.sql")),
     (4, "serving", include_str!("../migrations/0004_serving.sql")),
+    (5, "safety", include_str!("../migrations/0005_safety.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

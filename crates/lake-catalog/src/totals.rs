@@ -20,6 +20,8 @@ pub struct Totals {
     pub datasets: u64,
     /// Those whose last sweep failed.
     pub datasets_failing: u64,
+    /// Those that have a hold of their own.
+    pub datasets_held: u64,
     /// Those that a sweep has measured, and that the rows and bytes are of.
     pub datasets_measured: u64,
     /// Live rows.
@@ -58,6 +60,7 @@ fn totals(row: &AnyRow) -> Result<Totals> {
         environment: environment(row)?,
         datasets: row.count("datasets")?,
         datasets_failing: row.count("failing")?,
+        datasets_held: row.count("held")?,
         datasets_measured: row.count("measured")?,
         rows: row.count("live_rows")?,
         hot_bytes: row.count("hot_bytes")?,
@@ -81,7 +84,7 @@ impl View {
     /// The totals of one environment if it exists, or of all, in order of name.
     pub async fn totals(&mut self, only: Option<&EnvName>) -> Result<Vec<Totals>> {
         let query = sqlx::query(
-            "SELECT e.*, p.hot_days, p.cold_days, t.* FROM environments e
+            "SELECT e.*, p.hot_days, p.cold_days, p.erase_after_days, t.* FROM environments e
              JOIN totals t ON t.environment = e.name
              LEFT JOIN environment_policies p ON p.environment = e.name
              WHERE $1 IS NULL OR e.name = $1",
@@ -104,7 +107,8 @@ pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvNam
                     CAST(COALESCE(SUM(m.hot_bytes), 0) AS BIGINT), CAST(COALESCE(SUM(m.cold_bytes), 0) AS BIGINT),
                     MAX(l.swept_at), CASE WHEN COUNT(l.succeeded_at) = COUNT(l.swept_at) THEN MIN(l.succeeded_at) END
              FROM leases l LEFT JOIN measures m ON m.environment = l.environment AND m.name = l.name
-             WHERE l.environment = $1)
+             WHERE l.environment = $1),
+             held = (SELECT COUNT(hold) FROM datasets WHERE environment = $1)
          WHERE environment = $1",
     );
     count.bind(environment.as_str()).execute(connection).await?;

@@ -37,14 +37,16 @@ impl Failure {
         Self { exit_code: 2, ..Self::failed(message) }
     }
 
+    /// The report, already printed, says what failed.
+    pub(crate) fn reported(message: impl Display) -> Self {
+        Self { reported: true, ..Self::failed(message) }
+    }
+
     /// Ok unless some of the datasets in a report, already printed, failed.
     pub(crate) fn unless_none(failed: u64) -> Result<()> {
         match failed {
             0 => Ok(()),
-            _ => Err(Self {
-                reported: true,
-                ..Self::failed(format!("{} failed", crate::format::count(failed, "dataset")))
-            }),
+            _ => Err(Self::reported(format!("{} failed", crate::format::count(failed, "dataset")))),
         }
     }
 
@@ -94,6 +96,7 @@ impl From<lake_catalog::Error> for Failure {
             SystemEnvironment { .. } => {
                 Self::usage(error).hint("register tables that need another policy in an ordinary environment")
             }
+            Held { .. } => Self::usage(error).hint("`lake hold list` says why, and `lake hold release` ends it"),
             Taken { .. } => Self::usage(error).hint("use what is there, or remove it first"),
             Locked => of_catalog("wait for that program or end it, then run the command again"),
             ReadOnly => {
@@ -112,6 +115,7 @@ impl From<lake_retention::Error> for Failure {
             Catalog { source } => source.into(),
             Engine { source } => source.into(),
             HasColdData { .. } => Self::usage(error).hint("bring it home with `lake dataset recall`, or add --force"),
+            CannotUndo { .. } => Self::failed(error).hint("nothing was changed; `lake runs` shows what can be undone"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
             _ => Self::failed(error),
         }

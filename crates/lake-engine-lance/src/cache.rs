@@ -13,7 +13,7 @@ use crate::refs::Ref;
 use crate::time_range::Times;
 
 /// Change it with the layout or the meaning of anything below, the way times are read included.
-const FORMAT: &str = "lake-engine-lance cache 2";
+const FORMAT: &str = "lake-engine-lance cache 3";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Memory {
@@ -34,6 +34,7 @@ pub(crate) struct Shape {
     pub(crate) seen_at: Timestamp,
     pub(crate) parts: Vec<PartShape>,
     pub(crate) refs: Vec<Ref>,
+    pub(crate) scrubbed_below: u64,
     pub(crate) indices: Vec<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) stored_bytes: u64,

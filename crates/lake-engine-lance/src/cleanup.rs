@@ -7,19 +7,20 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lake_engine::{Fate, Timestamp, Work, wall_clock};
+use lake_engine::{Fate, Snapshot, Timestamp, Work, wall_clock};
 use lance::Dataset;
 use object_store::ObjectMeta;
 
 use crate::delete::Undeleted;
+use crate::erase::scrubbed_below;
 use crate::failure::{Attempt, stale};
 use crate::files::{named_by, owner_of};
 use crate::garbage::{self, Garbage};
 use crate::head::{Head, stored_indices};
-use crate::refs::{Ref, refs};
+use crate::refs::refs;
 use crate::root::History;
 use crate::table::LanceTable;
-use crate::{cold, durable};
+use crate::{cold, durable, hold};
 
 /// How long deleting goes on before the table is looked at again.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
@@ -38,12 +39,20 @@ struct Basis {
 }
 
 impl LanceTable {
-    pub(crate) async fn try_clean_up(&mut self, grace: Duration) -> Attempt<Work> {
+    /// When `erasing`, the count spares no version from before the last scrub.
+    pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> Attempt<Work> {
         let now = wall_clock();
         let history = self.settled_versions().await?;
         let head = self.head_of(&history).await?;
         let ref_files = self.root.list_refs().await?;
-        let fates = self.fates(&head.dataset, &history, &refs(&head.dataset, &ref_files).await?, grace, now).await?;
+        let refs = refs(&head.dataset, &ref_files).await?;
+        hold::unless_held(&refs)?;
+        let mut snapshots = self.snapshots(&history, &refs, scrubbed_below(head.dataset.manifest()));
+        snapshots
+            .iter_mut()
+            .filter(|snapshot| erasing && snapshot.has_remains)
+            .for_each(|snapshot| snapshot.spared_for = 0);
+        let fates = Self::fates(&head.dataset, &history, snapshots, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =
             versions.filter(|(_, fate)| **fate == Fate::Removed).map(|(version, _)| version.number).collect();
@@ -54,7 +63,9 @@ impl LanceTable {
         match removed.iter().min() {
             Some(oldest) => self.sync_changes_since(*oldest, &head).await?,
             // Lance's cleanup reads every manifest even when it has nothing to do.
-            None if shape.is_some_and(|shape| shape.leftovers_due.is_none_or(|due| due > now)) => return Ok(work),
+            None if !erasing && shape.is_some_and(|shape| shape.leftovers_due.is_none_or(|due| due > now)) => {
+                return Ok(work);
+            }
             None => {}
         }
 
@@ -109,14 +120,12 @@ impl LanceTable {
     /// A file's time can be set back, by an archive or a copy. So the last version to go must also have been superseded
     /// long enough ago by the time that its successor's writer recorded.
     async fn fates(
-        &self,
         dataset: &Dataset,
         history: &History,
-        refs: &[Ref],
+        mut snapshots: Vec<Snapshot>,
         grace: Duration,
         now: Timestamp,
     ) -> Attempt<Vec<Fate>> {
-        let mut snapshots = self.snapshots(history, refs);
         let mut checked = None;
         loop {
             let fates = Fate::of(&snapshots, grace, now);

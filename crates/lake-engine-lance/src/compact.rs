@@ -25,6 +25,14 @@ pub(crate) const COMPACTION_ROUNDS: usize = 4;
 const COMMITS_A_ROUND: usize = 5;
 const REWRITES_AT_ONCE: usize = 2;
 
+/// Which fragments may be rewritten.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Those that it [pays to](LanceTable::may_rewrite).
+    Hot,
+    Everything,
+}
+
 pub(crate) struct Round {
     pub(crate) work: Work,
     pub(crate) lost_a_race: bool,
@@ -42,7 +50,12 @@ enum Rewritten {
 
 impl LanceTable {
     /// A group that another writer changes meanwhile costs only its own work: the others are committed without it.
-    pub(crate) async fn try_compact(&mut self, groups: &[Group], provenance: &Provenance) -> Attempt<Round> {
+    pub(crate) async fn try_compact(
+        &mut self,
+        groups: &[Group],
+        reach: Reach,
+        provenance: &Provenance,
+    ) -> Attempt<Round> {
         let head = self.head_to_change().await?;
         let coverage = Coverage::of(&head.dataset).await?;
         let options = CompactionOptions {
@@ -50,7 +63,7 @@ impl LanceTable {
             defer_index_remap: coverage.defers_remaps(),
             ..CompactionOptions::default()
         };
-        let mut pending = self.rewrite_groups(&head, groups, &coverage, &options).await?;
+        let mut pending = self.rewrite_groups(&head, groups, reach, &coverage, &options).await?;
 
         let (rewritten, mut work) = (pending.len(), Work::default());
         for _ in 0..COMMITS_A_ROUND {
@@ -85,11 +98,13 @@ impl LanceTable {
         &mut self,
         head: &Arc<Head>,
         groups: &[Group],
+        reach: Reach,
         coverage: &Coverage,
         options: &CompactionOptions,
     ) -> Attempt<Vec<RewriteResult>> {
         let files = self.recent_files(head).await?;
-        let fragments = head.dataset.iter_fragments().filter(|fragment| self.may_rewrite(fragment));
+        let fragments =
+            head.dataset.iter_fragments().filter(|fragment| reach == Reach::Everything || self.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let tasks: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
@@ -134,7 +149,7 @@ impl LanceTable {
 
     /// Deletes files that this attempt wrote and no version can name. Otherwise each lost race would cost their size
     /// for a week.
-    async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
+    pub(crate) async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
         let files = outputs.iter().flat_map(|fragment| &fragment.files);
         let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
         let paths: Vec<_> = unsent.map(|file| self.root.base.clone().join("data").join(file.path.as_str())).collect();

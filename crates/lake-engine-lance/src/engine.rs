@@ -33,6 +33,15 @@ impl LanceEngine {
         Self::reaching(Stores::new(Some(storage_options)))
     }
 
+    /// An engine whose `s3://` buckets come from `provider`, for tests that inject faults.
+    #[cfg(feature = "fixture")]
+    #[doc(hidden)]
+    pub fn on_store(provider: Arc<dyn lance_io::object_store::ObjectStoreProvider>) -> Self {
+        let stores = Stores::new(Some(HashMap::new()));
+        stores.registry.insert("s3", provider);
+        Self::reaching(stores)
+    }
+
     fn reaching(stores: Stores) -> Self {
         Self { policy: LanceMaintenancePolicy::default(), stores: Arc::new(stores), pace: Pace::default() }
     }

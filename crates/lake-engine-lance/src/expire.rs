@@ -35,6 +35,7 @@ impl LanceTable {
             return Ok(work);
         }
 
+        self.refuse_if_held(&head).await?;
         // Lance only records the predicate, for people who read the table's history.
         let predicate = format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339());
         head.commit(Operation::Delete { updated_fragments, deleted_fragment_ids, predicate }, sources, provenance)

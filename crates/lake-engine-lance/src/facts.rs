@@ -18,7 +18,7 @@ use crate::root::History;
 use crate::table::LanceTable;
 use crate::time_column::TimeField;
 use crate::time_range::{Due, Times};
-use crate::usage;
+use crate::{erase, hold, usage};
 
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> Attempt<Facts> {
@@ -86,6 +86,7 @@ impl LanceTable {
             seen_at,
             parts,
             refs,
+            scrubbed_below: erase::scrubbed_below(dataset.manifest()),
             indices: coverage.indices.keys().cloned().collect(),
             warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
@@ -132,7 +133,8 @@ impl LanceTable {
     ) -> Facts {
         let mut facts = Facts::default();
         facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
-        facts.snapshots = self.snapshots(history, &shape.refs);
+        facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
+        facts.holds = hold::holds(&shape.refs);
         facts.indices.clone_from(&shape.indices);
         facts.warnings.clone_from(&shape.warnings);
         facts.stored_bytes = shape.stored_bytes;
@@ -145,7 +147,7 @@ impl LanceTable {
     }
 
     /// One for each version in `history`. A version counts as superseded when the next manifest was stored.
-    pub(crate) fn snapshots(&self, history: &History, refs: &[Ref]) -> Vec<Snapshot> {
+    pub(crate) fn snapshots(&self, history: &History, refs: &[Ref], scrubbed_below: u64) -> Vec<Snapshot> {
         let versions = history.versions();
         let pin =
             |found: &Ref| if found.is_branch { Pin::Branch(found.name.clone()) } else { Pin::Tag(found.name.clone()) };
@@ -155,6 +157,7 @@ impl LanceTable {
             snapshot.id = number.to_string();
             snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
             snapshot.spared_for = self.root.engine.policy.retained_versions().saturating_sub(newer);
+            snapshot.has_remains = number < scrubbed_below;
             snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
             snapshot
         };

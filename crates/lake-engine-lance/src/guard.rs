@@ -33,6 +33,10 @@ use crate::{bucket, cold, durable};
 /// The features that a commit may start to use: every client knows the first, and the table opted in to the second.
 const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
 
+/// The transaction properties of lake's commits. They are a stored format.
+pub(crate) const RUN_KEY: &str = "lake.run_id";
+pub(crate) const CUTOFF_KEY: &str = "lake.cutoff";
+
 #[derive(Debug)]
 pub(crate) struct Guard {
     root: Root,
@@ -49,7 +53,7 @@ pub(crate) struct Guard {
 #[derive(Clone, Debug)]
 enum Permit {
     Read,
-    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp> },
+    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp>, only_next: bool },
     CleanUp(Vec<Version>),
 }
 
@@ -73,6 +77,10 @@ impl Guard {
         self.sent.lock().unwrap_or_else(PoisonError::into_inner).contains(owner)
     }
 
+    pub(crate) fn has_sent_any(&self) -> bool {
+        !self.sent.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+    }
+
     fn last_was_sent(&self) -> bool {
         self.last_was_sent.load(Ordering::Relaxed)
     }
@@ -89,10 +97,27 @@ impl Guard {
         sources: Vec<Fragment>,
         tiering_until: Option<Timestamp>,
     ) -> Properties {
-        let mut properties = HashMap::from([("lake.run_id".to_owned(), provenance.run_id.clone())]);
-        properties.extend(provenance.cutoff.map(|cutoff| ("lake.cutoff".to_owned(), cutoff.to_rfc3339())));
+        let mut properties = HashMap::from([(RUN_KEY.to_owned(), provenance.run_id.clone())]);
+        properties.extend(provenance.cutoff.map(|cutoff| (CUTOFF_KEY.to_owned(), cutoff.to_rfc3339())));
         let properties = Arc::new(properties);
-        self.set(Permit::Commit { properties: properties.clone(), sources: sources.into(), tiering_until });
+        self.set(Permit::Commit {
+            properties: properties.clone(),
+            sources: sources.into(),
+            tiering_until,
+            only_next: false,
+        });
+        properties
+    }
+
+    /// Allows a commit only directly after the base. Lance would put an append after anything, its own twin included.
+    pub(crate) fn permit_next(&self, provenance: &Provenance) -> Properties {
+        let properties = self.permit_commits(provenance, Vec::new());
+        self.set(Permit::Commit {
+            properties: properties.clone(),
+            sources: [].into(),
+            tiering_until: None,
+            only_next: true,
+        });
         properties
     }
 
@@ -232,10 +257,13 @@ impl CommitHandler for Guard {
         naming_scheme: ManifestNamingScheme,
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        let Permit::Commit { properties, sources, tiering_until } = self.permit() else {
+        let Permit::Commit { properties, sources, tiering_until, only_next } = self.permit() else {
             return Err(lance::Error::internal("lake did not mean to commit here").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
+        if only_next && manifest.version != self.base().number + 1 {
+            return Err(stale(manifest.version, "another writer has committed").into());
+        }
         let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
         let mut added =
             self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;

@@ -6,7 +6,7 @@ use lake_engine::{Error, Provenance, Timestamp};
 use lance::Dataset;
 use lance::dataset::CommitBuilder;
 use lance::dataset::builder::DatasetBuilder;
-use lance::dataset::transaction::{Operation, TransactionBuilder};
+use lance::dataset::transaction::{Operation, TransactionBuilder, UpdateMap};
 use lance::session::Session;
 use lance_table::feature_flags::ensure_can_write_manifest;
 use lance_table::format::{Fragment, IndexMetadata};
@@ -78,6 +78,11 @@ impl Head {
         self.send(operation, self.guard.permit_tiering(provenance, sources, Some(deadline))).await
     }
 
+    /// Commits `operation` as the very next version, or not at all.
+    pub(crate) async fn commit_next(&self, operation: Operation, provenance: &Provenance) -> lance::Result<()> {
+        self.send(operation, self.guard.permit_next(provenance)).await
+    }
+
     async fn send(&self, operation: Operation, properties: Properties) -> lance::Result<()> {
         let transaction =
             TransactionBuilder::new(self.version.number, operation).transaction_properties(Some(properties));
@@ -86,6 +91,15 @@ impl Head {
             .execute(transaction.build())
             .await
             .map(drop)
+    }
+}
+
+pub(crate) fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> Operation {
+    Operation::UpdateConfig {
+        config_updates: Some(UpdateMap { update_entries: entries.map(Into::into).into(), replace: false }),
+        table_metadata_updates: None,
+        schema_metadata_updates: None,
+        field_metadata_updates: Default::default(),
     }
 }
 

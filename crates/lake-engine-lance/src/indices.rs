@@ -94,7 +94,7 @@ fn rows_in(dataset: &Dataset, fragments: &RoaringBitmap) -> u64 {
     within.map(|fragment| fragment.num_rows().unwrap_or(0) as u64).sum()
 }
 
-async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
+pub(crate) async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
     let plan = plan_optimize_indices(dataset, options).await?;
     let (mut built, mut merged) = (Vec::new(), Vec::new());
     for task in &plan.tasks {

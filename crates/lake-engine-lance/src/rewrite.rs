@@ -17,6 +17,16 @@ const IO_BUFFER_BYTES: u64 = 64 << 20;
 /// A binary copy keeps each source's pages. Below this mean size of a source they would be too small to scan well.
 const BINARY_COPY_MIN_BYTES: u64 = 1 << 20;
 
+fn widest_row(fragments: &[Fragment], files: &Files) -> u64 {
+    let row_bytes =
+        |fragment: &Fragment| files.fragment_bytes(fragment) / fragment.physical_rows.unwrap_or(1).max(1) as u64;
+    fragments.iter().map(row_bytes).max().unwrap_or(0).max(1)
+}
+
+pub(crate) fn batch_rows(fragments: &[Fragment], files: &Files) -> usize {
+    (BATCH_BYTES / widest_row(fragments, files)).clamp(1, MAX_BATCH_ROWS) as usize
+}
+
 pub(crate) fn task(
     head: &Head,
     fragments: Vec<Fragment>,
@@ -24,13 +34,11 @@ pub(crate) fn task(
     options: &CompactionOptions,
 ) -> CompactionTask {
     let bytes: u64 = fragments.iter().map(|fragment| files.fragment_bytes(fragment)).sum();
-    let row_bytes =
-        |fragment: &Fragment| files.fragment_bytes(fragment) / fragment.physical_rows.unwrap_or(1).max(1) as u64;
-    let widest = fragments.iter().map(row_bytes).max().unwrap_or(0).max(1);
+    let widest = widest_row(&fragments, files);
     let copies_well = bytes / fragments.len() as u64 >= BINARY_COPY_MIN_BYTES;
     let options = CompactionOptions {
         compaction_mode: Some(if copies_well { CompactionMode::TryBinaryCopy } else { CompactionMode::Reencode }),
-        batch_size: Some((BATCH_BYTES / widest).clamp(1, MAX_BATCH_ROWS) as usize),
+        batch_size: Some(batch_rows(&fragments, files)),
         // A scan deadlocks if one batch does not fit.
         io_buffer_size: Some(IO_BUFFER_BYTES.max(widest * 4)),
         ..options.clone()

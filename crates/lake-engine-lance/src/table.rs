@@ -3,16 +3,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, Column, Expiry, Facts, FactsOptions, Gate, Group, Location, PartId, Provenance, Result, Table, Work,
+    Cache, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId, Provenance,
+    Result, Table, Work,
 };
 
 use crate::cache::Memory;
-use crate::compact::{COMPACTION_ROUNDS, Round};
-use crate::failure::{Attempt, retrying};
+use crate::compact::{COMPACTION_ROUNDS, Reach, Round};
+use crate::failure::{Attempt, Failure, retrying};
 use crate::files::Files;
 use crate::head::Head;
 use crate::ranges::Ranges;
 use crate::root::{History, Root, Version};
+use crate::trail::Trail;
 use crate::{LanceEngine, time_column};
 
 /// An open table. Each step is in a file of its own, as one attempt on the newest version.
@@ -20,6 +22,7 @@ pub(crate) struct LanceTable {
     pub(crate) root: Root,
     pub(crate) memory: Memory,
     pub(crate) ranges: Ranges,
+    pub(crate) trail: Trail,
     /// The cache that it was opened with, until a version is loaded.
     unchanged: Option<Cache>,
     head: Option<Arc<Head>>,
@@ -42,7 +45,17 @@ impl LanceTable {
         let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
         let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
         let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
-        Ok(Self { root, memory, ranges, unchanged: cache, head: None, files: None, history, settled: false })
+        Ok(Self {
+            root,
+            memory,
+            ranges,
+            trail: Trail::default(),
+            unchanged: cache,
+            head: None,
+            files: None,
+            history,
+            settled: false,
+        })
     }
 
     pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
@@ -99,6 +112,10 @@ impl LanceTable {
         }
     }
 
+    pub(crate) fn refusal(&self, reason: String) -> Failure {
+        Error::Refused { location: self.root.location.to_string(), reason }.into()
+    }
+
     async fn has_moved(&self) -> bool {
         self.root.history().await.is_ok_and(|history| Some(history) != self.history)
     }
@@ -122,7 +139,7 @@ impl Table for LanceTable {
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
         let mut total = Work::default();
         for _ in 0..COMPACTION_ROUNDS {
-            let Round { work, lost_a_race } = retrying!(self, self.try_compact(groups, provenance))?;
+            let Round { work, lost_a_race } = retrying!(self, self.try_compact(groups, Reach::Hot, provenance))?;
             total += work;
             if !lost_a_race {
                 break;
@@ -152,11 +169,44 @@ impl Table for LanceTable {
     }
 
     async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
-        retrying!(self, self.try_clean_up(grace))
+        retrying!(self, self.try_clean_up(grace, false))
     }
 
     async fn reconcile(&mut self) -> Result<Work> {
         retrying!(self, self.try_reconcile())
+    }
+
+    async fn hold(&mut self, name: &str) -> Result<()> {
+        retrying!(self, self.try_hold(name))
+    }
+
+    async fn release(&mut self, name: &str) -> Result<bool> {
+        retrying!(self, self.try_release(name))
+    }
+
+    async fn expiries(&mut self) -> Result<Vec<Expired>> {
+        retrying!(self, self.try_expiries())
+    }
+
+    async fn undo(&mut self, expired: &Expired) -> Result<u64> {
+        retrying!(self, self.try_undo(expired))
+    }
+
+    async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
+        let mut total = Work::default();
+        retrying!(self, self.try_scrub(provenance, &mut total)).map(|()| total)
+    }
+
+    async fn erase(&mut self, grace: Duration) -> Result<Work> {
+        retrying!(self, self.try_clean_up(grace, true))
+    }
+
+    async fn remains(&mut self) -> Result<Vec<String>> {
+        retrying!(self, self.try_remains())
+    }
+
+    async fn inspect(&mut self) -> Result<Inspection> {
+        retrying!(self, self.try_inspect())
     }
 
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {

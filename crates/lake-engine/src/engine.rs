@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Column, Error, Expiry, Facts, FactsOptions, Group, MaintainOptions, MaintainReport, PartId, Provenance, Result,
-    Work, maintain,
+    Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions, MaintainReport, PartId,
+    Provenance, Result, Work, maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -113,7 +113,7 @@ pub trait TableEngine: Send + Sync {
         self.locate_tier(tier.as_str()).await.map(drop)
     }
 
-    /// Compacts, cleans up and reconciles one table, in that order. It removes no row.
+    /// Compacts, cleans up and reconciles one table, in that order. It removes no row, and leaves a held table alone.
     async fn maintain(&self, location: &Location, options: &MaintainOptions) -> Result<MaintainReport> {
         let mut table = self.open(location, None).await?;
         maintain::run(table.as_mut(), options).await
@@ -125,6 +125,10 @@ pub trait TableEngine: Send + Sync {
 pub trait Gate: Send + Sync {
     /// Ok if the write may go ahead, else why not.
     async fn check(&self) -> Result<(), String>;
+}
+
+fn lacking(what: &str) -> Error {
+    Error::Refused { location: "the table".to_owned(), reason: format!("this engine cannot {what}") }
 }
 
 /// An open table that other programs may be writing to.
@@ -178,6 +182,53 @@ pub trait Table: Send {
     /// Removes what removed snapshots have left outside the table: their external records and their cold files.
     async fn reconcile(&mut self) -> Result<Work> {
         Ok(Work::default())
+    }
+
+    /// Pins the current snapshot under `name`, a word in lower case, unless that hold is there already.
+    ///
+    /// While a table has a hold, no step removes a row or a snapshot from it: they end with [`Error::Stopped`].
+    async fn hold(&mut self, name: &str) -> Result<()> {
+        Err(lacking(&format!("place the hold `{name}`")))
+    }
+
+    /// Ends a hold. False if there was none of this name.
+    async fn release(&mut self, name: &str) -> Result<bool> {
+        let _ = name;
+        Ok(false)
+    }
+
+    /// The runs whose expired rows the table's snapshots still show, newest first.
+    async fn expiries(&mut self) -> Result<Vec<Expired>> {
+        Err(lacking("undo"))
+    }
+
+    /// Puts those rows back in one snapshot, and counts them. If that has been done, it does nothing.
+    async fn undo(&mut self, expired: &Expired) -> Result<u64> {
+        Err(lacking(&format!("undo run {}", expired.run_id)))
+    }
+
+    /// Makes a snapshot whose parts and indices have no trace of any row that is deleted by now.
+    ///
+    /// From then on the older ones [have remains](crate::Snapshot::has_remains).
+    async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
+        let _ = provenance;
+        Err(lacking("erase"))
+    }
+
+    /// [`Table::clean_up`], but the engine's own policy spares no snapshot that has remains.
+    async fn erase(&mut self, grace: Duration) -> Result<Work> {
+        let _ = grace;
+        Err(lacking("erase"))
+    }
+
+    /// Where deleted rows may be stored other than in snapshots that have remains, each as a sentence.
+    async fn remains(&mut self) -> Result<Vec<String>> {
+        Err(lacking("erase"))
+    }
+
+    /// Checks, without writing, that each snapshot has its files.
+    async fn inspect(&mut self) -> Result<Inspection> {
+        Err(lacking("inspect"))
     }
 
     /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`]

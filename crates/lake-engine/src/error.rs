@@ -71,10 +71,10 @@ pub enum Error {
         /// Why, and the way on.
         reason: String,
     },
-    /// The caller's [`Gate`](crate::Gate) refused a write. Nothing is half done.
+    /// The caller's [`Gate`](crate::Gate) refused a write, or the table has a hold. Nothing is half done.
     #[snafu(display("stopped: {reason}"))]
     Stopped {
-        /// What the gate said.
+        /// Which, and why.
         reason: String,
     },
     /// The storage failed.

@@ -20,6 +20,8 @@ pub struct Facts {
     pub parts: Vec<Part>,
     /// Every snapshot, oldest first. The last is the current one.
     pub snapshots: Vec<Snapshot>,
+    /// The names of its [holds](crate::Table::hold).
+    pub holds: Vec<String>,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// The bytes of all files, old snapshots and cold tiers included.
@@ -121,6 +123,8 @@ pub struct Snapshot {
     pub superseded_at: Option<Timestamp>,
     /// How many more snapshots must be made before the engine's own policy lets this one go.
     pub spared_for: u64,
+    /// Whether it is from before the last [scrub](crate::Table::scrub), and so may hold rows that are to be erased.
+    pub has_remains: bool,
     /// What keeps it regardless of policy.
     pub pins: Vec<Pin>,
     /// With [`FactsOptions::usage`]: the bytes of the files that this snapshot will be the last to name.

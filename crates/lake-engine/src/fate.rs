@@ -14,6 +14,8 @@ pub enum Fate {
     Current,
     /// Its users keep it.
     Pinned(Vec<Pin>),
+    /// The table is on hold.
+    Held,
     /// The engine's policy keeps it until this many more snapshots are made.
     Recent(u64),
     /// A reader or writer may still hold it, until this time.

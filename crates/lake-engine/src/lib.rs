@@ -12,8 +12,10 @@
 
 mod engine;
 mod error;
+mod expired;
 mod facts;
 mod fate;
+mod inspection;
 mod maintain;
 mod merge;
 #[cfg(feature = "testing")]
@@ -24,8 +26,10 @@ mod work;
 pub use async_trait::async_trait;
 pub use engine::{Cache, Discovered, Gate, Location, Table, TableEngine};
 pub use error::{Error, Result};
+pub use expired::Expired;
 pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
 pub use fate::Fate;
+pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, Merger};
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};

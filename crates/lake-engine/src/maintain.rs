@@ -28,6 +28,10 @@ pub struct MaintainReport {
 
 pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
     let facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
+    if !facts.holds.is_empty() {
+        let warning = "the table is on hold, so it was left alone; `lake hold release` ends that".to_owned();
+        return Ok(MaintainReport { warnings: vec![warning], ..MaintainReport::default() });
+    }
     let now = wall_clock();
     let mut merger = Merger::new(None);
     merger.merge(&facts.parts);

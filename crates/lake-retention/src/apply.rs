@@ -1,12 +1,13 @@
 //! Plans one dataset and carries the plan out.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lake_catalog::{Dataset, Measure, Run};
+use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::{Cache, Facts, Gate, Location, Provenance, Table, Work, wall_clock};
 
 use crate::worker::Worker;
-use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, ages, plan};
+use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, ages, brake, hold, plan, report};
 
 /// One dataset's turn. Its report is kept up to date step by step, so that it outlives a panic or a timeout.
 pub(crate) struct Visit {
@@ -20,6 +21,7 @@ pub(crate) struct Visit {
 pub(crate) struct Learned {
     pub(crate) cache: Option<Cache>,
     pub(crate) measure: Option<Measure>,
+    pub(crate) baseline: Option<Baseline>,
 }
 
 impl Visit {
@@ -34,18 +36,32 @@ impl Visit {
         let mut wanted = rules.facts_options();
         wanted.usage = run.is_none();
         let facts = table.facts(&wanted).await?;
+        if !options.now_is_confirmed
+            && let Some(reason) = brake::check(table.as_mut(), &self.dataset, &facts, &rules).await?
+        {
+            let mut report = self.report();
+            report.braked = true;
+            report.fail(reason);
+            return Ok(Learned::default());
+        }
         let plan = self.plan(&facts, rules.clone());
+        for name in hold::missing_pins(&self.dataset, &facts).into_iter().filter(|_| run.is_some()) {
+            table.hold(name).await?;
+        }
 
-        let mut measure = Some(ages::measure(&facts));
+        let mut left = Some(Cow::Borrowed(&facts));
         match run {
-            Some(run) if plan.clean_up => {
+            Some(run) if !plan.is_empty() => {
                 table.set_gate(self.clone());
+                if plan.expire.is_some() {
+                    retention.note_expiry(&self.dataset, &facts, &rules).await?;
+                }
                 self.apply(run, table.as_mut(), &plan, &rules).await;
                 // Learning the table as it is now lets the next sweep pass over it, if nothing changes.
-                measure = None;
+                left = None;
                 if !self.worker.is_stopping() {
                     match table.facts(&wanted).await {
-                        Ok(facts) => measure = Some(ages::measure(&facts)),
+                        Ok(facts) => left = Some(Cow::Owned(facts)),
                         Err(error) => tracing::debug!(%error, "could not describe the table after sweeping it"),
                     }
                 }
@@ -53,10 +69,15 @@ impl Visit {
             Some(_) => self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace,
             None => self.record(plan.forecast, DatasetStatus::Planned),
         }
-        if let Some(problem) = facts.unread_parts {
-            self.report().fail(problem);
+
+        let mut report = self.report();
+        facts.unread_parts.iter().for_each(|problem| report.fail(problem));
+        if report.status == DatasetStatus::Idle && rules.holds(&facts) {
+            report.status = DatasetStatus::Held;
         }
-        Ok(Learned { cache: table.cache(), measure })
+        let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
+        let baseline = left.as_ref().map(|left| brake::baseline(&self.dataset, left, &rules, clock));
+        Ok(Learned { cache: table.cache(), measure: left.map(|left| ages::measure(&left)), baseline })
     }
 
     fn plan(&self, facts: &Facts, mut rules: Rules) -> Plan {
@@ -70,7 +91,7 @@ impl Visit {
         report.bytes_deferred = plan.deferred_bytes;
         report.null_times = facts.total(|part| part.null_times);
         report.unreadable_times = facts.total(|part| part.unreadable_times);
-        report.warnings = self.dataset.registration.flag.iter().chain(&facts.warnings).cloned().collect();
+        report.warnings = report::warnings(&self.dataset, facts, &rules);
         plan
     }
 
@@ -79,21 +100,27 @@ impl Visit {
         let expire = plan.expire.iter().map(Step::Expire);
         let compact = plan.compact.iter().map(|batch| Step::Compact(&batch.groups));
         let refresh = plan.refresh_indices.then_some(Step::RefreshIndices);
-
-        let tier = (!plan.moves.is_empty()).then_some(Step::Move);
+        // A scrub brings home the cold fragments that it rewrites.
+        let (scrub, tier) =
+            (plan.scrub.then_some(Step::Scrub), (plan.scrub || !plan.moves.is_empty()).then_some(Step::Move));
+        let clean_up = [Step::CleanUp, Step::Reconcile].into_iter().filter(|_| plan.clean_up);
 
         let mut total = Work::default();
-        for step in
-            expire.chain(compact).chain(refresh).chain(tier).chain([Step::CleanUp, Step::Reconcile]).collect::<Vec<_>>()
-        {
+        for step in expire.chain(compact).chain(scrub).chain(refresh).chain(tier).chain(clean_up).collect::<Vec<_>>() {
             if let Err(reason) = self.check().await {
                 return self.leave(reason);
             }
             let result = match step {
                 Step::Expire(expiry) => table.expire(expiry, &provenance).await,
                 Step::Compact(groups) => table.compact(groups, &provenance).await,
+                // The rows that it was to be for are still there.
+                Step::Scrub if plan.expire.is_some() && total.rows_expired == 0 && self.report().error.is_some() => {
+                    continue;
+                }
+                Step::Scrub => table.scrub(&provenance).await,
                 Step::RefreshIndices => table.refresh_indices(&provenance).await,
                 Step::Move => move_due(table, plan, rules, &provenance, &mut total).await.map(|()| Work::default()),
+                Step::CleanUp if plan.erase => table.erase(rules.grace).await,
                 Step::CleanUp => table.clean_up(rules.grace).await,
                 Step::Reconcile => table.reconcile().await,
             };
@@ -102,6 +129,11 @@ impl Visit {
                     tracing::info!(step = step.name(), ?work, "done");
                     total += work;
                     self.record(total, DatasetStatus::Swept);
+                    if matches!(step, Step::Scrub)
+                        && let Err(error) = run.note_erasure(&self.dataset.id, false).await
+                    {
+                        self.report().fail(error);
+                    }
                 }
                 Err(lake_engine::Error::Stopped { reason }) => return self.leave(reason),
                 Err(error) => {
@@ -115,8 +147,13 @@ impl Visit {
             }
         }
 
+        if plan.erase
+            && let Err(error) = self.confirm_erasure(run, table, rules).await
+        {
+            self.report().fail(format!("erasure: {error}"));
+        }
         let mut report = self.report();
-        if report.error.is_none() {
+        if report.error.is_none() && !plan.scrub {
             let shortfalls = [
                 (
                     total.parts_compacted < plan.forecast.parts_compacted,
@@ -159,7 +196,7 @@ async fn move_due(
 ) -> lake_engine::Result<()> {
     let Some(tiering) = &rules.tiering else { return Ok(()) };
     let mut moves = first.moves.clone();
-    if !first.compact.is_empty() {
+    if first.scrub || !first.compact.is_empty() {
         moves = first.moves_after_compaction(&table.facts(&rules.facts_options()).await?, rules);
     }
     for parts in moves {
@@ -172,6 +209,7 @@ async fn move_due(
 enum Step<'a> {
     Expire(&'a lake_engine::Expiry),
     Compact(&'a [lake_engine::Group]),
+    Scrub,
     RefreshIndices,
     Move,
     CleanUp,
@@ -183,6 +221,7 @@ impl Step<'_> {
         match self {
             Self::Expire(_) => "expiry",
             Self::Compact(_) => "compaction",
+            Self::Scrub => "erasure",
             Self::RefreshIndices => "index refresh",
             Self::Move => "move",
             Self::CleanUp => "cleanup",

@@ -36,6 +36,14 @@ pub enum Error {
         /// How much it has, or why that is not known, worded to follow its name.
         reason: String,
     },
+    /// There is no expiry to undo, or it is too late.
+    #[snafu(display("`{dataset}`: {reason}"))]
+    CannotUndo {
+        /// The dataset.
+        dataset: lake_catalog::DatasetId,
+        /// Why not.
+        reason: String,
+    },
     /// A real sweep was asked to delete rows before they are due.
     #[snafu(display("a sweep cannot run as of {}, which is in the future", now.to_rfc3339()))]
     FutureSweep {

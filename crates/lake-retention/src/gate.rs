@@ -13,8 +13,8 @@ impl Gate for Visit {
             None => "a dry run writes nothing",
             Some(_) if self.worker.is_stopping() => TOLD_TO_STOP,
             Some(run) => match run.held(&self.dataset.id).await {
-                Ok(Some(dataset)) if dataset == self.dataset => return Ok(()),
-                Ok(Some(_)) => "its settings changed during the sweep, so the rest is left to the next",
+                Ok(Some(dataset)) if dataset.has_the_settings_of(&self.dataset) => return Ok(()),
+                Ok(Some(_)) => "its settings or its holds changed during the sweep, so the rest is left to the next",
                 Ok(None) => "it was unregistered or taken over by another sweep, so the rest is left undone",
                 Err(error) => {
                     self.report().fail(error);

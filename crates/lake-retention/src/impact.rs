@@ -26,6 +26,8 @@ pub struct Impact {
     /// When its oldest row comes due, or did.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_due_at: Option<Timestamp>,
+    /// Whether a hold puts that off until it is released.
+    pub held: bool,
     /// Why the rows could not be counted.
     pub error: Option<String>,
 }
@@ -70,8 +72,16 @@ impl Retention {
 
     async fn impact(&self, dataset: &Dataset, now: Timestamp) -> Impact {
         let (id, cold_days) = (dataset.id.clone(), dataset.policy.window.cold_days());
-        let mut impact =
-            Impact { dataset: id, cold_days, rows: 0, rows_due: 0, bytes_due: 0, first_due_at: None, error: None };
+        let mut impact = Impact {
+            dataset: id,
+            cold_days,
+            rows: 0,
+            rows_due: 0,
+            bytes_due: 0,
+            first_due_at: None,
+            held: !dataset.holds.is_empty(),
+            error: None,
+        };
         let counted = async {
             let rules = Rules::for_dataset(dataset, now, None)?;
             let facts = self.open(dataset).await?.facts(&rules.facts_options()).await?;

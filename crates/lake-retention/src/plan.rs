@@ -8,7 +8,7 @@ use lake_engine::{
 };
 
 use crate::time_column::column_of;
-use crate::{Result, Tiering, compaction, tiering};
+use crate::{Erasure, Result, Tiering, compaction, tiering};
 
 /// How one dataset is to be kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,10 @@ pub struct Rules {
     pub max_rewrite_bytes: Option<u64>,
     /// Without it, nothing moves.
     pub tiering: Option<Tiering>,
+    /// Whether it is on hold. It is then compacted and indexed, and loses no row, version or file.
+    pub held: bool,
+    /// Without it, expired rows stay in the files until their versions go.
+    pub erasure: Option<Erasure>,
 }
 
 impl Rules {
@@ -41,6 +45,8 @@ impl Rules {
             refresh_indices: true,
             max_rewrite_bytes: None,
             tiering: None,
+            held: false,
+            erasure: None,
         }
     }
 
@@ -53,8 +59,15 @@ impl Rules {
             tiering: tier.map(|tier| Tiering::new(Location::new(tier), TimeDelta::days(window.hot_days().into()))),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
             refresh_indices: dataset.registration.refresh_indices,
+            held: !dataset.holds.is_empty(),
+            erasure: Erasure::of(dataset),
             ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))
         })
+    }
+
+    /// Whether the catalog or the table itself says that it is on hold.
+    pub(crate) fn holds(&self, facts: &Facts) -> bool {
+        self.held || !facts.holds.is_empty()
     }
 
     fn moves(&self, part: &Part) -> bool {
@@ -85,15 +98,19 @@ pub struct Plan {
     pub compact: Vec<Batch>,
     /// The bytes of compaction that the cap leaves to a later sweep.
     pub deferred_bytes: u64,
+    /// Whether to leave no trace of the deleted rows in the newest version.
+    pub scrub: bool,
     /// Whether to add rows to the indices.
     pub refresh_indices: bool,
     /// The parts that each commit moves to the cold tier. A group that is compacted first stands as its first part.
     pub moves: Vec<Vec<PartId>>,
-    /// Whether to clean up and reconcile. A plan without this does nothing at all.
+    /// Whether to clean up and reconcile.
     pub clean_up: bool,
+    /// Whether that cleanup removes the versions from before the last scrub, whatever their count.
+    pub erase: bool,
     /// Every snapshot that there will be by the cleanup, and its fate.
     pub fates: Vec<(Snapshot, Fate)>,
-    /// What all this comes to. The counts are exact if no other program writes meanwhile; `bytes_written` is an
+    /// What all this comes to. The counts are exact if there is no scrub and nobody else writes; `bytes_written` is an
     /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage).
     pub forecast: Work,
     /// The parts that must be compacted before they move.
@@ -101,6 +118,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether it has no step.
+    pub fn is_empty(&self) -> bool {
+        !self.clean_up && !self.refresh_indices && self.compact.is_empty()
+    }
+
     /// [`Plan::moves`], by the ids in `facts` from after the compaction. A part that was not compacted after all stays.
     pub fn moves_after_compaction(&self, facts: &Facts, rules: &Rules) -> Vec<Vec<PartId>> {
         let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
@@ -111,6 +133,32 @@ impl Plan {
 
 /// Decides what to do to a table. `clock` is the real time, which grace periods run on.
 pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+    if rules.holds(facts) {
+        return held(facts, rules, clock);
+    }
+    let Some(erasure) = rules.erasure else { return steps(facts, rules, false, clock) };
+    let (scrub, mut facts) = (erasure.is_scrub_due(facts, rules), facts.clone());
+    facts.snapshots.iter_mut().filter(|snapshot| scrub || snapshot.has_remains).for_each(|old| old.spared_for = 0);
+    let mut plan = steps(&facts, rules, scrub, clock);
+    plan.erase = scrub || erasure.unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
+    plan.clean_up |= plan.erase;
+    plan
+}
+
+/// A move would free nothing while no version goes, so there is none.
+fn held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+    let mut facts = facts.clone();
+    facts.parts.iter_mut().for_each(|part| part.due_rows = 0);
+    let mut plan = steps(&facts, &Rules { tiering: None, ..rules.clone() }, false, clock);
+    for (_, fate) in plan.fates.iter_mut().filter(|(_, fate)| !matches!(fate, Fate::Current | Fate::Pinned(_))) {
+        *fate = Fate::Held;
+    }
+    let Work { versions_removed, versions_kept_by_grace, bytes_freed, .. } = &mut plan.forecast;
+    (*versions_removed, *versions_kept_by_grace, *bytes_freed, plan.clean_up) = (0, 0, 0, false);
+    plan
+}
+
+fn steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {
     let rows_expired = facts.total(|part| part.due_rows);
     let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
 
@@ -148,6 +196,7 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     let commits = u64::from(rows_expired > 0)
         + compact.iter().map(|batch| batch.snapshots).sum::<u64>()
         + u64::from(rows_indexed > 0)
+        + if scrub { 1 + facts.indices.len() as u64 } else { 0 }
         + if moves.is_empty() { 0 } else { facts.snapshots_before_a_move + moves.len() as u64 };
     let dropped = facts.total(|part| part.bytes) - remaining.iter().map(|part| part.bytes).sum::<u64>();
     let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten + moved, rules.grace, clock);
@@ -167,6 +216,8 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
             || facts.unreconciled
             || facts.leftovers_due.is_some_and(|due| due <= clock),
         moves: moves.into_iter().map(|batch| batch.parts).collect(),
+        scrub,
+        erase: false,
         compact,
         deferred_bytes,
         fates,

@@ -1,4 +1,4 @@
-use lake_catalog::{Change, DatasetId, EnvName, Policy, PolicySource, RetentionWindow, Target, View};
+use lake_catalog::{Change, DatasetId, EnvName, EraseAfter, Policy, PolicySource, RetentionWindow, Target, View};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -44,7 +44,22 @@ impl Retention {
 
 /// Sets an environment's policy or a dataset's override.
 #[derive(Clone, Debug)]
-pub struct SetPolicy(pub Target, pub RetentionWindow);
+#[non_exhaustive]
+pub struct SetPolicy {
+    /// The environment or the dataset.
+    pub target: Target,
+    /// With none, the days in effect stay.
+    pub window: Option<RetentionWindow>,
+    /// With none, the erasure in effect stays.
+    pub erase_after: Option<EraseAfter>,
+}
+
+impl SetPolicy {
+    /// Sets the days, if any are given, and leaves erasure as it is.
+    pub fn new(target: Target, window: impl Into<Option<RetentionWindow>>) -> Self {
+        Self { target, window: window.into(), erase_after: None }
+    }
+}
 
 /// What [`SetPolicy`] did.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -63,13 +78,14 @@ impl Edit for SetPolicy {
     type Report = SetReport;
 
     fn environment(&self) -> &EnvName {
-        self.0.environment()
+        self.target.environment()
     }
 
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
-        change.set_policy(&self.0, Some(self.1)).await?;
-        let (attached, overrides) = reach(change, &self.0).await?;
-        Ok(SetReport { now: in_effect(change, &self.0).await?, attached, overrides })
+        let window = self.window.unwrap_or(change.policy(&self.target).await?.window);
+        change.set_policy_erasing(&self.target, Some(window), self.erase_after).await?;
+        let (attached, overrides) = reach(change, &self.target).await?;
+        Ok(SetReport { now: in_effect(change, &self.target).await?, attached, overrides })
     }
 }
 

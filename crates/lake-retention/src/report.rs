@@ -1,7 +1,18 @@
-use lake_catalog::{DatasetOutcome, Run};
-use lake_engine::{Timestamp, Work};
+use lake_catalog::{Dataset, DatasetOutcome, Run};
+use lake_engine::{Facts, Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
+
+use crate::{Rules, format, hold};
+
+/// What the operator of a dataset should know.
+pub(crate) fn warnings(dataset: &Dataset, facts: &Facts, rules: &Rules) -> Vec<String> {
+    (dataset.holds.iter().map(format::hold))
+        .chain(hold::stray_pins(dataset, facts).into_iter().map(|(what, mend)| format!("{what}; {mend}")))
+        .chain(dataset.registration.flag.iter().chain(&facts.warnings).cloned())
+        .chain(rules.erasure.and_then(|erasure| erasure.warning(rules.grace)))
+        .collect()
+}
 
 /// Work, under the names that scripts rely on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -65,6 +76,8 @@ pub enum DatasetStatus {
     Swept,
     /// There is, and this was a dry run.
     Planned,
+    /// There was none, and a hold keeps anything from being deleted.
+    Held,
     /// It was left to another sweep.
     Skipped,
     /// Some step failed.
@@ -81,6 +94,8 @@ pub struct DatasetReport {
     pub status: DatasetStatus,
     /// Whether this sweep found it under a followed root.
     pub discovered: bool,
+    /// Whether the brake skipped it. That counts as a failure, and `error` says how to go on.
+    pub braked: bool,
     /// Rows before this time expire.
     pub cutoff: Option<Timestamp>,
     /// The work of the steps that succeeded.

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use lake_catalog::{Catalog, Change, Dataset};
+use lake_catalog::{Catalog, Change, Dataset, DatasetId, Target};
 use lake_engine::{Cache, Location, Table, TableEngine, wall_clock};
+use serde::Serialize;
 
 use crate::Result;
 
@@ -37,6 +38,13 @@ impl Retention {
     pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
         let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
         Ok(self.engine.open(&Location::new(&dataset.registration.uri), cache).await?)
+    }
+
+    /// Audits something that was done to a table.
+    pub(crate) async fn record(&self, action: &str, id: &DatasetId, result: impl Serialize) -> Result<()> {
+        let mut change = self.change().await?;
+        change.record(action, &Target::Dataset(id.clone()), result).await?;
+        Ok(change.commit().await?)
     }
 
     pub(crate) async fn change(&self) -> Result<Change> {

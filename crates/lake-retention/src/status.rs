@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Target};
-use lake_engine::{Facts, Fate, Pin, Snapshot, Timestamp, wall_clock};
+use lake_engine::{Facts, Fate, Pin, Snapshot, Timestamp, Work, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::service::READS_AT_ONCE;
-use crate::{Plan, Result, Retention, Rules, WorkReport, plan};
+use crate::{Plan, Result, Retention, Rules, WorkReport, brake, plan};
 
 /// How a dataset stands.
 #[derive(Clone, Debug, Serialize)]
@@ -126,6 +126,8 @@ pub enum KeptBecause {
         /// The branches that start from it.
         branches: Vec<String>,
     },
+    /// The dataset is on hold.
+    Hold,
     /// It is one of the newest.
     Recent {
         /// How many more versions push it out.
@@ -181,8 +183,13 @@ impl Retention {
         let rules = Rules::for_dataset(dataset, now, grace)?;
         let mut options = rules.facts_options();
         options.usage = true;
-        let facts = self.open(dataset).await?.facts(&options).await?;
-        let plan = plan(&facts, &rules, wall_clock());
+        let mut table = self.open(dataset).await?;
+        let mut facts = table.facts(&options).await?;
+        let mut plan = plan(&facts, &rules, wall_clock());
+        if let Some(reason) = brake::check(table.as_mut(), dataset, &facts, &rules).await? {
+            facts.warnings.push(reason);
+            plan.forecast = Work::default();
+        }
         Ok((facts, rules, plan))
     }
 }
@@ -209,13 +216,17 @@ fn table_status(dataset: &Dataset, facts: &Facts, rules: &Rules, plan: &Plan) ->
         unreadable_times: facts.total(|part| part.unreadable_times),
         expired_bytes: facts.snapshots.iter().map(|snapshot| snapshot.expired_bytes).sum(),
         next_sweep: plan.forecast.into(),
-        warnings: dataset.registration.flag.iter().chain(&facts.warnings).chain(&facts.unread_parts).cloned().collect(),
+        warnings: crate::report::warnings(dataset, facts, rules)
+            .into_iter()
+            .chain(facts.unread_parts.clone())
+            .collect(),
     }
 }
 
 fn version_status(snapshot: &Snapshot, fate: &Fate) -> VersionStatus {
     let kept = match fate {
         Fate::Removed => None,
+        Fate::Held => Some(KeptBecause::Hold),
         Fate::Recent(count) => Some(KeptBecause::Recent { until_more_versions: *count }),
         Fate::Grace(until) => Some(KeptBecause::Grace { until: *until }),
         Fate::Pinned(pins) => {

@@ -31,6 +31,8 @@ impl Stop {
 pub struct SweepOptions {
     /// The time that rows' ages are counted from. Only a dry run may take one in the future.
     pub now: Timestamp,
+    /// Whether an operator gave `now`, which releases the brake. Otherwise it is taken for a reading of the clock.
+    pub now_is_confirmed: bool,
     /// The environment or dataset to limit it to.
     pub scope: Option<Target>,
     /// Reports what would be done, and writes to neither the tables nor the catalog.
@@ -53,6 +55,7 @@ impl SweepOptions {
         let (jobs, timeout) = (NonZeroUsize::MIN.saturating_add(3), Duration::from_secs(6 * 60 * 60));
         Self {
             now,
+            now_is_confirmed: false,
             scope: None,
             dry_run: false,
             grace: None,
@@ -122,7 +125,11 @@ impl Sweep {
 
         let report = SweepReport::new(worker.run.as_ref(), worker.options.now, worker.is_stopping(), reports);
         if let Some(run) = &worker.run {
-            let idle = report.datasets.iter().filter(|dataset| dataset.status == DatasetStatus::Idle).count();
+            let idle = report
+                .datasets
+                .iter()
+                .filter(|dataset| matches!(dataset.status, DatasetStatus::Idle | DatasetStatus::Held))
+                .count();
             // The tables have changed by now, and their report matters more than the record of the run.
             if let Err(error) = run.finish(idle as u64, report.skipped, report.stopped, wall_clock()).await {
                 tracing::warn!(%error, "could not record the end of the run");

@@ -111,12 +111,6 @@ impl Retention {
         Ok(adopted)
     }
 
-    async fn record(&self, action: &str, id: &DatasetId, result: impl Serialize) -> Result<()> {
-        let mut change = self.change().await?;
-        change.record(action, &Target::Dataset(id.clone()), result).await?;
-        Ok(change.commit().await?)
-    }
-
     pub(crate) async fn refuse_cold_data(&self, scope: &Target) -> Result<()> {
         let datasets = self.catalog.view().await?.datasets(Some(scope)).await?;
         let check = |dataset: Dataset| async move {

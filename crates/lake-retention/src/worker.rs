@@ -129,9 +129,10 @@ impl Worker {
 
     async fn sweep(self: &Arc<Self>, run: &Run, claim: Claim) -> DatasetReport {
         let id = claim.dataset.id.clone();
-        let (mut report, Learned { cache, measure }) = self.visit(claim.dataset, claim.cache.clone()).await;
+        let (mut report, Learned { cache, measure, baseline }) = self.visit(claim.dataset, claim.cache.clone()).await;
         let mut release = Release::default();
         release.finished_at = (!report.warnings.iter().any(|warning| warning == TOLD_TO_STOP)).then(wall_clock);
+        release.baseline = baseline;
         release.outcome = report.outcome();
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
         // A table that leaves its cache as it was has not changed.

@@ -33,7 +33,7 @@ impl Sweeper {
 
     fn options(&self, scope: Option<Target>) -> SweepOptions {
         let mut options = self.options.clone();
-        (options.now, options.scope, options.dry_run) = (wall_clock(), scope, false);
+        (options.now, options.now_is_confirmed, options.scope, options.dry_run) = (wall_clock(), false, scope, false);
         options
     }
 

@@ -190,6 +190,9 @@ pub(crate) fn list(page: &mut Page, datasets: &[Dataset]) {
 
 fn show(page: &mut Page, dataset: &Dataset) {
     page.fields(
-        format::settings(dataset).into_iter().chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag))),
+        format::settings(dataset)
+            .into_iter()
+            .chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag)))
+            .chain(dataset.holds.iter().map(|hold| ("Hold", format::hold(hold)))),
     );
 }

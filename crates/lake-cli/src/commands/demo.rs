@@ -82,7 +82,7 @@ async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui
     let environment: EnvName = "demo".parse()?;
     retention.create_environment(&environment, false).await?;
     retention.set_grace(&environment, Duration::ZERO).await?;
-    let policy = SetPolicy(Target::Environment(environment.clone()), RetentionWindow::new(7, COLD_DAYS)?);
+    let policy = SetPolicy::new(Target::Environment(environment.clone()), RetentionWindow::new(7, COLD_DAYS)?);
     retention.apply(&policy, &Consent::Anything, last_night).await?;
     let tier = retention.cold_tier(environment.clone(), home.join("cold").to_str()).await?;
     retention.apply(&tier, &Consent::Anything, last_night).await?;

@@ -15,7 +15,7 @@ const IN_USE: TimeDelta = TimeDelta::hours(1);
 
 /// Compact one table and remove its old versions; needs no catalog and deletes no row
 ///
-/// It leaves the newest LAKE_LANCE_RETAIN_VERSIONS versions, and every tagged one. With no grace period given, it asks
+/// It leaves the newest LAKE_LANCE_RETAIN_VERSIONS versions, and every tagged one, and a table on hold alone. With no grace period given, it asks
 /// before it removes a version that was superseded within the last hour.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -79,7 +79,7 @@ async fn ask_if_in_use(location: &Location, context: &Context, ui: &Ui) -> Resul
 fn show(page: &mut Page, report: &Report) {
     let work = &report.work;
     page.line(match (work.is_idle(), report.dry_run) {
-        (true, _) => format!("{} needs nothing done.", report.uri),
+        (true, _) => format!("{} was left as it is.", report.uri),
         (false, true) => format!("Dry run: {} is unchanged. Maintaining it would come to:", report.uri),
         (false, false) => format!("Maintained {}.", report.uri),
     });

@@ -9,7 +9,9 @@ mod demo;
 mod discover;
 mod env;
 mod explain;
+mod hold;
 mod maintain;
+mod purge;
 mod recall;
 mod reference;
 mod retention;
@@ -18,6 +20,8 @@ mod serve;
 mod status;
 mod sweep;
 mod token;
+mod undo;
+mod verify;
 
 use std::num::NonZeroU32;
 
@@ -45,6 +49,11 @@ pub(crate) enum Command {
     Explain(explain::Args),
     Runs(runs::Args),
     Audit(audit::Args),
+    #[command(subcommand)]
+    Hold(hold::Command),
+    Undo(undo::Args),
+    Purge(purge::Args),
+    Verify(verify::Args),
     Maintain(maintain::Args),
     #[command(subcommand)]
     Catalog(catalog::Command),
@@ -81,6 +90,10 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Explain(args) => explain::run(args, context, ui).await,
         Command::Runs(args) => runs::run(args, context, ui).await,
         Command::Audit(args) => audit::run(args, context, ui).await,
+        Command::Hold(command) => hold::run(command, context, ui).await,
+        Command::Undo(args) => undo::run(args, context, ui).await,
+        Command::Purge(args) => purge::run(args, context, ui).await,
+        Command::Verify(args) => verify::run(args, context, ui).await,
         Command::Maintain(args) => maintain::run(args, context, ui).await,
         Command::Catalog(command) => catalog::run(command, context, ui).await,
         Command::Completions(args) => completions::run(&args, ui),

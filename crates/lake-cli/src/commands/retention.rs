@@ -1,5 +1,5 @@
 use clap::Subcommand;
-use lake_catalog::{DatasetId, RetentionWindow, Target};
+use lake_catalog::{DatasetId, EraseAfter, RetentionWindow, Target};
 use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
 
 use crate::context::Context;
@@ -23,17 +23,23 @@ pub(crate) enum Command {
     /// Set an environment's policy or a dataset's override; asks if that shortens expiry
     #[command(after_help = "Examples:
   lake retention set prod --hot-days 7 --cold-days 30
-  lake retention set prod/invoices --hot-days 7 --cold-days 3650")]
+  lake retention set prod/invoices --hot-days 7 --cold-days 3650
+  lake retention set prod --erase-after-days 30")]
     Set {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
         target: Target,
         /// Days after which data belongs in the cold tier, from 1 to 3650
-        #[arg(long, value_name = "N", allow_negative_numbers = true)]
-        hot_days: i64,
+        #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "cold_days")]
+        #[arg(required_unless_present = "erase_after_days")]
+        hot_days: Option<i64>,
         /// Days after which rows are deleted, from the hot days to 3650
+        #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "hot_days")]
+        #[arg(required_unless_present = "erase_after_days")]
+        cold_days: Option<i64>,
+        /// Have sweeps erase a row from every file within N days of its expiry, or `off` [default: as it is]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
-        cold_days: i64,
+        erase_after_days: Option<EraseAfter>,
     },
     /// Go back to the defaults, or for a dataset to its environment's policy; asks if that shortens expiry
     Clear {
@@ -49,8 +55,10 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let view = context.retention().await?.policy(&target).await?;
             ui.show(&view, |page| in_effect(page, &target, &view, &[]));
         }
-        Command::Set { target, hot_days, cold_days } => {
-            let edit = SetPolicy(target.clone(), RetentionWindow::new(hot_days, cold_days)?);
+        Command::Set { target, hot_days, cold_days, erase_after_days } => {
+            let window = hot_days.zip(cold_days).map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()?;
+            let mut edit = SetPolicy::new(target.clone(), window);
+            edit.erase_after = erase_after_days;
             let report = confirm::apply(ui, context.retention().await?, &edit).await?;
             ui.show(&report, |page| {
                 page.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));

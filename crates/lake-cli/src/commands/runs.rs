@@ -1,4 +1,8 @@
+use std::collections::BTreeMap;
+
 use lake_catalog::{DatasetOutcome, RunRecord};
+use lake_retention::UndoState;
+use serde::Serialize;
 use serde_json::json;
 
 use crate::context::Context;
@@ -6,7 +10,7 @@ use crate::failure::Result;
 use crate::format;
 use crate::ui::{Page, Ui};
 
-/// Show past sweeps, newest first
+/// Show past sweeps, newest first, and which can still be undone
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake runs
@@ -17,19 +21,52 @@ pub(crate) struct Args {
     limit: u32,
 }
 
+/// A run, and for each dataset that it expired rows from, whether that can be undone.
+#[derive(Serialize)]
+struct Run<'a> {
+    #[serde(flatten)]
+    record: &'a RunRecord,
+    /// Whether any can.
+    undoable: bool,
+    /// It is null for a table that was not read.
+    undo: BTreeMap<&'a str, Option<UndoState>>,
+}
+
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let runs = context.retention().await?.catalog().runs(args.limit).await?;
+    let retention = context.retention().await?;
+    let records = retention.catalog().runs(args.limit).await?;
+    let states = ui.during("Reading the tables' histories", retention.undo_states(&records)).await;
+    let runs: Vec<_> = (records.iter())
+        .map(|record| {
+            let expired = record.datasets.iter().filter(|one| one.rows_expired > 0).map(|one| one.dataset.as_str());
+            let undo: BTreeMap<_, _> =
+                expired.map(|name| (name, states.get(&(record.id, name.to_owned())).cloned())).collect();
+            Run { record, undoable: undo.values().any(|state| *state == Some(UndoState::Possible)), undo }
+        })
+        .collect();
     ui.show(&json!({ "runs": runs }), |page| show(page, &runs));
     Ok(())
 }
 
-fn show(page: &mut Page, runs: &[RunRecord]) {
+fn undo(run: &Run<'_>) -> String {
+    let count = |state: Option<UndoState>| run.undo.values().filter(|found| **found == state).count();
+    match (run.undo.len(), count(Some(UndoState::Possible)), count(None)) {
+        (0, ..) => String::new(),
+        (all, possible, _) if possible == all => "possible".to_owned(),
+        (all, ..) if count(Some(UndoState::Undone)) == all => "undone".to_owned(),
+        (_, 0, 0) => "no longer".to_owned(),
+        (all, possible, 0) => format!("possible for {possible} of {all}"),
+        (all, possible, unread) => format!("possible for {possible} of {all}; {unread} not checked"),
+    }
+}
+
+fn show(page: &mut Page, runs: &[Run<'_>]) {
     if runs.is_empty() {
         return page.line("No sweep has run yet. Start one with `lake sweep`.");
     }
-    let header = [">RUN", "STARTED", ">TOOK", "STATUS", "SCOPE", ">SWEPT", ">ERRORS", ">EXPIRED", ">FREED"];
-    page.table(header, runs.iter().map(row));
-    let failures = runs.iter().flat_map(|run| {
+    let header = [">RUN", "STARTED", ">TOOK", "STATUS", "SCOPE", ">SWEPT", ">ERRORS", ">EXPIRED", ">FREED", "UNDO"];
+    page.table(header, runs.iter().map(|run| row(run.record, undo(run))));
+    let failures = runs.iter().map(|run| run.record).flat_map(|run| {
         let failure = |dataset: &DatasetOutcome| {
             Some(format!("Run {}: {}: {}", run.id, dataset.dataset, dataset.error.as_ref()?))
         };
@@ -43,7 +80,7 @@ fn show(page: &mut Page, runs: &[RunRecord]) {
     }
 }
 
-fn row(run: &RunRecord) -> [String; 9] {
+fn row(run: &RunRecord, undo: String) -> [String; 10] {
     [
         run.id.to_string(),
         format::time(run.started_at),
@@ -54,5 +91,6 @@ fn row(run: &RunRecord) -> [String; 9] {
         format::number(run.errors),
         format::number(run.datasets.iter().map(|dataset| dataset.rows_expired).sum()),
         format::bytes(run.datasets.iter().map(|dataset| dataset.bytes_freed).sum()),
+        undo,
     ]
 }

@@ -63,7 +63,7 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
-        cell(due),
+        if status.dataset.holds.is_empty() { cell(due) } else { "on hold".to_owned() },
     ]
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     /// Say what it would do, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Count rows' ages from this RFC 3339 time or date; only a dry run takes one in the future
+    /// Count rows' ages from this RFC 3339 time or date, which releases the brake; only a dry run takes one in the future
     #[arg(long, value_name = "T", value_parser = values::time)]
     now: Option<Timestamp>,
     #[command(flatten)]
@@ -73,7 +73,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         }
         (env, dataset) => dataset.map(Target::Dataset).or(env.map(Target::Environment)),
     };
-    options.dry_run = args.dry_run;
+    (options.dry_run, options.now_is_confirmed) = (args.dry_run, args.now.is_some());
     args.limits.apply(&mut options, context);
     options.check()?;
 
@@ -131,6 +131,7 @@ fn row(dataset: &DatasetReport) -> [String; 9] {
     let status = match dataset.status {
         DatasetStatus::Swept => "swept",
         DatasetStatus::Planned => "planned",
+        DatasetStatus::Held => "held",
         DatasetStatus::Skipped => "skipped",
         DatasetStatus::Failed => "failed",
         _ => "idle",

@@ -1,9 +1,9 @@
 //! Blobs that are not in a data file's own sidecars, and so need more than the manifest to be found.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{UInt8Type, UInt32Type};
+use arrow_array::types::{UInt8Type, UInt32Type, UInt64Type};
 use arrow_array::{Array, StructArray};
 use futures::TryStreamExt;
 use lance::Dataset;
@@ -20,6 +20,9 @@ pub(super) struct Blob {
     pub(super) fixed: bool,
 }
 
+/// The positions and sizes of the blobs in each file.
+type Spans = BTreeMap<Blob, BTreeSet<(u64, u64)>>;
+
 /// A column of the first kind of blobs. Lance looks for those in the table's directory, wherever their file is.
 pub(super) fn immovable_column(dataset: &Dataset) -> Option<&str> {
     let mut fields = dataset.schema().fields_pre_order();
@@ -32,7 +35,23 @@ fn blob_field(field: &Field) -> Option<&Field> {
 
 /// The managed blobs of a fragment's live rows.
 pub(super) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
-    let mut blobs = BTreeSet::new();
+    Ok(spans(fragment).await?.into_keys().collect())
+}
+
+/// The bytes that live rows use of each managed blob file, by the URI of its base and its path.
+pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(Option<String>, String), u64>> {
+    let mut files = BTreeMap::<_, BTreeSet<_>>::new();
+    for fragment in dataset.get_fragments() {
+        for (blob, spans) in spans(&fragment).await? {
+            let base = blob.base.and_then(|id| dataset.manifest().base_paths.get(&id)).map(|base| base.path.clone());
+            files.entry((base, blob.path)).or_default().extend(spans);
+        }
+    }
+    Ok(files.into_iter().map(|(file, spans)| (file, spans.iter().map(|(_, size)| size).sum())).collect())
+}
+
+async fn spans(fragment: &FileFragment) -> lance::Result<Spans> {
+    let mut blobs = Spans::new();
     if !fragment.dataset().manifest().has_managed_blobs() {
         return Ok(blobs);
     }
@@ -64,7 +83,7 @@ pub(crate) async fn of_version(
     Ok(blobs)
 }
 
-fn collect(field: &Field, values: &dyn Array, base: Option<u32>, blobs: &mut BTreeSet<Blob>) -> lance::Result<()> {
+fn collect(field: &Field, values: &dyn Array, base: Option<u32>, blobs: &mut Spans) -> lance::Result<()> {
     let unreadable =
         || lance::Error::not_supported(format!("lake cannot tell where the blobs of `{}` are", field.name));
     if field.is_blob_v2() {
@@ -79,9 +98,10 @@ fn collect(field: &Field, values: &dyn Array, base: Option<u32>, blobs: &mut BTr
     Ok(())
 }
 
-fn descriptors(rows: &StructArray, base: Option<u32>, blobs: &mut BTreeSet<Blob>) -> Option<()> {
-    let [kinds, _, _, bases, paths, ..] = rows.columns() else { return None };
+fn descriptors(rows: &StructArray, base: Option<u32>, blobs: &mut Spans) -> Option<()> {
+    let [kinds, positions, sizes, bases, paths, ..] = rows.columns() else { return None };
     let (kinds, bases) = (kinds.as_primitive_opt::<UInt8Type>()?, bases.as_primitive_opt::<UInt32Type>()?);
+    let (positions, sizes) = (positions.as_primitive_opt::<UInt64Type>()?, sizes.as_primitive_opt::<UInt64Type>()?);
     let paths = paths.as_string_opt::<i32>()?;
     for row in (0..rows.len()).filter(|&row| rows.is_valid(row) && kinds.is_valid(row)) {
         let fixed = match BlobKind::try_from(kinds.value(row)).ok()? {
@@ -89,11 +109,9 @@ fn descriptors(rows: &StructArray, base: Option<u32>, blobs: &mut BTreeSet<Blob>
             BlobKind::ManagedWithBase => true,
             _ => continue,
         };
-        blobs.insert(Blob {
-            base: if fixed { Some(bases.value(row)) } else { base },
-            path: paths.value(row).into(),
-            fixed,
-        });
+        let blob =
+            Blob { base: if fixed { Some(bases.value(row)) } else { base }, path: paths.value(row).into(), fixed };
+        blobs.entry(blob).or_default().insert((positions.value(row), sizes.value(row)));
     }
     Some(())
 }

@@ -14,9 +14,9 @@ mod steps;
 mod survey;
 mod transfer;
 
-pub(crate) use blobs::of_version as managed_blobs;
+pub(crate) use blobs::{managed_bytes, of_version as managed_blobs};
 pub(crate) use check::{before_cleanup, committed_files_exist};
 pub(crate) use name::{ColdName, is_cold};
-pub(crate) use owner::is_cold_base;
+pub(crate) use owner::{doubts, is_cold_base, own_prefixes};
 pub(crate) use probe::{locate_tier, probe_tier};
 pub(crate) use survey::{Summary, Survey};

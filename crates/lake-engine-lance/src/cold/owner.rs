@@ -27,7 +27,7 @@ pub(super) fn id_of(manifest: &Manifest) -> Option<&str> {
 }
 
 /// The prefixes that are named after the table's id, in every tier that it has used.
-pub(super) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
+pub(crate) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
     let cold = manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str());
     cold.filter(|path| id_of(manifest).is_some_and(|id| path.ends_with(id))).collect()
 }
@@ -167,6 +167,26 @@ pub(super) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Atte
         found => Witness::of(found?.manifest()),
     };
     Ok(found == witness || found.version < witness.version && found.nanos <= witness.nanos)
+}
+
+/// Why some of the table's cold files may never be deleted.
+pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<String>> {
+    let manifest = head.dataset.manifest();
+    let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+    let unlisted =
+        |(failure, _): (Failure, bool)| format!("a cold tier cannot be read: {}", failure.into_error(&table.location));
+    let mut doubts: Vec<_> = unreachable.into_iter().map(unlisted).collect();
+    doubts.extend(doubt(table, head, &listings).await?);
+    let shared = manifest
+        .base_paths
+        .values()
+        .filter(|base| is_cold_base(base) && !own_prefixes(manifest).contains(base.path.as_str()));
+    doubts.extend(
+        shared.map(|base| {
+            format!("it has had files in {}, which belongs to the table that it was copied from", base.path)
+        }),
+    );
+    Ok(doubts)
 }
 
 /// Why lake may neither add to these prefixes nor delete from them, and the way on.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use lake_engine::{Error, Location, PartId, Provenance, Timestamp, Work};
-use lance::dataset::transaction::{Operation, UpdateMap};
+use lance::dataset::transaction::Operation;
 use lance_table::format::{BasePath, Fragment};
 use uuid::Uuid;
 
@@ -12,26 +12,13 @@ use super::owner::{BASE_NAME, ID_KEY, Listing, OwnListings, PLACE_KEY, doubt, ha
 use super::transfer::Home;
 use super::{blobs, probe};
 use crate::failure::{Attempt, Failure};
-use crate::head::Head;
+use crate::head::{Head, set_config};
 use crate::table::LanceTable;
 
 /// The most that one commit of a recall copies, and so the most that a kill wastes.
 const RECALL_BYTES: u64 = 4 << 30;
 
-fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> Operation {
-    Operation::UpdateConfig {
-        config_updates: Some(UpdateMap { update_entries: entries.map(Into::into).into(), replace: false }),
-        table_metadata_updates: None,
-        schema_metadata_updates: None,
-        field_metadata_updates: Default::default(),
-    }
-}
-
 impl LanceTable {
-    fn refusal(&self, reason: String) -> Failure {
-        Error::Refused { location: self.root.location.to_string(), reason }.into()
-    }
-
     pub(crate) async fn try_move(
         &mut self,
         parts: &[PartId],

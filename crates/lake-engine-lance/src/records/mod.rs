@@ -6,6 +6,7 @@
 
 mod commit;
 mod connect;
+mod faults;
 mod prune;
 mod settle;
 mod table;

@@ -25,6 +25,7 @@ pub struct MemoryEngine {
 struct History {
     versions: Vec<Version>,
     next_part: u64,
+    holds: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -153,6 +154,13 @@ struct MemoryTable {
     location: Location,
 }
 
+impl MemoryTable {
+    fn unless_held(&self) -> Result<()> {
+        let is_free = self.engine.with(&self.location, |history| history.holds.is_empty())?;
+        if is_free { Ok(()) } else { Err(Error::Stopped { reason: "the table is on hold".to_owned() }) }
+    }
+}
+
 #[async_trait]
 impl Table for MemoryTable {
     async fn columns(&mut self) -> Result<Vec<Column>> {
@@ -186,6 +194,7 @@ impl Table for MemoryTable {
                 indices: current.has_index.then(|| "id_idx".to_owned()).into_iter().collect(),
                 stored_bytes: snapshots.iter().map(|snapshot| snapshot.bytes).sum(),
                 snapshots,
+                holds: history.holds.iter().cloned().collect(),
                 ..Facts::default()
             }
         })
@@ -193,6 +202,7 @@ impl Table for MemoryTable {
 
     async fn expire(&mut self, expiry: &Expiry, _provenance: &Provenance) -> Result<Work> {
         check(expiry)?;
+        self.unless_held()?;
         let rows_expired =
             self.engine.with(&self.location, |history| history.delete(|row| is_due(row, Some(expiry))))?;
         Ok(Work { rows_expired, ..Work::default() })
@@ -237,7 +247,16 @@ impl Table for MemoryTable {
         })
     }
 
+    async fn hold(&mut self, name: &str) -> Result<()> {
+        self.engine.with(&self.location, |history| _ = history.holds.insert(name.to_owned()))
+    }
+
+    async fn release(&mut self, name: &str) -> Result<bool> {
+        self.engine.with(&self.location, |history| history.holds.remove(name))
+    }
+
     async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
+        self.unless_held()?;
         self.engine.with(&self.location, |history| {
             let facts = Facts { snapshots: history.snapshots(None), ..Facts::default() };
             let (fates, work) = facts.forecast_cleanup(0, 0, grace, wall_clock());

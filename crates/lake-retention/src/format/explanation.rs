@@ -72,6 +72,7 @@ fn kept(kept: Option<&KeptBecause>) -> String {
             let pins: Vec<_> = tags.chain(branches.iter().map(|name| format!("branch {name}"))).collect();
             format!("kept by {}", pins.join(", "))
         }
+        Some(KeptBecause::Hold) => "kept by the hold".to_owned(),
         Some(_) => "kept: it is the current version".to_owned(),
     }
 }

@@ -5,7 +5,7 @@ mod explanation;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use lake_catalog::{AuditRecord, EnvName, Policy, PolicySource, RunStatus, TimeColumnSetting};
+use lake_catalog::{AuditRecord, EnvName, Hold, Policy, PolicySource, RunStatus, TimeColumnSetting};
 use lake_engine::Timestamp;
 use serde_json::Value;
 
@@ -75,7 +75,12 @@ pub fn policy(policy: &Policy) -> String {
         PolicySource::Dataset => "override",
         _ => policy.name.as_deref().unwrap_or("default"),
     };
-    format!("hot {}d, cold {}d ({source})", policy.window.hot_days(), policy.window.cold_days())
+    let erase = policy.erase_after_days.map(|days| format!(", erased within {days}d")).unwrap_or_default();
+    format!("hot {}d, cold {}d{erase} ({source})", policy.window.hot_days(), policy.window.cold_days())
+}
+
+pub fn hold(hold: &Hold) -> String {
+    format!("{} is on hold, by {} since {}: {}", hold.scope, hold.by, time(hold.at), hold.reason)
 }
 
 pub fn time_column(column: Option<&TimeColumnSetting>) -> String {
@@ -106,6 +111,20 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
     steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
 }
 
+const TELLING: [&str; 11] = [
+    "uri",
+    "time_column",
+    "time_unit",
+    "name",
+    "role",
+    "reason",
+    "run",
+    "rows_restored",
+    "erased",
+    "bytes_freed",
+    "blockers",
+];
+
 /// The values that changed. For something made or removed, only those that say what it is.
 pub fn difference(record: &AuditRecord) -> String {
     let plain = |value: &Value| match value {
@@ -118,7 +137,7 @@ pub fn difference(record: &AuditRecord) -> String {
             .filter(|(key, new)| before[key] != **new && *key != "policy")
             .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
             .collect(),
-        (Value::Null, state) | (state, _) => (["uri", "time_column", "time_unit", "name", "role"].into_iter())
+        (Value::Null, state) | (state, _) => (TELLING.into_iter())
             .filter(|key| !state[key].is_null())
             .map(|key| format!("{key} {}", plain(&state[key])))
             .collect(),
@@ -131,6 +150,7 @@ pub fn due(impact: &Impact) -> String {
         (Some(error), ..) => format!("unknown: {error}"),
         (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
         (None, 0, None) => "none: no row has a time".to_owned(),
+        (None, rows, _) if impact.held => format!("{} once its hold is released", count(rows, "row")),
         (None, rows, _) => format!("{} now", count(rows, "row")),
     }
 }

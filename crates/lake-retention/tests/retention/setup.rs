@@ -89,5 +89,5 @@ pub(crate) fn time_column() -> Option<TimeColumn> {
 }
 
 pub(crate) fn keep(target: &str, cold_days: i64) -> SetPolicy {
-    SetPolicy(target.parse().unwrap(), RetentionWindow::new(1, cold_days).unwrap())
+    SetPolicy::new(target.parse().unwrap(), RetentionWindow::new(1, cold_days).unwrap())
 }

@@ -4,6 +4,7 @@ mod audit;
 mod cold_tier;
 mod datasets;
 mod environments;
+mod holds;
 mod input;
 mod retention;
 mod runs;
@@ -45,6 +46,7 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(datasets::get_override, datasets::set_override, datasets::clear_override))
         .routes(routes!(runs::list_runs, runs::start_run))
         .routes(routes!(runs::get_run))
+        .routes(routes!(holds::list_holds))
         .routes(routes!(audit::list_audit));
     let (routes, mut document) =
         OpenApiRouter::with_openapi(Document::openapi()).nest("/api/v1", version_1).split_for_parts();

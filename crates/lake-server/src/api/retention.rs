@@ -15,7 +15,7 @@ pub(super) async fn get(caller: &Caller, target: Target) -> Result<Json<PolicyVi
 
 pub(super) async fn set(caller: &Caller, target: Target, confirm: &Confirm, bytes: &[u8]) -> Result<Json<SetReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    let edit = SetPolicy(target, body::<Window>(bytes)?.checked()?);
+    let edit = SetPolicy::new(target, body::<Window>(bytes)?.checked()?);
     Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
 }
 

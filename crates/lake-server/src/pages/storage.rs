@@ -4,7 +4,7 @@ use askama::Template;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use lake_catalog::{EnvName, PolicySource, RetentionWindow, Target, Totals};
+use lake_catalog::{EnvName, Hold, PolicySource, RetentionWindow, Target, Totals};
 use lake_engine::wall_clock;
 use lake_retention::{Ages, ClearPolicy, Consent, Impact, Question, SetPolicy, format};
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::frame::{Frame, Page, environment_link, render, sentence};
 use super::session::{Posted, Visitor};
 use crate::problem::{Problem, Result};
 
-/// How many datasets a question lists.
+/// How many datasets a question lists, and how many holds the tab.
 const LISTED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -73,6 +73,7 @@ struct Outcome {
 struct Storage {
     frame: Frame,
     totals: Totals,
+    holds: Vec<Hold>,
     ages: Ages,
     hot_days: String,
     cold_days: String,
@@ -88,6 +89,7 @@ impl Storage {
     async fn of(visitor: &Visitor, name: &EnvName) -> Result<Self> {
         let retention = visitor.reading(Some(name))?;
         let totals = retention.catalog().view().await?.totals_of(name).await?;
+        let holds = retention.catalog().view().await?.holds(Some(name)).await?;
         let environment = &totals.environment;
         let refusal = environment.ensure_changeable().map_err(Problem::from).and(visitor.changing(Some(name))).err();
         let retention_lock = refusal.map(|problem| sentence(&problem.detail));
@@ -103,6 +105,7 @@ impl Storage {
             retention: Outcome::default(),
             tier: Outcome::default(),
             totals,
+            holds,
         })
     }
 
@@ -196,7 +199,7 @@ async fn make(visitor: &Visitor, name: &EnvName, change: &Change) -> Result<u64>
     match change.action {
         Action::Save => {
             let window = RetentionWindow::new(days(&change.hot_days)?, days(&change.cold_days)?)?;
-            Ok(retention.apply(&SetPolicy(target, window), &consent, now).await?.attached)
+            Ok(retention.apply(&SetPolicy::new(target, window), &consent, now).await?.attached)
         }
         Action::Reset => Ok(retention.apply(&ClearPolicy(target), &consent, now).await?.detached),
         Action::SetTier | Action::ClearTier => {

@@ -44,6 +44,8 @@ const API: &[(&str, Needs, u16)] = &[
     ("POST /api/v1/runs", Admin, 202),
     (r#"POST /api/v1/runs {"environment": "{env}"}"#, Admin, 202),
     (r#"POST /api/v1/runs {"dataset": "{env}/t"}"#, Admin, 202),
+    ("GET /api/v1/holds", Viewer, 200),
+    ("GET /api/v1/holds?environment={env}", Viewer, 200),
     ("GET /api/v1/audit", Viewer, 200),
     ("GET /api/v1/audit?environment={env}", Viewer, 200),
 ];
@@ -78,6 +80,7 @@ async fn swept() -> World {
         .await;
     let report = world.retention.sweep(SweepOptions::new(wall_clock()), |_, _| ()).await.unwrap();
     assert_eq!(report.datasets[0].work.rows_expired, 51);
+    world.retention.add_hold(&"hidden/t".parse().unwrap(), "a case").await.unwrap();
     world
 }
 

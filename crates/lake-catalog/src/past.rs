@@ -1,0 +1,88 @@
+//! What a dataset's earlier sweeps have left for the next to know: for the brake, and for erasure.
+
+use chrono::TimeDelta;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use crate::row::Columns;
+use crate::{Catalog, Change, DatasetId, Result, Target, Timestamp};
+
+/// What the last sweep saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// Its clock.
+    pub at: Timestamp,
+    /// How long after the one before it ran.
+    pub gap: TimeDelta,
+    /// The table had no row before this time.
+    pub cutoff: Option<Timestamp>,
+    /// The rows that it left.
+    pub rows: u64,
+}
+
+/// What a dataset's earlier sweeps have left for the next to know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Past {
+    /// None before the first sweep, and after a change that an operator confirmed.
+    pub baseline: Option<Baseline>,
+    /// When the oldest of the rows that are yet to be scrubbed expired. It is 1970 until the first scrub.
+    pub unerased_since: Option<Timestamp>,
+    /// Whether anything may be left of the rows that have been scrubbed.
+    pub erasing: bool,
+}
+
+impl Past {
+    pub(crate) fn in_row(row: &AnyRow) -> Result<Self> {
+        let baseline = |at| {
+            let gap = TimeDelta::seconds(row.try_get("seen_gap")?);
+            Ok::<_, crate::Error>(Baseline { at, gap, cutoff: row.time("seen_cutoff")?, rows: row.count("seen_rows")? })
+        };
+        let baseline = row.time("seen_at")?.map(baseline).transpose()?;
+        Ok(Self { baseline, unerased_since: row.time("unerased_since")?, erasing: row.flag("erasing")? })
+    }
+}
+
+impl Change {
+    /// Has the next sweep of the datasets that the target's policy governs take whatever is due as confirmed.
+    pub async fn forget_baseline(&mut self, target: &Target) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE leases SET seen_at = NULL WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
+                 SELECT name FROM datasets WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND cold_days IS NULL))",
+        );
+        query.bind(target.environment().as_str()).bind(target.name()).execute(self.connection()).await?;
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// Notes, before they are deleted, that rows which expired at `since` will need a scrub. It survives a power cut.
+    pub async fn note_expiry(&self, id: &DatasetId, since: Timestamp) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE leases SET unerased_since = $3
+             WHERE environment = $1 AND name = $2 AND (unerased_since IS NULL OR unerased_since > $3)",
+        );
+        query
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .bind(since.timestamp_micros())
+            .execute(&self.changes)
+            .await?;
+        Ok(())
+    }
+}
+
+impl crate::Run {
+    /// Notes that the rows which have expired so far are scrubbed, or that `nothing_is_left` of them.
+    pub async fn note_erasure(&self, id: &DatasetId, nothing_is_left: bool) -> Result<()> {
+        let query = sqlx::query(match nothing_is_left {
+            false => {
+                "UPDATE leases SET unerased_since = NULL, erasing = 1 WHERE environment = $1 AND name = $2 AND held_by = $3"
+            }
+            true => "UPDATE leases SET erasing = 0 WHERE environment = $1 AND name = $2 AND held_by = $3",
+        });
+        query.bind(id.environment.as_str()).bind(id.name()).bind(self.id).execute(&self.catalog.work).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+use std::time::Duration;
+
+use lake_catalog::Target;
+use lake_engine::wall_clock;
+use lake_retention::{OrphanedFile, Verification};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::ui::{Page, Ui};
+use crate::{format, values};
+
+/// Check files, overdue rows, external records and holds, and write nothing
+///
+/// Every file of every version must exist with its size, in either tier. It also lists orphaned bytes, which are no
+/// problem. It exits 1 on a problem, and says how to mend it.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake verify
+  lake verify prod/events --json
+  lake verify --overdue-after 8d")]
+pub(crate) struct Args {
+    /// Only this environment or dataset
+    #[arg(value_name = "ENV[/NAME]")]
+    target: Option<Target>,
+    /// A row counts as overdue once it has been due for this long
+    #[arg(long, value_name = "D", default_value = "36h", value_parser = values::duration)]
+    overdue_after: Duration,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let verify = context.retention().await?.verify(args.target.as_ref(), wall_clock(), args.overdue_after);
+    let found = ui.during("Reading every version", verify).await?;
+    ui.show(&found, |page| show(page, &found));
+    match found.problems.len() as u64 {
+        0 => Ok(()),
+        problems => Err(Failure::reported(format!("found {}", format::count(problems, "problem")))),
+    }
+}
+
+fn show(page: &mut Page, found: &Verification) {
+    for problem in &found.problems {
+        page.line(format!("{}: {}", problem.dataset, problem.problem));
+        page.line(format!("  To mend it, {}.", problem.mend));
+    }
+    for orphans in found.orphans.chunk_by(|a, b| a.dataset == b.dataset) {
+        let (files, bytes) =
+            (format::count(orphans.len() as u64, "orphaned file"), orphans.iter().map(|file| file.bytes).sum());
+        let OrphanedFile { dataset, due_at, .. } = orphans.iter().max_by_key(|file| file.due_at).unwrap_or(&orphans[0]);
+        page.line(format!(
+            "{dataset}: {} in {files}, which sweeps may delete from {}",
+            format::bytes(bytes),
+            format::time(*due_at)
+        ));
+    }
+    let (datasets, versions) = (format::count(found.datasets, "dataset"), format::count(found.versions, "version"));
+    let verdict = if found.problems.is_empty() { " No problem was found." } else { "" };
+    page.line(format!("Checked {datasets}: {} in {versions}.{verdict}", format::count(found.files, "file")));
+}

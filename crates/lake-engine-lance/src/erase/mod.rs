@@ -1,0 +1,116 @@
+//! Leaves no trace of a deleted row in the newest version. Cleanup then removes the versions that still have one.
+
+mod rebuild;
+mod remains;
+
+use std::collections::HashSet;
+
+use lake_engine::{Group, Part, PartId, Provenance, Work};
+use lance_table::format::{Fragment, Manifest};
+
+use crate::compact::{COMPACTION_ROUNDS, Reach};
+use crate::coverage::Coverage;
+use crate::failure::{Attempt, stale};
+use crate::head::{Head, set_config};
+use crate::table::LanceTable;
+use crate::trail::Kind;
+
+/// In the table's config, and a stored format: the versions below this number may hold rows that a scrub removed.
+const SCRUBBED_KEY: &str = "lake.scrubbed";
+/// Beside it, unless another writer removed rows while that scrub ran.
+const WHOLE_KEY: &str = "lake.scrubbed.whole";
+/// The most that one commit rewrites.
+const BATCH_BYTES: u64 = 1 << 30;
+
+/// Zero for a table that was never scrubbed.
+pub(crate) fn scrubbed_below(manifest: &Manifest) -> u64 {
+    let number = manifest.config.get(SCRUBBED_KEY).and_then(|number| number.parse().ok());
+    number.filter(|number| *number <= manifest.version).unwrap_or(0)
+}
+
+fn has_deleted_rows(fragment: &&Fragment) -> bool {
+    fragment.deletion_file.is_some()
+}
+
+impl LanceTable {
+    /// Adds to `total` as it goes, since another attempt does not repeat what this one has committed.
+    pub(crate) async fn try_scrub(&mut self, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
+        let head = self.head_to_change().await?;
+        self.refuse_if_held(&head).await?;
+        if self.is_scrubbed(&head).await? {
+            return Ok(());
+        }
+        let coverage = Coverage::of(&head.dataset).await?;
+        if let Some(name) = coverage.opaque.first() {
+            return Err(self.refusal(format!("this lake cannot rebuild the index `{name}`; drop it, or build it anew")));
+        }
+        // An index keeps the values of rows that are gone: in its pages, its terms and its centroids.
+        let names: Vec<_> = coverage.indices.keys().collect();
+        let mut inherited = coverage.stored.iter().filter(|segment| segment.base_id.is_some());
+        if let Some(segment) = inherited.next() {
+            return Err(self.refusal(format!("the index `{}` is another table's; build it anew here", segment.name)));
+        }
+        self.rewrite_deleted(&head, provenance, total).await?;
+        for name in names {
+            let head = self.head().await?;
+            Box::pin(rebuild::index(&head, name, provenance)).await?;
+            total.bytes_written += head.guard.take_bytes_written();
+        }
+
+        let history = self.list_versions().await?;
+        let newest = self.head_of(&history).await?;
+        let since = self.trail.read(&newest, &history, head.version.number).await?;
+        if since.first().is_none_or(|first| first.version != head.version)
+            || since[1..].iter().any(|commit| commit.kind == Kind::Replaces)
+        {
+            return Err(stale(newest.version.number, "the table was replaced or restored during the scrub").into());
+        }
+        // Rows that were deleted meanwhile are still there, so a scrub that saw any must not pass for the last word.
+        let is_whole = since[1..].iter().all(|commit| commit.kind == Kind::Keeps);
+        let (below, whole) = ((newest.version.number + 1).to_string(), is_whole.then_some("true"));
+        let mark = set_config([(SCRUBBED_KEY, Some(&below)), (WHOLE_KEY, whole)]);
+        Box::pin(newest.commit(mark, Vec::new(), provenance)).await?;
+        Ok(())
+    }
+
+    /// Whether no row has gone since the last scrub began. When the versions cannot tell, it may have.
+    async fn is_scrubbed(&mut self, head: &Head) -> Attempt<bool> {
+        let below = scrubbed_below(head.dataset.manifest());
+        let Some(history) = self.history.clone().filter(|_| below > 0 && head.dataset.config().contains_key(WHOLE_KEY))
+        else {
+            return Ok(false);
+        };
+        let since = self.trail.read(head, &history, below).await?;
+        Ok(since.first().is_some_and(|first| first.version.number == below)
+            && since.iter().all(|commit| commit.kind == Kind::Keeps)
+            && !head.dataset.iter_fragments().any(|fragment| has_deleted_rows(&fragment)))
+    }
+
+    /// Rewrites, each on its own, the fragments of `start` that have deleted rows. A cold one comes home.
+    async fn rewrite_deleted(&mut self, start: &Head, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
+        let wanted: HashSet<_> =
+            start.dataset.iter_fragments().filter(has_deleted_rows).map(|fragment| fragment.id).collect();
+        let mut setbacks = 0;
+        while setbacks < COMPACTION_ROUNDS {
+            let head = self.head().await?;
+            let (files, mut groups, mut bytes) = (self.recent_files(&head).await?, Vec::new(), 0);
+            for fragment in head.dataset.iter_fragments().filter(|fragment| wanted.contains(&fragment.id)) {
+                let mut part = Part::default();
+                part.id = PartId(fragment.id);
+                groups.extend((bytes < BATCH_BYTES).then(|| Group::of([&part])));
+                bytes += files.fragment_bytes(fragment);
+            }
+            if groups.is_empty() {
+                return Ok(());
+            }
+            let round = self.try_compact(&groups, Reach::Everything, provenance).await?;
+            *total += round.work;
+            if round.work.parts_compacted == 0 && !round.lost_a_race && self.head().await?.version == head.version {
+                return Err(self
+                    .refusal(format!("fragment {} has deleted rows, and cannot be rewritten", groups[0].parts[0].0)));
+            }
+            setbacks += usize::from(round.work.parts_compacted == 0);
+        }
+        Err(stale(start.version.number, "other writers kept changing the fragments that have deleted rows").into())
+    }
+}

@@ -1,0 +1,170 @@
+//! Putting back what a sweep expired. The table knows which rows; the catalog only knows which runs there have been.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use lake_catalog::{Dataset, DatasetId, RunRecord, Target};
+use lake_engine::{Expired, Timestamp};
+use serde::Serialize;
+
+use crate::format::grace;
+use crate::service::READS_AT_ONCE;
+use crate::{Error, Result, Retention, Rules};
+
+/// How many tables [`Retention::undo_states`] reads the history of.
+const TABLES_READ: usize = 200;
+
+/// An undo that can be made. It comes from [`Retention::plan_undo`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Undo {
+    /// The dataset.
+    pub dataset: DatasetId,
+    /// The run whose expiry it undoes: a sweep's number, or a purge's name.
+    pub run: String,
+    /// When that was.
+    pub expired_at: Timestamp,
+    /// Its rows were before this time.
+    pub cutoff: Timestamp,
+    /// How many they were.
+    pub rows: u64,
+    /// Whether they have been put back already, so that nothing is left to do.
+    pub already_undone: bool,
+    /// How often other programs have deleted or updated rows since. None of that has touched these.
+    pub later_changes: u64,
+    /// Whether the next sweep would expire any of them again. Until the undo is made, false means "not all of them".
+    pub expires_again: bool,
+    #[serde(skip)]
+    expired: Expired,
+}
+
+/// What [`Retention::undo`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct UndoReport {
+    /// What was undone.
+    #[serde(flatten)]
+    pub undo: Undo,
+    /// The rows that this call put back.
+    pub rows_restored: u64,
+}
+
+/// Whether a sweep's expiry from a dataset can be undone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case", tag = "state")]
+#[non_exhaustive]
+pub enum UndoState {
+    /// It can.
+    Possible,
+    /// It has been.
+    Undone,
+    /// It cannot.
+    Impossible {
+        /// Why not.
+        reason: String,
+    },
+}
+
+/// The expiry of `run`, or why there is none to undo.
+fn of_run<'a>(expiries: &'a [Expired], run: &str, dataset: &Dataset) -> Result<&'a Expired, String> {
+    let gone = || {
+        format!(
+            "the versions from before it have been removed, by a purge, by another program, or after the grace period ({})",
+            grace(dataset.grace_seconds)
+        )
+    };
+    let expired = expiries.iter().find(|expired| expired.run_id == run).ok_or_else(gone)?;
+    expired.obstacle.clone().filter(|_| !expired.undone).map_or(Ok(expired), Err)
+}
+
+impl Retention {
+    /// Finds what `run` expired from a dataset, or else the last run that expired anything. It changes nothing.
+    pub async fn plan_undo(&self, id: &DatasetId, run: Option<&str>, now: Timestamp) -> Result<Undo> {
+        let (dataset, recorded) = {
+            let mut view = self.catalog.view().await?;
+            (view.dataset(id).await?, view.expiring_runs(id).await?)
+        };
+        let refuse = |reason| Error::CannotUndo { dataset: id.clone(), reason };
+        let expiries = self.open(&dataset).await?.expiries().await?;
+        // A sweep that was killed has left no record. The table shows any that is later than one which it still shows.
+        let last = expiries.first().map(|last| last.run_id.clone()).or(recorded.last().map(u64::to_string));
+        let run =
+            run.map(str::to_owned).or(last).ok_or_else(|| refuse("no sweep has expired any of its rows".to_owned()))?;
+        let is_known =
+            recorded.iter().any(|id| id.to_string() == run) || expiries.iter().any(|found| found.run_id == run);
+        if !is_known {
+            return Err(refuse(format!("run {run} is not on record as having expired any of its rows")));
+        }
+        let expired =
+            of_run(&expiries, &run, &dataset).map_err(|why| refuse(format!("run {run} cannot be undone: {why}")))?;
+        let rules = Rules::for_dataset(&dataset, now, None)?;
+        Ok(Undo {
+            dataset: dataset.id,
+            run,
+            expired_at: expired.at,
+            cutoff: expired.cutoff,
+            rows: expired.rows,
+            already_undone: expired.undone,
+            later_changes: expired.later_changes,
+            expires_again: !rules.held && rules.expiry().is_some_and(|expiry| expiry.cutoff >= expired.cutoff),
+            expired: expired.clone(),
+        })
+    }
+
+    /// Puts the rows back, in one version. It is safe to kill and to repeat.
+    pub async fn undo(&self, mut undo: Undo, now: Timestamp) -> Result<UndoReport> {
+        let dataset = self.catalog.view().await?.dataset(&undo.dataset).await?;
+        let mut table = self.open(&dataset).await?;
+        let rows_restored = table.undo(&undo.expired).await?;
+        undo.already_undone = rows_restored == 0;
+
+        let mut rules = Rules::for_dataset(&dataset, now, None)?;
+        rules.now = now.min(undo.cutoff + rules.lifetime);
+        if let Ok(facts) = table.facts(&rules.facts_options()).await {
+            undo.expires_again = !rules.holds(&facts) && facts.total(|part| part.due_rows) > 0;
+        }
+        let report = UndoReport { undo, rows_restored };
+        if rows_restored > 0 {
+            let (mut change, target) = (self.change().await?, Target::Dataset(dataset.id));
+            change.record("dataset.undone", &target, &report).await?;
+            // The operator has been told that these old rows would go again.
+            change.forget_baseline(&target).await?;
+            change.commit().await?;
+        }
+        Ok(report)
+    }
+
+    /// For each of these runs and each dataset that it expired rows from, whether that can be undone.
+    ///
+    /// It reads the tables of the newest runs first, and leaves out all but the first 200.
+    pub async fn undo_states(&self, runs: &[RunRecord]) -> BTreeMap<(u64, String), UndoState> {
+        let expiries = || {
+            runs.iter().flat_map(|run| {
+                run.datasets.iter().filter(|one| one.rows_expired > 0).map(|one| (run.id, &one.dataset))
+            })
+        };
+        let mut names = BTreeSet::new();
+        for (_, name) in expiries() {
+            names.extend((names.len() < TABLES_READ).then(|| name.clone()));
+        }
+        let read = |name: String| async move {
+            let found = async {
+                let dataset = self.catalog.view().await?.dataset(&name.parse()?).await?;
+                Ok::<_, Error>((self.open(&dataset).await?.expiries().await?, dataset))
+            };
+            let found = found.await.map_err(|error| error.to_string());
+            (name, found)
+        };
+        let tables: BTreeMap<_, _> = stream::iter(names).map(read).buffer_unordered(READS_AT_ONCE).collect().await;
+        let state = |(run, name): (u64, &String)| {
+            let table = tables.get(name)?.as_ref().map_err(String::clone);
+            let state = match table.and_then(|(expiries, dataset)| of_run(expiries, &run.to_string(), dataset)) {
+                Ok(expired) if expired.undone => UndoState::Undone,
+                Ok(_) => UndoState::Possible,
+                Err(reason) => UndoState::Impossible { reason },
+            };
+            Some(((run, name.clone()), state))
+        };
+        expiries().filter_map(state).collect()
+    }
+}

@@ -1,0 +1,139 @@
+//! Checks datasets, and writes to neither them nor the catalog.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use futures::{StreamExt, stream};
+use lake_catalog::{Dataset, DatasetId, Target};
+use lake_engine::Timestamp;
+use serde::Serialize;
+
+use crate::format::{count, time};
+use crate::service::READS_AT_ONCE;
+use crate::{Result, Retention, Rules, hold};
+
+/// What [`Retention::verify`] found.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The datasets that were checked.
+    pub datasets: u64,
+    /// Their versions.
+    pub versions: u64,
+    /// The files that those name.
+    pub files: u64,
+    /// What is wrong.
+    pub problems: Vec<Problem>,
+    /// The sum of the orphans' bytes.
+    pub orphaned_bytes: u64,
+    /// The files that no version names. They are no problem: a writer may be about to commit them.
+    pub orphans: Vec<OrphanedFile>,
+}
+
+/// Something that is wrong with a dataset.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The dataset.
+    pub dataset: DatasetId,
+    /// What.
+    pub problem: String,
+    /// How to mend it.
+    pub mend: String,
+}
+
+/// A file that no version names.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OrphanedFile {
+    /// The dataset.
+    pub dataset: DatasetId,
+    /// Where it is.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
+    /// When a sweep may delete it.
+    pub due_at: Timestamp,
+}
+
+impl Retention {
+    /// Checks the datasets in scope. A row is overdue once it has been due for `patience`.
+    pub async fn verify(&self, scope: Option<&Target>, now: Timestamp, patience: Duration) -> Result<Verification> {
+        let datasets = self.catalog.view().await?.datasets(scope).await?;
+        let then = TimeDelta::from_std(patience).ok().and_then(|patience| now.checked_sub_signed(patience));
+        let check = |dataset: Dataset| async move {
+            let mut found = Verification { datasets: 1, ..Verification::default() };
+            if let Err(error) =
+                self.check(&dataset, then.unwrap_or_default().max(Timestamp::UNIX_EPOCH), &mut found).await
+            {
+                let mend = "make the table readable, or forget it with `lake dataset unregister`".to_owned();
+                found.problems.push(Problem { dataset: dataset.id, problem: error.to_string(), mend });
+            }
+            found
+        };
+        let add = |mut all: Verification, one: Verification| async move {
+            (all.datasets, all.versions, all.files) =
+                (all.datasets + one.datasets, all.versions + one.versions, all.files + one.files);
+            all.orphaned_bytes += one.orphans.iter().map(|orphan| orphan.bytes).sum::<u64>();
+            all.problems.extend(one.problems);
+            all.orphans.extend(one.orphans);
+            all
+        };
+        Ok(stream::iter(datasets).map(check).buffered(READS_AT_ONCE).fold(Verification::default(), add).await)
+    }
+
+    /// What was due by `then` must have been done.
+    async fn check(&self, dataset: &Dataset, then: Timestamp, found: &mut Verification) -> Result<()> {
+        // With no cache, so that the times are read afresh.
+        let mut table = self.engine.open(&lake_engine::Location::new(&dataset.registration.uri), None).await?;
+        let inspection = table.inspect().await?;
+        (found.versions, found.files) = (inspection.snapshots, inspection.files);
+        let id = || dataset.id.clone();
+        let orphan = |file: lake_engine::Orphan| OrphanedFile {
+            dataset: id(),
+            path: file.path,
+            bytes: file.bytes,
+            due_at: file.due,
+        };
+        found.orphans = inspection.orphans.into_iter().map(orphan).collect();
+        let has_faults = !inspection.faults.is_empty();
+        let mut report = |problem: String, mend: String| found.problems.push(Problem { dataset: id(), problem, mend });
+        inspection.faults.into_iter().for_each(|fault| report(fault.what, fault.mend));
+
+        let rules = Rules::for_dataset(dataset, then, None)?;
+        let facts = match table.facts(&rules.facts_options()).await {
+            Err(lake_engine::Error::Damaged { .. }) if has_faults => return Ok(()),
+            facts => facts?,
+        };
+        for name in hold::missing_pins(dataset, &facts) {
+            report(
+                format!("the hold on its {name} has no tag in the table"),
+                "run `lake hold add` again, or `lake sweep`".to_owned(),
+            );
+        }
+        hold::stray_pins(dataset, &facts).into_iter().for_each(|(what, mend)| report(what, mend));
+        if let Some(why) = facts.unread_parts.clone().filter(|_| !has_faults) {
+            report(why, "give lake access to the cold tier".to_owned());
+        }
+        if rules.holds(&facts) {
+            return Ok(());
+        }
+        let sweep = || "run `lake sweep`, and see in `lake runs` why it has not done this".to_owned();
+        if let Some(since) = crate::erasure::first_expired(&facts, &rules) {
+            report(
+                format!(
+                    "{} overdue, the oldest since {}",
+                    count(facts.total(|part| part.due_rows), "row"),
+                    time(since)
+                ),
+                sweep(),
+            );
+        }
+        let is_late =
+            |erasure: &crate::Erasure| erasure.unerased_since.is_some_and(|since| since + erasure.within < then);
+        if rules.erasure.as_ref().is_some_and(is_late) {
+            report("expired rows are overdue for erasure".to_owned(), sweep());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! What the table must hold. It knows nothing of fragments or files.
+//!
+//! A command that meets a fault may or may not take effect, so the model says what is allowed, and then follows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lake_engine::Timestamp;
+use lance::Dataset;
+use lance::index::DatasetIndexExt;
+
+use crate::writer::read;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    pub(crate) time: Option<Timestamp>,
+    /// Found in no other row, and in no other state of this one.
+    pub(crate) marker: String,
+}
+
+/// By id.
+pub(crate) type Rows = BTreeMap<i64, Row>;
+
+/// What a step may do. By default, nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Licence {
+    /// It may delete rows before this time.
+    pub(crate) cutoff: Option<Timestamp>,
+    /// It may put back just what the last expiry deleted.
+    pub(crate) undo: bool,
+    /// It may remove all but so many versions, and the pinned ones.
+    pub(crate) leaves_versions: Option<usize>,
+    /// It may have been cut short, with some files of such a version deleted.
+    pub(crate) cut_short: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Model {
+    pub(crate) live: Rows,
+    /// The rows of the last command that expired any, until they are put back.
+    pub(crate) last_expiry: Rows,
+    /// Whether the command that is running has expired any.
+    pub(crate) is_expiring: bool,
+    /// Every marker that has been in the table.
+    pub(crate) markers: BTreeSet<String>,
+    /// The rows of each version when it was first seen. None once a cleanup has begun on it.
+    versions: BTreeMap<u64, Option<Vec<(i64, Row)>>>,
+}
+
+impl Model {
+    pub(crate) fn due(&self, cutoff: Timestamp) -> usize {
+        self.live.values().filter(|row| row.time.is_some_and(|time| time < cutoff)).count()
+    }
+
+    pub(crate) async fn check_rows(&mut self, table: &Dataset, licence: Licence) {
+        let found = read(table, false).await.expect("the current version cannot be read");
+        let rows: Rows = found.iter().cloned().collect();
+        assert_eq!(rows.len(), found.len(), "a row is doubled");
+        if !table.load_indices().await.unwrap().is_empty() {
+            assert_eq!(read(table, true).await.unwrap(), found, "the index gives other rows than a scan");
+        }
+
+        let only_in =
+            |a: &Rows, b: &Rows| -> Rows { a.clone().into_iter().filter(|(id, row)| b.get(id) != Some(row)).collect() };
+        let (gone, new) = (only_in(&self.live, &rows), only_in(&rows, &self.live));
+        let is_due = |row: &Row| row.time.zip(licence.cutoff).is_some_and(|(time, cutoff)| time < cutoff);
+        assert!(gone.values().all(is_due), "a live row is lost or changed: {gone:?}");
+        if !new.is_empty() {
+            assert!(licence.undo, "a deleted row is back: {new:?}");
+            assert_eq!(new, std::mem::take(&mut self.last_expiry), "undo put back other rows than were expired");
+        }
+        if !gone.is_empty() {
+            if !std::mem::replace(&mut self.is_expiring, true) {
+                self.last_expiry.clear();
+            }
+            self.last_expiry.extend(gone);
+        }
+        self.markers.extend(rows.values().map(|row| row.marker.clone()));
+        self.live = rows;
+    }
+
+    /// Old versions are read again only if something `was_deleted`.
+    pub(crate) async fn check_versions(
+        &mut self,
+        table: &Dataset,
+        licence: Licence,
+        pinned: &BTreeSet<u64>,
+        was_deleted: bool,
+    ) {
+        let listed: Vec<_> = table.version_refs().await.unwrap().into_iter().map(|found| found.version).collect();
+        let newest = table.version_id();
+        let may_go = |version: u64| {
+            !pinned.contains(&version) && licence.leaves_versions.is_some_and(|count| version + count as u64 <= newest)
+        };
+        for version in self.versions.keys().filter(|version| !listed.contains(version)) {
+            assert!(may_go(*version), "version {version} was to be kept, and is gone");
+        }
+        self.versions.retain(|version, _| listed.contains(version));
+        for version in listed {
+            let known = self.versions.get(&version);
+            if known.is_some_and(|rows| rows.is_none() || !was_deleted) {
+                continue;
+            }
+            let rows = match async { read(&table.checkout_version(version).await?, false).await }.await {
+                Err(error) if !(licence.cut_short && may_go(version)) => {
+                    panic!("version {version} is kept, and does not open: {error}")
+                }
+                rows => rows.ok(),
+            };
+            assert!(rows.is_none() || known.is_none_or(|known| *known == rows), "version {version} has changed");
+            self.versions.insert(version, rows);
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Takes the steps, and holds each to the model.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use lake_catalog::{Catalog, CatalogUrl, DatasetId, RetentionWindow, RunStatus, Target};
+use lake_engine::{TimeColumn, Timestamp};
+use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
+use lake_retention::{Consent, DatasetSettings, Edit, Retention, SetPolicy, SweepOptions};
+use tempfile::TempDir;
+
+use crate::model::{Licence, Model};
+use crate::steps::{Command, Fault, Setup, Step, Strike, Write};
+use crate::store::{Access, Disk};
+use crate::writer::{TABLE, Writer};
+
+/// It outlasts a seed, so it keeps every version.
+const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) struct World {
+    setup: Setup,
+    disk: Arc<Disk>,
+    catalog: Catalog,
+    writer: Writer,
+    model: Model,
+    now: Timestamp,
+    window: RetentionWindow,
+    erases: bool,
+    /// Whether any command has had the right to go below the version count.
+    has_erased: bool,
+    /// Whether the versions that the last expiry needs are sure to be there.
+    can_undo: bool,
+    deletes_seen: usize,
+    /// What has happened, to show that the seeds are worth running.
+    events: Vec<&'static str>,
+    _home: TempDir,
+}
+
+fn id() -> DatasetId {
+    "prod/t".parse().unwrap()
+}
+
+/// How a command ended.
+#[derive(Debug, Default)]
+struct Outcome {
+    error: Option<String>,
+    erased: bool,
+    moved: bool,
+}
+
+async fn run(lake: &Retention, command: Command, now: Timestamp, grace: Duration) -> lake_retention::Result<Outcome> {
+    let (target, mut outcome) = (Target::Dataset(id()), Outcome::default());
+    match command {
+        Command::Sweep { .. } => {
+            let mut options = SweepOptions::new(now);
+            (options.grace, options.now_is_confirmed) = (Some(grace), true);
+            let report = lake.sweep(options, |_, _| ()).await?.datasets.remove(0);
+            // Tags and young orphans are meant to block erasure.
+            outcome.error = report.error.filter(|error| !error.starts_with("erasure is blocked"));
+            outcome.moved = report.work.bytes_moved > 0;
+        }
+        Command::Purge { .. } => {
+            outcome.erased = lake.purge(lake.plan_purge(&id(), now, Some(grace)).await?).await?.erased
+        }
+        Command::Undo => drop(lake.undo(lake.plan_undo(&id(), None, now).await?, now).await?),
+        Command::Recall => drop(lake.recall(&id()).await?),
+        Command::Hold => {
+            outcome.error = lake.add_hold(&target, "a case").await?.errors.pop().map(|failed| failed.error)
+        }
+        Command::Release => outcome.error = lake.release_hold(&target).await?.errors.pop().map(|failed| failed.error),
+    }
+    Ok(outcome)
+}
+
+impl World {
+    pub(crate) async fn new(setup: Setup) -> Self {
+        let (disk, home) = (Arc::<Disk>::default(), TempDir::new().unwrap());
+        let mut world = Self {
+            catalog: Catalog::open(&CatalogUrl::sqlite(home.path().join("catalog.db"))).await.unwrap(),
+            writer: Writer::create(Access::new(&disk, None), setup.stable_row_ids).await,
+            now: "2024-03-01T02:00:00Z".parse().unwrap(),
+            model: Model::default(),
+            window: RetentionWindow::default(),
+            erases: false,
+            has_erased: false,
+            can_undo: false,
+            deletes_seen: 0,
+            events: Vec::new(),
+            _home: home,
+            setup,
+            disk,
+        };
+        let (lake, mut settings) = (world.sound_lake(), DatasetSettings::default());
+        settings.time_column = Some(Some(TimeColumn::new("ts", None)));
+        lake.create_environment(id().environment(), false).await.unwrap();
+        world.edit(&lake.registration(id(), TABLE, settings).await.unwrap()).await;
+        let days = |start: i64| Step::Write(Write::Append((0..4).map(|row| Some(start + 12 * row)).collect()));
+        for step in
+            [Step::Policy { hot_days: 2, more_days: 4, erase: false }, Step::Tier(true), days(120), days(70), days(0)]
+        {
+            Box::pin(world.take(&step)).await;
+        }
+        world
+    }
+
+    /// As a new process: all that it knows comes from the catalog and the store.
+    fn lake(&self, access: &Access) -> Retention {
+        let policy = LanceMaintenancePolicy::try_new(self.setup.retained_versions).unwrap();
+        let engine = LanceEngine::on_store(Arc::new(access.clone())).with_maintenance_policy(policy);
+        Retention::new(Arc::new(engine), self.catalog.clone(), "operator")
+    }
+
+    fn sound_lake(&self) -> Retention {
+        self.lake(&Access::new(&self.disk, None))
+    }
+
+    async fn edit(&self, edit: &impl Edit) {
+        self.sound_lake().apply(edit, &Consent::Anything, self.now).await.unwrap();
+    }
+
+    fn cutoff(&self) -> Timestamp {
+        self.now - TimeDelta::days(self.window.cold_days().into())
+    }
+
+    pub(crate) async fn take(&mut self, step: &Step) {
+        match step {
+            Step::Write(write) => self.write(write).await,
+            Step::Lake(command, fault) => Box::pin(self.command(*command, fault.clone())).await,
+            Step::Wait { hours } => self.now += TimeDelta::hours(*hours),
+            Step::Policy { hot_days, more_days, erase } => {
+                (self.window, self.erases) = (RetentionWindow::new(*hot_days, hot_days + more_days).unwrap(), *erase);
+                let mut edit = SetPolicy::new(Target::Dataset(id()), self.window);
+                edit.erase_after = Some(if *erase { "1" } else { "off" }.parse().unwrap());
+                self.edit(&edit).await;
+            }
+            Step::Tier(is_set) => {
+                let uri = is_set.then_some(if self.setup.near_tier { "s3://tables/cold" } else { "s3://far/cold" });
+                self.edit(&self.sound_lake().cold_tier(id().environment().clone(), uri).await.unwrap()).await;
+            }
+        }
+    }
+
+    async fn write(&mut self, write: &Write) {
+        Box::pin(self.writer.write(write, &mut self.model.live, self.now)).await;
+        self.check(Licence::default()).await;
+    }
+
+    /// The versions that the table's tags pin, a hold's among them. The writers' own must all be there.
+    async fn pinned(&self) -> (BTreeSet<u64>, bool) {
+        let tags = self.writer.open().await.tags().list().await.unwrap();
+        let pinned: BTreeSet<_> = tags.values().map(|tag| tag.version).collect();
+        assert!(self.writer.tags.is_subset(&pinned), "a tag is lost");
+        (pinned, tags.contains_key("lake-hold-dataset"))
+    }
+
+    async fn check(&mut self, licence: Licence) {
+        let (table, deletes) = (self.writer.open().await, self.disk.deletes.load(SeqCst));
+        Box::pin(self.model.check_rows(&table, licence)).await;
+        let (was_deleted, (pinned, _)) =
+            (std::mem::replace(&mut self.deletes_seen, deletes) != deletes, self.pinned().await);
+        Box::pin(self.model.check_versions(&table, licence, &pinned, was_deleted)).await;
+    }
+
+    async fn is_held(&self) -> bool {
+        self.pinned().await.1 || !self.catalog.view().await.unwrap().holds(None).await.unwrap().is_empty()
+    }
+
+    async fn command(&mut self, command: Command, fault: Option<Fault>) {
+        // An operator sets a grace period that outlasts the writers, including one that will stall during the command.
+        let between = fault
+            .as_ref()
+            .and_then(|fault| if let Strike::Between(write) = &fault.strike { Some(write.clone()) } else { None });
+        let needs_grace = self.writer.is_stalled() || matches!(between, Some(Write::Stall(_)));
+        let (deletes, grace, erasing) = match command {
+            Command::Sweep { grace } => (!self.is_held().await, grace || needs_grace, self.erases),
+            Command::Purge { grace } => (!self.is_held().await, grace || needs_grace, true),
+            _ => (false, true, false),
+        };
+        let licence = Licence {
+            cutoff: deletes.then(|| self.cutoff()),
+            undo: command == Command::Undo,
+            leaves_versions: (deletes && !grace).then_some(if erasing {
+                1
+            } else {
+                self.setup.retained_versions as usize
+            }),
+            cut_short: fault.is_some(),
+        };
+        (self.has_erased, self.model.is_expiring) = (self.has_erased || erasing, false);
+        let (before, had_expiry) = (self.model.live.clone(), !self.model.last_expiry.is_empty());
+
+        let (access, now) = (Access::new(&self.disk, fault), self.now);
+        let lake = self.lake(&access);
+        let mut running = Box::pin(run(&lake, command, now, if grace { GRACE } else { Duration::ZERO }));
+        let outcome = loop {
+            tokio::select! {
+                ended = &mut running => break ended.unwrap_or_else(|error| Outcome { error: Some(error.to_string()), ..Outcome::default() }),
+                () = access.frozen() => {}
+            }
+            let Some(write) = &between else {
+                self.events.push("crash");
+                break Outcome { error: Some("crashed".to_owned()), ..Outcome::default() };
+            };
+            self.events.push("a write in between");
+            self.check(licence).await;
+            self.write(write).await;
+            access.thaw();
+        };
+        drop(running);
+        while self.catalog.runs(1).await.unwrap().iter().any(|run| run.status == RunStatus::Running) {
+            tokio::task::yield_now().await;
+        }
+        self.check(licence).await;
+
+        let undone = had_expiry && self.model.last_expiry.is_empty();
+        let met_error = access.has_struck() && between.is_none() && outcome.error.as_deref() != Some("crashed");
+        let events = [
+            (self.model.is_expiring, "expiry"),
+            (outcome.moved, "move"),
+            (undone, "undo"),
+            (outcome.erased, "erasure"),
+            (met_error, "error"),
+        ];
+        self.events.extend(events.into_iter().filter(|(happened, _)| *happened).map(|(_, event)| event));
+        self.can_undo = (self.can_undo || self.model.is_expiring) && licence.leaves_versions.is_none();
+        match command {
+            Command::Undo if access.has_struck() => {}
+            Command::Undo => {
+                assert!(undone || !had_expiry || !self.can_undo, "undo failed in the grace period: {outcome:?}")
+            }
+            _ => {
+                assert!(outcome.error.is_none() || access.has_struck(), "{command:?} failed with no fault: {outcome:?}")
+            }
+        }
+        if outcome.error.is_none() && !(access.has_struck() && between.is_some()) {
+            match command {
+                Command::Sweep { .. } if deletes => {
+                    assert_eq!(self.model.due(self.cutoff()), 0, "a sweep left due rows")
+                }
+                Command::Hold | Command::Release => assert_eq!(self.pinned().await.1, command == Command::Hold),
+                _ => {}
+            }
+        }
+        if outcome.erased {
+            // What another program removed while the purge ran is not the purge's to erase.
+            let spared = if access.has_struck() && between.is_some() { before } else { self.model.live.clone() };
+            self.check_erased(spared.into_values().map(|row| row.marker).collect()).await;
+        }
+    }
+
+    async fn check_erased(&self, spared: BTreeSet<String>) {
+        let contents = self.disk.contents().await;
+        let live: BTreeSet<_> = self.model.live.values().map(|row| &row.marker).collect();
+        for marker in &self.model.markers {
+            let found = contents.iter().find(|(_, text)| text.contains(marker)).map(|(path, _)| path);
+            match live.contains(marker) {
+                true => assert!(found.is_some(), "the search cannot see the live row {marker}"),
+                false => {
+                    assert!(found.is_none() || spared.contains(marker), "{marker} was purged, and is in {found:?}")
+                }
+            }
+        }
+    }
+
+    /// One clean sweep reaches the model's state, and one a week later leaves no orphan.
+    pub(crate) async fn settle(mut self) -> Vec<&'static str> {
+        let sweep = Step::Lake(Command::Sweep { grace: false }, None);
+        let mut steps = vec![Step::Write(Write::Resume), Step::Lake(Command::Release, None)];
+        if self.has_erased {
+            // Only another erasure finishes with the versions that one was cut short on.
+            let (hot_days, cold_days) = (i64::from(self.window.hot_days()), i64::from(self.window.cold_days()));
+            steps.push(Step::Policy { hot_days, more_days: cold_days - hot_days, erase: true });
+        }
+        for step in steps.iter().chain([&sweep]) {
+            Box::pin(self.take(step)).await;
+        }
+        self.disk.age_by_a_week();
+        Box::pin(self.take(&sweep)).await;
+        let found = self.sound_lake().verify(None, self.now, Duration::ZERO).await.unwrap();
+        assert!(found.problems.is_empty(), "verify finds problems: {:?}", found.problems);
+        assert!(found.orphans.is_empty(), "orphans outlast a week: {:?}", found.orphans);
+        self.catalog.close().await;
+        self.events
+    }
+}
