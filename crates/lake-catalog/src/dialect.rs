@@ -9,7 +9,7 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
-    /// Fills in `{now}`, the database's clock in microseconds since 1970, and `{skip_locked}`.
+    /// Fills in `{now}`, the database's clock in microseconds since 1970, `{skip_locked}` and `{among}`.
     pub(crate) fn sql(self, template: &'static str) -> AssertSqlSafe<String> {
         let (now, skip_locked) = match self {
             // SQLite's one write lock does the job of row locks.
@@ -18,7 +18,9 @@ impl Dialect {
                 ("CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS BIGINT)", "FOR UPDATE SKIP LOCKED")
             }
         };
-        AssertSqlSafe(template.replace("{now}", now).replace("{skip_locked}", skip_locked))
+        // PostgreSQL may run the subquery of an IN more than once, and so past its limit.
+        let among = if self == Self::Sqlite { "IN" } else { "=" };
+        AssertSqlSafe(template.replace("{now}", now).replace("{among}", among).replace("{skip_locked}", skip_locked))
     }
 
     /// Starts a transaction whose reads all see the same moment.

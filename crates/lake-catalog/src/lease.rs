@@ -6,9 +6,11 @@
 use std::sync::PoisonError;
 use std::time::Duration;
 
+use serde_json::json;
 use sqlx::{AnyConnection, Row};
 
 use crate::dataset::{dataset, select_datasets};
+use crate::dialect::Dialect;
 use crate::row::Columns;
 use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
 
@@ -44,6 +46,13 @@ pub struct Release {
     pub measure: Option<Measure>,
     /// What the brake should compare the next sweep with.
     pub baseline: Option<Baseline>,
+}
+
+impl Release {
+    /// Whether the dataset is finished, and has nothing to record but that.
+    pub fn is_idle(&self) -> bool {
+        self.finished_at.is_some() && self.outcome.is_none() && self.cache.is_none() && self.measure.is_none()
+    }
 }
 
 impl Catalog {
@@ -84,17 +93,23 @@ impl Run {
 
     /// Takes the lease of the next dataset that nobody holds, and that was not finished since the pass began.
     pub async fn claim(&self) -> Result<Option<Claim>> {
+        Ok(self.claim_up_to(1).await?.pop())
+    }
+
+    /// The same for several, in order. PostgreSQL gets one at a time: workers that lock many rows each could deadlock.
+    pub async fn claim_up_to(&self, count: usize) -> Result<Vec<Claim>> {
+        let count = if self.catalog.dialect == Dialect::Sqlite { count as i64 } else { 1 };
         let (environment, name) = self.limits();
         let mut connection = self.catalog.work.acquire().await?;
         loop {
             let after = self.cursor.lock().unwrap_or_else(PoisonError::into_inner).clone();
             // Every condition is on the locked row. PostgreSQL would not check one on another table again.
             let taken = sqlx::query(self.catalog.dialect.sql(
-                "UPDATE leases SET held_by = $1 WHERE (environment, name) = (
+                "UPDATE leases SET held_by = $1 WHERE (environment, name) {among} (
                      SELECT environment, name FROM leases
                      WHERE held_by IS NULL AND done_for < $2 AND (environment, name) > ($3, $4)
                        AND ($5 IS NULL OR environment = $5) AND ($6 IS NULL OR name = $6)
-                     ORDER BY environment, name LIMIT 1 {skip_locked})
+                     ORDER BY environment, name LIMIT $7 {skip_locked})
                  RETURNING environment, name",
             ))
             .bind(self.id)
@@ -103,18 +118,22 @@ impl Run {
             .bind(after.as_ref().map_or("", |id| id.name()))
             .bind(environment)
             .bind(name)
+            .bind(count)
             .fetch_all(&mut *connection)
             .await?;
-            let Some(id) = taken.first().map(Columns::dataset_id).transpose()? else { return Ok(None) };
+            let taken: Vec<_> = taken.iter().map(Columns::dataset_id).collect::<Result<_>>()?;
+            let Some((first, last)) = taken.iter().min().zip(taken.iter().max()) else { return Ok(Vec::new()) };
             {
                 // A heartbeat may have sent the cursor back to the start.
                 let mut cursor = self.cursor.lock().unwrap_or_else(PoisonError::into_inner);
                 if *cursor == after {
-                    *cursor = Some(id.clone());
+                    *cursor = Some(last.clone());
                 }
             }
-            if let Some(claim) = self.read_held(&mut connection, &id).await? {
-                return Ok(Some(claim));
+            let mut claims = self.read_held(&mut connection, first, last).await?;
+            claims.retain(|claim| taken.contains(&claim.dataset.id));
+            if !claims.is_empty() {
+                return Ok(claims);
             }
         }
     }
@@ -153,21 +172,62 @@ impl Run {
         query.fetch_optional(&self.catalog.work).await?.as_ref().map(dataset).transpose()
     }
 
-    async fn read_held(&self, connection: &mut AnyConnection, id: &DatasetId) -> Result<Option<Claim>> {
-        let row = sqlx::query(select_datasets!(
+    async fn read_held(
+        &self,
+        connection: &mut AnyConnection,
+        first: &DatasetId,
+        last: &DatasetId,
+    ) -> Result<Vec<Claim>> {
+        let rows = sqlx::query(select_datasets!(
             ", c.content, m.live_rows",
             "LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
              LEFT JOIN measures m ON m.environment = d.environment AND m.name = d.name
-             WHERE d.environment = $1 AND d.name = $2 AND l.held_by = $3"
+             WHERE l.held_by = $1 AND (l.environment, l.name) >= ($2, $3) AND (l.environment, l.name) <= ($4, $5)
+             ORDER BY l.environment, l.name"
         ))
-        .bind(id.environment.as_str())
-        .bind(id.name())
         .bind(self.id)
-        .fetch_optional(connection)
+        .bind(first.environment.as_str())
+        .bind(first.name())
+        .bind(last.environment.as_str())
+        .bind(last.name())
+        .fetch_all(connection)
         .await?;
-        let Some(row) = row else { return Ok(None) };
-        let is_measured = row.try_get::<Option<i64>, _>("live_rows")?.is_some();
-        Ok(Some(Claim { dataset: dataset(&row)?, cache: row.try_get("content")?, is_measured }))
+        let claim = |row| {
+            let (dataset, is_measured) = (dataset(row)?, row.try_get::<Option<i64>, _>("live_rows")?.is_some());
+            Ok(Claim { dataset, cache: row.try_get("content")?, is_measured })
+        };
+        rows.iter().map(claim).collect()
+    }
+
+    /// Frees the leases of datasets that were [idle](Release::is_idle), in SQLite with one statement.
+    pub async fn release_idle(&self, releases: &[(DatasetId, Release)]) -> Result<()> {
+        let mut rows = Vec::new();
+        for (id, release) in releases {
+            match release
+                .finished_at
+                .zip(release.baseline)
+                .filter(|_| release.is_idle() && self.catalog.dialect == Dialect::Sqlite)
+            {
+                None => self.release(id, release).await?,
+                Some((at, Baseline { at: seen_at, gap, cutoff, rows: seen_rows })) => {
+                    let [at, seen_at, cutoff] =
+                        [Some(at), Some(seen_at), cutoff].map(|time| Some(time?.timestamp_micros()));
+                    rows.push(json!([id.environment, id.name(), at, seen_at, gap.num_seconds(), cutoff, seen_rows]));
+                }
+            }
+        }
+        if !rows.is_empty() {
+            let free = sqlx::query(
+                "UPDATE leases
+                 SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), last_error = NULL,
+                     swept_at = r.value ->> 2, succeeded_at = r.value ->> 2, seen_at = r.value ->> 3,
+                     seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6
+                 FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND +held_by = $1",
+            );
+            free.bind(self.id).bind(json!(rows).to_string()).execute(&self.catalog.work).await?;
+            releases.iter().for_each(|(id, _)| self.outdate_totals(id));
+        }
+        Ok(())
     }
 
     /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.

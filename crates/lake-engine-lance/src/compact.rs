@@ -6,7 +6,9 @@ use std::sync::Arc;
 use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
 use lance::dataset::index::DatasetIndexRemapperOptions;
-use lance::dataset::optimize::{CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, commit_compaction};
+use lance::dataset::optimize::{
+    CompactionMode, CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, commit_compaction,
+};
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
 
@@ -30,6 +32,7 @@ const REWRITES_AT_ONCE: usize = 2;
 pub(crate) enum Reach {
     /// Those that it [pays to](LanceTable::may_rewrite).
     Hot,
+    /// Any, and row by row, so that nothing but their live values is copied.
     Everything,
 }
 
@@ -59,6 +62,7 @@ impl LanceTable {
         let head = self.head_to_change().await?;
         let coverage = Coverage::of(&head.dataset).await?;
         let options = CompactionOptions {
+            compaction_mode: (reach == Reach::Everything).then_some(CompactionMode::Reencode),
             index_remap_mode: IndexRemapMode::Compact,
             defer_index_remap: coverage.defers_remaps(),
             ..CompactionOptions::default()

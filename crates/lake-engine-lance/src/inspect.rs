@@ -207,7 +207,7 @@ fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[
         ),
         None => Fault::new(
             format!("{what}, and the old version {} needs it", versions[0]),
-            "after a cleanup that was cut short, run `lake sweep`; else put the file back, or let the version age out",
+            "after a cleanup that was cut short, run that sweep or purge again; else put the file back, or let the version age out",
         ),
     };
     let mut faults: Vec<_> = bad.iter().take(NAMED).map(fault).collect();

@@ -37,7 +37,11 @@ pub(crate) fn task(
     let widest = widest_row(&fragments, files);
     let copies_well = bytes / fragments.len() as u64 >= BINARY_COPY_MIN_BYTES;
     let options = CompactionOptions {
-        compaction_mode: Some(if copies_well { CompactionMode::TryBinaryCopy } else { CompactionMode::Reencode }),
+        compaction_mode: options.compaction_mode.or(Some(if copies_well {
+            CompactionMode::TryBinaryCopy
+        } else {
+            CompactionMode::Reencode
+        })),
         batch_size: Some(batch_rows(&fragments, files)),
         // A scan deadlocks if one batch does not fit.
         io_buffer_size: Some(IO_BUFFER_BYTES.max(widest * 4)),

@@ -17,6 +17,7 @@ mod follow;
 #[doc(hidden)]
 pub mod format;
 mod gate;
+mod hand;
 mod hold;
 mod impact;
 mod isolate;

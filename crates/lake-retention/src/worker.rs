@@ -12,6 +12,7 @@ use tracing::Instrument;
 
 use crate::apply::{Learned, Visit};
 use crate::gate::TOLD_TO_STOP;
+use crate::hand::Hand;
 use crate::isolate::isolated;
 use crate::{DatasetReport, DatasetStatus, Result, Retention, SweepOptions};
 
@@ -67,7 +68,11 @@ impl Worker {
                 for outcome in reports.iter().filter_map(DatasetReport::outcome).collect::<Vec<_>>() {
                     run.record(&outcome).await?;
                 }
-                self.share(run, keep).await
+                let hand = Hand::new(run);
+                tokio::select! {
+                                    ended = self.share(run, &hand, keep) => ended,
+                                    never = hand.keep_emptying() => match never {},
+                }
             }
         };
 
@@ -97,14 +102,19 @@ impl Worker {
     }
 
     /// Sweeps what this run can claim, and then what other workers have left behind.
-    async fn share(self: &Arc<Self>, run: &Run, keep: impl Fn(DatasetReport) + Sync) -> lake_catalog::Result<()> {
+    async fn share(
+        self: &Arc<Self>,
+        run: &Run,
+        hand: &Hand<'_>,
+        keep: impl Fn(DatasetReport) + Sync,
+    ) -> lake_catalog::Result<()> {
         let keep = &keep;
         let job = |mut first: Option<Claim>| async move {
             while let Some(claim) = match first.take() {
-                None if !self.is_stopping() => run.claim().await?,
+                None if !self.is_stopping() => hand.next().await?,
                 first => first,
             } {
-                keep(self.sweep(run, claim).await);
+                keep(self.sweep(hand, claim).await);
             }
             Ok(())
         };
@@ -118,6 +128,7 @@ impl Worker {
                 failure = failure.or(Result::<(), lake_catalog::Error>::err(ended));
             }
             if jobs.is_empty() {
+                hand.empty().await?;
                 failure.take().map_or(Ok(()), Err)?;
                 taken_over = self.unless_stopped(run.take_over()).await.transpose()?.flatten();
                 if taken_over.is_none() {
@@ -127,7 +138,7 @@ impl Worker {
         }
     }
 
-    async fn sweep(self: &Arc<Self>, run: &Run, claim: Claim) -> DatasetReport {
+    async fn sweep(self: &Arc<Self>, hand: &Hand<'_>, claim: Claim) -> DatasetReport {
         let id = claim.dataset.id.clone();
         let (mut report, Learned { cache, measure, baseline }) = self.visit(claim.dataset, claim.cache.clone()).await;
         let mut release = Release::default();
@@ -137,7 +148,7 @@ impl Worker {
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
         // A table that leaves its cache as it was has not changed.
         release.measure = measure.filter(|_| release.cache.is_some() || claim.cache.is_none() || !claim.is_measured);
-        if let Err(error) = run.release(&id, &release).await {
+        if let Err(error) = hand.release(id, release).await {
             report.fail(error);
         }
         report

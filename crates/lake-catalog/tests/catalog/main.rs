@@ -5,6 +5,7 @@
 mod formats;
 mod leases;
 mod records;
+mod safety;
 mod serving;
 mod setup;
 mod values;
@@ -45,6 +46,10 @@ suite! {
         a_stalled_run_loses_its_lease_and_cannot_free_its_successors,
         a_dataset_that_is_freed_unfinished_is_taken_up_in_the_same_pass,
         a_run_with_nothing_left_takes_over_from_the_dead_but_not_from_the_living,
+    },
+    safety::{
+        a_held_dataset_has_its_holds_and_cannot_be_forgotten,
+        a_sweep_leaves_its_baseline_and_its_erasure_for_the_next,
     },
     serving::{
         a_token_is_stored_hashed_and_takes_its_sessions_with_it,

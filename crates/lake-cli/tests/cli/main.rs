@@ -9,5 +9,6 @@ mod errors;
 mod maintain;
 mod output;
 mod policies;
+mod safety;
 mod sweep;
 mod world;

@@ -132,6 +132,9 @@ def test_what_a_rewrite_cannot_remove_is_named(lake, uri, tmp_path):
     lake.register(uri)
     assert "the dictionary of the column `kind`" in purge(lake, "--grace", "0s", code=1)["blockers"][0]
     assert holders(uri)
+    lance.dataset(uri).alter_columns({"path": "kind", "data_type": pa.string()})
+    purge(lake, "--grace", "0s")
+    assert holders(uri) == set()
 
     for name, first in [("shared", 2950), ("apart", 3000)]:
         pieces = [with_blobs(rows(part), managed=True) for part in (range(first, 3050), range(2900, first))]

@@ -6,6 +6,8 @@ mod remains;
 use std::collections::HashSet;
 
 use lake_engine::{Group, Part, PartId, Provenance, Work};
+use lance::Dataset;
+use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 use lance_table::format::{Fragment, Manifest};
 
 use crate::compact::{COMPACTION_ROUNDS, Reach};
@@ -28,8 +30,17 @@ pub(crate) fn scrubbed_below(manifest: &Manifest) -> u64 {
     number.filter(|number| *number <= manifest.version).unwrap_or(0)
 }
 
-fn has_deleted_rows(fragment: &&Fragment) -> bool {
-    fragment.deletion_file.is_some()
+/// The fragments that store deleted rows, or columns that were dropped or replaced.
+fn unclean(dataset: &Dataset) -> HashSet<u64> {
+    let live: HashSet<_> = dataset.schema().fields_pre_order().map(|field| field.id).collect();
+    // Other negative ids are Lance's own columns.
+    let is_dead = |id: &i32| *id == TOMBSTONE_FIELD_ID || *id >= 0 && !live.contains(id);
+    let is_unclean = |fragment: &&Fragment| {
+        fragment.deletion_file.is_some()
+            || !fragment.overlays.is_empty()
+            || fragment.files.iter().any(|file| file.fields.iter().any(is_dead))
+    };
+    dataset.iter_fragments().filter(is_unclean).map(|fragment| fragment.id).collect()
 }
 
 impl LanceTable {
@@ -83,13 +94,12 @@ impl LanceTable {
         let since = self.trail.read(head, &history, below).await?;
         Ok(since.first().is_some_and(|first| first.version.number == below)
             && since.iter().all(|commit| commit.kind == Kind::Keeps)
-            && !head.dataset.iter_fragments().any(|fragment| has_deleted_rows(&fragment)))
+            && unclean(&head.dataset).is_empty())
     }
 
-    /// Rewrites, each on its own, the fragments of `start` that have deleted rows. A cold one comes home.
+    /// Rewrites, each on its own, the unclean fragments of `start`. A cold one comes home.
     async fn rewrite_deleted(&mut self, start: &Head, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
-        let wanted: HashSet<_> =
-            start.dataset.iter_fragments().filter(has_deleted_rows).map(|fragment| fragment.id).collect();
+        let wanted = unclean(&start.dataset);
         let mut setbacks = 0;
         while setbacks < COMPACTION_ROUNDS {
             let head = self.head().await?;

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod brake;
 mod compaction;
 mod consent;
 mod discover;

@@ -161,3 +161,31 @@ async fn a_sweep_that_is_told_to_stop_changes_no_more_and_leaves_the_rest_to_the
     assert_eq!(setup.retention.catalog().runs(1).await.unwrap()[0].status, RunStatus::Stopped);
     assert_eq!(statuses(&setup.sweep(false).await), [DatasetStatus::Swept; 2]);
 }
+
+#[tokio::test]
+async fn a_hold_waits_for_the_running_sweep_which_then_deletes_nothing() {
+    let setup = Setup::new().await;
+    let (table, target) = (setup.dataset("stalls", 0..100).await, "prod/stalls".parse().unwrap());
+    let mut adding = Box::pin(setup.retention.add_hold(&target, "a case"));
+    let is_recorded = async || {
+        !worker(&setup.home, Arc::new(setup.memory.clone()))
+            .await
+            .catalog()
+            .view()
+            .await
+            .unwrap()
+            .holds(None)
+            .await
+            .unwrap()
+            .is_empty()
+    };
+    let waits = async {
+        while !is_recorded().await {
+            assert!(tokio::time::timeout(Duration::from_millis(50), &mut adding).await.is_err());
+        }
+        assert!(tokio::time::timeout(Duration::from_millis(300), &mut adding).await.is_err());
+    };
+    assert_eq!(statuses(&stalled_sweep(&setup, waits).await), [DatasetStatus::Skipped]);
+    assert_eq!(adding.await.unwrap().tables, 1);
+    assert_eq!((statuses(&setup.sweep(false).await), setup.rows(&table).await), (vec![DatasetStatus::Held], 100));
+}
