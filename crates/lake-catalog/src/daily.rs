@@ -1,11 +1,23 @@
 //! Lets any number of servers run each day's pass once between them. The runs themselves are the only record of it.
 
+use std::collections::BTreeMap;
+
 use chrono::TimeDelta;
 use sqlx::Row;
 
 use crate::catalog::next;
 use crate::row::Columns;
 use crate::{Catalog, Result, Run, Timestamp};
+
+/// The actor of the daily sweep. No token can have this name.
+pub const SCHEDULE: &str = "schedule";
+
+#[derive(Default)]
+struct Pass {
+    is_live: bool,
+    /// Its runs that were stopped or killed, and that no later run has taken up.
+    broken: Vec<i64>,
+}
 
 impl Catalog {
     /// Starts a run of the pass over all datasets that was due at `due`, unless there is no need for one.
@@ -32,22 +44,23 @@ impl Catalog {
         .fetch_all(&mut *transaction)
         .await?;
 
-        let (mut live_pass, mut broken) = (None, Vec::new());
+        let mut passes = BTreeMap::<i64, Pass>::new();
         for run in &runs {
-            let (pass, is_finished) = (run.try_get::<i64, _>("pass")?, run.time("finished_at")?.is_some());
+            let (pass, is_finished) =
+                (passes.entry(run.try_get("pass")?).or_default(), run.time("finished_at")?.is_some());
             if !is_finished && run.time("alive_until")? > run.time("now")? {
-                live_pass = live_pass.max(Some(pass));
+                pass.is_live = true;
             } else if (!is_finished || run.flag("stopped")?) && !run.flag("resumed")? {
-                broken.push((run.try_get::<i64, _>("id")?, pass));
+                pass.broken.push(run.try_get("id")?);
             }
         }
-        // A later pass covers all that an earlier one left.
-        let last_pass = runs.iter().filter_map(|run| run.try_get::<i64, _>("pass").ok()).max();
-        broken.retain(|(_, pass)| Some(*pass) == last_pass);
-        if last_pass.is_some() && broken.is_empty() && !(help && live_pass == last_pass) {
+        // Once one is over, a later one that an operator began and then stopped stays stopped.
+        let is_over = passes.values().any(|pass| !pass.is_live && pass.broken.is_empty());
+        let (last_pass, last) = passes.pop_last().unzip();
+        if is_over || last.as_ref().is_some_and(|last| last.broken.is_empty() && !help) {
             return Ok(None);
         }
-        for (run, _) in broken {
+        for run in last.unwrap_or_default().broken {
             sqlx::query("UPDATE runs SET resumed = 1 WHERE id = $1").bind(run).execute(&mut *transaction).await?;
         }
         self.insert_run(transaction, id, Some(last_pass.unwrap_or(id)), actor, None, [now, now]).await.map(Some)

@@ -259,7 +259,7 @@ impl Change {
             .await?;
         sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
-            self.forget_baseline(&Target::Dataset(id.clone())).await?;
+            self.confirm_due_rows(&Target::Dataset(id.clone()), true).await?;
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
         }

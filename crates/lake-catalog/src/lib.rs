@@ -31,6 +31,7 @@ mod totals;
 
 pub use audit::AuditRecord;
 pub use catalog::{Catalog, Change, View};
+pub use daily::SCHEDULE;
 pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};

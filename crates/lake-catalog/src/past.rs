@@ -25,7 +25,7 @@ pub struct Baseline {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Past {
-    /// None before the first sweep, and after a change that an operator confirmed.
+    /// None before the first sweep.
     pub baseline: Option<Baseline>,
     /// When the oldest of the rows that are yet to be scrubbed expired. It is 1970 until the first scrub.
     pub unerased_since: Option<Timestamp>,
@@ -45,13 +45,17 @@ impl Past {
 }
 
 impl Change {
-    /// Has the next sweep of the datasets that the target's policy governs take whatever is due as confirmed.
-    pub async fn forget_baseline(&mut self, target: &Target) -> Result<()> {
+    /// Has the brake take the old rows of the datasets that the target's policy governs as confirmed.
+    ///
+    /// With `and_the_clock`, it also takes the time of this change for that of their last sweep.
+    pub async fn confirm_due_rows(&mut self, target: &Target, and_the_clock: bool) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE leases SET seen_at = NULL WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
+            "UPDATE leases SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
+             WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
                  SELECT name FROM datasets WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND cold_days IS NULL))",
         );
-        query.bind(target.environment().as_str()).bind(target.name()).execute(self.connection()).await?;
+        let at = and_the_clock.then(|| self.at.timestamp_micros());
+        query.bind(target.environment().as_str()).bind(target.name()).bind(at).execute(self.connection()).await?;
         Ok(())
     }
 }
@@ -69,6 +73,15 @@ impl Catalog {
             .bind(since.timestamp_micros())
             .execute(&self.changes)
             .await?;
+        Ok(())
+    }
+
+    /// Notes that a purge has left nothing of the rows that expired before `until`.
+    pub async fn note_purge(&self, id: &DatasetId, until: Timestamp) -> Result<()> {
+        // Not to null, since a sweep may have expired more meanwhile.
+        let sql = "UPDATE leases SET unerased_since = $3 WHERE environment = $1 AND name = $2 AND unerased_since < $3";
+        let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name());
+        query.bind(until.timestamp_micros()).execute(&self.work).await?;
         Ok(())
     }
 }

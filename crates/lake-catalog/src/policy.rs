@@ -182,7 +182,7 @@ impl Change {
         query.execute(self.connection()).await?;
         let after = self.policy(target).await?;
         if after.window.cold_days < before.window.cold_days {
-            self.forget_baseline(target).await?;
+            self.confirm_due_rows(target, true).await?;
         }
         let subject = target.kind();
         let verb = if window.is_some() { "set" } else { "cleared" };

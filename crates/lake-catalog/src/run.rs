@@ -164,6 +164,14 @@ impl Run {
 
     /// Ends the run and frees any lease that it still has. `idle` and `skipped` count the datasets with no outcome.
     pub async fn finish(&self, idle: u64, skipped: u64, stopped: bool, now: Timestamp) -> Result<()> {
+        if self.pass != self.id {
+            // A run of the pass that was killed may have left its last datasets uncounted.
+            let environments =
+                self.catalog.view().await?.environments().await?.into_iter().map(|found| (found.name, true));
+            let in_scope =
+                |(name, _): &(EnvName, bool)| self.scope.as_ref().is_none_or(|scope| scope.environment() == name);
+            self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).extend(environments.filter(in_scope));
+        }
         self.recount(true).await?;
         if !stopped && !matches!(self.scope, Some(Target::Dataset(_))) {
             sqlx::query(

@@ -49,7 +49,7 @@ pub enum RunStatus {
     Succeeded,
     /// It finished, and some dataset failed.
     Failed,
-    /// It was told to stop, and left the rest of the pass undone.
+    /// It was told to stop or lost its catalog, and left the rest of the pass undone.
     Stopped,
     /// It was killed, or has stalled.
     Interrupted,

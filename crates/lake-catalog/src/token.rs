@@ -9,7 +9,7 @@ use sqlx::any::AnyRow;
 
 use crate::name::check;
 use crate::row::Columns;
-use crate::{Catalog, Change, EnvName, Error, Result, Timestamp, View};
+use crate::{Catalog, Change, EnvName, Error, Result, SCHEDULE, Timestamp, View};
 
 /// What a token allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -128,6 +128,11 @@ impl Change {
         check("a token", name)?;
         if let Some(environment) = environment {
             self.environment(environment).await?;
+        }
+        if name == SCHEDULE {
+            return Err(Error::Invalid {
+                message: format!("`{name}` cannot name a token: the daily sweep goes by it"),
+            });
         }
         if self.tokens().await?.iter().any(|token| token.name == name) {
             return Err(Error::Taken { message: format!("there is already a token called `{name}`") });

@@ -35,6 +35,7 @@ pub(crate) struct Shape {
     pub(crate) parts: Vec<PartShape>,
     pub(crate) refs: Vec<Ref>,
     pub(crate) scrubbed_below: u64,
+    pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) stored_bytes: u64,

@@ -12,7 +12,7 @@ use lance::Dataset;
 use object_store::ObjectMeta;
 
 use crate::delete::Undeleted;
-use crate::erase::scrubbed_below;
+use crate::erase::Mark;
 use crate::failure::{Attempt, stale};
 use crate::files::{named_by, owner_of};
 use crate::garbage::{self, Garbage};
@@ -47,7 +47,7 @@ impl LanceTable {
         let ref_files = self.root.list_refs().await?;
         let refs = refs(&head.dataset, &ref_files).await?;
         hold::unless_held(&refs)?;
-        let mut snapshots = self.snapshots(&history, &refs, scrubbed_below(head.dataset.manifest()));
+        let mut snapshots = self.snapshots(&history, &refs, Mark::of(head.dataset.manifest()).below);
         snapshots
             .iter_mut()
             .filter(|snapshot| erasing && snapshot.has_remains)

@@ -81,12 +81,14 @@ impl LanceTable {
         // cleanup when it comes of age.
         let named = named_by(dataset.manifest(), &coverage.stored);
         let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
+        let mark = erase::Mark::of(dataset.manifest());
         let shape = Shape {
             fingerprint: if cold.partial { String::new() } else { fingerprint },
             seen_at,
             parts,
             refs,
-            scrubbed_below: erase::scrubbed_below(dataset.manifest()),
+            scrubbed_below: mark.below,
+            needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
             warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
@@ -134,7 +136,7 @@ impl LanceTable {
         let mut facts = Facts::default();
         facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
         facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
-        facts.holds = hold::holds(&shape.refs);
+        (facts.holds, facts.needs_scrub) = (hold::holds(&shape.refs), shape.needs_scrub);
         facts.indices.clone_from(&shape.indices);
         facts.warnings.clone_from(&shape.warnings);
         facts.stored_bytes = shape.stored_bytes;

@@ -19,6 +19,8 @@ pub(crate) struct Commit {
     /// The run that made it, if lake did.
     pub(crate) run_id: Option<String>,
     pub(crate) cutoff: Option<Timestamp>,
+    /// The oldest version that an index which it adds was built from.
+    pub(crate) indexed_version: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,17 @@ impl Commit {
             Some(Merge { .. } | Project { .. }) => Kind::ChangesColumns,
             _ => Kind::Replaces,
         };
-        Self { version, kind, run_id, cutoff: property(CUTOFF_KEY).and_then(|cutoff| cutoff.parse().ok()) }
+        let indexed_version = match transaction.map(|transaction| &transaction.operation) {
+            Some(CreateIndex { new_indices, .. }) => new_indices.iter().map(|index| index.dataset_version).min(),
+            _ => None,
+        };
+        Self {
+            version,
+            kind,
+            run_id,
+            indexed_version,
+            cutoff: property(CUTOFF_KEY).and_then(|cutoff| cutoff.parse().ok()),
+        }
     }
 }
 

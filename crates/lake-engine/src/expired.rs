@@ -16,6 +16,8 @@ pub struct Expired {
     pub undone: bool,
     /// Why they cannot be, if they cannot.
     pub obstacle: Option<String>,
+    /// The present columns that the rows have no value for, and that would be null.
+    pub null_columns: Vec<String>,
     /// How often other programs have deleted or updated rows since. None of that has touched these.
     pub later_changes: u64,
 }

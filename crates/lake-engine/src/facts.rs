@@ -22,6 +22,8 @@ pub struct Facts {
     pub snapshots: Vec<Snapshot>,
     /// The names of its [holds](crate::Table::hold).
     pub holds: Vec<String>,
+    /// Whether a writer has brought back traces of rows that the last [scrub](crate::Table::scrub) removed.
+    pub needs_scrub: bool,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// The bytes of all files, old snapshots and cold tiers included.

@@ -67,7 +67,16 @@ impl Visit {
                 }
             }
             Some(_) => self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace,
-            None => self.record(plan.forecast, DatasetStatus::Planned),
+            None => {
+                self.record(plan.forecast, DatasetStatus::Planned);
+                if plan.scrub {
+                    let mut report = self.report();
+                    report.status = DatasetStatus::Planned;
+                    report
+                        .warnings
+                        .push("erasure is due, which rewrites more than this and builds the indices anew".into());
+                }
+            }
         }
 
         let mut report = self.report();

@@ -10,8 +10,8 @@ use lake_engine::{Facts, Table, Timestamp};
 use crate::format::{count, number, time};
 use crate::{Result, Rules};
 
-/// The gap between two sweeps that is believed, or else twice the last gap. A weekly sweep stays within it.
-const BELIEVED_GAP: TimeDelta = TimeDelta::days(8);
+/// The gap between two sweeps that is believed, or else twice the last gap. A fortnightly sweep stays within it.
+const BELIEVED_GAP: TimeDelta = TimeDelta::days(15);
 /// The brake is for more than this share of a table's rows.
 const SHARE: u64 = 10;
 /// Old rows that were added beside the others are most likely late. So few of them never trip the brake.
@@ -23,7 +23,7 @@ struct Due {
     all: u64,
     /// Those before the last sweep's cutoff.
     already: u64,
-    /// Those that the believed gap does not reach.
+    /// After a gap that is not believed, those that a usual one does not reach.
     too_soon: u64,
 }
 
@@ -37,11 +37,10 @@ fn suspect(due: Due, rows: u64, rows_before: u64) -> Option<Suspect> {
     let explained = due.all.saturating_sub(due.already + due.too_soon);
     // As far as the last sweep's other rows are missing, these old ones may be the same rows with other times.
     let retimed = due.already.min(rows_before.saturating_sub(rows.saturating_sub(due.already)));
-    let is_far_more = |unexplained: u64| unexplained > explained && unexplained > rows / SHARE;
-    if is_far_more(due.too_soon) {
+    if due.too_soon > rows / SHARE {
         Some(Suspect::Clock)
     } else {
-        (is_far_more(retimed) || due.already > FEW_LATE_ROWS.max(rows / 2)).then_some(Suspect::Times)
+        (retimed > explained.max(rows / SHARE) || due.already > FEW_LATE_ROWS.max(rows / 2)).then_some(Suspect::Times)
     }
 }
 
@@ -67,7 +66,10 @@ pub(crate) async fn check(
         Some(cutoff) => due_at(cutoff + rules.lifetime).await?,
         None => 0,
     };
-    let too_soon = all.saturating_sub(due_at(baseline.at + BELIEVED_GAP.max(baseline.gap * 2)).await?.max(already));
+    let too_soon = match rules.now - baseline.at > BELIEVED_GAP.max(baseline.gap * 2) {
+        true => all.saturating_sub(due_at(baseline.at + baseline.gap).await?.max(already)),
+        false => 0,
+    };
 
     let cause = match suspect(Due { all, already, too_soon }, rows, baseline.rows) {
         None => return Ok(None),
@@ -108,7 +110,7 @@ mod tests {
         let of = |all, already, too_soon, rows, before| suspect(Due { all, already, too_soon }, rows, before);
         assert_eq!(of(500, 0, 0, 500, 500), None, "an idle table's last rows");
         assert_eq!(of(500, 400, 0, 3400, 3000), None, "late rows");
-        assert_eq!(of(900, 0, 100, 3000, 3000), None, "nine days instead of eight");
+        assert_eq!(of(900, 0, 100, 3000, 3000), None, "a long gap in which little has come due");
         assert_eq!(of(3000, 0, 2200, 3000, 3000), Some(Suspect::Clock));
         assert_eq!(of(30, 30, 0, 31, 30), Some(Suspect::Times));
         assert_eq!(of(9000, 9000, 0, 12_000, 3000), Some(Suspect::Times), "a large backfill");

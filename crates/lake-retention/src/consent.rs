@@ -173,12 +173,7 @@ impl Retention {
         datasets.retain(|dataset| rules.contains_key(&Subject::Table(dataset.registration.uri.clone())));
         let mut roots = all_roots.clone();
         roots.retain(|root| rules.contains_key(&Subject::Root(root.uri.clone())));
-        for root in &roots {
-            // The next sweep will register these, and expire their rows, without asking again.
-            let newcomers = self.newcomers(root, &all_roots, known).await.into_iter().flatten().flatten();
-            let expiring = newcomers.filter(|found| found.registration.time_column.is_some());
-            datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, &environment)));
-        }
+        datasets.extend(self.awaited(&environment, &roots, &all_roots, known).await);
         Question {
             datasets: self.impacts(&datasets, now).await,
             roots,

@@ -45,7 +45,7 @@ impl Erasure {
 
     pub(crate) fn is_scrub_due(&self, facts: &Facts, rules: &Rules) -> bool {
         let since = self.unerased_since.into_iter().chain(first_expired(facts, rules)).min();
-        since.is_some_and(|since| rules.now - since >= self.leeway(rules.grace))
+        facts.needs_scrub || since.is_some_and(|since| rules.now - since >= self.leeway(rules.grace))
     }
 
     /// What the operator should know if the grace period leaves too little time.

@@ -1,11 +1,14 @@
 //! Counts what a policy would delete.
 
+use std::collections::HashSet;
+
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, PolicySource, RetentionWindow, Target};
+use lake_catalog::{Dataset, DatasetId, Environment, PolicySource, RetentionWindow, Root, Target};
 use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::place::known_places;
 use crate::service::READS_AT_ONCE;
 use crate::{Error, Result, Retention, Rules};
 
@@ -39,7 +42,7 @@ pub struct Preview {
     /// The window.
     #[serde(flatten)]
     pub window: RetentionWindow,
-    /// The sum over the datasets that could be read.
+    /// The sum over the datasets that could be read, and that are not on hold.
     pub rows_due: u64,
     /// The same for their bytes.
     pub bytes_due: u64,
@@ -50,19 +53,58 @@ pub struct Preview {
 impl Retention {
     /// What a sweep at `now` would delete if `target` had this window. It changes nothing.
     pub async fn preview(&self, target: &Target, window: RetentionWindow, now: Timestamp) -> Result<Preview> {
-        let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
         let applies =
             |dataset: &Dataset| matches!(target, Target::Dataset(_)) || dataset.policy.source != PolicySource::Dataset;
-        datasets.retain(|dataset| applies(dataset) && dataset.registration.time_column.is_some());
+        let mut datasets = self.expiring(Some(target)).await?;
+        datasets.retain(applies);
         datasets.iter_mut().for_each(|dataset| dataset.policy.window = window);
         let datasets = self.impacts(&datasets, now).await;
-        let sum = |of: fn(&Impact) -> u64| datasets.iter().map(of).sum();
+        let sum = |of: fn(&Impact) -> u64| datasets.iter().filter(|impact| !impact.held).map(of).sum();
         Ok(Preview {
             window,
             rows_due: sum(|impact| impact.rows_due),
             bytes_due: sum(|impact| impact.bytes_due),
             datasets,
         })
+    }
+
+    /// What a sweep of `scope` at `now` would delete under the policies as they are.
+    pub async fn due(&self, scope: Option<&Target>, now: Timestamp) -> Result<Vec<Impact>> {
+        Ok(self.impacts(&self.expiring(scope).await?, now).await)
+    }
+
+    /// The datasets in scope that have a time column, with those that the next sweep will register.
+    async fn expiring(&self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
+        let mut view = self.catalog.view().await?;
+        let (mut datasets, known) = (view.datasets(scope).await?, known_places(&mut view).await?);
+        let (environments, all_roots) = (view.environments().await?, view.roots().await?);
+        drop(view);
+        datasets.retain(|dataset| dataset.registration.time_column.is_some());
+        for environment in environments {
+            if scope.is_none_or(|scope| *scope == Target::Environment(environment.name.clone())) {
+                let own: Vec<_> =
+                    all_roots.iter().filter(|root| root.environment == environment.name).cloned().collect();
+                datasets.extend(self.awaited(&environment, &own, &all_roots, &known).await);
+            }
+        }
+        Ok(datasets)
+    }
+
+    /// The tables under `roots` that the next sweep will register, and expire rows from, without asking again.
+    pub(crate) async fn awaited(
+        &self,
+        environment: &Environment,
+        roots: &[Root],
+        all_roots: &[Root],
+        known: &HashSet<String>,
+    ) -> Vec<Dataset> {
+        let mut datasets = Vec::new();
+        for root in roots {
+            let newcomers = self.newcomers(root, all_roots, known).await.into_iter().flatten().flatten();
+            let expiring = newcomers.filter(|found| found.registration.time_column.is_some());
+            datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, environment)));
+        }
+        datasets
     }
 
     pub(crate) async fn impacts(&self, datasets: &[Dataset], now: Timestamp) -> Vec<Impact> {

@@ -104,6 +104,9 @@ impl Retention {
             blockers = self.erase_now(&purge, &mut work).await.unwrap_or_else(|error| vec![error.to_string()]);
         }
         let report = PurgeReport { dataset: purge.dataset, erased: blockers.is_empty(), work: work.into(), blockers };
+        if report.erased {
+            self.catalog.note_purge(&report.dataset, purge.rules.now).await?;
+        }
         self.record("dataset.purged", &report.dataset, &report).await?;
         Ok(report)
     }

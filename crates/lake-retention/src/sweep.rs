@@ -1,6 +1,7 @@
 //! Starts and ends a sweep.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -105,7 +106,7 @@ impl Retention {
 
     fn sweep_for(&self, options: SweepOptions, run: Option<Run>) -> Sweep {
         let rewrite_budget = Mutex::new(options.max_rewrite_bytes);
-        Sweep(Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget }))
+        Sweep(Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget, is_cut_short: false.into() }))
     }
 }
 
@@ -130,8 +131,9 @@ impl Sweep {
                 .iter()
                 .filter(|dataset| matches!(dataset.status, DatasetStatus::Idle | DatasetStatus::Held))
                 .count();
+            let stopped = report.stopped || worker.is_cut_short.load(Ordering::Relaxed);
             // The tables have changed by now, and their report matters more than the record of the run.
-            if let Err(error) = run.finish(idle as u64, report.skipped, report.stopped, wall_clock()).await {
+            if let Err(error) = run.finish(idle as u64, report.skipped, stopped, wall_clock()).await {
                 tracing::warn!(%error, "could not record the end of the run");
             }
         }

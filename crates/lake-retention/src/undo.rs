@@ -30,6 +30,8 @@ pub struct Undo {
     pub rows: u64,
     /// Whether they have been put back already, so that nothing is left to do.
     pub already_undone: bool,
+    /// The columns that have been added since, and that will be null in these rows.
+    pub null_columns: Vec<String>,
     /// How often other programs have deleted or updated rows since. None of that has touched these.
     pub later_changes: u64,
     /// Whether the next sweep would expire any of them again. Until the undo is made, false means "not all of them".
@@ -74,7 +76,14 @@ fn of_run<'a>(expiries: &'a [Expired], run: &str, dataset: &Dataset) -> Result<&
         )
     };
     let expired = expiries.iter().find(|expired| expired.run_id == run).ok_or_else(gone)?;
-    expired.obstacle.clone().filter(|_| !expired.undone).map_or(Ok(expired), Err)
+    let time = dataset.registration.time_column.as_ref().map_or("", |column| column.name.as_str());
+    let holds_the_time = |column: &&String| {
+        time.replace('`', "").strip_prefix(*column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let timeless = expired.null_columns.iter().find(holds_the_time).map(|column| {
+        format!("the time column `{column}` has been replaced since, so the rows would come back with no time")
+    });
+    expired.obstacle.clone().or(timeless).filter(|_| !expired.undone).map_or(Ok(expired), Err)
 }
 
 impl Retention {
@@ -105,6 +114,7 @@ impl Retention {
             cutoff: expired.cutoff,
             rows: expired.rows,
             already_undone: expired.undone,
+            null_columns: expired.null_columns.clone(),
             later_changes: expired.later_changes,
             expires_again: !rules.held && rules.expiry().is_some_and(|expiry| expiry.cutoff >= expired.cutoff),
             expired: expired.clone(),
@@ -128,7 +138,7 @@ impl Retention {
             let (mut change, target) = (self.change().await?, Target::Dataset(dataset.id));
             change.record("dataset.undone", &target, &report).await?;
             // The operator has been told that these old rows would go again.
-            change.forget_baseline(&target).await?;
+            change.confirm_due_rows(&target, false).await?;
             change.commit().await?;
         }
         Ok(report)

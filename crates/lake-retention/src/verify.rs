@@ -8,6 +8,7 @@ use lake_catalog::{Dataset, DatasetId, Target};
 use lake_engine::Timestamp;
 use serde::Serialize;
 
+use crate::erasure::{Blockers, first_expired};
 use crate::format::{count, time};
 use crate::service::READS_AT_ONCE;
 use crate::{Result, Retention, Rules, hold};
@@ -119,7 +120,7 @@ impl Retention {
             return Ok(());
         }
         let sweep = || "run `lake sweep`, and see in `lake runs` why it has not done this".to_owned();
-        if let Some(since) = crate::erasure::first_expired(&facts, &rules) {
+        if let Some(since) = first_expired(&facts, &rules) {
             report(
                 format!(
                     "{} overdue, the oldest since {}",
@@ -129,10 +130,15 @@ impl Retention {
                 sweep(),
             );
         }
-        let is_late =
-            |erasure: &crate::Erasure| erasure.unerased_since.is_some_and(|since| since + erasure.within < then);
-        if rules.erasure.as_ref().is_some_and(is_late) {
+        let Some(erasure) = rules.erasure else { return Ok(()) };
+        // 1970 stands for a table that no sweep has scrubbed yet, which the first will.
+        if erasure.unerased_since.is_some_and(|since| since > Timestamp::UNIX_EPOCH && since + erasure.within < then) {
             report("expired rows are overdue for erasure".to_owned(), sweep());
+        }
+        if erasure.unfinished {
+            for blocker in Blockers::of(table.as_mut(), &rules.facts_options(), rules.grace).await?.others {
+                report(format!("erasure is blocked: {blocker}"), "see to that, and run `lake sweep`".to_owned());
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! One sweep's share of a pass: it claims datasets until none is left, and runs them out of each other's way.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub(crate) struct Worker {
     pub(crate) run: Option<Run>,
     /// What is left of the cap on compaction.
     pub(crate) rewrite_budget: Mutex<Option<u64>>,
+    /// Whether the catalog has failed, so that some of the pass is left for another run.
+    pub(crate) is_cut_short: AtomicBool,
 }
 
 impl Worker {
@@ -76,6 +79,7 @@ impl Worker {
             }
         };
 
+        self.is_cut_short.fetch_or(ended.is_err(), Ordering::Relaxed);
         let mut visited = visited.into_inner().unwrap_or_else(PoisonError::into_inner);
         for name in datasets.iter().map(|dataset| dataset.id.to_string()) {
             visited.entry(name.clone()).or_insert_with(|| match &ended {
@@ -149,6 +153,7 @@ impl Worker {
         // A table that leaves its cache as it was has not changed.
         release.measure = measure.filter(|_| release.cache.is_some() || claim.cache.is_none() || !claim.is_measured);
         if let Err(error) = hand.release(id, release).await {
+            self.is_cut_short.store(true, Ordering::Relaxed);
             report.fail(error);
         }
         report

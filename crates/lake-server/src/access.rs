@@ -48,6 +48,15 @@ impl Caller {
         Ok((self.reading(environment.as_ref())?, environment))
     }
 
+    /// The same for a list that an environment takes with it when it is deleted.
+    pub(crate) async fn listing_existing(&self, asked: Option<&str>) -> Result<(Retention, Option<EnvName>)> {
+        let (retention, only) = self.listing(asked)?;
+        if let Some(only) = &only {
+            retention.catalog().view().await?.environment(only).await?;
+        }
+        Ok((retention, only))
+    }
+
     /// Starts a sweep of `scope`, or else of all that the token is for.
     pub(crate) async fn start_sweep(&self, scope: Option<Target>) -> Result<u64> {
         let scope = scope.or(self.token.environment.clone().map(Target::Environment));

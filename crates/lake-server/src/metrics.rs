@@ -31,7 +31,10 @@ const COUNTERS: [Metric; 4] = [
     ("sweep_failures", "Times that a sweep has failed on a dataset or a followed directory", |totals| totals.failures),
 ];
 
-const GAUGES: [Metric; 6] = [
+const GAUGES: [Metric; 7] = [
+    ("discovery_failing", "1 if the last sweep could not read all of a followed directory", |totals| {
+        totals.discovery_error.is_some().into()
+    }),
     ("datasets", "Registered datasets", |totals| totals.datasets),
     ("datasets_failing", "Datasets whose last sweep failed", |totals| totals.datasets_failing),
     ("hot_bytes", "Bytes where the tables are, after their last sweep", |totals| totals.hot_bytes),
@@ -41,7 +44,7 @@ const GAUGES: [Metric; 6] = [
     }),
     (
         "last_success_timestamp_seconds",
-        "Every dataset was swept without error at this time or later; 0 if one never was",
+        "Every dataset that sweeps have reached was swept without error at this time or later, or 0",
         |totals| seconds(totals.last_success_at),
     ),
 ];

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use lake_catalog::Target;
+use lake_catalog::{SCHEDULE, Target};
 use lake_engine::{Timestamp, wall_clock};
 use lake_retention::{Retention, Sweep, SweepOptions};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -54,7 +54,7 @@ impl Sweeper {
     /// Does this server's share of the pass that was due at `due`, if there is any. Returns whether there was.
     pub(crate) async fn daily(&self, due: Timestamp, help: bool) -> Result<bool> {
         let turn = self.turn.clone().lock_owned().await;
-        let (retention, options) = (self.retention.acting_as("schedule"), self.options(None));
+        let (retention, options) = (self.retention.acting_as(SCHEDULE), self.options(None));
         let share = async move {
             let Some(sweep) = retention.start_daily_sweep(options, due, help).await? else { return Ok(false) };
             run(sweep, turn).await;

@@ -37,7 +37,10 @@ pub(crate) async fn a_change_and_its_audit_record_commit_together_or_not_at_all(
     let actions: Vec<_> = log.iter().map(|record| record.action.as_str()).collect();
     assert_eq!(actions, ["environment.lake_retention_set", "dataset.registered", "environment.created"]);
     assert_eq!((log[0].actor.as_str(), log[0].at, &log[0].before["cold_days"]), ("operator", NOW, &json!(90)));
-    assert_eq!(log[0].after, json!({"policy": "__env:prod", "source": "environment", "hot_days": 3, "cold_days": 30}));
+    assert_eq!(
+        log[0].after,
+        json!({"erase_after_days": null, "policy": "__env:prod", "source": "environment", "hot_days": 3, "cold_days": 30})
+    );
 }
 
 pub(crate) async fn a_system_environment_refuses_every_policy_change(setup: Setup) {

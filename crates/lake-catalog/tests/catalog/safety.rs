@@ -53,5 +53,5 @@ pub(crate) async fn a_sweep_leaves_its_baseline_and_its_erasure_for_the_next(set
     change.set_policy(&target("prod"), RetentionWindow::new(1, 9).ok()).await.unwrap();
     assert_eq!(change.policy(&target("prod/b")).await.unwrap().erase_after_days, Some(5));
     change.commit().await.unwrap();
-    assert_eq!([past("prod/a").await.baseline, past("prod/b").await.baseline], [None, Some(seen)]);
+    assert_eq!((past("prod/a").await.baseline.unwrap().cutoff, past("prod/b").await.baseline), (None, Some(seen)));
 }

@@ -91,10 +91,22 @@ pub(crate) async fn each_day_has_one_pass_however_many_servers_ask(setup: Setup)
     let heir = ask(NOW, false).await.unwrap();
     assert_eq!((heir.pass(), sweep(&heir, "").await), (first.id(), 1));
     assert!(ask(NOW, true).await.is_none());
+    let by_hand = setup.catalog.start_run("operator", None, NOW + HOUR * 3, NOW + HOUR * 3).await.unwrap();
+    by_hand.finish(0, 3, true, NOW).await.unwrap();
+    assert!(ask(NOW, true).await.is_none(), "what an operator has stopped stays stopped");
 
     let tomorrow = NOW + HOUR * 24;
     ask(tomorrow, false).await.unwrap().finish(0, 3, true, tomorrow).await.unwrap();
-    assert_eq!(sweep(&ask(tomorrow, false).await.unwrap(), "").await, 3);
+    let (killed, mut failure, mut outcome) =
+        (ask(tomorrow, false).await.unwrap(), finished(None), DatasetOutcome::default());
+    outcome.error = Some("broken".to_owned());
+    failure.outcome = Some(outcome);
+    while let Some(claim) = killed.claim().await.unwrap() {
+        killed.release(&claim.dataset.id, &failure).await.unwrap();
+    }
+    setup.lapse(killed.id()).await;
+    assert_eq!(sweep(&ask(tomorrow, false).await.unwrap(), "").await, 0);
+    assert_eq!(setup.catalog.view().await.unwrap().totals(None).await.unwrap()[0].datasets_failing, 3);
 }
 
 pub(crate) async fn an_environments_runs_tell_of_no_other(setup: Setup) {

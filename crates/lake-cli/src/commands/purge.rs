@@ -44,14 +44,17 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     }
     let report = ui.during("Erasing", retention.purge(purge)).await?;
     ui.show(&report, |page| show(page, &report));
-    let hint = "run it again once that is out of the way; --grace 0s ends the wait if no program has the table open";
+    let hint = match report.blockers.iter().any(|blocker| blocker.starts_with("the grace period")) {
+        true => "run it again then, or with --grace 0s if no program has the table open",
+        false => "run it again once that is out of the way",
+    };
     if report.erased { Ok(()) } else { Err(Failure::reported("the erasure is not complete").hint(hint)) }
 }
 
 fn describe(page: &mut Page, purge: &Purge) {
     if !purge.is_refused {
         page.line(format!(
-            "A purge of {} cannot be undone once its old versions are gone. At most, it will:",
+            "A purge of {} cannot be undone once its old versions are gone. As needed, it will:",
             purge.dataset
         ));
         page.line(format!("  delete {} past the cutoff", format::count(purge.rows_due, "row")));
@@ -59,7 +62,7 @@ fn describe(page: &mut Page, purge: &Purge) {
         page.line(format!("  rewrite {bytes} to be rid of those and of {deleted} deleted earlier"));
         purge.indices.iter().for_each(|index| page.line(format!("  build the index {index} anew")));
         let versions = format::count(purge.versions_to_remove, "version");
-        page.line(format!("  remove {versions}, with every row that only they have, and every undo that needs them"));
+        page.line(format!("  remove {versions} of those it has now, with every row that only they have"));
     }
     purge.blockers.iter().for_each(|blocker| page.line(format!("In its way: {blocker}")));
 }

@@ -35,8 +35,11 @@ fn show(page: &mut Page, datasets: &[Status]) {
     page.table(header, datasets.iter().map(row));
     page.gap();
     for Status { dataset, table, error, .. } in datasets {
-        let failed =
-            dataset.last_error.as_ref().filter(|_| error.is_none()).map(|why| format!("last sweep failed: {why}"));
+        let failed = dataset
+            .last_error
+            .as_ref()
+            .filter(|why| error.is_none() && !why.starts_with("the brake"))
+            .map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
         let warnings = table.iter().flat_map(|table| &table.warnings);
         let moves = table.as_ref().and_then(format::next_move);

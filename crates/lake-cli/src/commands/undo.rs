@@ -63,11 +63,13 @@ fn describe(page: &mut Page, undo: &Undo) {
     let (rows, at, cutoff) =
         (format::count(undo.rows, "row"), format::time(undo.expired_at), format::time(undo.cutoff));
     page.line(format!("On {at}, run {run} expired {rows} of {dataset} from before {cutoff}. This puts them back."));
+    if !undo.null_columns.is_empty() {
+        page.line(format!("They will be null in the columns that were added since: {}.", undo.null_columns.join(", ")));
+    }
     if undo.later_changes > 0 {
         let changes = format::count(undo.later_changes, "time");
-        page.line(format!(
-            "Other programs have deleted or updated rows {changes} since. None of that applies to these rows."
-        ));
+        page.line(format!("Other programs have deleted or updated rows {changes} since, while these were away."));
+        page.line("Repeat any delete that should cover them. A key that was written again will be there twice.");
     }
     if undo.expires_again {
         page.line("Under the present policy they are still due.");

@@ -126,6 +126,7 @@ macro_rules! assert_screen {
             (r"\d{4}-\d\d-\d\d", "YYYY-MM-DD"),
             (r" +[\d.]+ k?B\b", " [size]"),
             (r" +(WRITTEN|MOVED|FREED|BYTES|HOT|COLD|TOOK)\b", " $1"),
+            (r"by \S+ since", "by [user] since"),
             (r" +\d+\.\ds\b", " [time]"),
         ];
         insta::with_settings!({ filters => filters, omit_expression => true }, { insta::assert_snapshot!($screen) })

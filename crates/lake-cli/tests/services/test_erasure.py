@@ -82,6 +82,42 @@ def test_purge_leaves_no_trace_in_data_or_indices_in_either_tier(lake, uri, tmp_
     assert lake("verify")["problems"] == []
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("IVF_FLAT", {"metric": "dot"}),
+        ("IVF_PQ", {"num_sub_vectors": 4, "num_bits": 4}),
+        ("IVF_HNSW_SQ", {"m": 7, "ef_construction": 40}),
+        ("IVF_RQ", {}),
+    ],
+)
+def test_a_vector_index_keeps_its_settings(lake, uri, kind, options):
+    def settings():
+        (index,) = lance.dataset(uri).describe_indices()
+        (segment,) = lance.dataset(uri).stats.index_stats("near")["indices"]
+        return index.details, segment["index_type"], segment["metric_type"], segment["num_partitions"]
+
+    write(uri, [rows(range(2400, 3010))]).create_index("vector", kind, name="near", num_partitions=5, **options)
+    lake.register(uri)
+    before = settings()
+    purge(lake, "--grace", "0s")
+    assert settings() == before
+    nearest = {"column": "vector", "q": vector(2500), "k": 1, "nprobes": 5, "refine_factor": 50}
+    assert kind == "IVF_FLAT" or lance.dataset(uri).to_table(nearest=nearest)["id"].to_pylist() == [2500]
+
+
+@pytest.mark.parametrize("command", [("purge", "prod/t", "--yes"), ("sweep",)])
+def test_an_index_that_an_old_handle_builds_after_the_scrub_is_built_anew(lake, uri, command):
+    old = write(uri, [marked(range(3000, 3010), 3005), marked(range(10), None)])
+    lake.register(uri)
+    lake("retention", "set", "prod", "--erase-after-days", 0)
+    lake(*command, code=int(command[0] == "purge"))
+    old.create_scalar_index("note", "BTREE")
+    assert "_indices" in holders(uri)
+    lake(*command, "--grace", "0s")
+    assert (holders(uri), lake("verify")["problems"]) == (set(), [])
+
+
 def test_an_idle_table_whose_rows_have_all_expired_is_left_empty_and_usable(lake, uri):
     dataset = write(uri, [marked(range(3000, 3600), 3005)])
     dataset.create_scalar_index("note", "BTREE")
@@ -172,6 +208,7 @@ def test_a_sweep_that_erases_waits_for_the_grace_period_and_fails_on_a_tag(lake,
     lance.dataset(uri).tags.create("release", 2)
     (report,) = lake("sweep", code=1)["datasets"]
     assert "the tag `release`" in report["error"]
+    assert "the tag `release`" in lake("verify", code=1)["problems"][0]["problem"]
     lance.dataset(uri).tags.delete("release")
     (report,) = lake("sweep")["datasets"]
     assert ("the grace period keeps" in report["warnings"][0], holders(uri)) == (True, {"data"})

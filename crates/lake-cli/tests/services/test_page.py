@@ -85,6 +85,9 @@ def test_an_admin_signs_in_saves_confirms_sweeps_and_resets(lake, server, page, 
 
     page.get_by_role("link", name="Runs", exact=True).click()
     press(page, "Sweep now")
+    expect(page.get_by_role("main")).to_contain_text("will delete 2,000 rows")
+    press(page, "Confirm")
+    expect(page.get_by_role("button", name="Sweep now")).to_be_visible()
     while page.get_by_text("Running", exact=True).count():
         page.reload()
     expect(page.get_by_role("row").nth(1)).to_contain_text("2,000")
@@ -138,6 +141,16 @@ def test_a_viewer_sees_the_cards_read_only(lake, server, page):
     for label in ("Hot days", "Cold days", "Location"):
         expect(page.get_by_label(label)).not_to_be_editable()
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+
+def test_a_hold_shows_wherever_its_dataset_does(lake, server, page):
+    lake("hold", "add", "prod/t", "--reason", NASTY)
+    sign_in(page, server, path="/")
+    expect(page.get_by_role("main")).to_contain_text("1 on hold")
+    for link, text in [("prod", NASTY), ("Datasets", "On hold"), ("t", NASTY)]:
+        page.get_by_role("link", name=link, exact=True).click()
+        expect(page.get_by_role("main")).to_contain_text(text)
+    assert server.api("holds")["holds"] == server.api("environments/prod/datasets/t")["holds"] != []
 
 
 def test_a_cold_tier_is_set_after_its_consequences_are_shown(lake, server, page, tmp_path):

@@ -80,6 +80,15 @@ def test_a_sweep_that_a_shutdown_stopped_is_finished_by_the_next_start(lake, tmp
     assert all(ids(table) == LIVE[2500:] for table in tables)
 
 
+def test_a_preview_counts_the_tables_that_the_next_sweep_will_find(lake, tmp_path):
+    follow(lake, tmp_path, 1)
+    write(str(tmp_path / "db" / "new.lance"), appends(range(25, 35), 1))
+    with lake.serve("--sweep-at", "never") as server:
+        preview = server.api("environments/prod/retention/preview?hot_days=1&cold_days=28")
+        refusal = server.api("environments/prod/retention", "PUT", {"hot_days": 1, "cold_days": 28}, 409)
+    assert (preview["rows_due"], preview["datasets"]) == (1400, refusal["question"]["datasets"])
+
+
 def test_prometheus_reads_the_metrics_of_a_sweep_whoever_ran_it(lake, uri, tmp_path):
     odd = 'a "quoted\\" name'
     lake("env", "create", odd)

@@ -82,10 +82,17 @@ def test_restored_rows_follow_later_changes_of_the_columns(lake, uri, swept):
     dataset.alter_columns({"path": "id", "data_type": pa.int32()})
     dataset.drop_columns(["vector"])
     dataset.add_columns(pa.field("vector", pa.string()))
-    undo(lake)
+    assert undo(lake)["null_columns"] == ["vector"]
     after = contents(uri)
     assert (after["id"].to_pylist(), after["words"]) == (swept["id"].to_pylist(), swept["text"])
     assert after["vector"].null_count == len(after)
+
+
+def replace_the_time_column(uri):
+    dataset = lance.dataset(uri)
+    dataset.add_columns({"new": "ts"})
+    dataset.drop_columns(["ts"])
+    dataset.alter_columns({"path": "new", "name": "ts"})
 
 
 @pytest.mark.parametrize(
@@ -95,6 +102,7 @@ def test_restored_rows_follow_later_changes_of_the_columns(lake, uri, swept):
         (lambda uri: lance.dataset(uri, version=1).restore(), "overwritten or restored"),
         (lambda uri: lance.write_dataset(rows([1]), uri, mode="overwrite"), "overwritten or restored"),
         (lambda uri: lance.dataset(uri).add_columns({"one": "1"}), "`one` has been added since"),
+        (replace_the_time_column, "the time column `ts` has been replaced"),
     ],
 )
 def test_an_undo_that_is_not_possible_says_why_and_changes_nothing(lake, uri, swept, change, why):

@@ -6,6 +6,7 @@ import lance
 import pytest
 import servers
 from tables import appends, files, write
+from test_cold_moves import with_blobs
 from tiers import set_tier
 
 
@@ -51,6 +52,20 @@ def test_each_kind_of_file_is_checked_in_every_version(lake, table, tmp_path):
                 assert problem["mend"]
         path.write_bytes(content)
     assert lake("verify")["problems"] == []
+
+
+@pytest.mark.parametrize("managed", [False, True])
+def test_the_files_of_blobs_and_branches_are_checked(lake, uri, managed):
+    pieces = [with_blobs(piece, managed) for piece in appends(range(2), 1)]
+    branch = write(uri, pieces[:1], data_storage_version="2.2").create_branch("trial")
+    lance.write_dataset(pieces[1], branch, mode="append")
+    lake.register(uri)
+    assert lake("verify")["problems"] == []
+    for path in [*Path(uri).glob("[d_]*/**/*.blob"), *Path(uri).glob("tree/trial/data/*.lance")]:
+        content = path.read_bytes()
+        path.unlink()
+        assert path.name in lake("verify", code=1)["problems"][0]["problem"]
+        path.write_bytes(content)
 
 
 def test_a_broken_manifest_a_missing_table_and_overdue_rows_are_problems(lake, uri, tmp_path):

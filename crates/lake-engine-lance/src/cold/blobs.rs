@@ -1,4 +1,4 @@
-//! Blobs that are not in a data file's own sidecars, and so need more than the manifest to be found.
+//! The files of blobs, which only rows name and no manifest does.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,8 +9,10 @@ use futures::TryStreamExt;
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
 use lance_core::datatypes::{BlobKind, Field};
+use lance_core::utils::blob::blob_path;
+use lance_table::format::DataFile;
 
-/// A managed blob's file.
+/// A blob's file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Blob {
     /// None for the table's own directory.
@@ -35,14 +37,14 @@ fn blob_field(field: &Field) -> Option<&Field> {
 
 /// The managed blobs of a fragment's live rows.
 pub(super) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
-    Ok(spans(fragment).await?.into_keys().collect())
+    Ok(spans(fragment, Kinds::Managed).await?.into_keys().collect())
 }
 
 /// The bytes that live rows use of each managed blob file, by the URI of its base and its path.
 pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(Option<String>, String), u64>> {
     let mut files = BTreeMap::<_, BTreeSet<_>>::new();
     for fragment in dataset.get_fragments() {
-        for (blob, spans) in spans(&fragment).await? {
+        for (blob, spans) in spans(&fragment, Kinds::Managed).await? {
             let base = blob.base.and_then(|id| dataset.manifest().base_paths.get(&id)).map(|base| base.path.clone());
             files.entry((base, blob.path)).or_default().extend(spans);
         }
@@ -50,9 +52,25 @@ pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(
     Ok(files.into_iter().map(|(file, spans)| (file, spans.iter().map(|(_, size)| size).sum())).collect())
 }
 
-async fn spans(fragment: &FileFragment) -> lance::Result<Spans> {
+/// The sidecars that a fragment's live rows need, each with its base, its path and its least size.
+pub(crate) async fn sidecars(fragment: &FileFragment) -> lance::Result<Vec<(Option<u32>, String, u64)>> {
+    let end = |spans: BTreeSet<(u64, u64)>| spans.iter().map(|(position, size)| position + size).max().unwrap_or(0);
+    Ok(spans(fragment, Kinds::Sidecars)
+        .await?
+        .into_iter()
+        .map(|(blob, spans)| (blob.base, blob.path, end(spans)))
+        .collect())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kinds {
+    Managed,
+    Sidecars,
+}
+
+async fn spans(fragment: &FileFragment, wanted: Kinds) -> lance::Result<Spans> {
     let mut blobs = Spans::new();
-    if !fragment.dataset().manifest().has_managed_blobs() {
+    if wanted == Kinds::Managed && !fragment.dataset().manifest().has_managed_blobs() {
         return Ok(blobs);
     }
     for column in &fragment.dataset().schema().fields {
@@ -62,7 +80,7 @@ async fn spans(fragment: &FileFragment) -> lance::Result<Spans> {
         let name = format!("`{}`", column.name.replace('`', "``"));
         let mut batches = fragment.scan().project(&[name])?.try_into_stream().await?;
         while let Some(batch) = batches.try_next().await? {
-            collect(column, batch.column(0), file.base_id, &mut blobs)?;
+            collect(column, batch.column(0), file, wanted, &mut blobs)?;
         }
     }
     Ok(blobs)
@@ -83,34 +101,37 @@ pub(crate) async fn of_version(
     Ok(blobs)
 }
 
-fn collect(field: &Field, values: &dyn Array, base: Option<u32>, blobs: &mut Spans) -> lance::Result<()> {
+fn collect(field: &Field, values: &dyn Array, file: &DataFile, wanted: Kinds, blobs: &mut Spans) -> lance::Result<()> {
     let unreadable =
         || lance::Error::not_supported(format!("lake cannot tell where the blobs of `{}` are", field.name));
     if field.is_blob_v2() {
-        return values.as_struct_opt().and_then(|rows| descriptors(rows, base, blobs)).ok_or_else(unreadable);
+        return values.as_struct_opt().and_then(|rows| descriptors(rows, file, wanted, blobs)).ok_or_else(unreadable);
     }
     for child in field.children.iter().filter(|child| blob_field(child).is_some()) {
         let inner = (values.as_struct_opt().and_then(|rows| rows.column_by_name(&child.name)))
             .or_else(|| Some(values.as_list_opt::<i32>()?.values()))
             .or_else(|| Some(values.as_list_opt::<i64>()?.values()));
-        collect(child, inner.ok_or_else(unreadable)?, base, blobs)?;
+        collect(child, inner.ok_or_else(unreadable)?, file, wanted, blobs)?;
     }
     Ok(())
 }
 
-fn descriptors(rows: &StructArray, base: Option<u32>, blobs: &mut Spans) -> Option<()> {
+fn descriptors(rows: &StructArray, file: &DataFile, wanted: Kinds, blobs: &mut Spans) -> Option<()> {
     let [kinds, positions, sizes, bases, paths, ..] = rows.columns() else { return None };
     let (kinds, bases) = (kinds.as_primitive_opt::<UInt8Type>()?, bases.as_primitive_opt::<UInt32Type>()?);
     let (positions, sizes) = (positions.as_primitive_opt::<UInt64Type>()?, sizes.as_primitive_opt::<UInt64Type>()?);
     let paths = paths.as_string_opt::<i32>()?;
     for row in (0..rows.len()).filter(|&row| rows.is_valid(row) && kinds.is_valid(row)) {
-        let fixed = match BlobKind::try_from(kinds.value(row)).ok()? {
-            BlobKind::Managed => false,
-            BlobKind::ManagedWithBase => true,
+        let (number, path) = (bases.value(row), paths.value(row).to_owned());
+        let blob = match (BlobKind::try_from(kinds.value(row)).ok()?, wanted) {
+            (BlobKind::Managed, Kinds::Managed) => Blob { base: file.base_id, path, fixed: false },
+            (BlobKind::ManagedWithBase, Kinds::Managed) => Blob { base: Some(number), path, fixed: true },
+            (BlobKind::Packed | BlobKind::Dedicated, Kinds::Sidecars) => {
+                let path = blob_path(&Default::default(), file.path.trim_end_matches(".lance"), number).to_string();
+                Blob { base: file.base_id, path, fixed: false }
+            }
             _ => continue,
         };
-        let blob =
-            Blob { base: if fixed { Some(bases.value(row)) } else { base }, path: paths.value(row).into(), fixed };
         blobs.entry(blob).or_default().insert((positions.value(row), sizes.value(row)));
     }
     Some(())

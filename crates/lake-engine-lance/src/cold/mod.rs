@@ -14,7 +14,7 @@ mod steps;
 mod survey;
 mod transfer;
 
-pub(crate) use blobs::{managed_bytes, of_version as managed_blobs};
+pub(crate) use blobs::{managed_bytes, of_version as managed_blobs, sidecars};
 pub(crate) use check::{before_cleanup, committed_files_exist};
 pub(crate) use name::{ColdName, is_cold};
 pub(crate) use owner::{doubts, is_cold_base, own_prefixes};

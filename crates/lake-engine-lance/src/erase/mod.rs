@@ -1,34 +1,27 @@
 //! Leaves no trace of a deleted row in the newest version. Cleanup then removes the versions that still have one.
 
+mod mark;
 mod rebuild;
 mod remains;
+mod settings;
 
 use std::collections::HashSet;
 
 use lake_engine::{Group, Part, PartId, Provenance, Work};
 use lance::Dataset;
+use lance_table::format::Fragment;
 use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
-use lance_table::format::{Fragment, Manifest};
 
+pub(crate) use self::mark::Mark;
 use crate::compact::{COMPACTION_ROUNDS, Reach};
 use crate::coverage::Coverage;
 use crate::failure::{Attempt, stale};
-use crate::head::{Head, set_config};
+use crate::head::{Head, stored_indices};
 use crate::table::LanceTable;
-use crate::trail::Kind;
+use crate::trail::{Commit, Kind};
 
-/// In the table's config, and a stored format: the versions below this number may hold rows that a scrub removed.
-const SCRUBBED_KEY: &str = "lake.scrubbed";
-/// Beside it, unless another writer removed rows while that scrub ran.
-const WHOLE_KEY: &str = "lake.scrubbed.whole";
 /// The most that one commit rewrites.
 const BATCH_BYTES: u64 = 1 << 30;
-
-/// Zero for a table that was never scrubbed.
-pub(crate) fn scrubbed_below(manifest: &Manifest) -> u64 {
-    let number = manifest.config.get(SCRUBBED_KEY).and_then(|number| number.parse().ok());
-    number.filter(|number| *number <= manifest.version).unwrap_or(0)
-}
 
 /// The fragments that store deleted rows, or columns that were dropped or replaced.
 fn unclean(dataset: &Dataset) -> HashSet<u64> {
@@ -43,6 +36,10 @@ fn unclean(dataset: &Dataset) -> HashSet<u64> {
     dataset.iter_fragments().filter(is_unclean).map(|fragment| fragment.id).collect()
 }
 
+fn leaves_no_trace(commit: &Commit, indices_from: u64) -> bool {
+    commit.kind == Kind::Keeps && commit.indexed_version.is_none_or(|version| version >= indices_from)
+}
+
 impl LanceTable {
     /// Adds to `total` as it goes, since another attempt does not repeat what this one has committed.
     pub(crate) async fn try_scrub(&mut self, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
@@ -55,14 +52,13 @@ impl LanceTable {
         if let Some(name) = coverage.opaque.first() {
             return Err(self.refusal(format!("this lake cannot rebuild the index `{name}`; drop it, or build it anew")));
         }
-        // An index keeps the values of rows that are gone: in its pages, its terms and its centroids.
-        let names: Vec<_> = coverage.indices.keys().collect();
-        let mut inherited = coverage.stored.iter().filter(|segment| segment.base_id.is_some());
-        if let Some(segment) = inherited.next() {
+        if let Some(segment) = coverage.stored.iter().find(|segment| segment.base_id.is_some()) {
             return Err(self.refusal(format!("the index `{}` is another table's; build it anew here", segment.name)));
         }
         self.rewrite_deleted(&head, provenance, total).await?;
-        for name in names {
+        let indices_from = self.head().await?.version.number;
+        // An index keeps the values of rows that are gone: in its pages, its terms and its centroids.
+        for name in coverage.indices.keys() {
             let head = self.head().await?;
             Box::pin(rebuild::index(&head, name, provenance)).await?;
             total.bytes_written += head.guard.take_bytes_written();
@@ -76,25 +72,20 @@ impl LanceTable {
         {
             return Err(stale(newest.version.number, "the table was replaced or restored during the scrub").into());
         }
-        // Rows that were deleted meanwhile are still there, so a scrub that saw any must not pass for the last word.
-        let is_whole = since[1..].iter().all(|commit| commit.kind == Kind::Keeps);
-        let (below, whole) = ((newest.version.number + 1).to_string(), is_whole.then_some("true"));
-        let mark = set_config([(SCRUBBED_KEY, Some(&below)), (WHOLE_KEY, whole)]);
-        Box::pin(newest.commit(mark, Vec::new(), provenance)).await?;
-        Ok(())
+        let whole = since[1..].iter().all(|commit| leaves_no_trace(commit, indices_from));
+        let mark = Mark { below: newest.version.number + 1, indices_from, whole };
+        Ok(Box::pin(newest.commit(mark.operation(), Vec::new(), provenance)).await?)
     }
 
     /// Whether no row has gone since the last scrub began. When the versions cannot tell, it may have.
     async fn is_scrubbed(&mut self, head: &Head) -> Attempt<bool> {
-        let below = scrubbed_below(head.dataset.manifest());
-        let Some(history) = self.history.clone().filter(|_| below > 0 && head.dataset.config().contains_key(WHOLE_KEY))
-        else {
-            return Ok(false);
-        };
-        let since = self.trail.read(head, &history, below).await?;
-        Ok(since.first().is_some_and(|first| first.version.number == below)
-            && since.iter().all(|commit| commit.kind == Kind::Keeps)
-            && unclean(&head.dataset).is_empty())
+        let mark = Mark::of(head.dataset.manifest());
+        let Some(history) = self.history.clone().filter(|_| mark.whole) else { return Ok(false) };
+        let since = self.trail.read(head, &history, mark.below).await?;
+        Ok(since.first().is_some_and(|first| first.version.number == mark.below)
+            && since.iter().all(|commit| leaves_no_trace(commit, mark.indices_from))
+            && unclean(&head.dataset).is_empty()
+            && mark.stale_index(&stored_indices(&head.dataset).await?).is_none())
     }
 
     /// Rewrites, each on its own, the unclean fragments of `start`. A cold one comes home.

@@ -15,8 +15,12 @@ use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
+use super::settings;
 use crate::head::Head;
 use crate::indices::build;
+
+/// What product quantisation needs to train.
+const MIN_ROWS: usize = 256;
 
 pub(super) async fn index(head: &Head, name: &str, provenance: &Provenance) -> lance::Result<()> {
     let segments = head.dataset.load_indices_by_name(name).await?;
@@ -29,7 +33,11 @@ pub(super) async fn index(head: &Head, name: &str, provenance: &Provenance) -> l
             head.dataset.open_generic_index(&column, &last.uuid, &NoOpMetricsCollector).await?.index_type().is_vector()
         }
     };
-    if is_vector { vector(head, segments, provenance).await } else { scalar(head, last, &column, provenance).await }
+    if is_vector {
+        vector(head, segments, &column, provenance).await
+    } else {
+        scalar(head, last, &column, provenance).await
+    }
 }
 
 async fn scalar(head: &Head, segment: &IndexMetadata, column: &str, provenance: &Provenance) -> lance::Result<()> {
@@ -47,8 +55,30 @@ async fn scalar(head: &Head, segment: &IndexMetadata, column: &str, provenance: 
     builder.replace(true).transaction_properties(properties).await.map(drop)
 }
 
-async fn vector(head: &Head, segments: Vec<IndexMetadata>, provenance: &Provenance) -> lance::Result<()> {
+/// A segment with as many partitions as the index's first has. None if its settings are unknown or its rows too few.
+async fn like(head: &Head, first: &IndexMetadata, column: &str) -> lance::Result<Option<IndexMetadata>> {
+    if first.files.as_ref().is_some_and(Vec::is_empty) {
+        return Ok(None);
+    }
+    let old = head.dataset.open_vector_index(column, &first.uuid, &NoOpMetricsCollector).await?;
+    let has_rows = head.dataset.count_rows(None).await? >= MIN_ROWS.max(old.ivf_model().num_partitions() * 2);
+    let Some(params) = settings::of(first, old.as_ref()).filter(|_| has_rows) else { return Ok(None) };
+    let (mut dataset, columns) = (Dataset::clone(&head.dataset), [column]);
+    let builder = dataset.create_index_builder(&columns, IndexType::Vector, &params).name(first.name.clone());
+    match builder.replace(true).execute_uncommitted().await {
+        Ok(built) => Ok(Some(IndexMetadata { index_details: first.index_details.clone(), ..built })),
+        // Null vectors can leave too few after all.
+        Err(lance::Error::Unprocessable { .. } | lance::Error::Index { .. }) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+async fn vector(head: &Head, segments: Vec<IndexMetadata>, column: &str, provenance: &Provenance) -> lance::Result<()> {
     let Some(last) = segments.last().cloned() else { return Ok(()) };
+    if let Some(built) = Box::pin(like(head, &segments[0], column)).await? {
+        let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments };
+        return Box::pin(head.commit(operation, Vec::new(), provenance)).await;
+    }
     let mut options = OptimizeOptions::retrain().index_names(vec![last.name.clone()]);
     let built = Box::pin(build(&head.dataset, &options)).await?;
     if !built.is_empty() {

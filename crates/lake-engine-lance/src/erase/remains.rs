@@ -11,8 +11,10 @@ use lance::deps::datafusion::arrow::util::display::array_value_to_string;
 use lance_core::datatypes::Field;
 use object_store::ObjectStoreExt;
 
+use super::Mark;
 use crate::cold::{self, is_cold_base};
 use crate::failure::Attempt;
+use crate::head::stored_indices;
 use crate::table::LanceTable;
 
 /// How many files are named one by one.
@@ -22,7 +24,11 @@ impl LanceTable {
     pub(crate) async fn try_remains(&mut self) -> Attempt<Vec<String>> {
         let inspection = self.try_inspect().await?;
         let head = self.head().await?;
-        let mut remains = Vec::new();
+        let segments = stored_indices(&head.dataset).await?;
+        let stale = Mark::of(head.dataset.manifest()).stale_index(&segments);
+        let mut remains = Vec::from_iter(
+            stale.map(|name| format!("the index `{name}` was built from an older version; purge again")),
+        );
 
         let orphans = inspection.orphans.iter().filter(|orphan| orphan.may_hold_rows);
         let mut files: Vec<_> = orphans

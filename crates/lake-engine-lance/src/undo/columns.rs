@@ -39,6 +39,11 @@ impl Lineage {
         self.sources = next.fields.iter().filter_map(source).collect();
     }
 
+    pub(super) fn null_columns(&self, present: &Schema) -> Vec<String> {
+        let unknown = present.fields.iter().filter(|field| !self.sources.contains_key(&field.id));
+        unknown.map(|field| field.name.clone()).collect()
+    }
+
     /// Why old rows cannot be given the `present` columns.
     pub(super) fn obstacle(&self, present: &Schema) -> Option<String> {
         present.fields.iter().find_map(|field| {

@@ -101,6 +101,9 @@ impl LanceTable {
                 lineage.follow(head.dataset.checkout_version(commit.version.number).await?.schema());
             }
             found.expired.obstacle = found.expired.obstacle.take().or_else(|| lineage.obstacle(head.dataset.schema()));
+            if all.is_empty() {
+                found.expired.null_columns = lineage.null_columns(head.dataset.schema());
+            }
             all.push((removed, lineage));
         }
         Ok(all)

@@ -23,6 +23,15 @@ async fn a_clock_that_jumps_trips_the_brake_until_the_time_is_confirmed() {
 }
 
 #[tokio::test]
+async fn a_short_policy_does_not_hide_the_jump() {
+    let setup = Setup::new().await;
+    setup.force(&keep("prod", 3)).await;
+    let table = setup.dataset("a", 0..3).await;
+    sweep(&setup, 0, false).await;
+    assert_eq!((sweep(&setup, 1000, false).await.braked, setup.rows(&table).await), (true, 3));
+}
+
+#[tokio::test]
 async fn weekly_sweeps_take_an_idle_tables_last_rows_all_at_once() {
     let setup = Setup::new().await;
     let table = setup.dataset("a", 70..75).await;

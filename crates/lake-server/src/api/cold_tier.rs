@@ -7,7 +7,7 @@ use lake_retention::{ColdTierReport, Consent};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::input::{Confirm, InEnvironment, body};
+use super::input::{Confirm, InEnvironment, absolute, body};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -47,7 +47,7 @@ pub(super) async fn set_cold_tier(
     bytes: Bytes,
 ) -> Result<Json<ColdTierReport>> {
     let retention = caller.changing(None)?;
-    let edit = retention.cold_tier(path.name()?, Some(&body::<NewColdTier>(&bytes)?.uri)).await?;
+    let edit = retention.cold_tier(path.name()?, Some(absolute(&body::<NewColdTier>(&bytes)?.uri)?)).await?;
     Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
 }
 

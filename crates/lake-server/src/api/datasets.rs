@@ -7,7 +7,7 @@ use lake_retention::{ClearReport, Explanation, PolicyView, SetReport};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Confirm, InDataset, InEnvironment, Paging, Window};
+use super::input::{Confirm, InDataset, InEnvironment, NewPolicy, Paging};
 use super::retention;
 use crate::access::Caller;
 use crate::problem::Result;
@@ -71,7 +71,7 @@ pub(super) async fn get_override(caller: Caller, Path(path): Path<InDataset>) ->
 
 /// Set a dataset's override
 #[utoipa::path(put, path = "/environments/{env}/datasets/{name}/retention", params(InDataset, Confirm),
-    request_body = Window, responses((status = OK, body = SetReport))
+    request_body = NewPolicy, responses((status = OK, body = SetReport))
 )]
 pub(super) async fn set_override(
     caller: Caller,

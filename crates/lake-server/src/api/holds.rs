@@ -22,7 +22,7 @@ pub(super) async fn list_holds(
     Query(only): Query<Only>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Holds>> {
-    let (retention, only) = caller.listing(only.environment.as_deref())?;
+    let (retention, only) = caller.listing_existing(only.environment.as_deref()).await?;
     let (after, count) = (paging.after_name()?, paging.to_fetch()? as usize);
     let all = retention.catalog().view().await?.holds(only.as_ref()).await?.into_iter();
     let mut holds = all.filter(|hold| hold.scope.as_str() > after).take(count).collect();

@@ -1,9 +1,9 @@
 //! The parameters and bodies that several routes take.
 
-use lake_catalog::{DatasetId, EnvName, RetentionWindow};
+use lake_catalog::{DatasetId, EnvName, EraseAfter, RetentionWindow};
 use lake_retention::Consent;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
@@ -69,6 +69,34 @@ impl Window {
     pub(super) fn checked(&self) -> Result<RetentionWindow> {
         Ok(RetentionWindow::new(self.hot_days, self.cold_days)?)
     }
+}
+
+/// A policy.
+#[derive(Deserialize, ToSchema)]
+pub(super) struct NewPolicy {
+    #[serde(flatten)]
+    pub(super) window: Window,
+    /// Sweeps erase a row from every file within so many days of its expiry. Null is off, and no key is no change.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u32>)]
+    erase_after_days: Option<Value>,
+}
+
+fn present<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(value).map(Some)
+}
+
+impl NewPolicy {
+    pub(super) fn erase_after(&self) -> Result<Option<EraseAfter>> {
+        let parse = |days: &Value| if days.is_null() { "off".parse() } else { days.to_string().parse() };
+        Ok(self.erase_after_days.as_ref().map(parse).transpose()?)
+    }
+}
+
+/// A path without its scheme, such as `bucket/path`, would land in the server's working directory.
+pub(crate) fn absolute(uri: &str) -> Result<&str> {
+    let is_absolute = uri.contains("://") || std::path::Path::new(uri).is_absolute();
+    if is_absolute { Ok(uri) } else { Err(Problem::bad("a cold tier is s3://BUCKET/PATH, or a directory's full path")) }
 }
 
 #[derive(Deserialize, IntoParams)]

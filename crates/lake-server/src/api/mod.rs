@@ -17,6 +17,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub(crate) use self::input::absolute;
 use crate::app::Routes;
 use crate::problem::{MEDIA_TYPE, Problem};
 

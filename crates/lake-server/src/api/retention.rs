@@ -5,7 +5,7 @@ use lake_catalog::Target;
 use lake_engine::wall_clock;
 use lake_retention::{ClearPolicy, ClearReport, PolicyView, Preview, SetPolicy, SetReport};
 
-use super::input::{Confirm, InEnvironment, Window, body};
+use super::input::{Confirm, InEnvironment, NewPolicy, Window, body};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -15,7 +15,9 @@ pub(super) async fn get(caller: &Caller, target: Target) -> Result<Json<PolicyVi
 
 pub(super) async fn set(caller: &Caller, target: Target, confirm: &Confirm, bytes: &[u8]) -> Result<Json<SetReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    let edit = SetPolicy::new(target, body::<Window>(bytes)?.checked()?);
+    let policy: NewPolicy = body(bytes)?;
+    let mut edit = SetPolicy::new(target, policy.window.checked()?);
+    edit.erase_after = policy.erase_after()?;
     Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
 }
 
@@ -33,8 +35,8 @@ pub(super) async fn get_retention(caller: Caller, Path(path): Path<InEnvironment
 }
 
 /// Set the environment's policy
-#[utoipa::path(put, path = "/environments/{env}/retention", params(InEnvironment, Confirm), request_body = Window,
-    responses((status = OK, body = SetReport))
+#[utoipa::path(put, path = "/environments/{env}/retention", params(InEnvironment, Confirm),
+    request_body = NewPolicy, responses((status = OK, body = SetReport))
 )]
 pub(super) async fn set_retention(
     caller: Caller,

@@ -42,7 +42,7 @@ pub(super) async fn list_runs(
     Query(only): Query<Only>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Runs>> {
-    let (retention, only) = caller.listing(only.environment.as_deref())?;
+    let (retention, only) = caller.listing_existing(only.environment.as_deref()).await?;
     let mut runs = retention.catalog().runs_before(only.as_ref(), paging.before_id()?, paging.to_fetch()?).await?;
     let next = paging.cut(&mut runs, |run| run.id.to_string());
     Ok(Json(Runs { runs, next }))

@@ -5,11 +5,12 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use lake_catalog::{AuditRecord, DatasetOutcome, EnvName, RunRecord, Target};
+use lake_engine::wall_clock;
 use lake_retention::{Retention, format};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::frame::{Frame, Page, render};
+use super::loss::Loss;
 use super::session::{Posted, Visitor};
 use crate::problem::Result;
 
@@ -29,10 +30,7 @@ async fn open(
     name: Option<Path<String>>,
     tab: &'static str,
 ) -> Result<(Retention, Option<EnvName>, Frame)> {
-    let (retention, only) = visitor.listing(name.as_ref().map(|name| name.as_str()))?;
-    if let Some(only) = &only {
-        retention.catalog().view().await?.environment(only).await?;
-    }
+    let (retention, only) = visitor.listing_existing(name.as_ref().map(|name| name.as_str())).await?;
     let frame = visitor.frame(only.as_ref().filter(|_| name.is_some()), tab);
     Ok((retention, only, frame))
 }
@@ -68,9 +66,27 @@ pub(super) async fn runs(visitor: Visitor, name: Option<Path<String>>, Query(at)
     Ok(render(StatusCode::OK, &Runs { frame, runs, may_sweep: visitor.changing(only.as_ref()).is_ok(), older }))
 }
 
-pub(super) async fn start_run(name: Option<Path<String>>, Posted(visitor, _): Posted<IgnoredAny>) -> Page {
+#[derive(Deserialize)]
+pub(super) struct Answer {
+    #[serde(default)]
+    agreed: bool,
+}
+
+#[derive(Template)]
+#[template(path = "confirm_sweep.html")]
+struct Confirmation {
+    frame: Frame,
+    loss: Loss,
+}
+
+pub(super) async fn start_run(name: Option<Path<String>>, Posted(visitor, answer): Posted<Answer>) -> Page {
     let (_, only, frame) = open(&visitor, name, "/runs").await?;
-    visitor.start_sweep(only.map(Target::Environment)).await?;
+    let (retention, scope) = (visitor.changing(only.as_ref())?, only.map(Target::Environment));
+    if !answer.agreed {
+        let loss = Loss::of(retention.due(scope.as_ref(), wall_clock()).await?);
+        return Ok(render(StatusCode::OK, &Confirmation { frame, loss }));
+    }
+    visitor.start_sweep(scope).await?;
     Ok(Redirect::to(&format!("{}/runs", frame.base())).into_response())
 }
 

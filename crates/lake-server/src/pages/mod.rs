@@ -3,6 +3,7 @@
 mod datasets;
 mod frame;
 mod history;
+mod loss;
 mod overview;
 mod session;
 mod storage;

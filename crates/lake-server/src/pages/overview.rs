@@ -13,6 +13,13 @@ use super::session::Visitor;
 use crate::app::App;
 use crate::schedule;
 
+/// A daily sweep with half a day to spare.
+const OVERDUE_AFTER: TimeDelta = TimeDelta::hours(36);
+
+fn is_overdue(totals: &Totals) -> bool {
+    totals.last_success_at.is_some_and(|at| wall_clock() - at > OVERDUE_AFTER)
+}
+
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview {
@@ -24,7 +31,7 @@ struct Overview {
 pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> Page {
     let (retention, only) = visitor.listing(None)?;
     let mut environments = retention.catalog().view().await?.totals(only.as_ref()).await?;
-    environments.sort_by_key(|totals| !totals.is_failing());
+    environments.sort_by_key(|totals| (!totals.is_failing(), !is_overdue(totals)));
     let next_sweep = app.sweep_at.map(|at| schedule::last_due(at, wall_clock()) + TimeDelta::days(1));
     Ok(render(StatusCode::OK, &Overview { frame: visitor.frame(None, ""), environments, next_sweep }))
 }

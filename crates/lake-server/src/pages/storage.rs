@@ -6,14 +6,16 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use lake_catalog::{EnvName, Hold, PolicySource, RetentionWindow, Target, Totals};
 use lake_engine::wall_clock;
-use lake_retention::{Ages, ClearPolicy, Consent, Impact, Question, SetPolicy, format};
+use lake_retention::{Ages, ClearPolicy, Consent, Question, SetPolicy, format};
 use serde::Deserialize;
 
 use super::frame::{Frame, Page, environment_link, render, sentence};
+use super::loss::Loss;
 use super::session::{Posted, Visitor};
+use crate::api::absolute;
 use crate::problem::{Problem, Result};
 
-/// How many datasets a question lists, and how many holds the tab.
+/// How many holds the tab lists.
 const LISTED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -140,28 +142,7 @@ struct Confirmation {
     frame: Frame,
     change: Change,
     question: Box<Question>,
-}
-
-impl Confirmation {
-    fn sum(&self, of: fn(&Impact) -> u64) -> u64 {
-        self.question.datasets.iter().map(of).sum()
-    }
-
-    fn rows(&self) -> String {
-        format::count(self.sum(|impact| impact.rows_due), "row")
-    }
-
-    fn bytes(&self) -> String {
-        format::bytes(self.sum(|impact| impact.bytes_due))
-    }
-
-    fn count(&self) -> u64 {
-        self.sum(|_| 1)
-    }
-
-    fn unread(&self) -> u64 {
-        self.sum(|impact| impact.error.is_some().into())
-    }
+    loss: Loss,
 }
 
 pub(super) async fn change(Path(name): Path<String>, Posted(visitor, change): Posted<Change>) -> Page {
@@ -172,10 +153,10 @@ pub(super) async fn change(Path(name): Path<String>, Posted(visitor, change): Po
             return Ok(Redirect::to(&done).into_response());
         }
         Err(Problem { question: Some(mut question), .. }) => {
-            question.datasets.sort_by_key(|impact| std::cmp::Reverse((impact.error.is_some(), impact.rows_due)));
+            let loss = Loss::of(std::mem::take(&mut question.datasets));
             return Ok(render(
                 StatusCode::OK,
-                &Confirmation { frame: visitor.frame(Some(&name), ""), change, question },
+                &Confirmation { frame: visitor.frame(Some(&name), ""), change, question, loss },
             ));
         }
         Err(problem) => problem,
@@ -203,7 +184,7 @@ async fn make(visitor: &Visitor, name: &EnvName, change: &Change) -> Result<u64>
         }
         Action::Reset => Ok(retention.apply(&ClearPolicy(target), &consent, now).await?.detached),
         Action::SetTier | Action::ClearTier => {
-            let uri = Some(change.uri.trim()).filter(|_| change.action == Action::SetTier);
+            let uri = (change.action == Action::SetTier).then(|| absolute(change.uri.trim())).transpose()?;
             retention.apply(&retention.cold_tier(name.clone(), uri).await?, &consent, now).await?;
             Ok(0)
         }

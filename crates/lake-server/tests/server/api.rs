@@ -24,6 +24,13 @@ async fn a_change_that_deletes_is_counted_refused_and_then_audited_under_its_tok
     let record = &client.call("viewer", "GET /api/v1/audit").await.json()["records"][0];
     assert_eq!((&record["actor"], &record["action"]), (&json!("own-admin"), &json!("environment.lake_retention_set")));
 
+    for (key, days) in
+        [(r#", "erase_after_days": 9"#, json!(9)), ("", json!(9)), (r#", "erase_after_days": null"#, json!(null))]
+    {
+        let set = client.call("admin", &format!(r#"PUT {RETENTION} {{"hot_days": 7, "cold_days": 40{key}}}"#)).await;
+        assert_eq!(set.json()["erase_after_days"], days);
+    }
+
     let started = client.call("admin", "POST /api/v1/runs").await;
     world.runs(1).await;
     let run = client.call("viewer", &format!("GET {}", started.header("location"))).await.json();
@@ -61,6 +68,9 @@ async fn bad_requests_get_a_problem_document_and_change_nothing() {
         (r#"POST /api/v1/runs {"dry_run": true}"#.to_owned(), 400, "dry_run"),
         ("POST /api/v1/runs?environment=prod".to_owned(), 400, "no query"),
         (r#"POST /api/v1/runs {"dataset": "prod/none"}"#.to_owned(), 404, "no dataset"),
+        ("GET /api/v1/runs?environment=none".to_owned(), 404, "no environment"),
+        (r#"PUT /api/v1/environments/prod/cold-tier {"uri": "bucket/path"}"#.to_owned(), 400, "full path"),
+        (format!(r#"PUT {RETENTION} {{"hot_days": 1, "cold_days": 99, "erase_after_days": -1}}"#), 400, "from 0"),
         ("GET /api/v1/runs/7".to_owned(), 404, "no run 7"),
         ("GET /api/v1/audit?limit=0".to_owned(), 400, "from 1 to 1000"),
         ("GET /api/v1/audit?after=x".to_owned(), 400, "`next`"),

@@ -53,7 +53,8 @@ const API: &[(&str, Needs, u16)] = &[
 const PAGES: &[(&str, Needs, u16)] = &[
     ("GET /", Viewer, 200),
     ("GET /runs", Viewer, 200),
-    ("POST /runs x=", Admin, 303),
+    ("POST /runs x=", Admin, 200),
+    ("POST /runs agreed=true", Admin, 303),
     ("GET /audit", Viewer, 200),
     ("GET /environments/{env}", Viewer, 200),
     ("POST /environments/{env} action=save&hot_days=7&cold_days=90", Admin, 303),
@@ -63,7 +64,8 @@ const PAGES: &[(&str, Needs, u16)] = &[
     ("GET /environments/{env}/datasets", Viewer, 200),
     ("GET /environments/{env}/datasets/{name}", Viewer, 200),
     ("GET /environments/{env}/runs", Viewer, 200),
-    ("POST /environments/{env}/runs x=", Admin, 303),
+    ("POST /environments/{env}/runs x=", Admin, 200),
+    ("POST /environments/{env}/runs agreed=true", Admin, 303),
     ("GET /environments/{env}/audit", Viewer, 200),
 ];
 

@@ -269,7 +269,8 @@ impl World {
     pub(crate) async fn settle(mut self) -> Vec<&'static str> {
         let sweep = Step::Lake(Command::Sweep { grace: false }, None);
         let mut steps = vec![Step::Write(Write::Resume), Step::Lake(Command::Release, None)];
-        if self.has_erased {
+        if self.has_erased || self.erases {
+            steps.push(Step::Write(Write::Untag));
             // Only another erasure finishes with the versions that one was cut short on.
             let (hot_days, cold_days) = (i64::from(self.window.hot_days()), i64::from(self.window.cold_days()));
             steps.push(Step::Policy { hot_days, more_days: cold_days - hot_days, erase: true });

@@ -1,15 +1,14 @@
 //! Compares the files that a table's versions name with those that are there, in every base. It writes nothing.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod named;
 
 use lake_engine::{Fault, Inspection, Orphan};
-use lance::Dataset;
-use lance_table::io::deletion::relative_deletion_file_path;
 
-use crate::cold::{self, ColdName};
+use self::named::{Named, Place, compare};
+use crate::cold;
 use crate::failure::{Attempt, Failure};
 use crate::files::{LEFTOVER_WAIT, owner_of};
-use crate::head::{Head, stored_indices};
+use crate::head::Head;
 use crate::refs::{Ref, refs};
 use crate::root::{History, Root};
 use crate::table::LanceTable;
@@ -18,67 +17,6 @@ use crate::table::LanceTable;
 const NAMED: usize = 20;
 const WITH_ROWS: [&str; 3] = ["data/", "_indices/", "_blobs/"];
 const WITHOUT_ROWS: [&str; 3] = ["_deletions/", "_transactions/", "_versions/.tmp"];
-
-/// The URI of a base, or None for the table's own directory.
-type Place = Option<String>;
-
-/// What the versions say of one file, or of one [owner](crate::files).
-#[derive(Default)]
-struct Wanted {
-    bytes: Option<u64>,
-    /// With its sidecars.
-    owned_bytes: Option<u64>,
-    /// A table opens without it.
-    optional: bool,
-    versions: Vec<u64>,
-}
-
-#[derive(Default)]
-struct Named {
-    files: BTreeMap<Place, BTreeMap<String, Wanted>>,
-    scanned: HashSet<String>,
-}
-
-impl Named {
-    fn want(&mut self, place: Place, path: String, version: u64) -> &mut Wanted {
-        let wanted = self.files.entry(place).or_default().entry(path).or_default();
-        wanted.versions.push(version);
-        wanted
-    }
-
-    async fn add(&mut self, dataset: &Dataset) -> lance::Result<()> {
-        let (manifest, version) = (dataset.manifest(), dataset.version_id());
-        let base = |id: Option<u32>| manifest.base_paths.get(&id?);
-        let place = |id| base(id).map(|base| base.path.clone());
-        for fragment in manifest.fragments.iter() {
-            for file in fragment.referenced_lance_files() {
-                let directory = if base(file.base_id).is_none_or(|base| base.is_dataset_root) { "data/" } else { "" };
-                let wanted = self.want(place(file.base_id), format!("{directory}{}", file.path), version);
-                wanted.bytes = wanted.bytes.or(file.file_size_bytes.get().map(u64::from));
-                wanted.owned_bytes = ColdName::of(file).map(|name| name.bytes);
-            }
-            if let Some(file) = &fragment.deletion_file {
-                self.want(place(file.base_id), relative_deletion_file_path(fragment.id, file), version);
-            }
-        }
-        for index in stored_indices(dataset).await? {
-            let directory = format!("_indices/{}", index.uuid);
-            for file in index.files.iter().flatten() {
-                self.want(place(index.base_id), format!("{directory}/{}", file.path), version).bytes =
-                    Some(file.size_bytes);
-            }
-            // Some indices are no more than their entry in the manifest.
-            self.want(place(index.base_id), directory, version).optional = true;
-        }
-        if let Some(file) = manifest.transaction_file.as_ref().filter(|file| !file.is_empty()) {
-            self.want(None, format!("_transactions/{file}"), version).optional = true;
-        }
-        for (place, path) in cold::managed_blobs(dataset, &mut self.scanned).await? {
-            self.want(place, path, version);
-        }
-        Ok(())
-    }
-}
 
 impl LanceTable {
     /// Orphans are listed before the versions are read and files after, so that no writer's work passes for a fault.
@@ -145,11 +83,33 @@ impl LanceTable {
             unread.into_iter().map(|(number, error)| (format!("a version cannot be read: {error}"), vec![number])),
         );
         inspection.faults.extend(faults(bad, &head, &now, &refs));
+        for branch in head.dataset.branches().list().await?.into_keys() {
+            let mend = "put the file back from a backup, or delete the branch";
+            let wrong = Box::pin(self.check_branch(&head, &branch))
+                .await
+                .unwrap_or_else(|failure| vec![failure.into_error(&self.root.location).to_string()]);
+            inspection.faults.extend(
+                wrong.iter().take(NAMED).map(|what| Fault::new(format!("on the branch `{branch}`, {what}"), mend)),
+            );
+        }
         if let Some(records) = &self.root.records {
             inspection.faults.extend(records.faults(&self.root).await?);
         }
         inspection.snapshots = history.versions().len() as u64;
         Ok(inspection)
+    }
+
+    /// What is wrong with the files of a branch's newest version. Its older ones are its own business.
+    async fn check_branch(&self, head: &Head, branch: &str) -> Attempt<Vec<String>> {
+        let (mut named, mut wrong) = (Named::default(), Vec::new());
+        named.add(&head.dataset.checkout_version((Some(branch), None)).await?).await?;
+        for (place, files) in &named.files {
+            let (root, listed) = self
+                .listing(&Some(place.clone().unwrap_or_else(|| format!("{}/tree/{branch}", self.root.uri))))
+                .await?;
+            wrong.extend(compare(&root, &listed, files).into_iter().map(|(what, _)| what));
+        }
+        Ok(wrong)
     }
 
     async fn listing(&self, place: &Place) -> Attempt<(Root, Vec<object_store::ObjectMeta>)> {
@@ -163,29 +123,6 @@ impl LanceTable {
         let files = root.list(None).await?;
         Ok((root, files))
     }
-}
-
-/// What is wrong with each file, and the versions that name it.
-fn compare(
-    root: &Root,
-    listed: &[object_store::ObjectMeta],
-    wanted: &BTreeMap<String, Wanted>,
-) -> Vec<(String, Vec<u64>)> {
-    let sizes: HashMap<_, _> = listed.iter().map(|file| (root.relative(&file.location), file.size)).collect();
-    let mut owned = HashMap::new();
-    for (path, bytes) in &sizes {
-        *owned.entry(owner_of(path)).or_insert(0) += bytes;
-    }
-    let check = |(path, wanted): (&String, &Wanted)| {
-        let wrong = match (sizes.get(path.as_str()), wanted.bytes, wanted.owned_bytes.zip(owned.get(path))) {
-            (None, ..) if !wanted.optional => "is missing".to_owned(),
-            (Some(found), Some(bytes), _) if *found != bytes => format!("has {found} bytes, not {bytes}"),
-            (.., Some((bytes, found))) if *found != bytes => format!("has {found} bytes with its blobs, not {bytes}"),
-            _ => return None,
-        };
-        Some((format!("{}/{path} {wrong}", root.location.place()), wanted.versions.clone()))
-    };
-    wanted.iter().filter_map(check).collect()
 }
 
 /// Leaves out the versions that a cleanup has removed meanwhile.
