@@ -66,6 +66,12 @@ impl Coverage {
         self.classes.get(&fragment).copied()
     }
 
+    pub(crate) fn is_full_text(&self, name: &str) -> bool {
+        let mut details =
+            self.stored.iter().filter(|segment| segment.name == name).flat_map(|segment| &segment.index_details);
+        details.any(|details| details.type_url.ends_with("InvertedIndexDetails"))
+    }
+
     pub(crate) fn is_unindexed(&self, fragment: u64) -> bool {
         self.indices.values().any(|segments| !covers(segments, fragment))
     }

@@ -22,9 +22,11 @@ const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> Attempt<Work> {
         let head = self.head_to_change().await?;
-        let indices = Coverage::of(&head.dataset).await?.indices.into_iter();
-        let refreshes =
-            indices.map(|(name, segments)| Box::pin(refresh(head.dataset.clone(), name, segments))).collect();
+        let coverage = Coverage::of(&head.dataset).await?;
+        let refresh = |(name, segments): (&String, &Vec<_>)| {
+            Box::pin(refresh(head.dataset.clone(), name.clone(), segments.clone(), coverage.is_full_text(name)))
+        };
+        let refreshes = coverage.indices.iter().map(refresh).collect();
         let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
         for refreshed in parallel::run(refreshes, INDICES_AT_ONCE).await {
             let (segments, fragments) = refreshed?;
@@ -52,6 +54,7 @@ async fn refresh(
     dataset: Arc<Dataset>,
     name: String,
     segments: Vec<RoaringBitmap>,
+    is_full_text: bool,
 ) -> lance::Result<(Vec<IndexSegmentResult>, RoaringBitmap)> {
     let missing = segments.iter().fold(RoaringBitmap::clone(dataset.fragment_bitmap()), |rest, covered| rest - covered);
     if missing.is_empty() {
@@ -62,7 +65,14 @@ async fn refresh(
     // Lance finds such segments by their fragments' deletion files, which compaction removes.
     let merged = match dataset.manifest().uses_stable_row_ids() {
         true => sizes.len(),
-        false => segments_to_merge(&sizes, rows_in(&dataset, &missing)),
+        false => {
+            let is_eroded = |segment: &RoaringBitmap| !segment.is_subset(dataset.fragment_bitmap());
+            let eroded: Vec<_> = segments.iter().map(is_eroded).collect();
+            segments_to_merge(
+                &sizes[usize::from(is_full_text && is_left_to_expire(&sizes, &eroded))..],
+                rows_in(&dataset, &missing),
+            )
+        }
     };
     let mut options = OptimizeOptions::merge(merged).index_names(vec![name]);
     options.enable_partition_rebalancing = merged == sizes.len();
@@ -89,6 +99,14 @@ fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
     if bases == 1 && (pays || base + delta + new < SMALL_INDEX_ROWS) { sizes.len() } else { sizes.len() - bases }
 }
 
+/// Whether a full-text index's oldest segment is left to go with its rows, once it has started to lose whole fragments.
+///
+/// Lance takes ten times as long to merge such a segment as a whole one. If the next loses some too, it is not time that
+/// takes them, and waiting would not help.
+fn is_left_to_expire(sizes: &[u64], eroded: &[bool]) -> bool {
+    eroded.first() == Some(&true) && eroded.get(1) != Some(&true) && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
+}
+
 fn rows_in(dataset: &Dataset, fragments: &RoaringBitmap) -> u64 {
     let within = dataset.iter_fragments().filter(|fragment| fragments.contains(fragment.id as u32));
     within.map(|fragment| fragment.num_rows().unwrap_or(0) as u64).sum()
@@ -108,7 +126,15 @@ pub(crate) async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance
 
 #[cfg(test)]
 mod tests {
-    use super::segments_to_merge;
+    use super::{is_left_to_expire, segments_to_merge};
+
+    #[test]
+    fn only_a_large_index_leaves_its_oldest_segment_to_expire() {
+        assert!(is_left_to_expire(&[20_000, 500_000, 80_000], &[true, false, false]));
+        assert!(!is_left_to_expire(&[20_000, 500_000], &[true, true]));
+        assert!(!is_left_to_expire(&[20_000, 500], &[true, false]));
+        assert_eq!(segments_to_merge(&[], 20_000), 0, "new rows then start a segment of their own");
+    }
 
     #[test]
     fn an_index_is_a_base_and_one_delta_until_merging_them_pays() {
