@@ -1,5 +1,6 @@
 """The server's workload."""
 
+import shutil
 import statistics
 import subprocess
 import time
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import serving
 from contenders import Lake
-from data import night
-from workloads import Figures, many_tables
+from data import append, night, rows
+from workloads import Figures
 
 # Each with a word that shows the right answer.
 REQUESTS = {"overview": ("/", "Healthy"), "retention": ("/api/v1/environments/bench/retention", "cold_days")}
@@ -27,7 +28,11 @@ def serve(binary: Path, scratch: Path) -> Figures:
     """Two swept catalogs are asked in turns. The larger is then asked throughout a sweep that expires all its rows."""
 
     def start(count: int) -> tuple["subprocess.Popen[str]", str]:
-        lake = Lake(binary, many_tables(scratch / str(count), count)[0].parent, 30)
+        root = scratch / str(count)
+        append(root / "t0.lance", rows(0, 120, 120))
+        for number in range(1, count):
+            shutil.copytree(root / "t0.lance", root / f"t{number}.lance")
+        lake = Lake(binary, root, 30)
         lake.sweep(night(2))
         token = lake.run("token", "create", "bench", "--role", "admin")["token"]
         command = [lake.binary, *serving.ARGUMENTS, "--sweep-at", "never", "--json"]
