@@ -101,8 +101,8 @@ fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
 
 /// Whether a full-text index's oldest segment is left to go with its rows, once it has started to lose whole fragments.
 ///
-/// Lance takes ten times as long to merge such a segment as a whole one. If the next loses some too, it is not time that
-/// takes them, and waiting would not help.
+/// To merge such a segment Lance remaps every posting, which takes seconds. If the next loses fragments too, it is not
+/// time that takes them, and waiting would not help.
 fn is_left_to_expire(sizes: &[u64], eroded: &[bool]) -> bool {
     eroded.first() == Some(&true) && eroded.get(1) != Some(&true) && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
 }
