@@ -2,10 +2,9 @@
 
 use lake_engine::Work;
 
-use crate::cold::is_cold_base;
+use crate::cold::has_cold_base;
 use crate::facts::fingerprint;
 use crate::failure::Attempt;
-use crate::head::Head;
 use crate::refs::refs;
 use crate::root::History;
 use crate::table::LanceTable;
@@ -22,7 +21,7 @@ impl LanceTable {
     pub(crate) async fn try_reconcile(&mut self) -> Attempt<Work> {
         let mut work = Work::default();
         // Most tables have neither, which the head of the cleanup before shows at no cost.
-        if self.root.records.is_none() && self.last_head().is_some_and(|head| !has_cold_base(head)) {
+        if self.root.records.is_none() && self.last_head().is_some_and(|head| !has_cold_base(head.dataset.manifest())) {
             return Ok(work);
         }
         let history = self.settled_versions().await?;
@@ -37,8 +36,4 @@ impl LanceTable {
         self.memory.reconciled = is_complete.then(|| fingerprint(&history, &ref_files, ""));
         Ok(work)
     }
-}
-
-fn has_cold_base(head: &Head) -> bool {
-    head.dataset.manifest().base_paths.values().any(is_cold_base)
 }

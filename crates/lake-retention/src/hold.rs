@@ -6,7 +6,7 @@ use lake_engine::Facts;
 use serde::Serialize;
 
 use crate::service::READS_AT_ONCE;
-use crate::{Error, Result, Retention};
+use crate::{Error, Result, Retention, format};
 
 /// What a hold is called in a table. These names are a stored format.
 fn pin_name(of_environment: bool) -> &'static str {
@@ -30,6 +30,12 @@ pub(crate) fn stray_pins(dataset: &Dataset, facts: &Facts) -> Vec<(String, Strin
         (what, format!("run `lake hold release {scope}` if it is no longer needed"))
     };
     facts.holds.iter().filter(|name| !is_known(name)).map(stray).collect()
+}
+
+/// Why nothing is deleted from the dataset, each as a sentence. It is empty unless something holds it.
+pub(crate) fn reasons(dataset: &Dataset, facts: &Facts) -> Vec<String> {
+    let strays = stray_pins(dataset, facts).into_iter().map(|(what, mend)| format!("{what}; {mend}"));
+    dataset.holds.iter().map(format::hold).chain(strays).collect()
 }
 
 /// What [`Retention::add_hold`] or [`Retention::release_hold`] did.

@@ -8,7 +8,7 @@ use lake_engine::{Facts, Fate, Gate, Provenance, Timestamp, Work, async_trait, w
 use serde::Serialize;
 
 use crate::erasure::{self, Blockers};
-use crate::{Result, Retention, Rules, WorkReport, brake, format, hold};
+use crate::{Result, Retention, Rules, WorkReport, brake, hold};
 
 /// What a purge would cost. It comes from [`Retention::plan_purge`].
 #[derive(Clone, Debug, Serialize)]
@@ -70,8 +70,7 @@ impl Retention {
         let dataset = self.catalog.view().await?.dataset(id).await?;
         let (rules, mut table) = (Rules::for_dataset(&dataset, now, grace)?, self.open(&dataset).await?);
         let mut facts = table.facts(&rules.facts_options()).await?;
-        let mut refusals: Vec<_> = dataset.holds.iter().map(format::hold).collect();
-        refusals.extend(hold::stray_pins(&dataset, &facts).into_iter().map(|(what, mend)| format!("{what}; {mend}")));
+        let mut refusals = hold::reasons(&dataset, &facts);
         refusals.extend(brake::check(table.as_mut(), &dataset, &facts, &rules).await?);
 
         if let Some(current) = facts.snapshots.last_mut() {

@@ -3,12 +3,12 @@ use lake_engine::{Facts, Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{Rules, format, hold};
+use crate::{Rules, hold};
 
 /// What the operator of a dataset should know.
 pub(crate) fn warnings(dataset: &Dataset, facts: &Facts, rules: &Rules) -> Vec<String> {
-    (dataset.holds.iter().map(format::hold))
-        .chain(hold::stray_pins(dataset, facts).into_iter().map(|(what, mend)| format!("{what}; {mend}")))
+    hold::reasons(dataset, facts)
+        .into_iter()
         .chain(dataset.registration.flag.iter().chain(&facts.warnings).cloned())
         .chain(rules.erasure.and_then(|erasure| erasure.warning(rules.grace)))
         .collect()

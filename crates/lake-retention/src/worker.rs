@@ -73,8 +73,8 @@ impl Worker {
                 }
                 let hand = Hand::new(run);
                 tokio::select! {
-                                    ended = self.share(run, &hand, keep) => ended,
-                                    never = hand.keep_emptying() => match never {},
+                    ended = self.share(run, &hand, keep) => ended,
+                    never = hand.keep_emptying() => match never {},
                 }
             }
         };

@@ -8,7 +8,7 @@ use object_store::ObjectStoreExt;
 
 use super::blobs;
 use super::name::{ColdName, RESTORED};
-use super::owner::{Listing, is_cold_base, other_places, own_prefixes};
+use super::owner::{Listing, has_cold_base, is_cold_base, other_places, own_prefixes};
 use crate::failure::{Attempt, Failure};
 use crate::files::data_owner;
 use crate::head::Head;
@@ -57,7 +57,7 @@ pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, add
 /// Old versions may hold the only good copy of a cold file's rows, and the only sign that the table was restored.
 pub(crate) async fn before_cleanup(table: &Root, head: &Head) -> Attempt<()> {
     let manifest = head.dataset.manifest();
-    if !manifest.base_paths.values().any(is_cold_base) {
+    if !has_cold_base(manifest) {
         return Ok(());
     }
     let (files, own) = (by_prefix(manifest), own_prefixes(manifest));

@@ -17,6 +17,6 @@ mod transfer;
 pub(crate) use blobs::{managed_bytes, of_version as managed_blobs, sidecars};
 pub(crate) use check::{before_cleanup, committed_files_exist};
 pub(crate) use name::{ColdName, is_cold};
-pub(crate) use owner::{doubts, is_cold_base, own_prefixes};
+pub(crate) use owner::{doubts, has_cold_base, is_cold_base, own_prefixes};
 pub(crate) use probe::{locate_tier, probe_tier};
 pub(crate) use survey::{Summary, Survey};

@@ -20,6 +20,10 @@ pub(crate) fn is_cold_base(base: &BasePath) -> bool {
     base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
 }
 
+pub(crate) fn has_cold_base(manifest: &Manifest) -> bool {
+    manifest.base_paths.values().any(is_cold_base)
+}
+
 /// The table's id, once it has moved anything. It becomes part of a path, so only what lake writes will do.
 pub(super) fn id_of(manifest: &Manifest) -> Option<&str> {
     let is_id = |id: &&str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());

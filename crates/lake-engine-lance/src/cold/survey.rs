@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs;
 use super::name::{is_cold, shelf};
-use super::owner::{Listing, OwnListings, doubt, id_of, is_cold_base, own_prefixes};
+use super::owner::{Listing, OwnListings, doubt, has_cold_base, id_of, is_cold_base, own_prefixes};
 use crate::failure::{Attempt, Failure};
 use crate::head::Head;
 use crate::refs::Ref;
@@ -101,7 +101,7 @@ impl Survey {
 async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> {
     let has_cold =
         |version: &lance::Dataset| version.iter_fragments().flat_map(|fragment| &fragment.files).any(is_cold);
-    if !head.dataset.manifest().base_paths.values().any(is_cold_base) || has_cold(&head.dataset) {
+    if !has_cold_base(head.dataset.manifest()) || has_cold(&head.dataset) {
         return Ok(None);
     }
     let mut names = Vec::new();
@@ -117,7 +117,7 @@ async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> 
 /// Why the table needs a tier although its data files are home, if it does.
 pub(super) async fn fixed_blobs(head: &Head) -> Attempt<Option<String>> {
     let bases = &head.dataset.manifest().base_paths;
-    if !bases.values().any(is_cold_base) {
+    if !has_cold_base(head.dataset.manifest()) {
         return Ok(None);
     }
     for fragment in
