@@ -1,11 +1,11 @@
 //! Creating, migrating and copying a catalog.
 
-use lake_catalog::{Catalog, DatasetOutcome, Error, RetentionWindow, Root};
+use lake_catalog::{Catalog, DatasetOutcome, Error, RetentionWindow, Role, Root, Secret};
 use sqlx::SqlSafeStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 
 use crate::leases::finished;
-use crate::setup::{NOW, Setup, id, target};
+use crate::setup::{Database, NOW, Setup, id, target};
 
 pub(crate) async fn programs_that_create_the_catalog_at_once_all_open_it(setup: Setup) {
     let empty = setup.database.sibling().await;
@@ -21,11 +21,29 @@ pub(crate) async fn a_catalog_from_a_later_release_is_refused(setup: Setup) {
     assert!(matches!(Catalog::open(&setup.database.url).await, Err(Error::TooNew { format: 9999 })));
 }
 
+/// The released migrations, each with the start of the checksum that catalogs hold.
+const RELEASED: [(&str, u32); 5] = [
+    (include_str!("../../migrations/0001_initial.sql"), 0x1a5e_d57f),
+    (include_str!("../../migrations/0002_passes.sql"), 0xfdae_77fb),
+    (include_str!("../../migrations/0003_cold_tier.sql"), 0x1ab5_b352),
+    (include_str!("../../migrations/0004_serving.sql"), 0xc537_06e7),
+    (include_str!("../../migrations/0005_safety.sql"), 0x1200_d68d),
+];
+
+async fn of_format(format: usize, setup: &Setup) -> Database {
+    let migration = |(version, &(sql, checksum)): (i64, &(&'static str, u32))| {
+        let migration = Migration::new(version, "released".into(), MigrationType::Simple, sql.into_sql_str(), false);
+        assert_eq!(migration.checksum[..4], checksum.to_be_bytes(), "migration {version} was edited");
+        migration
+    };
+    let migrator = Migrator::with_migrations((1..).zip(&RELEASED[..format]).map(migration).collect());
+    let database = setup.database.sibling().await;
+    migrator.run(&mut database.execute("SELECT 1").await).await.unwrap();
+    database
+}
+
 pub(crate) async fn a_catalog_of_the_first_format_opens_whole(setup: Setup) {
-    let old = setup.database.sibling().await;
-    let sql = include_str!("../../migrations/0001_initial.sql").into_sql_str();
-    let first = Migration::new(1, "initial".into(), MigrationType::Simple, sql, false);
-    Migrator::with_migrations(vec![first]).run(&mut old.execute("SELECT 1").await).await.unwrap();
+    let old = of_format(1, &setup).await;
     old.execute(
         "INSERT INTO environments VALUES ('prod', 0, 60);
          INSERT INTO datasets VALUES ('prod', 'a', '/a', 'ts', NULL, 1, NULL, 2, 20);
@@ -40,6 +58,31 @@ pub(crate) async fn a_catalog_of_the_first_format_opens_whole(setup: Setup) {
     assert_eq!(catalog.view().await.unwrap().totals(None).await.unwrap()[0].datasets, 1);
     let run = catalog.runs(1).await.unwrap().remove(0);
     assert_eq!((run.id, run.pass, run.swept), (7, 7, 1));
+}
+
+pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
+    let old = of_format(5, &setup).await;
+    old.execute(include_str!("first_release.sql")).await;
+
+    let catalog = Catalog::open(&old.url).await.unwrap();
+    let token = catalog.token(&Secret::new("a made-up secret")).await.unwrap().unwrap();
+    assert_eq!((token.role, token.environment), (Role::Admin, "prod".parse().ok()));
+    let run = catalog.runs(1).await.unwrap().remove(0);
+    assert_eq!((run.datasets[0].rows_expired, run.datasets[0].bytes_moved), (20, 3514));
+    assert_eq!(catalog.start_run("operator", None, NOW, NOW).await.unwrap().id(), run.id + 1);
+
+    let mut view = catalog.view().await.unwrap();
+    let [events, logs] = &view.datasets(None).await.unwrap()[..] else { panic!("it had two datasets") };
+    assert_eq!((events.policy.window.cold_days(), events.grace_seconds), (2, 3 * 86_400));
+    assert_eq!((events.cold_tier.as_deref(), events.past.baseline.as_ref().unwrap().rows), (Some("/cold"), 20));
+    assert_eq!((logs.policy.window.cold_days(), logs.policy.erase_after_days), (90, Some(30)));
+    assert_eq!((events.holds.len(), logs.holds[0].reason.as_str()), (0, "the auditor's request"));
+    assert_eq!(view.roots().await.unwrap()[0].time_column.as_ref().unwrap().name, "ts");
+    assert!(view.known_uris().await.unwrap().contains(&"/data/old.lance".to_owned()));
+    assert_eq!(view.audit_log(None, 99).await.unwrap().len(), 13);
+    assert_eq!(view.spans(events.id.environment()).await.unwrap()[0].1.as_ref().unwrap().len(), 2);
+    let [meta, prod] = &view.totals(None).await.unwrap()[..] else { panic!("it had two environments") };
+    assert_eq!((meta.environment.system, prod.rows, prod.cold_bytes, prod.datasets_held), (true, 60, 3541, 1));
 }
 
 /// All that can be read from a catalog.

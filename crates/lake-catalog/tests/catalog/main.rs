@@ -61,6 +61,7 @@ suite! {
         programs_that_create_the_catalog_at_once_all_open_it,
         a_catalog_from_a_later_release_is_refused,
         a_catalog_of_the_first_format_opens_whole,
+        a_catalog_of_the_first_release_opens_whole,
         a_copy_is_whole_and_needs_an_empty_target,
     },
 }

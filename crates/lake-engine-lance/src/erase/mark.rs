@@ -37,3 +37,14 @@ impl Mark {
         segments.iter().filter(|segment| !is_system_index(segment)).find(is_stale).map(|segment| segment.name.as_str())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{KEY, Mark};
+
+    #[test]
+    fn the_mark_of_the_first_release_is_read() {
+        let mark: Mark = serde_json::from_str(r#"{"below":7,"indices_from":5,"whole":true}"#).unwrap();
+        assert_eq!((KEY, mark.below, mark.indices_from, mark.whole), ("lake.scrubbed", 7, 5, true));
+    }
+}
