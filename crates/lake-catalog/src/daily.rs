@@ -19,6 +19,7 @@ struct Pass {
     broken: Vec<i64>,
 }
 
+#[doc(hidden)]
 impl Catalog {
     /// Starts a run of the pass over all datasets that was due at `due`, unless there is no need for one.
     ///

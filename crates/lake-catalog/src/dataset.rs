@@ -9,6 +9,7 @@ use crate::{Change, DatasetId, EnvName, Environment, Error, Hold, Past, Policy, 
 
 /// The column that tells a row's age, as the operator named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TimeColumnSetting {
     /// The column's name.
     pub name: String,
@@ -26,6 +27,11 @@ pub(crate) struct TimeColumnKeys {
 }
 
 impl TimeColumnSetting {
+    /// A column, and its unit if it is an epoch.
+    pub fn new(name: impl Into<String>, unit: Option<String>) -> Self {
+        Self { name: name.into(), unit }
+    }
+
     pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
         let (name, unit) = Self::parts(setting.as_ref());
         TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned) }
@@ -85,6 +91,7 @@ pub struct Dataset {
     /// Its environment's hold and its own. While it has any, nothing is deleted.
     pub holds: Vec<Hold>,
     /// What its earlier sweeps have left for the next to know.
+    #[doc(hidden)]
     #[serde(skip)]
     pub past: Past,
 }

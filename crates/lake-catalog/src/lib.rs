@@ -1,8 +1,7 @@
 //! lake's catalog: environments, datasets, policies, holds, tokens, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
-//! the audit log. A sweep keeps its books through a [`Run`]. The catalog never touches a table, and reads no
-//! clock but the database's, which times the leases.
+//! the audit log. The catalog never touches a table, and reads no clock but the database's, which times the leases.
 
 mod audit;
 mod catalog;
@@ -36,17 +35,21 @@ pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};
 pub use hold::Hold;
-pub use lease::{Claim, LEASE_TIME, Release};
 pub use location::CatalogUrl;
-pub use measure::Measure;
 pub use name::{DatasetId, EnvName, Target};
-pub use past::{Baseline, Past};
 pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use root::Root;
-pub use run::Run;
 pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
 pub use token::{Role, Secret, Token};
 pub use totals::Totals;
+// A sweep's books. They are public for `lake-retention` alone, and may change in any release.
+#[doc(hidden)]
+pub use {
+    lease::{Claim, LEASE_TIME, Release},
+    measure::Measure,
+    past::{Baseline, Past},
+    run::Run,
+};
 
 /// An instant. The catalog keeps it to the microsecond.
 pub type Timestamp = chrono::DateTime<chrono::Utc>;

@@ -37,6 +37,7 @@ impl Measure {
     }
 }
 
+#[doc(hidden)]
 impl View {
     /// The datasets whose rows expire by the environment's own policy, each with its [spans](Measure::spans) if known.
     pub async fn spans(&mut self, environment: &EnvName) -> Result<Vec<(DatasetId, Option<Vec<(i64, i64, u64)>>)>> {

@@ -44,6 +44,7 @@ impl Past {
     }
 }
 
+#[doc(hidden)]
 impl Change {
     /// Has the brake take the old rows of the datasets that the target's policy governs as confirmed.
     ///
@@ -60,6 +61,7 @@ impl Change {
     }
 }
 
+#[doc(hidden)]
 impl Catalog {
     /// Notes, before they are deleted, that rows which expired at `since` will need a scrub. It survives a power cut.
     pub async fn note_expiry(&self, id: &DatasetId, since: Timestamp) -> Result<()> {

@@ -15,6 +15,8 @@ use crate::tier::CONSEQUENCES;
 use crate::{Error, Impact, Result, Retention};
 
 /// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
+///
+/// Only this crate implements it.
 pub trait Edit: Sync {
     /// What it says when it is done.
     type Report: Send;

@@ -96,7 +96,9 @@ impl Retention {
         Ok(self.sweep_for(options, run))
     }
 
-    /// Starts a real sweep of all datasets, if the pass that was due at `due` [needs one](lake_catalog::Catalog::start_daily_run).
+    /// Starts a real sweep of all datasets, unless the pass that was due at `due` is over.
+    ///
+    /// It joins another run that is at work on that pass only with `help`.
     pub async fn start_daily_sweep(&self, options: SweepOptions, due: Timestamp, help: bool) -> Result<Option<Sweep>> {
         let options = SweepOptions { scope: None, dry_run: false, ..options };
         options.check()?;

@@ -4,7 +4,7 @@ use lake_catalog::TimeColumnSetting;
 use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
 
 pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
-    TimeColumnSetting { name: column.name.clone(), unit: column.unit.map(|unit| unit.to_string()) }
+    TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()))
 }
 
 pub(crate) fn column_of(setting: &TimeColumnSetting) -> Result<TimeColumn, lake_catalog::Error> {

@@ -86,8 +86,8 @@ pub fn hold(hold: &Hold) -> String {
 pub fn time_column(column: Option<&TimeColumnSetting>) -> String {
     match column {
         None => "none".to_owned(),
-        Some(TimeColumnSetting { name, unit: None }) => name.clone(),
-        Some(TimeColumnSetting { name, unit: Some(unit) }) => format!("{name} ({unit})"),
+        Some(TimeColumnSetting { name, unit: None, .. }) => name.clone(),
+        Some(TimeColumnSetting { name, unit: Some(unit), .. }) => format!("{name} ({unit})"),
     }
 }
 
