@@ -1,5 +1,6 @@
 """The benchmark's rows, and what it reads off the disk."""
 
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -57,6 +58,14 @@ def data_files(table: Path) -> dict[str, int]:
 
 def new_bytes(before: dict[str, int], table: Path) -> int:
     return sum(size for name, size in data_files(table).items() if name not in before)
+
+
+def evict(table: Path) -> None:
+    """Takes the table's data files out of the page cache."""
+    os.sync()
+    for path in (table / "data").iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def check_same_rows(ours: Path | str, theirs: Path | str) -> None:

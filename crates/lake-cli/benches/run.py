@@ -5,13 +5,14 @@ import json
 import tempfile
 from pathlib import Path
 
+import floor
 import production
 import server
 import servers
 import workloads
 from workloads import Figures
 
-WORKLOADS = workloads.WORKLOADS | production.WORKLOADS | {"serve": server.serve}
+WORKLOADS = workloads.WORKLOADS | production.WORKLOADS | {"serve": server.serve, "floor": floor.floor}
 
 
 def draw(figures: Figures, path: Path) -> None:

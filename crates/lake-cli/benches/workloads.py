@@ -15,7 +15,7 @@ import lancedb
 import numpy as np
 import pyarrow as pa
 from contenders import Lake, lancedb_script, stock_script, timed
-from data import DIMENSIONS, append, appends, check_same_rows, clustered, data_files, new_bytes, night, rows
+from data import DIMENSIONS, append, appends, check_same_rows, clustered, data_files, evict, new_bytes, night, rows
 from lancedb.index import FTS, BTree, IvfPq
 
 Figures = dict[str, Any]
@@ -167,19 +167,25 @@ def check_row_count(table: Path, expected: int) -> None:
 
 
 def large_table(binary: Path, scratch: Path) -> Figures:
-    """The first sweep of 31 days that were never compacted, at one and at ten times the large workload's rows."""
+    """The first sweep of 31 days that were never compacted, at one and at ten times the large workload's rows.
 
-    def first_sweep(daily_rows: int) -> tuple[float, float]:
-        table = scratch / str(daily_rows) / "t.lance"
+    The larger table and its rewrite do not fit in the page cache, so both tables are read from the disk.
+    """
+
+    def first_sweep(daily_rows: int, cached: bool = False) -> tuple[float, float]:
+        table = scratch / f"{daily_rows}-{cached}" / "t.lance"
         for day in range(31):
             for piece in appends(day, daily_rows):
                 append(table, piece)
+        if not cached:
+            evict(table)
         measured = Lake(binary, table.parent, 30).sweep_with_peak_memory(night(31))
         check_row_count(table, 30 * daily_rows)
         shutil.rmtree(table)
         return measured
 
-    return growth(first_sweep(200_000), first_sweep(2_000_000))
+    small, large = first_sweep(200_000), first_sweep(2_000_000)
+    return growth(small, large) | {"time_ratio_to_cached": large[0] / first_sweep(200_000, cached=True)[0]}
 
 
 def many_datasets(binary: Path, scratch: Path) -> Figures:
