@@ -60,6 +60,12 @@ def new_bytes(before: dict[str, int], table: Path) -> int:
     return sum(size for name, size in data_files(table).items() if name not in before)
 
 
+def fsync(*paths: Path) -> None:
+    for path in paths:
+        os.fsync(descriptor := os.open(path, os.O_RDONLY))
+        os.close(descriptor)
+
+
 def evict(table: Path) -> None:
     """Takes the table's data files out of the page cache."""
     os.sync()

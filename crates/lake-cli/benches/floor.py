@@ -1,7 +1,6 @@
 """What a night must cost any program that sweeps through Lance, beside what it costs lake and the stock script."""
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import lance
 from contenders import Lake, stock_script, timed
-from data import APPENDS_A_DAY, append, appends, check_same_rows, night
+from data import APPENDS_A_DAY, append, appends, check_same_rows, fsync, night
 from lance.optimize import Compaction
 from workloads import Figures, pair
 
@@ -38,10 +37,7 @@ class BareSteps:
 
     def sync(self, *paths: Path) -> None:
         with self.part("syncs"):
-            for path in paths:
-                descriptor = os.open(path, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
+            fsync(*paths)
 
     def sync_manifest(self) -> None:
         # Manifests are named so that the newest sorts first.

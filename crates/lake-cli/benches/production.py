@@ -1,7 +1,6 @@
 """The workloads that need a server, or a cold tier."""
 
 import json
-import os
 import shutil
 import statistics
 import subprocess
@@ -13,7 +12,7 @@ from pathlib import Path
 import lance
 import servers
 from contenders import Lake, stock_script, timed
-from data import append, appends, check_same_rows, night, rows
+from data import append, appends, check_same_rows, fsync, night, rows
 from proxy import Proxy
 from workloads import Figures, check_row_count, growth
 
@@ -109,9 +108,7 @@ def stale_records(binary: Path, scratch: Path) -> Figures:
 def durable_copy(source: Path, target: Path) -> None:
     target.mkdir()
     copies = [Path(shutil.copyfile(path, target / path.name)) for path in source.iterdir()]
-    for path in [*copies, target]:
-        os.fsync(descriptor := os.open(path, os.O_RDONLY))
-        os.close(descriptor)
+    fsync(*copies, target)
 
 
 def move(binary: Path, scratch: Path) -> Figures:
