@@ -38,6 +38,8 @@ pub(crate) fn check(what: &str, name: &str) -> Result<()> {
         "it has a control character".to_owned()
     } else if name.trim() != name {
         "it starts or ends with a space".to_owned()
+    } else if matches!(name, "." | "..") {
+        "a URL cannot carry it; choose another".to_owned()
     } else {
         return Ok(());
     };

@@ -1,6 +1,6 @@
 //! Values that are checked before they reach a database.
 
-use lake_catalog::{CatalogUrl, RetentionWindow};
+use lake_catalog::{CatalogUrl, RetentionWindow, Target};
 
 #[test]
 fn a_window_is_whole_days_within_bounds_and_cold_is_at_least_hot() {
@@ -9,6 +9,16 @@ fn a_window_is_whole_days_within_bounds_and_cold_is_at_least_hot() {
     }
     for (hot, cold, rule) in [(0, 5, "1 to 3650"), (-1, 5, "not -1"), (1, 3651, "not 3651"), (8, 7, "at least")] {
         assert!(RetentionWindow::new(hot, cold).unwrap_err().to_string().contains(rule));
+    }
+}
+
+#[test]
+fn a_name_is_one_that_a_url_can_carry() {
+    for refused in [".", "..", "prod/.", "prod/..", "../events"] {
+        assert!(refused.parse::<Target>().unwrap_err().to_string().contains("a URL cannot carry it"), "{refused}");
+    }
+    for accepted in ["...", "prod/.events", "prod/../events"] {
+        assert_eq!(accepted.parse::<Target>().unwrap().to_string(), accepted);
     }
 }
 
