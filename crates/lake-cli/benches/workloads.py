@@ -201,17 +201,26 @@ def many_datasets(binary: Path, scratch: Path) -> Figures:
 
 
 def wide_rows(binary: Path, scratch: Path) -> Figures:
-    """5,000 rows of 1 MB. The deleted rows in the first half make compaction re-encode it, and copy the second."""
-    table, _ = pair(scratch)
-    random = np.random.default_rng(0)
-    for first in range(0, 5000, 50):
-        payload = pa.array([random.bytes(10**6) for _ in range(50)])
-        append(table, rows(first, first + 50, 2500).append_column("payload", payload))
-    lance.dataset(table).delete("id < 2500 AND id % 50 = 0")
-    before = data_files(table)
-    seconds, peak = Lake(binary, table.parent, 30).sweep_with_peak_memory(night(2))
-    check_row_count(table, 4950)
-    return {"seconds": seconds, "peak_mb": peak, "rewritten_gb": new_bytes(before, table) / 1e9}
+    """5,000 rows of 1 MB, in appends of three sizes. Each append is one page, which Lance would read whole.
+
+    The deleted rows in the first half make compaction re-encode it. Of the second, what is merged is copied.
+    """
+
+    def first_sweep(append_rows: int, deleted_one_in: int) -> Figures:
+        table = scratch / f"{append_rows}" / "t.lance"
+        random = np.random.default_rng(0)
+        for first in range(0, 5000, append_rows):
+            payload = pa.array([random.bytes(10**6) for _ in range(append_rows)])
+            append(table, rows(first, first + append_rows, 2500).append_column("payload", payload))
+        lance.dataset(table).delete(f"id < 2500 AND id % {deleted_one_in} = 0")
+        before = data_files(table)
+        seconds, peak = Lake(binary, table.parent, 30).sweep_with_peak_memory(night(2))
+        check_row_count(table, 5000 - 2500 // deleted_one_in)
+        figures = {"seconds": seconds, "peak_mb": peak, "rewritten_gb": new_bytes(before, table) / 1e9}
+        shutil.rmtree(table)
+        return figures
+
+    return {f"appends_of_{size}": first_sweep(size, deleted) for size, deleted in [(50, 50), (125, 50), (1250, 5)]}
 
 
 WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {

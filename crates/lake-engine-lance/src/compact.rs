@@ -7,7 +7,7 @@ use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
 use lance::dataset::index::DatasetIndexRemapperOptions;
 use lance::dataset::optimize::{
-    CompactionMode, CompactionOptions, CompactionTask, IndexRemapMode, RewriteResult, commit_compaction,
+    CompactionMetrics, CompactionMode, CompactionOptions, IndexRemapMode, RewriteResult, commit_compaction,
 };
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
@@ -18,6 +18,7 @@ use crate::failure::{Attempt, Failure};
 use crate::files::data_owner;
 use crate::guard::same_rows;
 use crate::head::Head;
+use crate::rewrite::Rewrite;
 use crate::table::LanceTable;
 use crate::{durable, parallel, rewrite};
 
@@ -48,7 +49,10 @@ enum Rewritten {
         sources: Vec<Fragment>,
         outputs: Vec<Fragment>,
     },
-    Failed(lance::Error),
+    Failed {
+        error: lance::Error,
+        outputs: Vec<Fragment>,
+    },
 }
 
 impl LanceTable {
@@ -110,13 +114,15 @@ impl LanceTable {
         let fragments =
             head.dataset.iter_fragments().filter(|fragment| reach == Reach::Everything || self.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
-        let tasks: Vec<_> = (groups.iter())
+        let rewrites: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
-            .map(|fragments| execute(head.clone(), rewrite::task(head, fragments, &files, options)))
+            .map(|fragments| Rewrite::new(head, &self.root, fragments, &files, options))
             .collect();
+        let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
+        let tasks = rewrites.into_iter().map(|rewrite| execute(head.clone(), rewrite)).collect();
 
         let (mut done, mut failure) = (Vec::new(), None);
-        let rewrites = parallel::run(tasks, REWRITES_AT_ONCE);
+        let rewrites = parallel::run(tasks, at_once);
         let results = match &self.root.directory {
             Some(directory) => durable::writing_behind(directory.join("data"), rewrites).await,
             None => rewrites.await,
@@ -129,7 +135,10 @@ impl LanceTable {
                     }
                     done.push(*result);
                 }
-                Rewritten::Failed(error) => failure = failure.or(Some(error)),
+                Rewritten::Failed { error, outputs } => {
+                    self.discard(head, outputs).await;
+                    failure = failure.or(Some(error));
+                }
                 Rewritten::Unmergeable { sources, outputs } => {
                     self.discard(head, outputs).await;
                     self.memory
@@ -174,20 +183,25 @@ fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Co
     fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
 }
 
-async fn execute(head: Arc<Head>, task: CompactionTask) -> Rewritten {
+async fn execute(head: Arc<Head>, rewrite: Rewrite) -> Rewritten {
     let dictionaries = rewrite::narrow_dictionaries(&head.dataset);
-    let (error, outputs) = match Box::pin(task.execute(&head.dataset)).await {
-        Ok(result) => match Box::pin(rewrite::read_back(&head, &result.new_fragments, &dictionaries)).await {
-            Ok(()) => return Rewritten::Done(Box::new(result)),
-            Err(error) => (error, result.new_fragments),
-        },
-        Err(error) => (error, Vec::new()),
+    let mut result = RewriteResult {
+        metrics: CompactionMetrics::default(),
+        new_fragments: Vec::new(),
+        read_version: head.version.number,
+        original_fragments: Vec::new(),
+        row_addrs: None,
     };
+    let checked = match Box::pin(rewrite.execute(&mut result)).await {
+        Ok(()) => Box::pin(rewrite::read_back(&head, &result.new_fragments, &dictionaries)).await,
+        failed => failed,
+    };
+    let Err(error) = checked else { return Rewritten::Done(Box::new(result)) };
     if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
-        return Rewritten::Failed(error);
+        return Rewritten::Failed { error, outputs: result.new_fragments };
     }
     tracing::info!(%error, "leaving some fragments unmerged");
-    Rewritten::Unmergeable { sources: task.task.fragments, outputs }
+    Rewritten::Unmergeable { sources: rewrite.into_sources(), outputs: result.new_fragments }
 }
 
 async fn commit(

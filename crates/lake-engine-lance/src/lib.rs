@@ -53,6 +53,7 @@ mod records;
 mod refs;
 mod rewrite;
 mod root;
+mod slices;
 mod stores;
 mod table;
 mod time_column;

@@ -4,9 +4,12 @@ use chrono::TimeDelta;
 
 use crate::{Part, PartId};
 
-/// A merge stops growing a part at this many rows or bytes. One that has half of either is finished.
+/// A merge stops growing a part at this many rows or bytes.
 const TARGET_ROWS: u64 = 1 << 20;
 const TARGET_BYTES: u64 = 512 << 20;
+/// A part with this many is not merged. It would gain little, and an engine may have to hold it in memory whole.
+const FINISHED_ROWS: u64 = TARGET_ROWS / 2;
+const FINISHED_BYTES: u64 = TARGET_BYTES / 4;
 /// The most that one commit rewrites, and so the most that a kill or a conflict wastes.
 const BATCH_BYTES: u64 = 1 << 30;
 /// The share of deleted rows, in percent, at which a part is rewritten for their sake alone.
@@ -157,7 +160,7 @@ impl Merger {
 }
 
 fn is_finished(part: &Part) -> bool {
-    part.rows >= TARGET_ROWS / 2 || part.bytes_of(part.rows) >= TARGET_BYTES / 2
+    part.rows >= FINISHED_ROWS || part.bytes_of(part.rows) >= FINISHED_BYTES
 }
 
 /// Cuts `parts` into runs that each fit one part of at most `max_bytes`.

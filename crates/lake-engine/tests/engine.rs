@@ -52,9 +52,12 @@ fn a_part_is_rewritten_alone_once_a_tenth_of_it_is_deleted() {
 
 #[test]
 fn wide_rows_bound_a_group_by_its_bytes() {
-    let mut parts = parts(&[200; 4]);
-    parts.iter_mut().for_each(|part| part.bytes = 200 << 20);
-    assert_eq!(groups(&parts, None), [[0, 1], [2, 3]]);
+    let mut parts = parts(&[120; 6]);
+    parts.iter_mut().for_each(|part| part.bytes = 120 << 20);
+    assert_eq!(groups(&parts, None), [&[0, 1, 2, 3][..], &[4, 5]]);
+
+    parts.iter_mut().for_each(|part| part.bytes = 128 << 20);
+    assert!(groups(&parts, None).is_empty(), "each is finished");
 }
 
 #[test]

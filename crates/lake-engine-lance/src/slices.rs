@@ -1,0 +1,82 @@
+//! Cuts a fragment whose pages are too large to read whole into ranges of rows.
+//!
+//! A writer makes one page of each batch that it is given, however large, and Lance reads all of a page's live rows at
+//! once. A bulk load can so leave pages of gigabytes.
+
+use std::ops::Range;
+
+use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
+use lance_file::version::ConcreteFileVersion;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_table::format::DataFile;
+use object_store::path::Path;
+
+/// The most that one page of each column may take together.
+const MAX_PAGES_BYTES: u64 = 128 << 20;
+const SLICE_BYTES: u64 = 64 << 20;
+
+/// The offsets of each slice of a fragment of `bytes`, or none if it can be read whole.
+pub(crate) async fn of(fragment: &FileFragment, bytes: u64) -> lance::Result<Vec<Range<u32>>> {
+    let is_paged = fragment.dataset().manifest().data_storage_format.lance_file_format() != ConcreteFileVersion::V1;
+    let has_rows = fragment.metadata().num_rows().is_some_and(|rows| rows > 0);
+    if bytes <= MAX_PAGES_BYTES || !is_paged || !has_rows {
+        return Ok(Vec::new());
+    }
+    let mut pages_bytes = 0;
+    for file in &fragment.metadata().files {
+        pages_bytes += largest_pages(fragment, file).await?;
+    }
+    if pages_bytes <= MAX_PAGES_BYTES {
+        return Ok(Vec::new());
+    }
+    Ok(even_ranges(fragment.physical_rows().await? as u32, bytes.div_ceil(SLICE_BYTES)))
+}
+
+/// The fragment with every row outside `slice` deleted, if any is left. The caller removes its new deletion file.
+pub(crate) async fn only(fragment: &FileFragment, slice: Range<u32>) -> lance::Result<Option<FileFragment>> {
+    let rows = fragment.physical_rows().await? as u32;
+    fragment.clone().extend_deletions((0..slice.start).chain(slice.end..rows)).await
+}
+
+fn even_ranges(rows: u32, count: u64) -> Vec<Range<u32>> {
+    let count = count.min(rows.into());
+    let start = |number: u64| (number * u64::from(rows) / count) as u32;
+    (0..count).map(|number| start(number)..start(number + 1)).collect()
+}
+
+/// The bytes of each column's largest page, added up.
+async fn largest_pages(fragment: &FileFragment, file: &DataFile) -> lance::Result<u64> {
+    let store = fragment.dataset().object_store(file.base_id).await?;
+    let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
+    let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
+    let metadata = fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await?;
+    let largest = metadata.column_infos.iter().filter_map(|column| {
+        column
+            .page_infos
+            .iter()
+            .map(|page| page.buffer_offsets_and_sizes.iter().map(|(_, size)| size).sum::<u64>())
+            .max()
+    });
+    Ok(largest.sum())
+}
+
+fn directory_of(dataset: &Dataset, file: &DataFile) -> lance::Result<Path> {
+    let Some(base) = file.base_id.and_then(|id| dataset.manifest().base_paths.get(&id)) else {
+        return Ok(dataset.data_dir());
+    };
+    let path = base.extract_path(dataset.session().store_registry())?;
+    Ok(if base.is_dataset_root { path.join("data") } else { path })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::even_ranges;
+
+    #[test]
+    fn slices_cover_each_row_once_and_none_is_empty() {
+        assert_eq!(even_ranges(10, 3), [0..3, 3..6, 6..10]);
+        assert_eq!(even_ranges(2, 5), [0..1, 1..2]);
+        assert_eq!(even_ranges(u32::MAX, 2), [0..u32::MAX / 2, u32::MAX / 2..u32::MAX]);
+    }
+}
