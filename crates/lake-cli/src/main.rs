@@ -19,6 +19,7 @@ use crate::failure::Failure;
 use crate::ui::Ui;
 
 /// A sweep is a short process, and with the system's allocator a tenth of its time goes to first touching its memory.
+/// It asks for no huge pages: each thread would have whole ones cleared and use little of them.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -89,6 +89,7 @@ impl LanceTable {
                 Ok(()) => {
                     work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
                     work.bytes_written = head.guard.take_bytes_written();
+                    self.release_sources(&pending).await;
                     return Ok(Round { work, lost_a_race: pending.len() < rewritten });
                 }
                 Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
@@ -153,6 +154,13 @@ impl LanceTable {
             return Err(failure.into());
         }
         Ok(done)
+    }
+
+    async fn release_sources(&self, committed: &[RewriteResult]) {
+        let Some(directory) = &self.root.directory else { return };
+        let files = committed.iter().flat_map(|result| &result.original_fragments).flat_map(|source| &source.files);
+        let own = files.filter(|file| file.base_id.is_none()).map(|file| directory.join("data").join(&file.path));
+        durable::release(own.collect()).await;
     }
 
     /// Rewriting a cold fragment would bring it back to the table's directory.

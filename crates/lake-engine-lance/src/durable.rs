@@ -1,4 +1,4 @@
-//! Syncs files to the disk, which Lance's local store never does.
+//! Moves files from the page cache to the disk, which Lance's local store leaves to the system.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -55,14 +55,21 @@ pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Outp
                 entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp")).collect();
             pause = WRITE_BEHIND_PAUSE.max(started.elapsed() * 10);
             // Not a sync, which would keep a write error from the one that counts.
-            unfinished.iter().filter_map(|entry| File::open(entry.path()).ok()).for_each(|file| start_writing(&file));
+            unfinished.iter().filter_map(|entry| File::open(entry.path()).ok()).for_each(|file| uncache(&file));
         }
     });
     work.await
 }
 
-/// Linux starts to write out a file's changed pages when it is told that they will not be needed.
-fn start_writing(file: &File) {
+/// Frees the page cache of files that have been replaced, so that a long compaction uses the same memory again rather
+/// than push out what other programs read.
+pub(crate) async fn release(paths: Vec<PathBuf>) {
+    let all = move || paths.iter().filter_map(|path| File::open(path).ok()).for_each(|file| uncache(&file));
+    drop(spawn_blocking(all).await);
+}
+
+/// Has Linux drop a file's unchanged pages, and start to write out the changed ones.
+fn uncache(file: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
     let _ = file;

@@ -146,7 +146,7 @@ pub trait Table: Send {
     /// Deletes exactly the rows whose time is before the cutoff. A null or unreadable time is never before it.
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work>;
 
-    /// Rewrites each group as one part without its deleted rows.
+    /// Rewrites each group without its deleted rows: as one part, unless that would take too much memory.
     ///
     /// A group that no longer fits the table, or that other writers keep changing, is left out.
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work>;

@@ -111,7 +111,8 @@ pub struct Plan {
     /// Every snapshot that there will be by the cleanup, and its fate.
     pub fates: Vec<(Snapshot, Fate)>,
     /// What all this comes to. The counts are exact if there is no scrub and nobody else writes; `bytes_written` is an
-    /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage).
+    /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage). The moves take each
+    /// compacted group for one part.
     pub forecast: Work,
     /// The parts that must be compacted before they move.
     uncompacted: HashSet<PartId>,

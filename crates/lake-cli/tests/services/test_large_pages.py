@@ -34,10 +34,12 @@ def deletion_files(uri):
     return {path for path in files(uri) if "/_deletions/" in str(path)}
 
 
-@pytest.mark.parametrize("kind", ["plain", "stable row ids", "deferred remap"])
+@pytest.mark.parametrize("kind", ["plain", "stable row ids", "spilled row ids", "deferred remap"])
 def test_slices_keep_the_rows_their_ids_and_their_indices(lake, uri, kind):
-    stable = kind == "stable row ids"
+    stable = kind.endswith("row ids")
     dataset = write(uri, [wide([-1]), wide([-2])], enable_stable_row_ids=stable)
+    if kind == "spilled row ids":
+        dataset.update_config({"lance.row_lineage.spill": "true", "lance.row_lineage.inline_max_bytes": "1"})
     if kind == "deferred remap":
         dataset.create_scalar_index("id", "BTREE")
     dataset.optimize.compact_files(defer_index_remap=kind == "deferred remap")
