@@ -66,10 +66,10 @@ def fsync(*paths: Path) -> None:
         os.close(descriptor)
 
 
-def evict(table: Path) -> None:
-    """Takes the table's data files out of the page cache."""
+def evict(directory: Path) -> None:
+    """Takes every file under the directory out of the page cache."""
     os.sync()
-    for path in (table / "data").iterdir():
+    for path in filter(Path.is_file, directory.rglob("*")):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

@@ -189,15 +189,23 @@ def large_table(binary: Path, scratch: Path) -> Figures:
 
 
 def many_datasets(binary: Path, scratch: Path) -> Figures:
-    """The first sweep, which compacts and cleans up each table, of 1,000 and of 10,000 datasets."""
+    """The first sweep, which compacts and cleans up each table, of 1,000 and of 10,000 datasets.
 
-    def first_sweep(count: int) -> tuple[float, float]:
-        tables = many_tables(scratch / str(count), count)
-        measured = Lake(binary, tables[0].parent, 30).sweep_with_peak_memory(night(2))
+    The larger set takes minutes to make, and a system may drop it from the page cache meanwhile, so both are evicted.
+    """
+
+    def first_sweep(count: int, cached: bool = False) -> tuple[float, float]:
+        root = scratch / f"{count}-{cached}"
+        tables = many_tables(root, count)
+        lake = Lake(binary, root, 30)
+        if not cached:
+            evict(root)
+        measured = lake.sweep_with_peak_memory(night(2))
         check_row_count(tables[-1], 120)
         return measured
 
-    return growth(first_sweep(1000), first_sweep(10_000))
+    small, large = first_sweep(1000), first_sweep(10_000)
+    return growth(small, large) | {"time_ratio_to_cached": large[0] / first_sweep(1000, cached=True)[0]}
 
 
 def wide_rows(binary: Path, scratch: Path) -> Figures:
