@@ -161,6 +161,12 @@ def growth(small: tuple[float, float], large: tuple[float, float]) -> Figures:
     return {"seconds": [small[0], large[0]], "time_ratio": large[0] / small[0], "peak_mb": [small[1], large[1]]}
 
 
+def growth_from_disk(first_sweep: Callable[[int, bool], tuple[float, float]], size: int) -> Figures:
+    """Compares ten times `size` with `size`, both evicted, and then with `size` left in the page cache."""
+    small, large, cached = first_sweep(size, False), first_sweep(10 * size, False), first_sweep(size, True)
+    return growth(small, large) | {"time_ratio_to_cached": large[0] / cached[0]}
+
+
 def check_row_count(table: Path, expected: int) -> None:
     if (found := lance.dataset(table).count_rows()) != expected:
         raise RuntimeError(f"{table} has {found} rows, not {expected}")
@@ -172,7 +178,7 @@ def large_table(binary: Path, scratch: Path) -> Figures:
     The larger table and its rewrite do not fit in the page cache, so both tables are read from the disk.
     """
 
-    def first_sweep(daily_rows: int, cached: bool = False) -> tuple[float, float]:
+    def first_sweep(daily_rows: int, cached: bool) -> tuple[float, float]:
         table = scratch / f"{daily_rows}-{cached}" / "t.lance"
         for day in range(31):
             for piece in appends(day, daily_rows):
@@ -184,8 +190,7 @@ def large_table(binary: Path, scratch: Path) -> Figures:
         shutil.rmtree(table)
         return measured
 
-    small, large = first_sweep(200_000), first_sweep(2_000_000)
-    return growth(small, large) | {"time_ratio_to_cached": large[0] / first_sweep(200_000, cached=True)[0]}
+    return growth_from_disk(first_sweep, 200_000)
 
 
 def many_datasets(binary: Path, scratch: Path) -> Figures:
@@ -194,7 +199,7 @@ def many_datasets(binary: Path, scratch: Path) -> Figures:
     The larger set takes minutes to make, and a system may drop it from the page cache meanwhile, so both are evicted.
     """
 
-    def first_sweep(count: int, cached: bool = False) -> tuple[float, float]:
+    def first_sweep(count: int, cached: bool) -> tuple[float, float]:
         root = scratch / f"{count}-{cached}"
         tables = many_tables(root, count)
         lake = Lake(binary, root, 30)
@@ -204,8 +209,7 @@ def many_datasets(binary: Path, scratch: Path) -> Figures:
         check_row_count(tables[-1], 120)
         return measured
 
-    small, large = first_sweep(1000), first_sweep(10_000)
-    return growth(small, large) | {"time_ratio_to_cached": large[0] / first_sweep(1000, cached=True)[0]}
+    return growth_from_disk(first_sweep, 1000)
 
 
 def wide_rows(binary: Path, scratch: Path) -> Figures:
