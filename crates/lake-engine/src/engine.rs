@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions, MaintainReport, PartId,
-    Provenance, Result, Work, maintain,
+    Capability, Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions,
+    MaintainReport, PartId, Provenance, Result, Support, Work, maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -84,8 +84,19 @@ impl Cache {
 }
 
 /// Finds and opens the tables of one format.
+///
+/// A wrapper around another engine must forward every method, including those that have a default. Otherwise it loses
+/// the inner engine's [capabilities](Capability).
 #[async_trait]
 pub trait TableEngine: Send + Sync {
+    /// Whether this engine and its tables implement `capability`.
+    ///
+    /// Answer [`Support::No`] for a capability that you do not know, since later versions add more.
+    fn supports(&self, capability: Capability) -> Support {
+        let _ = capability;
+        Support::Unknown
+    }
+
     /// The one spelling of `uri`, so that two spellings of one place compare equal.
     async fn locate(&self, uri: &str) -> Result<Location>;
 
@@ -104,8 +115,8 @@ pub trait TableEngine: Send + Sync {
 
     /// The one spelling of a cold tier, which need not exist yet. It refuses a place inside a table, and writes nothing.
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
-        let scheme = uri.split_once("://").map_or_else(|| uri.to_owned(), |(scheme, _)| format!("{scheme}://…"));
-        Err(Error::BadUri { uri: scheme, reason: "this engine has no cold tier".to_owned() })
+        let _ = uri;
+        unsupported(Capability::ColdTier)
     }
 
     /// Creates a cold tier if it must be, and checks that a file can be written, read and deleted there.
@@ -127,8 +138,8 @@ pub trait Gate: Send + Sync {
     async fn check(&self) -> Result<(), String>;
 }
 
-fn lacking(what: &str) -> Error {
-    Error::Refused { location: "the table".to_owned(), reason: format!("this engine cannot {what}") }
+fn unsupported<T>(capability: Capability) -> Result<T> {
+    Err(Error::Unsupported { capability })
 }
 
 /// An open table that other programs may be writing to.
@@ -159,19 +170,19 @@ pub trait Table: Send {
     /// A part that is gone is left out.
     async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, provenance: &Provenance) -> Result<Work> {
         let _ = (parts, tier, provenance);
-        Ok(Work::default())
+        unsupported(Capability::ColdTier)
     }
 
     /// Brings the data of the current snapshot home from every cold tier.
     async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
         let _ = provenance;
-        Ok(Work::default())
+        unsupported(Capability::ColdTier)
     }
 
     /// Has a table that was renamed or restored own its cold files again. False if there was no doubt that it does.
     async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
         let _ = provenance;
-        Ok(false)
+        unsupported(Capability::ColdTier)
     }
 
     /// Removes the snapshots whose [`Fate`](crate::Fate) is to go, and the files that only they name.
@@ -188,23 +199,25 @@ pub trait Table: Send {
     ///
     /// While a table has a hold, no step removes a row or a snapshot from it: they end with [`Error::Stopped`].
     async fn hold(&mut self, name: &str) -> Result<()> {
-        Err(lacking(&format!("place the hold `{name}`")))
+        let _ = name;
+        unsupported(Capability::Holds)
     }
 
     /// Ends a hold. False if there was none of this name.
     async fn release(&mut self, name: &str) -> Result<bool> {
         let _ = name;
-        Ok(false)
+        unsupported(Capability::Holds)
     }
 
     /// The runs whose expired rows the table's snapshots still show, newest first.
     async fn expiries(&mut self) -> Result<Vec<Expired>> {
-        Err(lacking("undo"))
+        unsupported(Capability::Undo)
     }
 
     /// Puts those rows back in one snapshot, and counts them. If that has been done, it does nothing.
     async fn undo(&mut self, expired: &Expired) -> Result<u64> {
-        Err(lacking(&format!("undo run {}", expired.run_id)))
+        let _ = expired;
+        unsupported(Capability::Undo)
     }
 
     /// Makes a snapshot whose parts and indices have no trace of any row that is deleted by now.
@@ -212,23 +225,23 @@ pub trait Table: Send {
     /// From then on the older ones [have remains](crate::Snapshot::has_remains).
     async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
         let _ = provenance;
-        Err(lacking("erase"))
+        unsupported(Capability::Erasure)
     }
 
     /// [`Table::clean_up`], but the engine's own policy spares no snapshot that has remains.
     async fn erase(&mut self, grace: Duration) -> Result<Work> {
         let _ = grace;
-        Err(lacking("erase"))
+        unsupported(Capability::Erasure)
     }
 
     /// Where deleted rows may be stored other than in snapshots that have remains, each as a sentence.
     async fn remains(&mut self) -> Result<Vec<String>> {
-        Err(lacking("erase"))
+        unsupported(Capability::Erasure)
     }
 
     /// Checks, without writing, that each snapshot has its files.
     async fn inspect(&mut self) -> Result<Inspection> {
-        Err(lacking("inspect"))
+        unsupported(Capability::Inspection)
     }
 
     /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`]

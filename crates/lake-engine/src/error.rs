@@ -1,6 +1,6 @@
 use snafu::Snafu;
 
-use crate::{Column, ColumnKind};
+use crate::{Capability, Column, ColumnKind};
 
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -76,6 +76,12 @@ pub enum Error {
     Stopped {
         /// Which, and why.
         reason: String,
+    },
+    /// The engine lacks an optional capability. Use another engine, or do without the setting that needs it.
+    #[snafu(display("this engine does not support {capability}"))]
+    Unsupported {
+        /// What the engine lacks.
+        capability: Capability,
     },
     /// The storage failed.
     #[snafu(display("{location}: {source}"))]

@@ -1,4 +1,4 @@
-use crate::{Expiry, Location, Timestamp};
+use crate::{Expiry, Location, Notice, Timestamp};
 
 /// What to find out about a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,9 +46,31 @@ pub struct Facts {
     pub unreconciled: bool,
     /// What the table's operator should know, each a sentence.
     pub warnings: Vec<String>,
+    /// The warnings that came through [`Facts::add_notice`].
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Facts {
+    /// Adds a [warning](Facts::warnings) that has a kind.
+    pub fn add_notice(&mut self, notice: Notice) {
+        self.warnings.push(notice.message.clone());
+        self.notices.push(notice);
+    }
+
+    /// Each of the [warnings](Facts::warnings) with its kind, which is [`Notice::OTHER`] if the engine gave it none.
+    pub fn notices(&self) -> Vec<Notice> {
+        let with_kind = |warning: &String| {
+            let known = self.notices.iter().find(|notice| notice.message == *warning);
+            Notice::new(known.map_or(Notice::OTHER, |notice| notice.kind), warning)
+        };
+        self.warnings.iter().map(with_kind).collect()
+    }
+
+    /// Whether the table itself has a [hold](crate::Table::hold), so that no row or snapshot may be removed from it.
+    pub fn is_held(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
     /// The sum of `count` over all parts.
     pub fn total(&self, count: impl Fn(&Part) -> u64) -> u64 {
         self.parts.iter().map(count).sum()

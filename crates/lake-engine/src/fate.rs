@@ -51,6 +51,15 @@ impl Fate {
     }
 }
 
+impl Snapshot {
+    /// This snapshot as [`Table::erase`](crate::Table::erase) sees it. If it [has remains](Snapshot::has_remains), the
+    /// engine's version count no longer keeps it. Pins and the grace period still do.
+    #[must_use]
+    pub fn when_erasing(self) -> Self {
+        Self { spared_for: if self.has_remains { 0 } else { self.spared_for }, ..self }
+    }
+}
+
 impl Facts {
     /// Forecasts a cleanup at `now` that follows `count` new snapshots, which let go of `released` bytes of the current
     /// one. Returns each snapshot that there will then be with its fate, and the cleanup's work.

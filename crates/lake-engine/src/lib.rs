@@ -10,6 +10,7 @@
 //! The `testing` feature adds an in-memory engine and the conformance suite that every engine should pass.
 //! `examples/logging_engine.rs` implements and calls the traits as another crate would.
 
+mod capability;
 mod engine;
 mod error;
 mod expired;
@@ -18,12 +19,14 @@ mod fate;
 mod inspection;
 mod maintain;
 mod merge;
+mod notice;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
 mod work;
 
 pub use async_trait::async_trait;
+pub use capability::{Capability, Support};
 pub use engine::{Cache, Discovered, Gate, Location, Table, TableEngine};
 pub use error::{Error, Result};
 pub use expired::Expired;
@@ -32,5 +35,6 @@ pub use fate::Fate;
 pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, Merger};
+pub use notice::Notice;
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};
 pub use work::{Provenance, Work};

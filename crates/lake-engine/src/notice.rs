@@ -1,0 +1,19 @@
+/// Something that a table's operator should know, with a kind that programs can tell from other kinds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Notice {
+    /// A word in `snake_case` that stays the same in later releases, such as `auto_cleanup`.
+    pub kind: &'static str,
+    /// A sentence for people. Its wording may change.
+    pub message: String,
+}
+
+impl Notice {
+    /// The kind of a [warning](crate::Facts::warnings) to which the engine gave none.
+    pub const OTHER: &str = "other";
+
+    /// A notice of this kind.
+    pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
