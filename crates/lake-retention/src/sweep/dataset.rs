@@ -6,8 +6,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::{Cache, Facts, Gate, Location, Provenance, Table, Work, wall_clock};
 
-use crate::worker::Worker;
-use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, ages, brake, hold, plan, report};
+use crate::operations::ages;
+use crate::operations::hold;
+use crate::sweep::brake;
+use crate::sweep::report;
+use crate::sweep::worker::Worker;
+use crate::{DatasetReport, DatasetStatus, Plan, Result, Rules, plan};
 
 /// One dataset's turn. Its report is kept up to date step by step, so that it outlives a panic or a timeout.
 pub(crate) struct Visit {

@@ -10,8 +10,8 @@ use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, TimeColu
 use lake_engine::{Location, Timestamp};
 use serde::Serialize;
 
-use crate::place::known_places;
-use crate::tier::CONSEQUENCES;
+use crate::config::cold_tier::CONSEQUENCES;
+use crate::datasets::table_identity::known_places;
 use crate::{Error, Impact, Result, Retention};
 
 /// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].

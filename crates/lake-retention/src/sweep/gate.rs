@@ -2,7 +2,7 @@
 
 use lake_engine::{Gate, async_trait};
 
-use crate::apply::Visit;
+use crate::sweep::dataset::Visit;
 
 pub(crate) const TOLD_TO_STOP: &str = "the sweep was told to stop, so the rest is left to another";
 

@@ -9,7 +9,7 @@ use lake_engine::{Facts, Timestamp};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::service::READS_AT_ONCE;
+use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention, Rules};
 
 /// How long the tables that no sweep has measured may be read for.

@@ -8,10 +8,11 @@ use lake_catalog::{Dataset, DatasetId, Target};
 use lake_engine::Timestamp;
 use serde::Serialize;
 
-use crate::erasure::{Blockers, first_expired};
 use crate::format::{count, time};
-use crate::service::READS_AT_ONCE;
-use crate::{Result, Retention, Rules, hold};
+use crate::operations::hold;
+use crate::plan::erasure::{Blockers, first_expired};
+use crate::retention::READS_AT_ONCE;
+use crate::{Result, Retention, Rules};
 
 /// What [`Retention::verify`] found.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -6,10 +6,10 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, EnvName, Registration, Root, Target, View};
 use lake_engine::{ColumnKind, Discovered, Location};
 
-use crate::isolate::isolated;
-use crate::place::{known_places, place_of};
-use crate::service::READS_AT_ONCE;
-use crate::time_column::{self, column_of, setting_of};
+use crate::datasets::table_identity::{known_places, place_of};
+use crate::datasets::time_column::{self, column_of, setting_of};
+use crate::retention::READS_AT_ONCE;
+use crate::sweep::isolate::isolated;
 use crate::{DatasetReport, Result, Retention};
 
 /// A table under a root, as it would be registered.

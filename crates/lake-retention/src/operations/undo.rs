@@ -8,7 +8,7 @@ use lake_engine::{Expired, Timestamp};
 use serde::Serialize;
 
 use crate::format::grace;
-use crate::service::READS_AT_ONCE;
+use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention, Rules};
 
 /// How many tables [`Retention::undo_states`] reads the history of.

@@ -5,7 +5,7 @@ use lake_catalog::{Dataset, DatasetId, Hold, Target};
 use lake_engine::Facts;
 use serde::Serialize;
 
-use crate::service::READS_AT_ONCE;
+use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention, format};
 
 /// What a hold is called in a table. These names are a stored format.

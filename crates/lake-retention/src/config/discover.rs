@@ -4,9 +4,9 @@ use lake_catalog::{Change, Dataset, EnvName, Root};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
-use crate::follow::{Candidate, Unreadable, free_name};
-use crate::place::{datasets_by_place, place_of};
-use crate::time_column::{self, setting_of};
+use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
+use crate::datasets::table_identity::{datasets_by_place, place_of};
+use crate::datasets::time_column::{self, setting_of};
 use crate::{Edit, Result, Retention};
 
 /// Registers the tables under a root and follows it from then on. Made by [`Retention::discovery`].

@@ -8,8 +8,9 @@ use lake_engine::{Facts, Fate, Pin, Snapshot, Timestamp, Work, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::service::READS_AT_ONCE;
-use crate::{Plan, Result, Retention, Rules, WorkReport, brake, plan};
+use crate::retention::READS_AT_ONCE;
+use crate::sweep::brake;
+use crate::{Plan, Result, Retention, Rules, WorkReport, plan};
 
 /// How a dataset stands.
 #[derive(Clone, Debug, Serialize)]
@@ -216,7 +217,7 @@ fn table_status(dataset: &Dataset, facts: &Facts, rules: &Rules, plan: &Plan) ->
         unreadable_times: facts.total(|part| part.unreadable_times),
         expired_bytes: facts.snapshots.iter().map(|snapshot| snapshot.expired_bytes).sum(),
         next_sweep: plan.forecast.into(),
-        warnings: crate::report::warnings(dataset, facts, rules)
+        warnings: crate::sweep::report::warnings(dataset, facts, rules)
             .into_iter()
             .chain(facts.unread_parts.clone())
             .collect(),

@@ -1,3 +1,7 @@
+pub(crate) mod cold_moves;
+pub(crate) mod compaction;
+pub(crate) mod erasure;
+
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -7,8 +11,8 @@ use lake_engine::{
     Batch, Expiry, Facts, FactsOptions, Fate, Location, Merger, Part, PartId, Snapshot, TimeColumn, Timestamp, Work,
 };
 
-use crate::time_column::column_of;
-use crate::{Erasure, Result, Tiering, compaction, tiering};
+use crate::datasets::time_column::column_of;
+use crate::{Erasure, Result, Tiering};
 
 /// How one dataset is to be kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,7 +132,7 @@ impl Plan {
     pub fn moves_after_compaction(&self, facts: &Facts, rules: &Rules) -> Vec<Vec<PartId>> {
         let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
         let due: Vec<_> = remaining.iter().filter(|part| rules.moves(part)).collect();
-        tiering::moves(&due, &[], &self.uncompacted).into_iter().map(|batch| batch.parts).collect()
+        cold_moves::moves(&due, &[], &self.uncompacted).into_iter().map(|batch| batch.parts).collect()
     }
 }
 
@@ -185,7 +189,7 @@ fn steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {
             .filter(|group| !group.parts.iter().all(|id| afforded.contains(id)));
         waiting.extend(unfinished.flat_map(|group| &group.parts));
     }
-    let moves = tiering::moves(&due, &compact, &waiting);
+    let moves = cold_moves::moves(&due, &compact, &waiting);
     let moved: u64 = moves.iter().map(|batch| batch.bytes).sum();
     let rewritten: u64 = compact.iter().map(Batch::bytes).sum();
 

@@ -3,7 +3,8 @@ use lake_engine::{Facts, Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{Rules, hold};
+use crate::Rules;
+use crate::operations::hold;
 
 /// What the operator of a dataset should know.
 pub(crate) fn warnings(dataset: &Dataset, facts: &Facts, rules: &Rules) -> Vec<String> {

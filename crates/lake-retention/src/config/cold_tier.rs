@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use crate::service::READS_AT_ONCE;
+use crate::retention::READS_AT_ONCE;
 use crate::{Edit, Error, Result, Retention};
 
 pub(crate) const CONSEQUENCES: [&str; 3] = [

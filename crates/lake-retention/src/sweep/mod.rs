@@ -1,5 +1,13 @@
 //! Starts and ends a sweep.
 
+pub(crate) mod brake;
+pub(crate) mod dataset;
+pub(crate) mod gate;
+pub(crate) mod isolate;
+pub(crate) mod lease_batch;
+pub(crate) mod report;
+pub(crate) mod worker;
+
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -9,7 +17,7 @@ use lake_catalog::{LEASE_TIME, Run, Target};
 use lake_engine::{Timestamp, wall_clock};
 use tokio_util::sync::CancellationToken;
 
-use crate::worker::Worker;
+use crate::sweep::worker::Worker;
 use crate::{DatasetStatus, Error, Result, Retention, SweepReport};
 
 /// Often enough that a worker with nothing left to claim soon learns that the others are alive.

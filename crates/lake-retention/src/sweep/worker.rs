@@ -11,10 +11,10 @@ use lake_catalog::{Claim, Dataset, Release, Run};
 use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
-use crate::apply::{Learned, Visit};
-use crate::gate::TOLD_TO_STOP;
-use crate::hand::Hand;
-use crate::isolate::isolated;
+use crate::sweep::dataset::{Learned, Visit};
+use crate::sweep::gate::TOLD_TO_STOP;
+use crate::sweep::isolate::isolated;
+use crate::sweep::lease_batch::Hand;
 use crate::{DatasetReport, DatasetStatus, Result, Retention, SweepOptions};
 
 /// How long a step has to reach its gate after a stop. One that is still rewriting is then dropped, which is as safe.

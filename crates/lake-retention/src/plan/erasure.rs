@@ -10,8 +10,8 @@ use lake_catalog::{Dataset, Run};
 use lake_engine::{Facts, FactsOptions, Fate, Pin, Snapshot, Table, Timestamp, wall_clock};
 use serde_json::json;
 
-use crate::apply::Visit;
 use crate::format::{count, time};
+use crate::sweep::dataset::Visit;
 use crate::{Result, Rules};
 
 /// Each of the two steps may have to wait a day for its sweep.

@@ -8,8 +8,8 @@ use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::place::known_places;
-use crate::service::READS_AT_ONCE;
+use crate::datasets::table_identity::known_places;
+use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention, Rules};
 
 /// What a policy means for one table.

@@ -7,8 +7,10 @@ use lake_catalog::{Dataset, DatasetId};
 use lake_engine::{Facts, Fate, Gate, Provenance, Timestamp, Work, async_trait, wall_clock};
 use serde::Serialize;
 
-use crate::erasure::{self, Blockers};
-use crate::{Result, Retention, Rules, WorkReport, brake, hold};
+use crate::operations::hold;
+use crate::plan::erasure::{self, Blockers};
+use crate::sweep::brake;
+use crate::{Result, Retention, Rules, WorkReport};
 
 /// What a purge would cost. It comes from [`Retention::plan_purge`].
 #[derive(Clone, Debug, Serialize)]
