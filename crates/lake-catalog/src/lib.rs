@@ -18,13 +18,13 @@ mod liveness;
 mod location;
 mod measure;
 mod name;
-mod past;
 mod policy;
 mod root;
 mod row;
 mod run;
 mod run_record;
 mod schema;
+mod sweep_state;
 mod token;
 mod totals;
 
@@ -47,8 +47,8 @@ pub use totals::Totals;
 pub use {
     lease::{Claim, LEASE_TIME, Release},
     measure::Measure,
-    past::{Baseline, Past},
     run::Run,
+    sweep_state::{Baseline, Past},
 };
 
 /// An instant. The catalog keeps it to the microsecond.
