@@ -5,7 +5,9 @@ use utoipa::ToSchema;
 
 use crate::environment::grace_seconds;
 use crate::row::Columns;
-use crate::{Change, DatasetId, EnvName, Environment, Error, Hold, Past, Policy, Result, Target, Timestamp, View};
+use crate::{
+    Change, DatasetId, EnvName, Environment, Error, Hold, Policy, Result, SweepState, Target, Timestamp, View,
+};
 
 /// The column that tells a row's age, as the operator named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +95,7 @@ pub struct Dataset {
     /// What its earlier sweeps have left for the next to know.
     #[doc(hidden)]
     #[serde(skip)]
-    pub past: Past,
+    pub sweep_state: SweepState,
 }
 
 impl Dataset {
@@ -109,14 +111,20 @@ impl Dataset {
             last_swept_at: None,
             last_error: None,
             holds: environment.hold.iter().cloned().collect(),
-            past: Past::default(),
+            sweep_state: SweepState::default(),
         }
+    }
+
+    /// Whether the catalog has a hold on the dataset or on its environment. The table may also have a hold of its own.
+    pub fn is_held(&self) -> bool {
+        !self.holds.is_empty()
     }
 
     /// Whether the two differ at most in what sweeps have recorded.
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
-        let (last_swept_at, last_error, past) = (other.last_swept_at, other.last_error.clone(), other.past);
-        Self { last_swept_at, last_error, past, ..self.clone() } == *other
+        let (last_swept_at, last_error, sweep_state) =
+            (other.last_swept_at, other.last_error.clone(), other.sweep_state);
+        Self { last_swept_at, last_error, sweep_state, ..self.clone() } == *other
     }
 }
 
@@ -126,7 +134,7 @@ macro_rules! select_datasets {
         concat!(
             "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, e.cold_tier,
                     p.erase_after_days AS inherited_erase, e.hold AS inherited_hold, l.swept_at, l.last_error,
-                    l.unerased_since, l.erasing, l.seen_at, l.seen_gap, l.seen_cutoff, l.seen_rows ",
+                    l.braked, l.unerased_since, l.erasing, l.seen_at, l.seen_gap, l.seen_cutoff, l.seen_rows ",
             $columns,
             " FROM datasets d
               JOIN environments e ON e.name = d.environment
@@ -158,7 +166,7 @@ pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
         last_swept_at: row.time("swept_at")?,
         last_error: row.try_get("last_error")?,
         holds: Hold::in_row(row, "inherited_hold")?.into_iter().chain(Hold::in_row(row, "hold")?).collect(),
-        past: Past::in_row(row)?,
+        sweep_state: SweepState::in_row(row)?,
         id,
     })
 }

@@ -46,6 +46,8 @@ pub struct Release {
     pub measure: Option<Measure>,
     /// What the brake should compare the next sweep with.
     pub baseline: Option<Baseline>,
+    /// Whether the outcome's error is that the brake skipped the dataset. It is ignored if there is no error.
+    pub braked: bool,
 }
 
 impl Release {
@@ -220,7 +222,7 @@ impl Run {
             let free = sqlx::query(
                 "UPDATE leases
                  SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), last_error = NULL,
-                     swept_at = r.value ->> 2, succeeded_at = r.value ->> 2, seen_at = r.value ->> 3,
+                     braked = 0, swept_at = r.value ->> 2, succeeded_at = r.value ->> 2, seen_at = r.value ->> 3,
                      seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6
                  FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND +held_by = $1",
             );
@@ -232,7 +234,7 @@ impl Run {
 
     /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
-        let Release { finished_at, outcome, cache, measure, baseline } = release;
+        let Release { finished_at, outcome, cache, measure, baseline, braked } = release;
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
@@ -240,7 +242,7 @@ impl Run {
                  SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
                      last_error = $5, succeeded_at = COALESCE($6, succeeded_at), seen_at = COALESCE($7, seen_at),
                      seen_gap = COALESCE($8, seen_gap), seen_rows = COALESCE($9, seen_rows),
-                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END
+                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END, braked = $11
                  WHERE held_by = $1 AND environment = $2 AND name = $3"
             }
         });
@@ -248,6 +250,7 @@ impl Run {
         if let Some(at) = finished_at {
             let error = outcome.as_ref().and_then(DatasetOutcome::storable_error);
             let succeeded_at = error.is_none().then_some(at.timestamp_micros());
+            let braked = *braked && error.is_some();
             free = free
                 .bind(at.timestamp_micros())
                 .bind(error)
@@ -255,7 +258,8 @@ impl Run {
                 .bind(baseline.map(|seen| seen.at.timestamp_micros()))
                 .bind(baseline.map(|seen| seen.gap.num_seconds()))
                 .bind(baseline.map(|seen| seen.rows.cast_signed()))
-                .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()));
+                .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()))
+                .bind(i64::from(braked));
         }
         if outcome.is_none() && cache.is_none() && measure.is_none() {
             free.execute(&self.catalog.work).await?;

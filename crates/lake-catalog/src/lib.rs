@@ -48,7 +48,7 @@ pub use {
     lease::{Claim, LEASE_TIME, Release},
     measure::Measure,
     run::Run,
-    sweep_state::{Baseline, Past},
+    sweep_state::{Baseline, SweepState},
 };
 
 /// An instant. The catalog keeps it to the microsecond.

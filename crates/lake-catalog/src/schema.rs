@@ -12,6 +12,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (3, "cold tier", include_str!("../migrations/0003_cold_tier.sql")),
     (4, "serving", include_str!("../migrations/0004_serving.sql")),
     (5, "safety", include_str!("../migrations/0005_safety.sql")),
+    (6, "braked", include_str!("../migrations/0006_braked.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -24,23 +24,26 @@ pub struct Baseline {
 /// What a dataset's earlier sweeps have left for the next to know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Past {
+pub struct SweepState {
     /// None before the first sweep.
     pub baseline: Option<Baseline>,
     /// When the oldest of the rows that are yet to be scrubbed expired. It is 1970 until the first scrub.
     pub unerased_since: Option<Timestamp>,
     /// Whether anything may be left of the rows that have been scrubbed.
     pub erasing: bool,
+    /// Whether the dataset's `last_error` says that the brake skipped it.
+    pub braked: bool,
 }
 
-impl Past {
+impl SweepState {
     pub(crate) fn in_row(row: &AnyRow) -> Result<Self> {
         let baseline = |at| {
             let gap = TimeDelta::seconds(row.try_get("seen_gap")?);
             Ok::<_, crate::Error>(Baseline { at, gap, cutoff: row.time("seen_cutoff")?, rows: row.count("seen_rows")? })
         };
         let baseline = row.time("seen_at")?.map(baseline).transpose()?;
-        Ok(Self { baseline, unerased_since: row.time("unerased_since")?, erasing: row.flag("erasing")? })
+        let unerased_since = row.time("unerased_since")?;
+        Ok(Self { baseline, unerased_since, erasing: row.flag("erasing")?, braked: row.flag("braked")? })
     }
 }
 

@@ -74,7 +74,7 @@ pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
     let mut view = catalog.view().await.unwrap();
     let [events, logs] = &view.datasets(None).await.unwrap()[..] else { panic!("it had two datasets") };
     assert_eq!((events.policy.window.cold_days(), events.grace_seconds), (2, 3 * 86_400));
-    assert_eq!((events.cold_tier.as_deref(), events.past.baseline.as_ref().unwrap().rows), (Some("/cold"), 20));
+    assert_eq!((events.cold_tier.as_deref(), events.sweep_state.baseline.as_ref().unwrap().rows), (Some("/cold"), 20));
     assert_eq!((logs.policy.window.cold_days(), logs.policy.erase_after_days), (90, Some(30)));
     assert_eq!((events.holds.len(), logs.holds[0].reason.as_str()), (0, "the auditor's request"));
     assert_eq!(view.roots().await.unwrap()[0].time_column.as_ref().unwrap().name, "ts");
@@ -83,6 +83,24 @@ pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
     assert_eq!(view.spans(events.id.environment()).await.unwrap()[0].1.as_ref().unwrap().len(), 2);
     let [meta, prod] = &view.totals(None).await.unwrap()[..] else { panic!("it had two environments") };
     assert_eq!((meta.environment.system, prod.rows, prod.cold_bytes, prod.datasets_held), (true, 60, 3541, 1));
+}
+
+pub(crate) async fn a_brake_that_the_first_release_stored_as_text_is_still_known(setup: Setup) {
+    let old = of_format(5, &setup).await;
+    old.execute(
+        "INSERT INTO environments (name, system, grace_seconds) VALUES ('prod', 0, 60);
+         INSERT INTO datasets (environment, name, uri, refresh_indices)
+         VALUES ('prod', 'a', '/a', 1), ('prod', 'b', '/b', 1), ('prod', 'c', '/c', 1), ('prod', 'd', '/d', 1);
+         INSERT INTO leases (environment, name, last_error)
+         VALUES ('prod', 'a', 'the brake skipped it: 9 of its 10 rows would expire'), ('prod', 'b', NULL),
+                ('prod', 'c', '/data/the brake.lance: not found'), ('prod', 'd', 'The Brakes: not found');",
+    )
+    .await;
+
+    let datasets = Catalog::open(&old.url).await.unwrap().view().await.unwrap().datasets(None).await.unwrap();
+    let braked: Vec<_> = datasets.iter().map(|dataset| dataset.sweep_state.braked).collect();
+    assert_eq!(braked, [true, false, false, false]);
+    assert_eq!(datasets[0].last_error.as_deref(), Some("the brake skipped it: 9 of its 10 rows would expire"));
 }
 
 /// All that can be read from a catalog.

@@ -50,6 +50,7 @@ suite! {
     safety::{
         a_held_dataset_has_its_holds_and_cannot_be_forgotten,
         a_sweep_leaves_its_baseline_and_its_erasure_for_the_next,
+        the_brake_is_recorded_until_the_next_sweep_finishes_the_dataset,
     },
     serving::{
         a_token_is_stored_hashed_and_takes_its_sessions_with_it,
@@ -62,6 +63,7 @@ suite! {
         a_catalog_from_a_later_release_is_refused,
         a_catalog_of_the_first_format_opens_whole,
         a_catalog_of_the_first_release_opens_whole,
+        a_brake_that_the_first_release_stored_as_text_is_still_known,
         a_copy_is_whole_and_needs_an_empty_target,
     },
 }

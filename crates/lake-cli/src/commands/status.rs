@@ -38,7 +38,7 @@ fn show(page: &mut Page, datasets: &[Status]) {
         let failed = dataset
             .last_error
             .as_ref()
-            .filter(|why| error.is_none() && !why.starts_with("the brake"))
+            .filter(|_| error.is_none() && !dataset.sweep_state.braked)
             .map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
         let warnings = table.iter().flat_map(|table| &table.warnings);
@@ -66,7 +66,7 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
-        if status.dataset.holds.is_empty() { cell(due) } else { "on hold".to_owned() },
+        if status.dataset.is_held() { "on hold".to_owned() } else { cell(due) },
     ]
 }
 
