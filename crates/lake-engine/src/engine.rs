@@ -27,7 +27,7 @@ impl Location {
         &self.0
     }
 
-    /// Where it is, without how it is reached: a URL loses its query and the `+suffix` of its scheme.
+    /// The location without the details of how to reach it: a URL loses its query and the `+suffix` of its scheme.
     ///
     /// Two locations with one place are one table, such as `s3://b/t` and `s3+ddb://b/t?ddbTableName=commits`.
     pub fn place(&self) -> String {
@@ -64,7 +64,7 @@ impl Discovered {
     }
 }
 
-/// What an engine has learned about a table and would like to be handed again.
+/// What an engine has learned about a table, to be passed back the next time that the table is opened.
 ///
 /// Callers store it without reading it. An engine gives the same results with a cache that is missing, damaged, stale
 /// or another table's; only the time differs.
@@ -119,7 +119,7 @@ pub trait TableEngine: Send + Sync {
         unsupported(Capability::ColdTier)
     }
 
-    /// Creates a cold tier if it must be, and checks that a file can be written, read and deleted there.
+    /// Creates a cold tier if it does not exist, and checks that a file can be written, read and deleted there.
     async fn probe_tier(&self, tier: &Location) -> Result<()> {
         self.locate_tier(tier.as_str()).await.map(drop)
     }
@@ -131,10 +131,10 @@ pub trait TableEngine: Send + Sync {
     }
 }
 
-/// The caller's last word on a write. It can only hold a step back.
+/// Lets the caller stop a step just before the step commits or deletes anything.
 #[async_trait]
 pub trait Gate: Send + Sync {
-    /// Ok if the write may go ahead, else why not.
+    /// `Ok` if the write may go ahead, or else the reason why it may not.
     async fn check(&self) -> Result<(), String>;
 }
 
@@ -173,24 +173,28 @@ pub trait Table: Send {
         unsupported(Capability::ColdTier)
     }
 
-    /// Brings the data of the current snapshot home from every cold tier.
+    /// Copies the current snapshot's data from every cold tier back to the table's own storage.
     async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
         let _ = provenance;
         unsupported(Capability::ColdTier)
     }
 
-    /// Has a table that was renamed or restored own its cold files again. False if there was no doubt that it does.
+    /// Makes a table that was renamed or restored the owner of its cold files again, so that cleanup may delete them.
+    ///
+    /// Returns false, and changes nothing, if the ownership was not in doubt.
     async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
         let _ = provenance;
         unsupported(Capability::ColdTier)
     }
 
-    /// Removes the snapshots whose [`Fate`](crate::Fate) is to go, and the files that only they name.
+    /// Removes each snapshot whose fate is [`Fate::Removed`](crate::Fate::Removed), and the files that only they name.
     ///
     /// `grace` keeps each snapshot that was superseded less than that long ago, by the real clock.
     async fn clean_up(&mut self, grace: Duration) -> Result<Work>;
 
     /// Removes what removed snapshots have left outside the table: their external records and their cold files.
+    ///
+    /// The default does nothing, which is right for an engine that keeps nothing outside its tables.
     async fn reconcile(&mut self) -> Result<Work> {
         Ok(Work::default())
     }
@@ -203,18 +207,18 @@ pub trait Table: Send {
         unsupported(Capability::Holds)
     }
 
-    /// Ends a hold. False if there was none of this name.
+    /// Ends a hold. Returns false if the table had no hold of this name.
     async fn release(&mut self, name: &str) -> Result<bool> {
         let _ = name;
         unsupported(Capability::Holds)
     }
 
-    /// The runs whose expired rows the table's snapshots still show, newest first.
+    /// The expiries whose rows are still in the table's older snapshots, one for each run, newest first.
     async fn expiries(&mut self) -> Result<Vec<Expired>> {
         unsupported(Capability::Undo)
     }
 
-    /// Puts those rows back in one snapshot, and counts them. If that has been done, it does nothing.
+    /// Puts the rows of one expiry back, in one snapshot, and returns how many. If they are already back, it returns 0.
     async fn undo(&mut self, expired: &Expired) -> Result<u64> {
         let _ = expired;
         unsupported(Capability::Undo)
@@ -222,19 +226,20 @@ pub trait Table: Send {
 
     /// Makes a snapshot whose parts and indices have no trace of any row that is deleted by now.
     ///
-    /// From then on the older ones [have remains](crate::Snapshot::has_remains).
+    /// From then on, all older snapshots [have remains](crate::Snapshot::has_remains).
     async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
         let _ = provenance;
         unsupported(Capability::Erasure)
     }
 
-    /// [`Table::clean_up`], but the engine's own policy spares no snapshot that has remains.
+    /// [`Table::clean_up`], except that the engine's version count keeps no snapshot that has remains. See
+    /// [`Snapshot::when_erasing`](crate::Snapshot::when_erasing).
     async fn erase(&mut self, grace: Duration) -> Result<Work> {
         let _ = grace;
         unsupported(Capability::Erasure)
     }
 
-    /// Where deleted rows may be stored other than in snapshots that have remains, each as a sentence.
+    /// The places, apart from snapshots that have remains, that may still store deleted rows. Each is a sentence.
     async fn remains(&mut self) -> Result<Vec<String>> {
         unsupported(Capability::Erasure)
     }
@@ -244,8 +249,9 @@ pub trait Table: Send {
         unsupported(Capability::Inspection)
     }
 
-    /// Has each step ask `gate` just before it commits or deletes, and end with [`Error::Stopped`]
-    /// if refused. An engine may ignore it, and a step can stall after asking, so no safety may rest on it.
+    /// Makes each step check `gate` just before it commits or deletes, and end with [`Error::Stopped`] if refused.
+    ///
+    /// An engine may ignore the gate, and a step can stall after checking it, so a table's safety must not depend on it.
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {
         drop(gate);
     }

@@ -63,18 +63,18 @@ pub enum Error {
         /// The file, and what is wrong with it.
         reason: String,
     },
-    /// The table or its cold tier is not in a state in which this is safe.
+    /// The table or its cold tier is not in a state in which the step is safe.
     #[snafu(display("{location}: {reason}"))]
     Refused {
         /// The table.
         location: String,
-        /// Why, and the way on.
+        /// Why it is not safe, and what to do about it.
         reason: String,
     },
     /// The caller's [`Gate`](crate::Gate) refused a write, or the table has a hold. Nothing is half done.
     #[snafu(display("stopped: {reason}"))]
     Stopped {
-        /// Which, and why.
+        /// The gate's reason, or the name of the hold.
         reason: String,
     },
     /// The engine lacks an optional capability. Use another engine, or do without the setting that needs it.

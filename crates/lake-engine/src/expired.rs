@@ -1,6 +1,6 @@
 use crate::Timestamp;
 
-/// The rows that one run deleted from a table, for as long as the table's snapshots still show them.
+/// The rows that one run deleted from a table, while the table's older snapshots still have them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Expired {
@@ -14,10 +14,10 @@ pub struct Expired {
     pub rows: u64,
     /// Whether they have been put back.
     pub undone: bool,
-    /// Why they cannot be, if they cannot.
+    /// Why the rows cannot be put back, if they cannot.
     pub obstacle: Option<String>,
     /// The present columns that the rows have no value for, and that would be null.
     pub null_columns: Vec<String>,
-    /// How often other programs have deleted or updated rows since. None of that has touched these.
+    /// How many deletes and updates other programs have committed since. None of them applied to these rows.
     pub later_changes: u64,
 }

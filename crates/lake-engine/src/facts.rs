@@ -22,7 +22,7 @@ pub struct Facts {
     pub snapshots: Vec<Snapshot>,
     /// The names of its [holds](crate::Table::hold).
     pub holds: Vec<String>,
-    /// Whether a writer has brought back traces of rows that the last [scrub](crate::Table::scrub) removed.
+    /// Whether a writer has brought back values of rows that the last [scrub](crate::Table::scrub) removed.
     pub needs_scrub: bool,
     /// The names of the indices.
     pub indices: Vec<String>,
@@ -32,19 +32,19 @@ pub struct Facts {
     pub stored_cold_bytes: u64,
     /// Whether the current snapshot, or a pinned one, needs a cold tier to be read.
     pub needs_cold_tier: bool,
-    /// The snapshots that the next move makes before it moves anything.
+    /// How many snapshots the next move makes to set up the cold tier, before it moves any part.
     pub snapshots_before_a_move: u64,
     /// Why the times of some cold parts are unknown, if any are. No row of theirs counts as due.
     pub unread_parts: Option<String>,
-    /// When, by the real clock, cleanup may next find files that an unfinished write left behind.
+    /// When, by the real clock, cleanup may next be able to delete an orphan: a file that an unfinished write left behind.
     pub leftovers_due: Option<Timestamp>,
-    /// With [`FactsOptions::usage`]: the bytes of such files.
+    /// With [`FactsOptions::usage`]: the bytes of all orphans.
     pub leftover_bytes: u64,
     /// With [`FactsOptions::usage`]: the share of `leftover_bytes` that cleanup would remove now.
     pub leftover_bytes_due: u64,
     /// Whether [`Table::reconcile`](crate::Table::reconcile) may have work, even if no snapshot is removed.
     pub unreconciled: bool,
-    /// What the table's operator should know, each a sentence.
+    /// What the table's operator should know, each a sentence. [`Facts::add_notice`] adds one that also has a kind.
     pub warnings: Vec<String>,
     /// The warnings that came through [`Facts::add_notice`].
     pub(crate) notices: Vec<Notice>,
@@ -90,7 +90,7 @@ pub struct PartId(pub u64);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Part {
-    /// It stays the same when some of the part's rows are deleted.
+    /// The id stays the same when some of the part's rows are deleted.
     pub id: PartId,
     /// Live rows.
     pub rows: u64,
@@ -114,7 +114,7 @@ pub struct Part {
     pub unindexed_rows: u64,
     /// Only parts of one class can be merged. A part with none must not be rewritten.
     pub merge_class: Option<u64>,
-    /// The snapshots, beyond one, that a compaction makes when it includes this part.
+    /// How many snapshots, beyond its own, a compaction makes when it includes this part.
     pub extra_snapshots: u64,
     /// Whether some index loses the part's rows when it is rewritten.
     pub rewrite_unindexes: bool,
@@ -149,7 +149,7 @@ pub struct Snapshot {
     pub spared_for: u64,
     /// Whether it is from before the last [scrub](crate::Table::scrub), and so may hold rows that are to be erased.
     pub has_remains: bool,
-    /// What keeps it regardless of policy.
+    /// The tags and branches that keep it regardless of policy.
     pub pins: Vec<Pin>,
     /// With [`FactsOptions::usage`]: the bytes of the files that this snapshot will be the last to name.
     pub bytes: u64,

@@ -8,11 +8,11 @@ use crate::{Facts, Pin, Snapshot, Timestamp, Work};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
-    /// It goes.
+    /// Cleanup removes it.
     Removed,
-    /// It is the table.
+    /// It is the current snapshot.
     Current,
-    /// Its users keep it.
+    /// Tags or branches keep it.
     Pinned(Vec<Pin>),
     /// The table is on hold.
     Held,
@@ -61,8 +61,10 @@ impl Snapshot {
 }
 
 impl Facts {
-    /// Forecasts a cleanup at `now` that follows `count` new snapshots, which let go of `released` bytes of the current
-    /// one. Returns each snapshot that there will then be with its fate, and the cleanup's work.
+    /// Forecasts a cleanup at `now`, after `count` more snapshots have been made. `released` is the bytes of the current
+    /// snapshot that those no longer need.
+    ///
+    /// Returns every snapshot that will then exist, each with its fate, and the cleanup's work.
     pub fn forecast_cleanup(
         &self,
         count: u64,

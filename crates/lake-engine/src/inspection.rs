@@ -10,7 +10,7 @@ pub struct Inspection {
     pub files: u64,
     /// What is wrong.
     pub faults: Vec<Fault>,
-    /// The files that no snapshot names. They are no fault: a writer may be about to commit them.
+    /// The files that no snapshot names. They are not faults: a writer may be about to commit them.
     pub orphans: Vec<Orphan>,
 }
 
@@ -18,14 +18,14 @@ pub struct Inspection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
-    /// What.
+    /// What is wrong.
     pub what: String,
-    /// How to mend it.
+    /// How to fix it.
     pub mend: String,
 }
 
 impl Fault {
-    /// What is wrong, and how to mend it.
+    /// What is wrong, and how to fix it.
     pub fn new(what: impl Into<String>, mend: impl Into<String>) -> Self {
         Self { what: what.into(), mend: mend.into() }
     }

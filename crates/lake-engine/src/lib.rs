@@ -4,8 +4,12 @@
 //! which answers with the [`Work`] it did. Decisions are pure functions of facts: [`Merger`] picks the parts to merge
 //! and [`Fate::of`] the snapshots to remove.
 //!
-//! No type of any table format appears here, and a method added to a trait will have a default body. Structs that may
-//! gain fields are `#[non_exhaustive]`: start from `default()` or `new()` and set the fields that you know.
+//! The names are neutral: a *snapshot* is what Lance calls a version, and a *part* is what Lance calls a fragment. No
+//! type of any table format appears here.
+//!
+//! An engine needs only the methods that have no default. The others make up optional [capabilities](Capability), and
+//! any method that a later release adds will have a default too. Structs that may gain fields are `#[non_exhaustive]`:
+//! start from `default()` or `new()` and set the fields that you know.
 //!
 //! The `testing` feature adds an in-memory engine and the conformance suite that every engine should pass.
 //! `examples/logging_engine.rs` implements and calls the traits as another crate would.
@@ -13,6 +17,8 @@
 mod capability;
 mod engine;
 mod error;
+#[doc(hidden)]
+pub mod executor;
 mod expired;
 mod facts;
 mod fate;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use crate::{FactsOptions, Fate, Merger, Provenance, Result, Table, Timestamp, Work, wall_clock};
+use crate::executor::{Cleanup, Executor, Steps};
+use crate::{FactsOptions, Fate, Merger, Notice, Provenance, Result, Table, Timestamp, Work, wall_clock};
 
 /// How [`TableEngine::maintain`](crate::TableEngine::maintain) runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,19 +19,23 @@ pub struct MaintainOptions {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MaintainReport {
-    /// The sum of its steps. A dry run estimates the bytes.
+    /// The work of all steps. A dry run estimates the bytes.
     pub work: Work,
     /// When the newest of the removed snapshots was superseded. A recent time suggests that the table is in use.
     pub last_removed_superseded_at: Option<Timestamp>,
     /// The table's [warnings](crate::Facts::warnings).
     pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
 }
 
 pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
     let facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
-    if !facts.holds.is_empty() {
-        let warning = "the table is on hold, so it was left alone; `lake hold release` ends that".to_owned();
-        return Ok(MaintainReport { warnings: vec![warning], ..MaintainReport::default() });
+    if facts.is_held() {
+        let held =
+            Notice::new(Notice::HELD, "the table is on hold, so it was left alone; `lake hold release` ends that");
+        let (warnings, notices) = (vec![held.message.clone()], vec![held]);
+        return Ok(MaintainReport { warnings, notices, ..MaintainReport::default() });
     }
     let now = wall_clock();
     let mut merger = Merger::new(None);
@@ -46,13 +51,10 @@ pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Res
         work.parts_compacted = batches.iter().map(|batch| batch.parts()).sum();
         work.bytes_written = rewritten;
     } else {
-        work = Work::default();
         let provenance = Provenance::new(format!("maintain-{}", now.format("%Y%m%dT%H%M%SZ")), None);
-        for batch in &batches {
-            work += table.compact(&batch.groups, &provenance).await?;
-        }
-        work += table.clean_up(options.grace).await?;
-        work += table.reconcile().await?;
+        let clean_up = Some(Cleanup { grace: options.grace, erase: false });
+        let steps = Steps { compact: &batches, clean_up, ..Steps::default() };
+        work = Executor { provenance, ..Executor::default() }.run(table, &steps).await.into_result()?;
     }
-    Ok(MaintainReport { work, last_removed_superseded_at, warnings: facts.warnings })
+    Ok(MaintainReport { work, last_removed_superseded_at, notices: facts.notices(), warnings: facts.warnings })
 }

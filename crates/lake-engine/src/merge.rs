@@ -7,12 +7,13 @@ use crate::{Part, PartId};
 /// A merge stops growing a part at this many rows or bytes.
 const TARGET_ROWS: u64 = 1 << 20;
 const TARGET_BYTES: u64 = 512 << 20;
-/// A part with this many is not merged. It would gain little, and an engine may have to hold it in memory whole.
+/// A part with this many rows or bytes is finished, and is not merged again. Merging it would gain little, and an engine
+/// may have to hold it in memory whole.
 const FINISHED_ROWS: u64 = TARGET_ROWS / 2;
 const FINISHED_BYTES: u64 = TARGET_BYTES / 4;
 /// The most that one commit rewrites, and so the most that a kill or a conflict wastes.
 const BATCH_BYTES: u64 = 1 << 30;
-/// The share of deleted rows, in percent, at which a part is rewritten for their sake alone.
+/// A part in which more than this percentage of the rows is deleted is rewritten, even if there is nothing to merge it with.
 const DELETED_PERCENT: u64 = 10;
 
 /// Parts to rewrite as one.
@@ -44,17 +45,17 @@ impl Group {
 pub struct Batch {
     /// The groups.
     pub groups: Vec<Group>,
-    /// The snapshots that the call makes.
+    /// How many snapshots the call makes.
     pub snapshots: u64,
 }
 
 impl Batch {
-    /// The parts that it replaces.
+    /// How many parts the batch replaces.
     pub fn parts(&self) -> u64 {
         self.groups.iter().map(|group| group.parts.len() as u64).sum()
     }
 
-    /// The bytes that it rewrites.
+    /// The bytes that the batch rewrites.
     pub fn bytes(&self) -> u64 {
         self.groups.iter().map(|group| group.bytes).sum()
     }
@@ -98,25 +99,26 @@ impl Merger {
                 classes.entry(class).or_default().push(part);
             }
         }
-        let hollow = |part: &Part| part.deleted_rows * 100 > (part.rows + part.deleted_rows) * deleted_percent(part);
+        let has_many_deletes =
+            |part: &Part| part.deleted_rows * 100 > (part.rows + part.deleted_rows) * deleted_percent(part);
         let too_large = |part: &Part, total: u64| match part.time.zip(period) {
             Some((time, period)) if time.max - time.min >= period / 2 => part.rows * 4 > total,
             _ => part.rows * 3 > total * 2,
         };
         for class in classes.into_values() {
             let (finished, open): (Vec<_>, Vec<_>) = class.into_iter().partition(|part| is_finished(part));
-            for part in finished.into_iter().filter(|part| hollow(part)) {
+            for part in finished.into_iter().filter(|part| has_many_deletes(part)) {
                 self.add(&[part]);
             }
             for mut run in runs(open, TARGET_BYTES) {
                 loop {
                     let (count, total) = (run.len(), run.iter().map(|part| part.rows).sum());
-                    run.retain(|part| hollow(part) || !too_large(part, total));
+                    run.retain(|part| has_many_deletes(part) || !too_large(part, total));
                     if run.len() == count {
                         break;
                     }
                 }
-                if run.len() > 1 || run.iter().any(|part| hollow(part)) {
+                if run.len() > 1 || run.iter().any(|part| has_many_deletes(part)) {
                     self.add(&run);
                 }
             }
@@ -128,14 +130,14 @@ impl Merger {
         self.deferred_bytes
     }
 
-    /// The plan.
+    /// The planned groups, cut into one batch for each commit.
     pub fn into_batches(self) -> Vec<Batch> {
         self.batches
     }
 
     fn add(&mut self, parts: &[&Part]) {
         let wanted = Group::of(parts.iter().copied()).bytes;
-        // Part of a group still makes progress, which a budget smaller than every group would otherwise never allow.
+        // If the budget does not cover the group, merge some of it. Otherwise a small budget would never compact anything.
         let affordable = runs(parts.to_vec(), self.budget)
             .into_iter()
             .filter(|run| run.len() > 1 || parts.len() == 1)

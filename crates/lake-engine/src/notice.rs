@@ -12,6 +12,9 @@ impl Notice {
     /// The kind of a [warning](crate::Facts::warnings) to which the engine gave none.
     pub const OTHER: &str = "other";
 
+    /// The kind of a notice that says that the table is on hold.
+    pub const HELD: &str = "held";
+
     /// A notice of this kind.
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }

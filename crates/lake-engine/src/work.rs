@@ -31,7 +31,7 @@ pub struct Work {
     pub parts_compacted: u64,
     /// Parts that were moved to or from a cold tier.
     pub parts_moved: u64,
-    /// Their bytes.
+    /// The bytes of the moved parts.
     pub bytes_moved: u64,
     /// Bytes of other new files.
     pub bytes_written: u64,

@@ -1,0 +1,212 @@
+//! Runs the steps of a plan on one table. `sweep`, `maintain` and `purge` all use it, so the rules about order, failure
+//! and stopping are here and nowhere else.
+//!
+//! This module is for lake's own crates, and may change in any release.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{
+    Batch, Error, Expiry, Facts, FactsOptions, Gate, Group, Location, PartId, Provenance, Result, Table, Work,
+};
+
+/// What to do to a table. The steps run in the order of these fields.
+#[derive(Default)]
+pub struct Steps<'a> {
+    /// The rows to delete.
+    pub expire: Option<&'a Expiry>,
+    /// The parts to merge, one commit for each batch.
+    pub compact: &'a [Batch],
+    /// Whether to [scrub](Table::scrub).
+    pub scrub: bool,
+    /// Whether to add new rows to the indices.
+    pub refresh_indices: bool,
+    /// The parts to move to a cold tier.
+    pub moves: Option<Moves<'a>>,
+    /// How to remove old snapshots. [Reconciliation](Table::reconcile) follows every cleanup.
+    pub clean_up: Option<Cleanup>,
+}
+
+/// The parts that move to a cold tier, as one list for each commit.
+pub struct Moves<'a> {
+    /// Where the parts go.
+    pub tier: &'a Location,
+    /// The parts, by the ids that they had when the plan was made.
+    pub planned: &'a [Vec<PartId>],
+    /// The facts that `replan` needs.
+    pub facts_options: FactsOptions,
+    /// Chooses the parts again after a compaction or a scrub, since a rewritten part has a new id.
+    pub replan: &'a (dyn Fn(&Facts) -> Vec<Vec<PartId>> + Sync),
+}
+
+/// How old snapshots are removed.
+#[derive(Clone, Copy, Debug)]
+pub struct Cleanup {
+    /// How long a snapshot is kept after it was superseded.
+    pub grace: Duration,
+    /// Whether to call [`Table::erase`] in place of [`Table::clean_up`].
+    pub erase: bool,
+}
+
+/// One step of [`Steps`].
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    /// [`Table::expire`]
+    Expire(&'a Expiry),
+    /// [`Table::compact`]
+    Compact(&'a [Group]),
+    /// [`Table::scrub`]
+    Scrub,
+    /// [`Table::refresh_indices`]
+    RefreshIndices,
+    /// [`Table::move_to_tier`], once for each list of parts.
+    Move(&'a Moves<'a>),
+    /// [`Table::clean_up`] or [`Table::erase`]
+    CleanUp(Cleanup),
+    /// [`Table::reconcile`]
+    Reconcile,
+}
+
+impl fmt::Display for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expire(_) => "expiry",
+            Self::Compact(_) => "compaction",
+            Self::Scrub => "erasure",
+            Self::RefreshIndices => "index refresh",
+            Self::Move(_) => "move",
+            Self::CleanUp(_) => "cleanup",
+            Self::Reconcile => "reconciliation",
+        })
+    }
+}
+
+/// What follows a step that fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnFailure {
+    /// No further step runs.
+    #[default]
+    Stop,
+    /// The later steps run if they safely can. A failed step leaves the table as it was, and cleanup may be what frees a
+    /// full disk.
+    Continue,
+}
+
+/// Hears of each step as it ends, so that a caller that times out or is dropped still knows what was done.
+#[async_trait]
+pub trait Observer: Sync {
+    /// `total` is the work of all steps so far, including what a failed step had already committed.
+    async fn step_ended(&self, step: Step<'_>, failure: Option<&Error>, total: Work);
+}
+
+/// How to run [`Steps`].
+#[derive(Default)]
+pub struct Executor<'a> {
+    /// Recorded with each commit.
+    pub provenance: Provenance,
+    /// What follows a step that fails.
+    pub on_failure: OnFailure,
+    /// Checked before each step, and given to the table to check before each commit and deletion.
+    pub gate: Option<Arc<dyn Gate>>,
+    /// Told of each step that succeeds or fails.
+    pub observer: Option<&'a dyn Observer>,
+}
+
+/// What came of running [`Steps`].
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// The work that was committed.
+    pub work: Work,
+    /// The first failure. Any later one most likely follows from it.
+    pub failure: Option<Error>,
+    /// Why the gate, or a hold on the table, ended the run before its last step.
+    pub stopped: Option<String>,
+}
+
+impl Outcome {
+    /// The work, if every step succeeded.
+    pub fn into_result(self) -> Result<Work> {
+        self.failure.or(self.stopped.map(|reason| Error::Stopped { reason })).map_or(Ok(self.work), Err)
+    }
+}
+
+impl Steps<'_> {
+    fn in_order(&self) -> Vec<Step<'_>> {
+        let mut steps = Vec::from_iter(self.expire.map(Step::Expire));
+        steps.extend(self.compact.iter().map(|batch| Step::Compact(&batch.groups)));
+        steps.extend(self.scrub.then_some(Step::Scrub));
+        steps.extend(self.refresh_indices.then_some(Step::RefreshIndices));
+        steps.extend(self.moves.as_ref().map(Step::Move));
+        steps.extend(self.clean_up.into_iter().flat_map(|cleanup| [Step::CleanUp(cleanup), Step::Reconcile]));
+        steps
+    }
+}
+
+impl Executor<'_> {
+    /// Runs the steps, until they are done or one of them ends the run.
+    pub async fn run(&self, table: &mut dyn Table, steps: &Steps<'_>) -> Outcome {
+        if let Some(gate) = &self.gate {
+            table.set_gate(gate.clone());
+        }
+        let mut outcome = Outcome::default();
+        for step in steps.in_order() {
+            let expiry_failed = steps.expire.is_some() && outcome.work.rows_expired == 0 && outcome.failure.is_some();
+            // Expiry failed, so there is nothing to erase yet.
+            if matches!(step, Step::Scrub) && expiry_failed {
+                continue;
+            }
+            let failure = match self.run_step(table, step, steps, &mut outcome.work).await {
+                Err(Error::Stopped { reason }) => {
+                    outcome.stopped = Some(reason);
+                    break;
+                }
+                result => result.err(),
+            };
+            if let Some(observer) = self.observer {
+                observer.step_ended(step, failure.as_ref(), outcome.work).await;
+            }
+            let ends_the_run = failure.as_ref().is_some_and(|error| self.ends_the_run(step, error));
+            outcome.failure = outcome.failure.or(failure);
+            if ends_the_run {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// A damaged table's old snapshots may be its only good ones, so no cleanup may follow. Reconciliation removes what
+    /// belonged to removed snapshots, so it may not follow a cleanup that failed.
+    fn ends_the_run(&self, step: Step<'_>, error: &Error) -> bool {
+        self.on_failure == OnFailure::Stop || matches!(error, Error::Damaged { .. }) || matches!(step, Step::CleanUp(_))
+    }
+
+    /// Adds to `total` after each commit, so that a later failure within the step loses none of the count.
+    async fn run_step(&self, table: &mut dyn Table, step: Step<'_>, steps: &Steps<'_>, total: &mut Work) -> Result<()> {
+        if let Some(gate) = &self.gate {
+            gate.check().await.map_err(|reason| Error::Stopped { reason })?;
+        }
+        let provenance = &self.provenance;
+        match step {
+            Step::Expire(expiry) => *total += table.expire(expiry, provenance).await?,
+            Step::Compact(groups) => *total += table.compact(groups, provenance).await?,
+            Step::Scrub => *total += table.scrub(provenance).await?,
+            Step::RefreshIndices => *total += table.refresh_indices(provenance).await?,
+            Step::Move(moves) => {
+                let commits = match steps.scrub || !steps.compact.is_empty() {
+                    true => (moves.replan)(&table.facts(&moves.facts_options).await?),
+                    false => moves.planned.to_vec(),
+                };
+                for parts in commits {
+                    *total += table.move_to_tier(&parts, moves.tier, provenance).await?;
+                }
+            }
+            Step::CleanUp(Cleanup { grace, erase: true }) => *total += table.erase(grace).await?,
+            Step::CleanUp(Cleanup { grace, erase: false }) => *total += table.clean_up(grace).await?,
+            Step::Reconcile => *total += table.reconcile().await?,
+        }
+        Ok(())
+    }
+}
