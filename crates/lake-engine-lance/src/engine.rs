@@ -5,11 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use lake_engine::{Cache, Discovered, Location, Result, Table, TableEngine};
 
+use crate::LanceMaintenancePolicy;
 use crate::failure::Failure;
-use crate::pace::Pace;
-use crate::stores::Stores;
+use crate::operations::check_tier;
+use crate::operations::discover;
+use crate::storage::clients::Stores;
+use crate::storage::rate_limit::Pace;
+use crate::storage::uri;
 use crate::table::LanceTable;
-use crate::{LanceMaintenancePolicy, bucket, cold, discover, uri};
 
 /// The engine for Lance tables. One serves any number of tables at once, and its clones share its connections.
 #[derive(Clone, Debug)]
@@ -74,18 +77,19 @@ impl TableEngine for LanceEngine {
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
         let Some(remote) = self.stores.parse(root.as_str())? else {
-            return discover::tables_under(root, known.clone()).await;
+            return discover::local::tables_under(root, known.clone()).await;
         };
-        let search = async { Ok(bucket::tables_under(&self.stores.bucket(&remote).await?, &remote, known).await?) };
+        let search =
+            async { Ok(discover::bucket::tables_under(&self.stores.bucket(&remote).await?, &remote, known).await?) };
         search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
-        cold::locate_tier(self, uri).await
+        check_tier::locate_tier(self, uri).await
     }
 
     async fn probe_tier(&self, tier: &Location) -> Result<()> {
-        cold::probe_tier(self, tier).await.map_err(|failure| failure.into_error(tier))
+        check_tier::probe_tier(self, tier).await.map_err(|failure| failure.into_error(tier))
     }
 
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {

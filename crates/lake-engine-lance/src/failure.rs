@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use lake_engine::{Error, Location};
 
-use crate::bucket;
+use crate::storage::bucket;
 
 /// One try at a step, on one version of the table.
 pub(crate) type Attempt<T> = Result<T, Failure>;

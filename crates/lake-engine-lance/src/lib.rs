@@ -21,48 +21,19 @@
 // Lance's futures nest deeply enough to exceed the default when their layout is computed.
 #![recursion_limit = "256"]
 
-mod bucket;
-mod cache;
-mod cleanup;
 mod cold;
-mod compact;
-mod coverage;
-mod delete;
-mod discover;
-mod durable;
 mod engine;
-mod erase;
-mod expire;
 mod facts;
 mod failure;
-mod files;
 #[cfg(feature = "fixture")]
 mod fixture;
-mod garbage;
-mod guard;
-mod head;
-mod hold;
-mod indices;
-mod inspect;
-mod pace;
+mod operations;
 mod parallel;
 mod policy;
-mod ranges;
-mod reconcile;
-mod records;
-mod refs;
-mod rewrite;
-mod root;
-mod slices;
-mod stores;
+mod storage;
 mod table;
-mod time_column;
-mod time_range;
-mod time_value;
-mod trail;
-mod undo;
-mod uri;
-mod usage;
+mod time;
+mod versions;
 
 pub use engine::LanceEngine;
 #[cfg(feature = "fixture")]

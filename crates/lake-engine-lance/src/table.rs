@@ -7,15 +7,16 @@ use lake_engine::{
     Result, Table, Work,
 };
 
-use crate::cache::Memory;
-use crate::compact::{COMPACTION_ROUNDS, Reach, Round};
+use crate::LanceEngine;
+use crate::facts::cache::Memory;
 use crate::failure::{Attempt, Failure, retrying};
-use crate::files::Files;
-use crate::head::Head;
-use crate::ranges::Ranges;
-use crate::root::{History, Root, Version};
-use crate::trail::Trail;
-use crate::{LanceEngine, time_column};
+use crate::operations::compact::{COMPACTION_ROUNDS, Reach, Round};
+use crate::storage::table_store::{History, Root, Version};
+use crate::time::column;
+use crate::time::range_cache::Ranges;
+use crate::versions::commit_log::Trail;
+use crate::versions::files::Files;
+use crate::versions::loaded::Head;
 
 /// An open table. Each step is in a file of its own, as one attempt on the newest version.
 pub(crate) struct LanceTable {
@@ -125,7 +126,7 @@ impl LanceTable {
 impl Table for LanceTable {
     async fn columns(&mut self) -> Result<Vec<Column>> {
         let head = retrying!(self, self.head())?;
-        Ok(time_column::columns(head.dataset.schema()))
+        Ok(column::columns(head.dataset.schema()))
     }
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {

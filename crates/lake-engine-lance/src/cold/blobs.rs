@@ -14,19 +14,19 @@ use lance_table::format::DataFile;
 
 /// A blob's file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Blob {
+pub(crate) struct Blob {
     /// None for the table's own directory.
-    pub(super) base: Option<u32>,
-    pub(super) path: String,
+    pub(crate) base: Option<u32>,
+    pub(crate) path: String,
     /// Whether the row names the base. Otherwise the blob is looked for in the base of the row's data file.
-    pub(super) fixed: bool,
+    pub(crate) fixed: bool,
 }
 
 /// The positions and sizes of the blobs in each file.
 type Spans = BTreeMap<Blob, BTreeSet<(u64, u64)>>;
 
 /// A column of the first kind of blobs. Lance looks for those in the table's directory, wherever their file is.
-pub(super) fn immovable_column(dataset: &Dataset) -> Option<&str> {
+pub(crate) fn immovable_column(dataset: &Dataset) -> Option<&str> {
     let mut fields = dataset.schema().fields_pre_order();
     fields.find(|field| field.is_blob() && !field.is_blob_v2()).map(|field| field.name.as_str())
 }
@@ -36,7 +36,7 @@ fn blob_field(field: &Field) -> Option<&Field> {
 }
 
 /// The managed blobs of a fragment's live rows.
-pub(super) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
+pub(crate) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
     Ok(spans(fragment, Kinds::Managed).await?.into_keys().collect())
 }
 

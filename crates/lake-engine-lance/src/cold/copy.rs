@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutPayload, WriteMultipart};
 use tokio::task::spawn_blocking;
 
-use crate::root::Root;
+use crate::storage::table_store::Root;
 
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
@@ -24,9 +24,9 @@ const COMPARED_AT_ONCE: usize = 256 << 10;
 
 /// A file within a table or a prefix.
 #[derive(Clone, Copy)]
-pub(super) struct Spot<'a> {
-    pub(super) root: &'a Root,
-    pub(super) path: &'a str,
+pub(crate) struct Spot<'a> {
+    pub(crate) root: &'a Root,
+    pub(crate) path: &'a str,
 }
 
 impl Spot<'_> {
@@ -36,7 +36,7 @@ impl Spot<'_> {
 }
 
 /// On a disk the copy is made at `staging` and then renamed, so that `to` is never seen half written.
-pub(super) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
+pub(crate) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
     let Some((target, staged)) = to.local().zip(Spot { path: staging, ..to }.local()) else {
         upload(from, to, bytes).await?;
         return check_object(from, to, bytes).await;

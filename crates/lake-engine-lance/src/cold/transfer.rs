@@ -16,13 +16,13 @@ use object_store::ObjectStoreExt;
 
 use super::blobs;
 use super::copy::{Spot, copy};
-use super::name::MoveId;
-use crate::durable;
+use super::layout::MoveId;
 use crate::failure::{Attempt, Failure, stale};
-use crate::guard::same_rows;
-use crate::head::Head;
-use crate::root::Root;
+use crate::storage::fsync;
+use crate::storage::table_store::Root;
 use crate::table::LanceTable;
+use crate::versions::commit_guard::same_rows;
+use crate::versions::loaded::Head;
 
 /// A copy that no commit names is collected after seven days, so none this old is ever committed.
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(1);
@@ -31,9 +31,9 @@ const COMMIT_ATTEMPTS: usize = 8;
 
 /// Where data files are: the table's own directory, or a prefix.
 #[derive(Clone)]
-pub(super) struct Home {
-    pub(super) base: Option<u32>,
-    pub(super) root: Root,
+pub(crate) struct Home {
+    pub(crate) base: Option<u32>,
+    pub(crate) root: Root,
 }
 
 fn data(name: &str) -> String {
@@ -131,7 +131,7 @@ impl Transfer {
         let copies: Vec<_> = self.jobs.iter().enumerate().map(copy_one).collect();
         stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
         if let Some(directory) = &self.to.root.directory {
-            durable::sync_directories(directory, self.jobs.iter().map(|job| job.target.as_str()).collect()).await?;
+            fsync::sync_directories(directory, self.jobs.iter().map(|job| job.target.as_str()).collect()).await?;
         }
         Ok(())
     }
@@ -160,7 +160,7 @@ impl Transfer {
 
 impl LanceTable {
     /// Moves those files of `fragments` that are in one of the homes `from`.
-    pub(super) async fn transfer(
+    pub(crate) async fn transfer(
         &mut self,
         head: &Head,
         fragments: &[Fragment],

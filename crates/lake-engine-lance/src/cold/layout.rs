@@ -1,0 +1,141 @@
+//! The names in a tier. They are a stored format: later releases must go on reading them.
+//!
+//! ```text
+//! TIER/TABLE-HASH/ID/                          the prefix; HASH is of the table's place, ID is from its config
+//!     data/lake-MOVE-NUMBER-BYTES.lance        a data file; BYTES counts its sidecars too
+//!     data/lake-MOVE-NUMBER-BYTES/*.blob       its sidecars
+//!     _blobs/….blob, data/….blob               managed blobs, under the paths that rows know them by
+//!     _lake/owner-HASH                         holds the place of the table that owns the prefix
+//!     _lake/MOVE-VERSION-NANOS.done            the move is over, and the table has had this version
+//!     _lake/restored                           the table was found to have gone back in time
+//! ```
+
+use lake_engine::Location;
+use lance_table::format::{DataFile, Manifest};
+use uuid::Uuid;
+
+pub(crate) const OWNER: &str = "_lake/owner-";
+pub(crate) const RESTORED: &str = "_lake/restored";
+
+/// Tells the files of one move, which commits at most once, from those of any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MoveId(u128);
+
+impl MoveId {
+    pub(crate) fn random() -> Self {
+        Self(Uuid::new_v4().as_u128())
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32).map(Self)
+    }
+
+    pub(crate) fn cold_stem(self, number: usize, bytes: u64) -> String {
+        format!("lake-{:032x}-{number}-{bytes}", self.0)
+    }
+
+    /// For a file that comes home. It must not pass for a cold one in a clone or a branch.
+    pub(crate) fn hot_stem(self, number: usize) -> String {
+        format!("{:032x}{number:06}", self.0)
+    }
+}
+
+/// What the name of a cold data file, or the path of one of its sidecars, says.
+#[derive(Clone, Debug)]
+pub(crate) struct ColdName {
+    pub(crate) by: MoveId,
+    /// The data file's name.
+    pub(crate) file: String,
+    pub(crate) bytes: u64,
+}
+
+impl ColdName {
+    pub(crate) fn in_prefix(path: &str) -> Option<Self> {
+        Self::parse(path.strip_prefix("data/")?)
+    }
+
+    fn parse(path: &str) -> Option<Self> {
+        let stem = match path.split_once('/') {
+            Some((stem, sidecar)) => sidecar.ends_with(".blob").then_some(stem)?,
+            None => path.strip_suffix(".lance")?,
+        };
+        let ["lake", by, number, bytes] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
+        number.parse::<u64>().ok()?;
+        Some(Self { by: MoveId::parse(by)?, file: format!("{stem}.lance"), bytes: bytes.parse().ok()? })
+    }
+
+    pub(crate) fn of(file: &DataFile) -> Option<Self> {
+        file.base_id.and_then(|_| Self::parse(&file.path))
+    }
+}
+
+pub(crate) fn is_cold(file: &DataFile) -> bool {
+    ColdName::of(file).is_some()
+}
+
+pub(crate) fn is_managed_blob(path: &str) -> bool {
+    path.ends_with(".blob") && (path.starts_with("_blobs/") || path.starts_with("data/"))
+}
+
+/// A version that the table has had. A table that is put back from an earlier backup never has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Witness {
+    pub(crate) version: u64,
+    pub(crate) nanos: u128,
+}
+
+impl Witness {
+    pub(crate) fn of(manifest: &Manifest) -> Self {
+        Self { version: manifest.version, nanos: manifest.timestamp_nanos }
+    }
+
+    pub(crate) fn marker(self, by: MoveId) -> String {
+        format!("_lake/{:032x}-{}-{}.done", by.0, self.version, self.nanos)
+    }
+
+    pub(crate) fn parse_marker(path: &str) -> Option<(MoveId, Self)> {
+        let fields: Vec<_> = path.strip_prefix("_lake/")?.strip_suffix(".done")?.split('-').collect();
+        let [by, version, nanos] = fields[..] else { return None };
+        Some((MoveId::parse(by)?, Self { version: version.parse().ok()?, nanos: nanos.parse().ok()? }))
+    }
+}
+
+/// Where every table that has ever been at `table` has its prefix in `tier`.
+pub(crate) fn shelf(tier: &Location, table: &Location) -> String {
+    let place = table.place();
+    let name = place.rsplit(['/', '\\']).next().unwrap_or_default().trim_end_matches(".lance");
+    let name: String =
+        name.chars().filter(|letter| letter.is_ascii_alphanumeric() || "-_".contains(*letter)).take(40).collect();
+    format!("{}/{name}-{}", tier.as_str().trim_end_matches('/'), short_hash(&place))
+}
+
+pub(crate) fn short_hash(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..16].to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use lake_engine::Location;
+
+    use super::{ColdName, MoveId, Witness, shelf};
+
+    #[test]
+    fn the_stored_names_stay_as_they_are() {
+        let (by, hex) = (MoveId(255), format!("{}ff", "0".repeat(30)));
+        assert_eq!(by.cold_stem(3, 70), format!("lake-{hex}-3-70"));
+        for path in [format!("lake-{hex}-3-70.lance"), format!("lake-{hex}-3-70/1.blob")] {
+            let name = ColdName::parse(&path).unwrap();
+            assert_eq!((name.by, name.bytes, name.file), (by, 70, format!("lake-{hex}-3-70.lance")));
+        }
+        for strangers in
+            ["lake-1-3-70.lance".to_owned(), format!("lake-{hex}-3-70/notes"), format!("x/lake-{hex}-3-70.lance")]
+        {
+            assert!(ColdName::parse(&strangers).is_none());
+        }
+        let (witness, marker) = (Witness { version: 9, nanos: 5 }, format!("_lake/{hex}-9-5.done"));
+        assert_eq!((witness.marker(by), Witness::parse_marker(&marker)), (marker.clone(), Some((by, witness))));
+        let table = Location::new("s3+ddb://b/my%20events.lance?ddbTableName=commits");
+        let hash = blake3::hash(b"s3://b/my%20events.lance").to_hex();
+        assert_eq!(shelf(&Location::new("/cold"), &table), format!("/cold/my20events-{}", &hash[..16]));
+    }
+}

@@ -1,0 +1,214 @@
+//! Whose cold files these are. Copying, renaming or restoring a table carries its config along, so that is not enough.
+
+use std::collections::{BTreeSet, HashMap};
+
+use lake_engine::Location;
+use lance_table::format::{BasePath, Manifest};
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use super::layout::{ColdName, MoveId, OWNER, RESTORED, Witness, is_cold, short_hash};
+use crate::failure::{Attempt, Failure};
+use crate::storage::bucket;
+use crate::storage::table_store::Root;
+use crate::versions::loaded::Head;
+
+pub(crate) const ID_KEY: &str = "lake.cold.id";
+pub(crate) const PLACE_KEY: &str = "lake.cold.location";
+pub(crate) const BASE_NAME: &str = "lake-cold-";
+
+pub(crate) fn is_cold_base(base: &BasePath) -> bool {
+    base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
+}
+
+pub(crate) fn has_cold_base(manifest: &Manifest) -> bool {
+    manifest.base_paths.values().any(is_cold_base)
+}
+
+/// The table's id, once it has moved anything. It becomes part of a path, so only what lake writes will do.
+pub(crate) fn id_of(manifest: &Manifest) -> Option<&str> {
+    let is_id = |id: &&str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    manifest.config.get(ID_KEY).map(String::as_str).filter(is_id)
+}
+
+/// The prefixes that are named after the table's id, in every tier that it has used.
+pub(crate) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
+    let cold = manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str());
+    cold.filter(|path| id_of(manifest).is_some_and(|id| path.ends_with(id))).collect()
+}
+
+/// Where the table was when it got its id, if that is not where it is.
+fn former_place<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
+    id_of(manifest)?;
+    Some(manifest.config.get(PLACE_KEY).map_or("an unknown place", String::as_str))
+        .filter(|was| *was != location.place())
+}
+
+/// One prefix, and all that is in it.
+pub(crate) struct Listing {
+    pub(crate) prefix: Root,
+    pub(crate) files: Vec<ObjectMeta>,
+}
+
+impl Listing {
+    pub(crate) async fn of(table: &Root, prefix: &str) -> Attempt<Self> {
+        let prefix = table.elsewhere(prefix).await?;
+        let files = prefix.list(None).await.map_err(|failure| prefix.blame(failure))?;
+        Ok(Self { prefix, files })
+    }
+
+    /// Each file, with its path within the prefix.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&str, &ObjectMeta)> {
+        self.files.iter().map(|file| (self.prefix.relative(&file.location), file))
+    }
+
+    pub(crate) fn data(&self) -> impl Iterator<Item = (ColdName, &ObjectMeta)> {
+        self.entries().filter_map(|(path, file)| Some((ColdName::in_prefix(path)?, file)))
+    }
+
+    /// The bytes of each data file with its sidecars.
+    pub(crate) fn sizes(&self) -> HashMap<String, u64> {
+        let mut sizes = HashMap::new();
+        for (name, file) in self.data() {
+            *sizes.entry(name.file).or_default() += file.size;
+        }
+        sizes
+    }
+
+    pub(crate) fn markers(&self) -> impl Iterator<Item = (MoveId, Witness, &ObjectMeta)> {
+        self.entries().filter_map(|(path, file)| Witness::parse_marker(path).map(|(by, witness)| (by, witness, file)))
+    }
+
+    pub(crate) fn owner_marks(&self) -> impl Iterator<Item = &ObjectMeta> {
+        self.entries().filter(|(path, _)| path.starts_with(OWNER)).map(|(_, file)| file)
+    }
+
+    /// Marks the prefix as `table`'s, unless it is. Returns whether it had to.
+    pub(crate) async fn claim(&self, table: &Root) -> lance::Result<bool> {
+        let place = table.location.place();
+        let mark = self.prefix.path_of(&format!("{OWNER}{}", short_hash(&place)))?;
+        let is_new = !self.owner_marks().any(|file| file.location == mark);
+        if is_new {
+            self.prefix.store.put(&mark, place.into()).await?;
+        }
+        Ok(is_new)
+    }
+
+    /// The marks of other tables than `table`, each with that table's place.
+    pub(crate) async fn other_owners(&self, table: &Root) -> lance::Result<Vec<(&ObjectMeta, String)>> {
+        let (own, mut others) = (short_hash(&table.location.place()), Vec::new());
+        for mark in self.owner_marks().filter(|mark| !mark.location.as_ref().ends_with(&own)) {
+            let place = self.prefix.store.get(&mark.location).await?.bytes().await?;
+            others.push((mark, String::from_utf8_lossy(&place).into_owned()));
+        }
+        Ok(others)
+    }
+
+    pub(crate) fn is_marked_restored(&self) -> bool {
+        self.entries().any(|(path, _)| path == RESTORED)
+    }
+
+    /// Whether the tier has seen a version that this table has not had.
+    pub(crate) async fn shows_a_restore(&self, table: &Root, head: &Head) -> Attempt<bool> {
+        match self.markers().map(|(_, witness, _)| witness).max() {
+            _ if self.is_marked_restored() => Ok(true),
+            Some(witness) => Ok(!has_had(table, head, witness).await?),
+            None => Ok(false),
+        }
+    }
+}
+
+/// The listings of a table's own prefixes, and why any is missing.
+pub(crate) struct OwnListings {
+    pub(crate) listings: Vec<Listing>,
+    /// Each with whether the current version has files there.
+    pub(crate) unreachable: Vec<(Failure, bool)>,
+}
+
+impl OwnListings {
+    pub(crate) async fn of(table: &Root, manifest: &Manifest) -> Self {
+        let mut own = Self { listings: Vec::new(), unreachable: Vec::new() };
+        for prefix in own_prefixes(manifest) {
+            let files = manifest.fragments.iter().flat_map(|fragment| &fragment.files).filter(|file| is_cold(file));
+            let in_use =
+                files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
+            match Listing::of(table, prefix).await {
+                Ok(listing) => own.listings.push(listing),
+                // A base cannot be removed, so a tier that was emptied and given up stays in the table.
+                Err(Failure::Final(error)) if !in_use && bucket::is_missing(&error.to_string()) => {}
+                Err(failure) => own.unreachable.push((failure, in_use)),
+            }
+        }
+        own
+    }
+
+    /// Fails for a prefix that is in use and could not be listed.
+    pub(crate) fn in_use(self) -> Attempt<Vec<Listing>> {
+        self.unreachable.into_iter().find(|(_, in_use)| *in_use).map_or(Ok(self.listings), |(failure, _)| Err(failure))
+    }
+}
+
+/// The places of the other tables that the config or the tier names as the owner.
+pub(crate) async fn other_places(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Vec<String>> {
+    let mut places = Vec::from_iter(former_place(head.dataset.manifest(), &table.location).map(str::to_owned));
+    for listing in listings {
+        places.extend(listing.other_owners(table).await?.into_iter().map(|(_, place)| place));
+    }
+    Ok(places)
+}
+
+/// True unless the table's versions say otherwise. They cannot, once all up to the witness are cleaned up.
+pub(crate) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Attempt<bool> {
+    // Listed after the tier was, so that it has every version that a marker was written for.
+    let history = table.history().await?;
+    if history.newest().number < witness.version {
+        return Ok(false);
+    }
+    let Some(nearest) = history.versions().iter().rfind(|version| version.number <= witness.version) else {
+        return Ok(true);
+    };
+    let found = match head.dataset.checkout_version(nearest.number).await.map_err(Failure::from) {
+        Err(failure) if failure.is_missing() => return Ok(true),
+        found => Witness::of(found?.manifest()),
+    };
+    Ok(found == witness || found.version < witness.version && found.nanos <= witness.nanos)
+}
+
+/// Why some of the table's cold files may never be deleted.
+pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<String>> {
+    let manifest = head.dataset.manifest();
+    let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+    let unlisted =
+        |(failure, _): (Failure, bool)| format!("a cold tier cannot be read: {}", failure.into_error(&table.location));
+    let mut doubts: Vec<_> = unreachable.into_iter().map(unlisted).collect();
+    doubts.extend(doubt(table, head, &listings).await?);
+    let shared = manifest
+        .base_paths
+        .values()
+        .filter(|base| is_cold_base(base) && !own_prefixes(manifest).contains(base.path.as_str()));
+    doubts.extend(
+        shared.map(|base| {
+            format!("it has had files in {}, which belongs to the table that it was copied from", base.path)
+        }),
+    );
+    Ok(doubts)
+}
+
+/// Why lake may neither add to these prefixes nor delete from them, and the way on.
+pub(crate) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<String>> {
+    const STOPPED: &str = "so nothing is moved to or deleted from its cold tier";
+    if let Some(was) = other_places(table, head, listings).await?.first() {
+        return Ok(Some(format!(
+            "the table was renamed or copied from {was}, {STOPPED}. If it was renamed, run `lake dataset adopt`. A copy \
+             shares its cold files until `lake dataset recall` gives it its own"
+        )));
+    }
+    for listing in listings {
+        if listing.shows_a_restore(table, head).await? {
+            return Ok(Some(format!(
+                "the table seems restored from a backup, {STOPPED}. Once its later state is no longer needed, run \
+                 `lake dataset adopt`"
+            )));
+        }
+    }
+    Ok(None)
+}

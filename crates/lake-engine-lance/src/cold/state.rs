@@ -1,0 +1,136 @@
+//! What a table's facts say of its cold tiers. A tier that cannot be reached is reported, and fails nothing here.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use lake_engine::Location;
+use serde::{Deserialize, Serialize};
+
+use super::blobs;
+use super::layout::{is_cold, shelf};
+use super::ownership::{Listing, OwnListings, doubt, has_cold_base, id_of, is_cold_base, own_prefixes};
+use crate::failure::{Attempt, Failure};
+use crate::storage::table_store::Root;
+use crate::versions::loaded::Head;
+use crate::versions::refs::Ref;
+
+/// The part of a survey that holds for as long as the table does not change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// Whether it has prefixes that lake may collect from.
+    pub(crate) collects: bool,
+    /// Whether they hold files of a move that is not known to be over.
+    pub(crate) unsettled: bool,
+    /// The versions that the next move must make first.
+    pub(crate) set_up: u64,
+    pub(crate) may_move: bool,
+    pub(crate) stored_bytes: u64,
+    /// Whether blobs, tags or branches need a tier, although the current version's data files may all be home.
+    pub(crate) is_still_needed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    pub(crate) summary: Summary,
+    /// The bytes of each cold data file with its sidecars.
+    pub(crate) sizes: HashMap<String, u64>,
+    pub(crate) warnings: Vec<String>,
+    /// Whether a tier could not be read, so that none of this should be remembered.
+    pub(crate) partial: bool,
+}
+
+impl Survey {
+    /// `tier` is the one that the next move would go to.
+    pub(crate) async fn of(table: &Root, head: &Head, refs: &[Ref], tier: Option<&Location>) -> Attempt<Self> {
+        let (manifest, mut survey) = (head.dataset.manifest(), Self::default());
+        let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+        for (failure, _) in unreachable {
+            survey.unless_unreachable::<()>(table, Err(failure));
+        }
+        for listing in &listings {
+            let over: HashSet<_> = listing.markers().map(|(by, ..)| by).collect();
+            survey.summary.unsettled |= listing.data().any(|(name, _)| !over.contains(&name.by));
+            survey.summary.unsettled |= manifest.has_managed_blobs() && !listing.files.is_empty();
+            survey.summary.stored_bytes += listing.files.iter().map(|file| file.size).sum::<u64>();
+            survey.sizes.extend(listing.sizes());
+        }
+        let doubt = doubt(table, head, &listings).await?;
+        survey.summary.collects = doubt.is_none() && !own_prefixes(manifest).is_empty();
+        let fixed = survey.unless_unreachable(table, fixed_blobs(head).await).flatten();
+        let pinned = pinned_in_a_tier(head, refs).await?;
+        survey.summary.is_still_needed = fixed.is_some() || pinned.is_some();
+        survey.warnings.extend(pinned);
+
+        if let Some(tier) = tier {
+            let immovable = blobs::immovable_column(&head.dataset);
+            survey.summary.may_move = doubt.is_none() && immovable.is_none();
+            survey.warnings.extend(immovable.map(|column| {
+                format!("nothing moves to the cold tier, where Lance could not read the legacy blob column `{column}`")
+            }));
+            let (shelf, id) = (shelf(tier, &table.location), id_of(manifest));
+            let has_base = |id: &str| manifest.base_paths.values().any(|base| base.path == format!("{shelf}/{id}"));
+            survey.summary.set_up = id.map_or(2, |id| (!has_base(id)).into());
+            if let Some(listing) = survey.unless_unreachable(table, Listing::of(table, &shelf).await) {
+                let ids = listing.entries().filter_map(|(path, _)| Some(path.split_once('/')?.0));
+                survey.warnings.extend(ids.filter(|found| Some(*found) != id || !has_base(found)).collect::<BTreeSet<_>>().iter().map(
+                    |id| {
+                        format!(
+                            "the table was recreated, or restored to before its first move there, so nothing is deleted from \
+                         {shelf}/{id}. Delete that yourself, once no old version, backup or renamed table needs it"
+                        )
+                    },
+                ));
+            }
+        }
+        survey.warnings.extend(doubt);
+        Ok(survey)
+    }
+
+    fn unless_unreachable<T>(&mut self, table: &Root, result: Attempt<T>) -> Option<T> {
+        let error = match result {
+            Ok(found) => return Some(found),
+            Err(failure) => failure.into_error(&table.location),
+        };
+        if !std::mem::replace(&mut self.partial, true) {
+            self.warnings.push(format!("a cold tier cannot be read: {error}"));
+        }
+        None
+    }
+}
+
+/// The tags and branches that are all that still reads from a tier. A recall cannot change an old version.
+async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> {
+    let has_cold =
+        |version: &lance::Dataset| version.iter_fragments().flat_map(|fragment| &fragment.files).any(is_cold);
+    if !has_cold_base(head.dataset.manifest()) || has_cold(&head.dataset) {
+        return Ok(None);
+    }
+    let mut names = Vec::new();
+    for found in refs {
+        match head.dataset.checkout_version(found.version).await.map_err(Failure::from) {
+            Err(failure) if failure.is_missing() => {}
+            version => names.extend(has_cold(&version?).then_some(found.name.as_str())),
+        }
+    }
+    Ok((!names.is_empty()).then(|| format!("these tags or branches still need the cold tier: {}", names.join(", "))))
+}
+
+/// Why the table needs a tier although its data files are home, if it does.
+pub(crate) async fn fixed_blobs(head: &Head) -> Attempt<Option<String>> {
+    let bases = &head.dataset.manifest().base_paths;
+    if !has_cold_base(head.dataset.manifest()) {
+        return Ok(None);
+    }
+    for fragment in
+        head.dataset.get_fragments().iter().filter(|fragment| !fragment.metadata().files.iter().any(is_cold))
+    {
+        let blobs = blobs::of_fragment(fragment).await?;
+        if let Some(base) = blobs.iter().filter_map(|blob| bases.get(&blob.base?)).find(|base| is_cold_base(base)) {
+            return Ok(Some(format!(
+                "another program's compaction left rows that name their managed blobs in {}. Those blobs stay there \
+                 until the rows expire or are written again",
+                base.path
+            )));
+        }
+    }
+    Ok(None)
+}

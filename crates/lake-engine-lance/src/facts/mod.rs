@@ -1,0 +1,228 @@
+//! Describes a table. One that has not changed since it was last described costs two listings.
+
+pub(crate) mod cache;
+mod usage;
+
+use std::collections::{BTreeSet, HashSet};
+
+use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall_clock};
+use lance::Dataset;
+use lance_table::format::DataFile;
+use object_store::ObjectMeta;
+
+use self::cache::{Memory, PartShape, Shape};
+use crate::cold::{Summary, Survey, is_cold, is_cold_base};
+use crate::failure::Attempt;
+use crate::operations::hold;
+use crate::storage::table_store::History;
+use crate::table::LanceTable;
+use crate::time::column::TimeField;
+use crate::time::range_cache::Surveyed;
+use crate::time::scan::{Due, Times};
+use crate::versions::files::{LEFTOVER_WAIT, named_by};
+use crate::versions::index_coverage::Coverage;
+use crate::versions::refs::{Ref, refs};
+use crate::versions::scrub_mark::Mark;
+
+impl LanceTable {
+    pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> Attempt<Facts> {
+        let expiry = options.expiry.as_ref();
+        // Listed before anything is read, so that a change in between leaves a fingerprint that no longer matches.
+        let history = self.list_versions().await?;
+        let ref_files = self.root.list_refs().await?;
+        let is_reconciled =
+            self.memory.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
+        let asked = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier));
+        let fingerprint = fingerprint(&history, &ref_files, &asked);
+        if !options.usage
+            && let Some(facts) = self.remembered_facts(&history, &fingerprint, expiry, is_reconciled)
+        {
+            return Ok(facts);
+        }
+        if let Some(records) = self.root.records.as_ref().filter(|_| !self.settled) {
+            records.survey(&history).await?;
+        }
+
+        let seen_at = wall_clock();
+        let head = self.head_of(&history).await?;
+        let dataset = &head.dataset;
+        let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
+        let files = self.list_files(&head).await?;
+        let coverage = Coverage::of(dataset).await?;
+        let refs = refs(dataset, &ref_files).await?;
+        let cold = Box::pin(Survey::of(&self.root, &head, &refs, options.cold_tier.as_ref())).await?;
+        let fragments = dataset.get_fragments();
+        let surveyed = match field.as_ref().zip(expiry) {
+            Some((field, expiry)) => self.ranges.survey(&fragments, &files, field, expiry.cutoff).await?,
+            None => vec![Surveyed { key: None, times: Times::default(), due: Due::None }; fragments.len()],
+        };
+
+        let data_files: HashSet<_> =
+            dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
+        self.memory.unmergeable.retain(|path| data_files.contains(path));
+        let mut parts = Vec::new();
+        for (fragment, Surveyed { key, times, .. }) in fragments.iter().zip(&surveyed) {
+            let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
+            let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
+                fragment.metadata().files.iter().filter(|file| is_there(file)).map(|file| files.file_bytes(file)).sum()
+            };
+            parts.push(PartShape {
+                id,
+                rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
+                deleted_rows,
+                bytes: files.fragment_bytes(fragment.metadata()),
+                cold_bytes: bytes_where(is_cold),
+                movable_bytes: if cold.summary.may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
+                class: coverage.class(id).filter(|_| self.may_rewrite(fragment.metadata())),
+                unindexed: coverage.is_unindexed(id),
+                remapped: coverage.is_remapped(id),
+                fragile: coverage.is_fragile(id),
+                key: key.clone(),
+                times: *times,
+            });
+        }
+        // Without reading every manifest, a leftover cannot be told from an old version's file. Either earns one
+        // cleanup when it comes of age.
+        let named = named_by(dataset.manifest(), &coverage.stored);
+        let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
+        let mark = Mark::of(dataset.manifest());
+        let shape = Shape {
+            fingerprint: if cold.partial { String::new() } else { fingerprint },
+            seen_at,
+            parts,
+            refs,
+            scrubbed_below: mark.below,
+            needs_scrub: mark.stale_index(&coverage.stored).is_some(),
+            indices: coverage.indices.keys().cloned().collect(),
+            warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
+            stored_bytes: files.bytes() + cold.summary.stored_bytes,
+            cold: cold.summary,
+            leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
+        };
+        let mut facts =
+            self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due), is_reconciled);
+        facts.unread_parts = self.ranges.unread().filter(|_| expiry.is_some());
+        self.memory.shape = Some(shape);
+        if options.usage {
+            let files = files.with_cold(cold.sizes);
+            Box::pin(usage::account(&mut facts, &self.root, dataset, &history, &files, expiry)).await?;
+        }
+        Ok(facts)
+    }
+
+    fn remembered_facts(
+        &self,
+        history: &History,
+        fingerprint: &str,
+        expiry: Option<&Expiry>,
+        is_reconciled: bool,
+    ) -> Option<Facts> {
+        let shape = self.memory.shape.as_ref().filter(|shape| shape.fingerprint == fingerprint)?;
+        // A writer that dies leaves files but no version. They cannot come of age before the next look.
+        if !(shape.seen_at..shape.seen_at + LEFTOVER_WAIT).contains(&wall_clock()) {
+            return None;
+        }
+        let due = |part: &PartShape| match expiry {
+            Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(expiry.cutoff)),
+            None => Some(Due::None),
+        };
+        let due: Vec<_> = shape.parts.iter().map(due).collect::<Option<_>>()?;
+        Some(self.facts_from(shape, history, due.into_iter(), is_reconciled))
+    }
+
+    fn facts_from(
+        &self,
+        shape: &Shape,
+        history: &History,
+        due: impl Iterator<Item = Due>,
+        is_reconciled: bool,
+    ) -> Facts {
+        let mut facts = Facts::default();
+        facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
+        facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
+        (facts.holds, facts.needs_scrub) = (hold::holds(&shape.refs), shape.needs_scrub);
+        facts.indices.clone_from(&shape.indices);
+        facts.warnings.clone_from(&shape.warnings);
+        facts.stored_bytes = shape.stored_bytes;
+        let Summary { collects, unsettled, set_up, stored_bytes, is_still_needed, .. } = shape.cold;
+        facts.unreconciled = (self.root.records.is_some() || collects) && !is_reconciled || collects && unsettled;
+        facts.needs_cold_tier = is_still_needed || shape.parts.iter().any(|part| part.cold_bytes > 0);
+        (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, set_up);
+        facts.leftovers_due = shape.leftovers_due;
+        facts
+    }
+
+    /// One for each version in `history`. A version counts as superseded when the next manifest was stored.
+    pub(crate) fn snapshots(&self, history: &History, refs: &[Ref], scrubbed_below: u64) -> Vec<Snapshot> {
+        let versions = history.versions();
+        let pin =
+            |found: &Ref| if found.is_branch { Pin::Branch(found.name.clone()) } else { Pin::Tag(found.name.clone()) };
+        let snapshot = |position: usize| {
+            let (number, newer) = (versions[position].number, (versions.len() - 1 - position) as u64);
+            let mut snapshot = Snapshot::default();
+            snapshot.id = number.to_string();
+            snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
+            snapshot.spared_for = self.root.engine.policy.retained_versions().saturating_sub(newer);
+            snapshot.has_remains = number < scrubbed_below;
+            snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
+            snapshot
+        };
+        (0..versions.len()).map(snapshot).collect()
+    }
+}
+
+fn part(shape: &PartShape, due: &Due) -> Part {
+    let mut part = Part::default();
+    part.id = PartId(shape.id);
+    part.rows = shape.rows;
+    part.deleted_rows = shape.deleted_rows;
+    part.bytes = shape.bytes;
+    (part.cold_bytes, part.movable_bytes) = (shape.cold_bytes, shape.movable_bytes);
+    part.time = shape.times.range();
+    part.due_rows = due.count(shape.rows);
+    part.null_times = shape.times.nulls;
+    part.unreadable_times = shape.times.unreadable;
+    part.unindexed_rows = if shape.unindexed { shape.rows } else { 0 };
+    part.merge_class = shape.class;
+    part.extra_snapshots = shape.remapped.into();
+    part.rewrite_unindexes = shape.fragile && !shape.unindexed;
+    part
+}
+
+pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -> String {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(asked.as_bytes());
+    for file in history.versions().iter().map(|version| &version.file).chain(refs) {
+        hasher.update(file.location.as_ref().as_bytes());
+        hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());
+        hasher.update(&file.size.to_le_bytes());
+        hasher.update(&file.last_modified.timestamp_micros().to_le_bytes());
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if dataset.config().contains_key("lance.auto_cleanup.interval") {
+        warnings.push(
+            "the table's config has lance.auto_cleanup.*, so its other writers remove old versions without regard to \
+             lake's count or grace period"
+                .to_owned(),
+        );
+    }
+    warnings.extend(coverage.opaque.iter().map(|name| {
+        format!("this lake cannot update the index `{name}`, and does not compact the fragments that it covers")
+    }));
+    if !memory.unmergeable.is_empty() {
+        warnings
+            .push("some fragments are not compacted: together they overflow the keys of a dictionary column".into());
+    }
+    let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);
+    let bases = bases
+        .filter_map(|id| dataset.manifest().base_paths.get(&id))
+        .filter(|base| base.is_dataset_root && !is_cold_base(base));
+    warnings.extend(bases.map(|base| &base.path).collect::<BTreeSet<_>>().into_iter().map(|source| {
+        format!("it reads files of {source}, whose cleanup deletes them unless the cloned version is tagged there")
+    }));
+    warnings
+}

@@ -1,0 +1,110 @@
+//! Accounts for every stored byte, by reading every version.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lake_engine::{Expiry, Facts, Part, Timestamp, wall_clock};
+use lance::Dataset;
+use lance::dataset::fragment::{FileFragment, FragReadConfig};
+
+use crate::cold::is_cold;
+use crate::failure::{Attempt, Failure};
+use crate::storage::table_store::{History, Root};
+use crate::time::column::TimeField;
+use crate::time::scan::{SCANS_AT_ONCE, scan};
+use crate::versions::files::{Files, data_owner, named_by};
+use crate::versions::loaded::stored_indices;
+
+/// Gives each file to the version that will be the last to name it. What no version names is left over.
+pub(crate) async fn account(
+    facts: &mut Facts,
+    root: &Root,
+    current: &Dataset,
+    history: &History,
+    files: &Files,
+    expiry: Option<&Expiry>,
+) -> Attempt<()> {
+    let versions = history.versions();
+    let mut last_to_go_first: Vec<_> = (0..versions.len()).rev().collect();
+    last_to_go_first[1..].sort_by_key(|&position| facts.snapshots[position].pins.is_empty());
+
+    let mut seen = HashSet::new();
+    for position in last_to_go_first {
+        let version = &versions[position];
+        let dataset = match current.checkout_version(version.number).await.map_err(Failure::from) {
+            Err(failure) if failure.is_missing() => continue,
+            dataset => dataset?,
+        };
+        let mut owned = named_by(dataset.manifest(), &stored_indices(&dataset).await?);
+        owned.retain(|owner| !seen.contains(owner));
+        owned.insert(root.relative(&version.file.location).to_owned());
+
+        if let Some(expiry) = expiry {
+            let parts = if position + 1 == versions.len() { &facts.parts[..] } else { &[] };
+            facts.snapshots[position].expired_bytes = expired_bytes(&dataset, parts, &owned, files, expiry).await?;
+        }
+        facts.snapshots[position].bytes = owned.iter().map(|owner| files.bytes_of(owner)).sum();
+        if let Some(previous) = position.checked_sub(1) {
+            let superseded_at = &mut facts.snapshots[previous].superseded_at;
+            *superseded_at = (*superseded_at).max(Some(dataset.manifest().timestamp()));
+        }
+        seen.extend(owned);
+    }
+
+    // Managed blobs are named by rows, not by manifests.
+    if !current.manifest().has_managed_blobs() {
+        let now = wall_clock();
+        facts.leftovers_due = files.unnamed(&seen).map(|(_, due)| due).min();
+        facts.leftover_bytes = files.unnamed(&seen).map(|(bytes, _)| bytes).sum();
+        facts.leftover_bytes_due = files.unnamed(&seen).filter(|(_, due)| *due <= now).map(|(bytes, _)| bytes).sum();
+    }
+    Ok(())
+}
+
+/// The share of the `owned` data files that rows before the cutoff take. `parts` spares reading what is known.
+async fn expired_bytes(
+    dataset: &Dataset,
+    parts: &[Part],
+    owned: &HashSet<String>,
+    files: &Files,
+    expiry: &Expiry,
+) -> Attempt<u64> {
+    // An old version may be from before the column.
+    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column) else {
+        return Ok(0);
+    };
+    let mut shares = Vec::new();
+    for (position, fragment) in dataset.get_fragments().into_iter().enumerate() {
+        let owners = fragment.metadata().referenced_lance_files().filter_map(data_owner);
+        let bytes: u64 = owners.filter(|owner| owned.contains(owner)).map(|owner| files.bytes_of(&owner)).sum();
+        if bytes > 0 {
+            shares.push(expired_share(fragment, bytes, parts.get(position), &field, expiry.cutoff));
+        }
+    }
+    stream::iter(shares).buffer_unordered(SCANS_AT_ONCE).try_fold(0, |sum, bytes| async move { Ok(sum + bytes) }).await
+}
+
+async fn expired_share(
+    fragment: FileFragment,
+    bytes: u64,
+    known: Option<&Part>,
+    field: &TimeField,
+    cutoff: Timestamp,
+) -> Attempt<u64> {
+    let expired = match known.filter(|part| part.deleted_rows == 0) {
+        Some(part) => part.due_rows,
+        None => {
+            let all_rows = FragReadConfig::default().with_ignore_deletions(true);
+            match scan(&fragment, field, cutoff, all_rows).await.map_err(Failure::from) {
+                // A cleanup that was killed leaves old versions without some of their files.
+                Err(failure) if failure.is_missing() => 0,
+                // The survey of the tier has reported that.
+                Err(_) if fragment.metadata().files.iter().any(is_cold) => 0,
+                scanned => scanned?.1.len(),
+            }
+        }
+    };
+    let mut stored = Part::default();
+    (stored.rows, stored.bytes) = (fragment.physical_rows().await? as u64, bytes);
+    Ok(stored.bytes_of(expired))
+}

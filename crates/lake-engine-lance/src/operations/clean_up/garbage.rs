@@ -1,0 +1,68 @@
+//! Asks Lance's cleanup which files would go with some versions. Nothing here deletes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use lance::Dataset;
+use lance::dataset::cleanup::{CleanupCandidateFile, CleanupFileKind, CleanupPolicy};
+use object_store::path::Path;
+
+use crate::failure::Attempt;
+use crate::parallel;
+use crate::storage::table_store::{History, Root, version_of};
+use crate::versions::loaded::Head;
+
+/// Lance decodes all manifests on one core. Beyond this many, the versions to remove are shared out among cores.
+const VERSIONS_A_SHARE: usize = 128;
+const MAX_SHARES: usize = 8;
+
+#[derive(Debug, Default)]
+pub(crate) struct Garbage {
+    pub(crate) files: Vec<Path>,
+    /// Oldest first.
+    pub(crate) manifests: Vec<Path>,
+    pub(crate) bytes: u64,
+}
+
+pub(crate) async fn find(root: &Root, head: &Head, history: &History, removed: &HashSet<u64>) -> Attempt<Garbage> {
+    let (going, kept): (Vec<_>, Vec<_>) =
+        history.versions().iter().cloned().partition(|version| removed.contains(&version.number));
+    // Each share also reads all the versions that stay, and so spares whatever those name.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARES);
+    let shares = (going.len() / VERSIONS_A_SHARE.max(kept.len())).clamp(1, cores);
+    let mut jobs = Vec::new();
+    for share in 0..shares {
+        let versions = going.iter().skip(share).step_by(shares).chain(&kept).cloned().collect();
+        let dataset = match share {
+            0 => {
+                head.guard.permit_cleanup(versions);
+                head.dataset.clone()
+            }
+            _ => {
+                let twin = Box::pin(Head::load(root, history)).await?;
+                twin.guard.permit_cleanup(versions);
+                twin.dataset
+            }
+        };
+        jobs.push(Box::pin(explain(dataset, removed.clone())));
+    }
+
+    let mut candidates = BTreeMap::new();
+    for found in parallel::run(jobs, shares).await {
+        candidates.extend(found?.into_iter().map(|file| (file.path, (file.kind, file.size_bytes))));
+    }
+    let mut garbage = Garbage::default();
+    for (path, (kind, bytes)) in candidates {
+        let list = if kind == CleanupFileKind::Manifest { &mut garbage.manifests } else { &mut garbage.files };
+        list.push(Path::parse(path).map_err(lance::Error::from)?);
+        garbage.bytes += bytes;
+    }
+    garbage.manifests.sort_by_cached_key(|path| path.filename().and_then(version_of));
+    Ok(garbage)
+}
+
+async fn explain(dataset: Arc<Dataset>, removed: HashSet<u64>) -> lance::Result<Vec<CleanupCandidateFile>> {
+    // `delete_unverified` stays off: a file that no version names may be about to be committed.
+    let policy = CleanupPolicy { versions: Some(removed), error_if_tagged_old_versions: false, ..Default::default() };
+    Ok(dataset.cleanup(policy).with_max_candidate_files(usize::MAX).explain().await?.candidate_files)
+}

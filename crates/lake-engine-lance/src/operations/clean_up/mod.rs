@@ -1,0 +1,157 @@
+//! Removes versions. lake chooses them, Lance's cleanup says which files go with them, and lake deletes those.
+//!
+//! Doing the deletes here lets lake look at the table once more before each batch, and delete the manifests last and
+//! only if all else went. Lance would delete them regardless, and so leave what failed to wait seven days.
+
+mod garbage;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lake_engine::{Fate, Snapshot, Timestamp, Work, wall_clock};
+use lance::Dataset;
+use object_store::ObjectMeta;
+
+use self::garbage::Garbage;
+use crate::cold;
+use crate::failure::{Attempt, stale};
+use crate::operations::hold;
+use crate::storage::delete::Undeleted;
+use crate::storage::fsync;
+use crate::storage::table_store::History;
+use crate::table::LanceTable;
+use crate::versions::files::{named_by, owner_of};
+use crate::versions::loaded::{Head, stored_indices};
+use crate::versions::refs::refs;
+use crate::versions::scrub_mark::Mark;
+
+/// How long deleting goes on before the table is looked at again.
+const TRUSTED_FOR: Duration = Duration::from_secs(5);
+
+/// What a cleanup has seen of the table, and means to delete from it.
+struct Basis {
+    head: Arc<Head>,
+    ref_files: Vec<ObjectMeta>,
+    /// The paths of the files, and their owners.
+    owners: HashSet<String>,
+    /// The fragments whose managed blobs have been checked.
+    scanned: HashSet<String>,
+    /// The newest version that is known to name none of `owners`.
+    checked: u64,
+    checked_at: Option<Instant>,
+}
+
+impl LanceTable {
+    /// When `erasing`, the count spares no version from before the last scrub.
+    pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> Attempt<Work> {
+        let now = wall_clock();
+        let history = self.settled_versions().await?;
+        let head = self.head_of(&history).await?;
+        let ref_files = self.root.list_refs().await?;
+        let refs = refs(&head.dataset, &ref_files).await?;
+        hold::unless_held(&refs)?;
+        let mut snapshots = self.snapshots(&history, &refs, Mark::of(head.dataset.manifest()).below);
+        snapshots
+            .iter_mut()
+            .filter(|snapshot| erasing && snapshot.has_remains)
+            .for_each(|snapshot| snapshot.spared_for = 0);
+        let fates = Self::fates(&head.dataset, &history, snapshots, grace, now).await?;
+        let versions = history.versions().iter().zip(&fates);
+        let removed: HashSet<_> =
+            versions.filter(|(_, fate)| **fate == Fate::Removed).map(|(version, _)| version.number).collect();
+
+        let mut work = Work::default();
+        work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
+        let shape = self.memory.shape.as_ref();
+        match removed.iter().min() {
+            Some(oldest) => self.sync_changes_since(*oldest, &head).await?,
+            // Lance's cleanup reads every manifest even when it has nothing to do.
+            None if !erasing && shape.is_some_and(|shape| shape.leftovers_due.is_none_or(|due| due > now)) => {
+                return Ok(work);
+            }
+            None => {}
+        }
+
+        Box::pin(cold::before_cleanup(&self.root, &head)).await?;
+        let Garbage { files, manifests, bytes } = garbage::find(&self.root, &head, &history, &removed).await?;
+        (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
+        let owners = files
+            .iter()
+            .map(|path| self.root.relative(path))
+            .flat_map(|path| [path.to_owned(), owner_of(path)])
+            .collect();
+        let mut basis =
+            Basis { checked: head.version.number, checked_at: None, head, ref_files, owners, scanned: HashSet::new() };
+        self.memory.forget_fingerprint();
+        for paths in [files, manifests] {
+            let mut undeleted = Undeleted::default();
+            for batch in paths.chunks(self.root.engine.pace.batch()) {
+                self.confirm(&mut basis).await?;
+                undeleted.add(self.root.delete(batch.to_vec()).await);
+            }
+            undeleted.into_result()?;
+        }
+        self.memory.cleaned_at = Some(now);
+        Ok(work)
+    }
+
+    /// Fails if the table has been replaced, tagged, branched or restored in a way that may need what is to go.
+    async fn confirm(&self, basis: &mut Basis) -> Attempt<()> {
+        if basis.checked_at.is_some_and(|at| at.elapsed() < TRUSTED_FOR) {
+            return Ok(());
+        }
+        self.root.ask().await?;
+        let (history, ref_files) = futures::try_join!(self.root.history(), self.root.list_refs())?;
+        basis.checked_at = Some(Instant::now());
+        let base = &basis.head.version;
+        if history.find(base.number) != Some(base) || ref_files != basis.ref_files {
+            return Err(stale(base.number, "the table was replaced, or its tags or branches changed").into());
+        }
+        for version in history.versions().iter().filter(|version| version.number > basis.checked) {
+            let newer = basis.head.dataset.checkout_version(version.number).await?;
+            let mut named = named_by(newer.manifest(), &stored_indices(&newer).await?);
+            let blobs = cold::managed_blobs(&newer, &mut basis.scanned).await?;
+            named.extend(blobs.into_iter().filter(|(base, _)| base.is_none()).map(|(_, path)| path));
+            if !named.is_disjoint(&basis.owners) {
+                return Err(stale(version.number, "a new version names files that were about to be deleted").into());
+            }
+        }
+        basis.checked = history.newest().number;
+        Ok(())
+    }
+
+    /// A file's time can be set back, by an archive or a copy. So the last version to go must also have been superseded
+    /// long enough ago by the time that its successor's writer recorded.
+    async fn fates(
+        dataset: &Dataset,
+        history: &History,
+        mut snapshots: Vec<Snapshot>,
+        grace: Duration,
+        now: Timestamp,
+    ) -> Attempt<Vec<Fate>> {
+        let mut checked = None;
+        loop {
+            let fates = Fate::of(&snapshots, grace, now);
+            let last = fates.iter().rposition(|fate| *fate == Fate::Removed);
+            let Some(last) = last.filter(|_| last != checked && !grace.is_zero()) else {
+                return Ok(fates);
+            };
+            let successor = dataset.checkout_version(history.versions()[last + 1].number).await?;
+            let superseded_at = &mut snapshots[last].superseded_at;
+            *superseded_at = (*superseded_at).max(Some(successor.manifest().timestamp()));
+            checked = Some(last);
+        }
+    }
+
+    /// Other writers do not sync. What replaced the files about to be deleted must reach the disk before they leave it.
+    async fn sync_changes_since(&self, oldest: u64, head: &Head) -> Attempt<()> {
+        let Some(directory) = &self.root.directory else { return Ok(()) };
+        let oldest = head.dataset.checkout_version(oldest).await?;
+        let old = named_by(oldest.manifest(), &stored_indices(&oldest).await?);
+        let mut new = named_by(head.dataset.manifest(), &stored_indices(&head.dataset).await?);
+        new.insert(self.root.relative(&head.version.file.location).to_owned());
+        fsync::sync(directory.clone(), new.into_iter().filter(|owner| !old.contains(owner)).collect()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! Replaces the groups that a plan chose. Lance does the rewriting; its own planner is not used.
+
+pub(super) mod rewrite;
+mod slices;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lake_engine::{Group, Provenance, Work};
+use lance::Dataset;
+use lance::dataset::index::DatasetIndexRemapperOptions;
+use lance::dataset::optimize::{
+    CompactionMetrics, CompactionMode, CompactionOptions, IndexRemapMode, RewriteResult, commit_compaction,
+};
+use lance::dataset::transaction::{Operation, RewriteGroup};
+use lance_table::format::Fragment;
+
+use self::rewrite::Rewrite;
+use crate::cold::is_cold;
+use crate::failure::{Attempt, Failure};
+use crate::parallel;
+use crate::storage::fsync;
+use crate::table::LanceTable;
+use crate::versions::commit_guard::same_rows;
+use crate::versions::files::data_owner;
+use crate::versions::index_coverage::Coverage;
+use crate::versions::loaded::Head;
+
+/// How often a group is rewritten before it is left to the writers that keep changing it.
+pub(crate) const COMPACTION_ROUNDS: usize = 4;
+/// How often one round tries to commit what is still good of its work.
+const COMMITS_A_ROUND: usize = 5;
+const REWRITES_AT_ONCE: usize = 2;
+
+/// Which fragments may be rewritten.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Those that it [pays to](LanceTable::may_rewrite).
+    Hot,
+    /// Any, and row by row, so that nothing but their live values is copied.
+    Everything,
+}
+
+pub(crate) struct Round {
+    pub(crate) work: Work,
+    pub(crate) lost_a_race: bool,
+}
+
+enum Rewritten {
+    Done(Box<RewriteResult>),
+    /// These sources do not merge into anything readable. What came of them is to be discarded.
+    Unmergeable {
+        sources: Vec<Fragment>,
+        outputs: Vec<Fragment>,
+    },
+    Failed {
+        error: lance::Error,
+        outputs: Vec<Fragment>,
+    },
+}
+
+impl LanceTable {
+    /// A group that another writer changes meanwhile costs only its own work: the others are committed without it.
+    pub(crate) async fn try_compact(
+        &mut self,
+        groups: &[Group],
+        reach: Reach,
+        provenance: &Provenance,
+    ) -> Attempt<Round> {
+        let head = self.head_to_change().await?;
+        let coverage = Coverage::of(&head.dataset).await?;
+        let options = CompactionOptions {
+            compaction_mode: (reach == Reach::Everything).then_some(CompactionMode::Reencode),
+            index_remap_mode: IndexRemapMode::Compact,
+            defer_index_remap: coverage.defers_remaps(),
+            ..CompactionOptions::default()
+        };
+        let mut pending = self.rewrite_groups(&head, groups, reach, &coverage, &options).await?;
+
+        let (rewritten, mut work) = (pending.len(), Work::default());
+        for _ in 0..COMMITS_A_ROUND {
+            let newest = self.head().await?;
+            let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
+            let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
+            let outdated: Vec<_> =
+                pending.extract_if(.., |result| result.original_fragments.iter().any(changed)).collect();
+            self.discard(&head, outputs(&outdated)).await;
+            if pending.is_empty() {
+                break;
+            }
+            match Box::pin(commit(&head, pending.clone(), &coverage, &options, provenance)).await.map_err(Failure::from)
+            {
+                Ok(()) => {
+                    work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
+                    work.bytes_written = head.guard.take_bytes_written();
+                    self.release_sources(&pending).await;
+                    return Ok(Round { work, lost_a_race: pending.len() < rewritten });
+                }
+                Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
+                Err(failure) => {
+                    self.discard(&head, outputs(&pending)).await;
+                    return Err(failure);
+                }
+            }
+        }
+        self.discard(&head, outputs(&pending)).await;
+        Ok(Round { work, lost_a_race: rewritten > 0 })
+    }
+
+    async fn rewrite_groups(
+        &mut self,
+        head: &Arc<Head>,
+        groups: &[Group],
+        reach: Reach,
+        coverage: &Coverage,
+        options: &CompactionOptions,
+    ) -> Attempt<Vec<RewriteResult>> {
+        let files = self.recent_files(head).await?;
+        let fragments =
+            head.dataset.iter_fragments().filter(|fragment| reach == Reach::Everything || self.may_rewrite(fragment));
+        let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
+        let rewrites: Vec<_> = (groups.iter())
+            .filter_map(|group| sources(group, &mut unclaimed, coverage))
+            .map(|fragments| Rewrite::new(head, &self.root, fragments, &files, options))
+            .collect();
+        let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
+        let tasks = rewrites.into_iter().map(|rewrite| execute(head.clone(), rewrite)).collect();
+
+        let (mut done, mut failure) = (Vec::new(), None);
+        let rewrites = parallel::run(tasks, at_once);
+        let results = match &self.root.directory {
+            Some(directory) => fsync::writing_behind(directory.join("data"), rewrites).await,
+            None => rewrites.await,
+        };
+        for result in results {
+            match result {
+                Rewritten::Done(result) => {
+                    if let [merged] = &result.new_fragments[..] {
+                        self.ranges.derive(&result.original_fragments, merged);
+                    }
+                    done.push(*result);
+                }
+                Rewritten::Failed { error, outputs } => {
+                    self.discard(head, outputs).await;
+                    failure = failure.or(Some(error));
+                }
+                Rewritten::Unmergeable { sources, outputs } => {
+                    self.discard(head, outputs).await;
+                    self.memory
+                        .unmergeable
+                        .extend(sources.into_iter().flat_map(|found| found.files).map(|file| file.path));
+                    self.memory.forget_fingerprint();
+                }
+            }
+        }
+        if let Some(failure) = failure {
+            self.discard(head, outputs(&done)).await;
+            return Err(failure.into());
+        }
+        Ok(done)
+    }
+
+    async fn release_sources(&self, committed: &[RewriteResult]) {
+        let Some(directory) = &self.root.directory else { return };
+        let files = committed.iter().flat_map(|result| &result.original_fragments).flat_map(|source| &source.files);
+        let own = files.filter(|file| file.base_id.is_none()).map(|file| directory.join("data").join(&file.path));
+        fsync::release(own.collect()).await;
+    }
+
+    /// Rewriting a cold fragment would bring it back to the table's directory.
+    pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
+        !fragment.files.iter().any(|file| is_cold(file) || self.memory.unmergeable.contains(&file.path))
+    }
+
+    /// Deletes files that this attempt wrote and no version can name. Otherwise each lost race would cost their size
+    /// for a week.
+    pub(crate) async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
+        let files = outputs.iter().flat_map(|fragment| &fragment.files);
+        let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
+        let paths: Vec<_> = unsent.map(|file| self.root.base.clone().join("data").join(file.path.as_str())).collect();
+        self.root.discard(paths).await;
+    }
+}
+
+fn outputs(results: &[RewriteResult]) -> Vec<Fragment> {
+    results.iter().flat_map(|result| result.new_fragments.clone()).collect()
+}
+
+/// The group's fragments, if all are still there and can be merged.
+fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Coverage) -> Option<Vec<Fragment>> {
+    let mut fragments: Vec<_> = group.parts.iter().map(|id| unclaimed.remove(&id.0).cloned()).collect::<Option<_>>()?;
+    // An index remap pairs old and new rows in order of address.
+    fragments.sort_unstable_by_key(|fragment: &Fragment| fragment.id);
+    let class = coverage.class(fragments.first()?.id)?;
+    fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
+}
+
+async fn execute(head: Arc<Head>, rewrite: Rewrite) -> Rewritten {
+    let dictionaries = rewrite::narrow_dictionaries(&head.dataset);
+    let mut result = RewriteResult {
+        metrics: CompactionMetrics::default(),
+        new_fragments: Vec::new(),
+        read_version: head.version.number,
+        original_fragments: Vec::new(),
+        row_addrs: None,
+    };
+    let checked = match Box::pin(rewrite.execute(&mut result)).await {
+        Ok(()) => Box::pin(rewrite::read_back(&head, &result.new_fragments, &dictionaries)).await,
+        failed => failed,
+    };
+    let Err(error) = checked else { return Rewritten::Done(Box::new(result)) };
+    if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
+        return Rewritten::Failed { error, outputs: result.new_fragments };
+    }
+    tracing::info!(%error, "leaving some fragments unmerged");
+    Rewritten::Unmergeable { sources: rewrite.into_sources(), outputs: result.new_fragments }
+}
+
+async fn commit(
+    head: &Head,
+    rewritten: Vec<RewriteResult>,
+    coverage: &Coverage,
+    options: &CompactionOptions,
+    provenance: &Provenance,
+) -> lance::Result<()> {
+    let sources: Vec<_> = rewritten.iter().flat_map(|result| result.original_fragments.clone()).collect();
+    if sources.iter().any(|fragment| coverage.is_remapped(fragment.id)) {
+        let transaction_properties = Some(head.guard.permit_commits(provenance, sources));
+        let options = CompactionOptions { transaction_properties, ..options.clone() };
+        let remapper = Arc::new(DatasetIndexRemapperOptions::default());
+        return commit_compaction(&mut Dataset::clone(&head.dataset), rewritten, remapper, &options).await.map(drop);
+    }
+    // Lance's own path first commits a version that reserves the new fragments' ids, which only an index needs.
+    let group = |result: RewriteResult| RewriteGroup {
+        old_fragments: result.original_fragments,
+        new_fragments: result.new_fragments,
+    };
+    let groups = rewritten.into_iter().map(group).collect();
+    let operation = Operation::Rewrite { groups, rewritten_indices: Vec::new(), frag_reuse_index: None };
+    head.commit(operation, sources, provenance).await
+}

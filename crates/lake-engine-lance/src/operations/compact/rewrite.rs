@@ -1,0 +1,176 @@
+//! Writes the rows of some fragments to a new one, in bounded memory. It commits nothing.
+
+use std::mem::take;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use futures::{StreamExt, TryStreamExt};
+use lance::Dataset;
+use lance::dataset::fragment::{FileFragment, FragReadConfig};
+use lance::dataset::optimize::{CompactionMode, CompactionOptions, CompactionTask, RewriteResult, TaskData};
+use lance_table::format::{DeletionFile, Fragment};
+use lance_table::io::deletion::relative_deletion_file_path;
+use roaring::RoaringTreemap;
+
+use super::slices;
+use crate::storage::table_store::Root;
+use crate::versions::files::Files;
+use crate::versions::loaded::Head;
+
+/// Lance sizes its batches in rows, so wide rows need a smaller count to stay near this many bytes.
+const BATCH_BYTES: u64 = 8 << 20;
+const MAX_BATCH_ROWS: u64 = 8192;
+const IO_BUFFER_BYTES: u64 = 64 << 20;
+/// A binary copy keeps each source's pages. Below this mean size of a source they would be too small to scan well.
+const BINARY_COPY_MIN_BYTES: u64 = 1 << 20;
+const HEAVY_BYTES: u64 = 128 << 20;
+
+fn widest_row(fragments: &[Fragment], files: &Files) -> u64 {
+    let row_bytes =
+        |fragment: &Fragment| files.fragment_bytes(fragment) / fragment.physical_rows.unwrap_or(1).max(1) as u64;
+    fragments.iter().map(row_bytes).max().unwrap_or(0).max(1)
+}
+
+pub(crate) fn batch_rows(fragments: &[Fragment], files: &Files) -> usize {
+    (BATCH_BYTES / widest_row(fragments, files)).clamp(1, MAX_BATCH_ROWS) as usize
+}
+
+/// One group's rewrite.
+pub(crate) struct Rewrite {
+    head: Arc<Head>,
+    root: Root,
+    /// In order of id, each with its bytes.
+    sources: Vec<(Fragment, u64)>,
+    options: CompactionOptions,
+}
+
+impl Rewrite {
+    pub(crate) fn new(
+        head: &Arc<Head>,
+        root: &Root,
+        fragments: Vec<Fragment>,
+        files: &Files,
+        options: &CompactionOptions,
+    ) -> Self {
+        let sizes: Vec<_> = fragments.iter().map(|fragment| files.fragment_bytes(fragment)).collect();
+        let copies_well = sizes.iter().sum::<u64>() / sizes.len() as u64 >= BINARY_COPY_MIN_BYTES
+            && fragments.iter().all(|fragment| fragment.deletion_file.is_none());
+        let options = CompactionOptions {
+            compaction_mode: options.compaction_mode.or(Some(if copies_well {
+                CompactionMode::TryBinaryCopy
+            } else {
+                CompactionMode::Reencode
+            })),
+            batch_size: Some(batch_rows(&fragments, files)),
+            // A scan deadlocks if one batch does not fit.
+            io_buffer_size: Some(IO_BUFFER_BYTES.max(widest_row(&fragments, files) * 4)),
+            ..options.clone()
+        };
+        Self { head: head.clone(), root: root.clone(), sources: fragments.into_iter().zip(sizes).collect(), options }
+    }
+
+    pub(crate) fn into_sources(self) -> Vec<Fragment> {
+        self.sources.into_iter().map(|(fragment, _)| fragment).collect()
+    }
+
+    /// Whether it may need too much memory to run beside another.
+    pub(crate) fn is_heavy(&self) -> bool {
+        // A source may be one page, which Lance holds twice over to copy and four times to re-encode.
+        let times = if self.options.compaction_mode == Some(CompactionMode::TryBinaryCopy) { 2 } else { 4 };
+        self.sources.iter().any(|(_, bytes)| bytes * times > HEAVY_BYTES)
+    }
+
+    /// Adds to `done` as it goes, so that a failure leaves it naming the files to discard.
+    ///
+    /// The result is one fragment, unless a source has to be read in [`slices`]. Each of those becomes a fragment.
+    pub(crate) async fn execute(&self, done: &mut RewriteResult) -> lance::Result<()> {
+        let mut together = Vec::new();
+        for (source, bytes) in &self.sources {
+            let fragment = FileFragment::new(self.head.dataset.clone(), source.clone());
+            let slices = slices::of(&fragment, *bytes).await?;
+            if slices.is_empty() {
+                together.push(source.clone());
+            } else {
+                self.write_whole(take(&mut together), done).await?;
+                self.write_in_slices(&fragment, slices, done).await?;
+            }
+        }
+        self.write_whole(together, done).await
+    }
+
+    async fn write_whole(&self, sources: Vec<Fragment>, done: &mut RewriteResult) -> lance::Result<()> {
+        let sources = self.write(sources, done).await?;
+        done.original_fragments.extend(sources);
+        Ok(())
+    }
+
+    /// Lance is given the fragment once for each slice, with the other rows marked as deleted. It so carries over the
+    /// row ids and blobs, and reports the rows' true addresses for the indices.
+    async fn write_in_slices(
+        &self,
+        fragment: &FileFragment,
+        slices: Vec<Range<u32>>,
+        done: &mut RewriteResult,
+    ) -> lance::Result<()> {
+        let (source, earlier) = (fragment.metadata(), done.new_fragments.len());
+        for slice in slices {
+            let Some(masked) = slices::only(fragment, slice).await? else { continue };
+            let written = self.write(vec![masked.metadata().clone()], done).await;
+            if let Some(mask) = masked.metadata().deletion_file.as_ref().filter(|mask| is_new(mask, source)) {
+                self.root.discard(vec![self.root.path_of(&relative_deletion_file_path(source.id, mask))?]).await;
+            }
+            written?;
+        }
+        let rows: Option<usize> = done.new_fragments[earlier..].iter().map(Fragment::num_rows).sum();
+        if rows != source.num_rows() {
+            return Err(lance::Error::internal(format!("the slices of fragment {} do not add up to it", source.id)));
+        }
+        done.original_fragments.push(source.clone());
+        Ok(())
+    }
+
+    /// Returns the sources, with the counts that an old table lacks filled in.
+    async fn write(&self, fragments: Vec<Fragment>, done: &mut RewriteResult) -> lance::Result<Vec<Fragment>> {
+        let (read_version, options) = (self.head.version.number, self.options.clone());
+        let task = CompactionTask { task: TaskData { fragments }, read_version, options };
+        let result = Box::pin(task.execute(&self.head.dataset)).await?;
+        done.new_fragments.extend(result.new_fragments);
+        done.row_addrs = match (done.row_addrs.take(), result.row_addrs) {
+            (Some(earlier), Some(more)) => Some(union(&earlier, &more)?),
+            (earlier, more) => earlier.or(more),
+        };
+        Ok(result.original_fragments)
+    }
+}
+
+/// Lance promises no new file, and removing the source's own would damage the table.
+fn is_new(mask: &DeletionFile, source: &Fragment) -> bool {
+    source.deletion_file.as_ref().is_none_or(|own| own.id != mask.id)
+}
+
+/// Of two serialised sets of row addresses.
+fn union(a: &[u8], b: &[u8]) -> lance::Result<Vec<u8>> {
+    let mut both = Vec::new();
+    (RoaringTreemap::deserialize_from(a)? | RoaringTreemap::deserialize_from(b)?).serialize_into(&mut both)?;
+    Ok(both)
+}
+
+/// The ids of the dictionary columns whose keys are narrow enough for a merge to outgrow them.
+pub(crate) fn narrow_dictionaries(dataset: &Dataset) -> Vec<i32> {
+    let is_narrow = |data_type| matches!(data_type, DataType::Dictionary(key, _) if key.primitive_width() < Some(4));
+    dataset.schema().fields_pre_order().filter(|field| is_narrow(field.data_type())).map(|field| field.id).collect()
+}
+
+/// Reads these columns of new fragments. Lance writes a dictionary that has outgrown its keys, but cannot read it.
+pub(crate) async fn read_back(head: &Head, fragments: &[Fragment], columns: &[i32]) -> lance::Result<()> {
+    let projection = head.dataset.schema().project_by_ids(columns, true);
+    for fragment in fragments.iter().filter(|_| !columns.is_empty()) {
+        let fragment = FileFragment::new(head.dataset.clone(), fragment.clone());
+        let reader = fragment.open(&projection, FragReadConfig::default()).await?;
+        // One batch for the whole fragment, as the widest scan would read it.
+        let batches = reader.read_all(u32::MAX).await?.buffered(1);
+        batches.try_for_each(|_| async { Ok(()) }).await?;
+    }
+    Ok(())
+}

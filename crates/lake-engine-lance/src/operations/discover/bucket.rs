@@ -1,0 +1,55 @@
+//! Finds the tables under a prefix, one level at a time, without listing the files of any.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, future, stream};
+use lake_engine::Discovered;
+use object_store::path::Path;
+use object_store::{ObjectStore, Result};
+
+use crate::operations::discover::local::{is_hidden, table_name};
+use crate::storage::table_store::{VERSIONS_DIR, version_of};
+use crate::storage::uri::BucketUri;
+
+const LISTINGS_AT_ONCE: usize = 16;
+
+enum Found {
+    Table(Path),
+    Levels(Vec<Path>),
+}
+
+pub(crate) async fn tables_under(
+    store: &dyn ObjectStore,
+    root: &BucketUri,
+    known: &HashSet<String>,
+) -> Result<Vec<Discovered>> {
+    let (mut tables, mut level) = (Vec::new(), vec![root.path.clone()]);
+    while !level.is_empty() {
+        level.retain(|path| !known.contains(&root.at(path.clone()).plain()));
+        let looks = stream::iter(std::mem::take(&mut level)).map(|path| look(store, path));
+        for found in looks.buffer_unordered(LISTINGS_AT_ONCE).try_collect::<Vec<_>>().await? {
+            match found {
+                Found::Levels(below) => level.extend(below),
+                Found::Table(path) => {
+                    let below_root = path.as_ref()[root.path.as_ref().len()..].trim_start_matches('/');
+                    let own = path.filename().unwrap_or(root.bucket.authority());
+                    let name = table_name(if below_root.is_empty() { own } else { below_root }).to_owned();
+                    tables.push(Discovered::new(name, root.at(path).location()));
+                }
+            }
+        }
+    }
+    tables.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(tables)
+}
+
+async fn look(store: &dyn ObjectStore, path: Path) -> Result<Found> {
+    let mut manifests = (store.list(Some(&path.clone().join(VERSIONS_DIR))))
+        .try_filter(|file| future::ready(file.location.filename().and_then(version_of).is_some()));
+    if manifests.try_next().await?.is_some() {
+        return Ok(Found::Table(path));
+    }
+    let mut below = store.list_with_delimiter(Some(&path)).await?.common_prefixes;
+    below.retain(|prefix| prefix.as_ref().len() > path.as_ref().len() && !prefix.filename().is_some_and(is_hidden));
+    Ok(Found::Levels(below))
+}

@@ -1,0 +1,67 @@
+//! A hold is a tag. Stock Lance spares its version, and lake removes nothing at all from a table that has one.
+
+use lake_engine::Error;
+
+use crate::failure::{Attempt, stale};
+use crate::storage::fsync;
+use crate::table::LanceTable;
+use crate::versions::loaded::Head;
+use crate::versions::refs::{Ref, refs};
+
+/// A stored format. The hold's name follows.
+const TAG: &str = "lake-hold-";
+
+pub(crate) fn holds(refs: &[Ref]) -> Vec<String> {
+    refs.iter()
+        .filter(|found| !found.is_branch)
+        .filter_map(|tag| Some(tag.name.strip_prefix(TAG)?.to_owned()))
+        .collect()
+}
+
+pub(crate) fn unless_held(refs: &[Ref]) -> Attempt<()> {
+    match holds(refs).first() {
+        Some(name) => Err(Error::Stopped { reason: format!("the table is on hold, by its tag {TAG}{name}") }.into()),
+        None => Ok(()),
+    }
+}
+
+impl LanceTable {
+    async fn tag_of(&self, head: &Head, hold: &str) -> Attempt<Option<Ref>> {
+        let refs = refs(&head.dataset, &self.root.list_refs().await?).await?;
+        Ok(refs.into_iter().find(|found| !found.is_branch && found.name.strip_prefix(TAG) == Some(hold)))
+    }
+
+    pub(crate) async fn refuse_if_held(&self, head: &Head) -> Attempt<()> {
+        unless_held(&refs(&head.dataset, &self.root.list_refs().await?).await?)
+    }
+
+    pub(crate) async fn try_hold(&mut self, name: &str) -> Attempt<()> {
+        let (head, tag) = (self.head().await?, format!("{TAG}{name}"));
+        if self.tag_of(&head, name).await?.is_none() {
+            let made = Box::pin(head.dataset.tags().create(&tag, head.version.number)).await;
+            // Somebody else may have made it first, or the store may have without saying so.
+            if made.is_err() && self.tag_of(&head, name).await?.is_none() {
+                made?;
+            }
+        }
+        if let Some(directory) = &self.root.directory {
+            fsync::sync(directory.clone(), vec![format!("_refs/tags/{tag}.json")]).await?;
+        }
+        // A cleanup that read the tags a moment earlier can take a version that is no longer the newest.
+        let (version, history) = (self.tag_of(&head, name).await?, self.list_versions().await?);
+        if version.is_some_and(|tagged| history.find(tagged.version).is_some()) {
+            return Ok(());
+        }
+        self.try_release(name).await?;
+        Err(stale(head.version.number, "the version was removed as it was being tagged").into())
+    }
+
+    pub(crate) async fn try_release(&mut self, name: &str) -> Attempt<bool> {
+        let head = self.head().await?;
+        let is_held = self.tag_of(&head, name).await?.is_some();
+        if is_held {
+            head.dataset.tags().delete(&format!("{TAG}{name}")).await?;
+        }
+        Ok(is_held)
+    }
+}

@@ -1,0 +1,110 @@
+//! The files that some versions name, and how a listing differs from them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use lance::Dataset;
+use lance_table::io::deletion::relative_deletion_file_path;
+
+use crate::cold::{self, ColdName};
+use crate::storage::table_store::Root;
+use crate::versions::files::owner_of;
+use crate::versions::loaded::stored_indices;
+
+/// The URI of a base, or None for the table's own directory.
+pub(super) type Place = Option<String>;
+
+/// What the versions say of one file, or of one [owner](crate::versions::files).
+#[derive(Default)]
+pub(super) struct Wanted {
+    bytes: Option<u64>,
+    least_bytes: u64,
+    /// With its sidecars.
+    owned_bytes: Option<u64>,
+    /// A table opens without it.
+    pub(super) optional: bool,
+    versions: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Named {
+    pub(super) files: BTreeMap<Place, BTreeMap<String, Wanted>>,
+    scanned: HashSet<String>,
+    /// The sidecars of each fragment that has been read.
+    sidecars: HashMap<String, Vec<(Option<u32>, String, u64)>>,
+}
+
+impl Named {
+    fn want(&mut self, place: Place, path: String, version: u64) -> &mut Wanted {
+        let wanted = self.files.entry(place).or_default().entry(path).or_default();
+        wanted.versions.push(version);
+        wanted
+    }
+
+    pub(super) async fn add(&mut self, dataset: &Dataset) -> lance::Result<()> {
+        let (manifest, version) = (dataset.manifest(), dataset.version_id());
+        let base = |id: Option<u32>| manifest.base_paths.get(&id?);
+        let place = |id| base(id).map(|base| base.path.clone());
+        let data = |id| if base(id).is_none_or(|base| base.is_dataset_root) { "data/" } else { "" };
+        for fragment in manifest.fragments.iter() {
+            for file in fragment.referenced_lance_files() {
+                let wanted = self.want(place(file.base_id), format!("{}{}", data(file.base_id), file.path), version);
+                wanted.bytes = wanted.bytes.or(file.file_size_bytes.get().map(u64::from));
+                wanted.owned_bytes = ColdName::of(file).map(|name| name.bytes);
+            }
+            if let Some(file) = &fragment.deletion_file {
+                self.want(place(file.base_id), relative_deletion_file_path(fragment.id, file), version).least_bytes = 1;
+            }
+        }
+        let has_blobs = dataset.schema().fields_pre_order().any(|field| field.is_blob_v2());
+        for fragment in dataset.get_fragments().into_iter().filter(|_| has_blobs) {
+            let key = format!("{:?}", (&fragment.metadata().files, &fragment.metadata().deletion_file));
+            if !self.sidecars.contains_key(&key) {
+                self.sidecars.insert(key.clone(), cold::sidecars(&fragment).await?);
+            }
+            for (id, path, bytes) in self.sidecars[&key].clone() {
+                let wanted = self.want(place(id), format!("{}{path}", data(id)), version);
+                wanted.least_bytes = wanted.least_bytes.max(bytes);
+            }
+        }
+        for index in stored_indices(dataset).await? {
+            let directory = format!("_indices/{}", index.uuid);
+            for file in index.files.iter().flatten() {
+                self.want(place(index.base_id), format!("{directory}/{}", file.path), version).bytes =
+                    Some(file.size_bytes);
+            }
+            // Some indices are no more than their entry in the manifest.
+            self.want(place(index.base_id), directory, version).optional = true;
+        }
+        if let Some(file) = manifest.transaction_file.as_ref().filter(|file| !file.is_empty()) {
+            self.want(None, format!("_transactions/{file}"), version).optional = true;
+        }
+        for (place, path) in cold::managed_blobs(dataset, &mut self.scanned).await? {
+            self.want(place, path, version);
+        }
+        Ok(())
+    }
+}
+
+/// What is wrong with each file, and the versions that name it.
+pub(super) fn compare(
+    root: &Root,
+    listed: &[object_store::ObjectMeta],
+    wanted: &BTreeMap<String, Wanted>,
+) -> Vec<(String, Vec<u64>)> {
+    let sizes: HashMap<_, _> = listed.iter().map(|file| (root.relative(&file.location), file.size)).collect();
+    let mut owned = HashMap::new();
+    for (path, bytes) in &sizes {
+        *owned.entry(owner_of(path)).or_insert(0) += bytes;
+    }
+    let check = |(path, wanted): (&String, &Wanted)| {
+        let wrong = match (sizes.get(path.as_str()), wanted.bytes, wanted.owned_bytes.zip(owned.get(path))) {
+            (None, ..) if !wanted.optional => "is missing".to_owned(),
+            (Some(found), Some(bytes), _) if *found != bytes => format!("has {found} bytes, not {bytes}"),
+            (Some(found), ..) if *found < wanted.least_bytes => format!("is cut short, at {found} bytes"),
+            (.., Some((bytes, found))) if *found != bytes => format!("has {found} bytes with its blobs, not {bytes}"),
+            _ => return None,
+        };
+        Some((format!("{}/{path} {wrong}", root.location.place()), wanted.versions.clone()))
+    };
+    wanted.iter().filter_map(check).collect()
+}

@@ -1,0 +1,18 @@
+//! One file or folder for each thing that a caller can do with the engine or with a table.
+//!
+//! A table operation is a `try_…` method of `LanceTable`, which makes one attempt on the newest version. `table.rs`
+//! repeats the attempt if it loses a race. Operations use the other folders, and no other folder uses an operation.
+
+pub(crate) mod check_tier;
+mod clean_up;
+pub(crate) mod compact;
+pub(crate) mod discover;
+mod expire;
+pub(crate) mod hold;
+mod inspect;
+mod move_to_tier;
+mod reconcile;
+mod refresh_indices;
+mod remains;
+mod scrub;
+mod undo;

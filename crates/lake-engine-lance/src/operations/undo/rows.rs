@@ -1,0 +1,112 @@
+//! Finds the rows that a delete removed, and copies them to new files.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_array::{BooleanArray, RecordBatch};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
+use lance::dataset::transaction::Operation;
+use lance::dataset::{InsertBuilder, WriteMode, WriteParams};
+use lance::deps::datafusion::arrow::compute::filter_record_batch;
+use lance::deps::datafusion::execution::SendableRecordBatchStream;
+use lance::deps::datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use lance_core::ROW_ADDR;
+use lance_core::datatypes::BlobHandling;
+use lance_table::format::Fragment;
+use roaring::RoaringBitmap;
+
+use super::columns::Lineage;
+use crate::operations::compact::rewrite::batch_rows;
+use crate::versions::files::Files;
+use crate::versions::loaded::Head;
+
+/// As for a compaction.
+const FILE_BYTES: usize = 512 << 20;
+/// A fragment's size does not tell that of its managed blobs.
+const BLOB_BATCH_ROWS: usize = 16;
+
+pub(super) struct Removed {
+    /// The version before the delete.
+    pub(super) before: Arc<Dataset>,
+    /// Its fragments that lost rows, with their offsets.
+    offsets: Vec<(Fragment, RoaringBitmap)>,
+}
+
+async fn deleted(fragment: &FileFragment) -> lance::Result<RoaringBitmap> {
+    Ok(fragment.get_deletion_vector().await?.iter().flat_map(|vector| vector.iter()).collect())
+}
+
+impl Removed {
+    pub(super) async fn by(head: &Head, version: u64) -> lance::Result<Self> {
+        let before = Arc::new(head.dataset.checkout_version(version - 1).await?);
+        let after = head.dataset.checkout_version(version).await?.get_fragments();
+        let after: HashMap<_, _> = after.iter().map(|fragment| (fragment.id(), fragment)).collect();
+        let mut offsets = Vec::new();
+        for old in before.get_fragments() {
+            let gone = match after.get(&old.id()) {
+                Some(new) if new.metadata().deletion_file == old.metadata().deletion_file => continue,
+                Some(new) => deleted(new).await?,
+                None => (0..old.physical_rows().await? as u32).collect(),
+            };
+            offsets.push((old.metadata().clone(), gone - deleted(&old).await?));
+        }
+        Ok(Self { before, offsets })
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
+    }
+
+    /// Writes the rows as fragments for `head`, and commits nothing.
+    pub(super) async fn copy(self, head: &Head, lineage: Lineage, files: &Files) -> lance::Result<Vec<Fragment>> {
+        let (count, present) = (self.count(), head.dataset.schema().clone());
+        let most_rows = if self.before.manifest().has_managed_blobs() { BLOB_BATCH_ROWS } else { usize::MAX };
+        let read = |(fragment, offsets): (Fragment, RoaringBitmap)| {
+            let mut scanner = self.before.scan();
+            scanner.batch_size(batch_rows(std::slice::from_ref(&fragment), files).min(most_rows)).batch_readahead(2);
+            scanner.with_fragments(vec![fragment]).with_row_address().blob_handling(BlobHandling::AllBinary);
+            async move {
+                let batches = Box::pin(scanner.try_into_stream()).await?;
+                Ok::<_, lance::Error>(batches.map(move |batch| only(&batch?, &offsets)).boxed())
+            }
+            .boxed()
+        };
+        let reads: Vec<_> = self.offsets.iter().cloned().map(read).collect();
+        let mut batches =
+            stream::iter(reads).buffered(1).try_flatten().map(move |batch| lineage.convert(&batch?, &present)).boxed();
+
+        let first =
+            batches.try_next().await?.ok_or_else(|| lance::Error::internal("the expired rows were not found"))?;
+        let schema = first.schema();
+        let batches =
+            stream::iter([Ok(first)]).chain(batches).try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        let source: SendableRecordBatchStream =
+            Box::pin(RecordBatchStreamAdapter::new(schema, batches.map_err(Into::into)));
+        let params = WriteParams {
+            mode: WriteMode::Append,
+            max_bytes_per_file: FILE_BYTES,
+            auto_cleanup: None,
+            ..WriteParams::default()
+        };
+        let insert = InsertBuilder::new(head.dataset.clone()).with_params(&params);
+        match Box::pin(insert.execute_uncommitted_stream(source)).await?.operation {
+            Operation::Append { fragments }
+                if fragments.iter().filter_map(Fragment::num_rows).sum::<usize>() as u64 == count =>
+            {
+                Ok(fragments)
+            }
+            _ => Err(lance::Error::internal("the copies are not as many as the expired rows")),
+        }
+    }
+}
+
+fn only(batch: &RecordBatch, offsets: &RoaringBitmap) -> lance::Result<RecordBatch> {
+    let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    let addresses = addresses.ok_or_else(|| lance::Error::internal("a scan came back without row addresses"))?;
+    // The low half of an address is the row's offset in its fragment.
+    Ok(filter_record_batch(batch, &BooleanArray::from_unary(addresses, |address| offsets.contains(address as u32)))?)
+}

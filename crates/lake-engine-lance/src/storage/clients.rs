@@ -1,0 +1,107 @@
+//! The stores that an engine reaches. Each bucket has one client, whose connections and credentials its tables share.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use lake_engine::{Error, Result};
+use lance_io::object_store::{
+    ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptionsAccessor,
+};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use crate::storage::bucket::{Explained, unopened};
+use crate::storage::dynamodb;
+use crate::storage::uri::BucketUri;
+
+/// Lance tries a write only three more times, and a silent store for three minutes.
+const RETRIES: [(&str, &str); 2] = [("client_max_retries", "6"), ("client_retry_timeout", "20")];
+
+/// It has no `Debug` of its fields, since the options may hold credentials.
+pub(crate) struct Stores {
+    /// What Lance opens a table and its other bases through.
+    pub(crate) registry: Arc<ObjectStoreRegistry>,
+    /// None in an engine for local tables.
+    options: Option<HashMap<String, String>>,
+    dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
+}
+
+impl fmt::Debug for Stores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.options.is_some() { "cloud" } else { "local" })
+    }
+}
+
+impl Stores {
+    pub(crate) fn new(options: Option<HashMap<String, String>>) -> Self {
+        let mut all = HashMap::from(RETRIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        all.extend(options.clone().unwrap_or_default());
+        let accessor = Arc::new(StorageOptionsAccessor::with_static_options(all));
+        let params = ObjectStoreParams { storage_options_accessor: Some(accessor), ..ObjectStoreParams::default() };
+        let registry = ObjectStoreRegistry::default();
+        for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
+            if let Some(stock) = registry.get_provider(schemes[0]) {
+                let buckets =
+                    Arc::new(Buckets { scheme: schemes[0], stock, params: params.clone(), opened: Mutex::default() });
+                schemes.iter().for_each(|scheme| registry.insert(scheme, buckets.clone()));
+            }
+        }
+        Self { registry: Arc::new(registry), options, dynamodb: OnceCell::new() }
+    }
+
+    /// None for a local path.
+    pub(crate) fn parse(&self, uri: &str) -> Result<Option<BucketUri>> {
+        match BucketUri::parse(uri)? {
+            Some(remote) if self.options.is_none() => Err(Error::BadUri {
+                uri: remote.location().to_string(),
+                reason: "this engine takes only local paths and file:// URIs".to_owned(),
+            }),
+            parsed => Ok(parsed),
+        }
+    }
+
+    pub(crate) async fn bucket(&self, uri: &BucketUri) -> lance::Result<Arc<dyn object_store::ObjectStore>> {
+        Ok(self.registry.get_store(uri.bucket.clone(), &ObjectStoreParams::default()).await?.inner.clone())
+    }
+
+    pub(crate) async fn dynamodb(&self) -> lance::Result<aws_sdk_dynamodb::Client> {
+        self.dynamodb.get_or_try_init(|| dynamodb::connect(self.options.clone().unwrap_or_default())).await.cloned()
+    }
+}
+
+/// Lance's own provider for a scheme, asked once for each bucket.
+struct Buckets {
+    /// Cleanup compares stores by name to learn which blobs are in use, so `s3+ddb` must get the store of `s3`.
+    scheme: &'static str,
+    stock: Arc<dyn ObjectStoreProvider>,
+    params: ObjectStoreParams,
+    opened: Mutex<HashMap<String, Arc<OnceCell<ObjectStore>>>>,
+}
+
+impl fmt::Debug for Buckets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.stock.fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStoreProvider for Buckets {
+    async fn new_store(&self, url: Url, _: &ObjectStoreParams) -> lance::Result<ObjectStore> {
+        let bucket = url.authority().to_owned();
+        let cell =
+            self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry(bucket.clone()).or_default().clone();
+        let open = || async {
+            let url = lance_io::object_store::uri_to_url(&format!("{}://{bucket}", self.scheme))?;
+            let mut store = self.stock.new_store(url, &self.params).await.map_err(|error| unopened(error, &bucket))?;
+            store.inner = Arc::new(Explained::new(store.inner, bucket));
+            Ok(store)
+        };
+        cell.get_or_try_init(open).await.cloned()
+    }
+
+    fn calculate_object_store_prefix(&self, url: &Url, _: Option<&HashMap<String, String>>) -> lance::Result<String> {
+        self.stock.calculate_object_store_prefix(url, self.params.storage_options())
+    }
+}

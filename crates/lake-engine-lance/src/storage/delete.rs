@@ -1,0 +1,93 @@
+//! Deletes files, in one request where the store can.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use object_store::path::Path;
+use object_store::{Error, ObjectStoreExt};
+
+use crate::storage::table_store::Root;
+
+/// Deleting a local file mostly waits on the disk.
+const UNLINKS_AT_ONCE: usize = 32;
+/// A bucket can refuse single files of a request that succeeds, and its client does not try those again.
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+
+/// The files that are still there.
+#[derive(Debug, Default)]
+pub(crate) struct Undeleted {
+    pub(crate) count: usize,
+    pub(crate) cause: Option<Error>,
+}
+
+impl Undeleted {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.cause = self.cause.take().or(other.cause);
+    }
+
+    pub(crate) fn into_result(self) -> lance::Result<()> {
+        let Self { count, cause } = self;
+        let files = if count == 1 { "file" } else { "files" };
+        cause.map_or(Ok(()), |cause| Err(lance::Error::io(format!("could not delete {count} {files}: {cause}"))))
+    }
+}
+
+fn failure(result: Result<(), Error>) -> Option<Error> {
+    result.err().filter(|error| !matches!(error, Error::NotFound { .. }))
+}
+
+impl Root {
+    /// Deletes at most a [batch](crate::storage::rate_limit::Pace::batch) of files. One that is already gone counts as deleted.
+    pub(crate) async fn delete(&self, paths: Vec<Path>) -> Undeleted {
+        self.engine.pace.wait(paths.len()).await;
+        if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
+    }
+
+    pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> lance::Result<()> {
+        let mut undeleted = Undeleted::default();
+        for batch in paths.chunks(self.engine.pace.batch()) {
+            undeleted.add(self.delete(batch.to_vec()).await);
+        }
+        undeleted.into_result()
+    }
+
+    /// Deletes files that were never committed. Any that stay are collected in a week.
+    pub(crate) async fn discard(&self, paths: Vec<Path>) {
+        if let Err(error) = self.delete_all(paths).await {
+            tracing::info!(%error, "left uncommitted files to a later cleanup");
+        }
+    }
+
+    async fn unlink(&self, paths: Vec<Path>) -> Undeleted {
+        let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.store.delete(&path).await) });
+        let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;
+        // An index or a file's blobs have a directory of their own, which goes with its last file.
+        let own_directories: std::collections::BTreeSet<_> = (paths.iter())
+            .flat_map(|path| std::path::Path::new(self.relative(path)).ancestors().skip(1))
+            .filter(|directory| directory.components().count() > 1 && !directory.starts_with("_blobs"))
+            .filter_map(|directory| Some(self.directory.as_ref()?.join(directory)))
+            .collect();
+        for directory in own_directories.into_iter().rev() {
+            drop(tokio::fs::remove_dir(directory).await);
+        }
+        Undeleted { count: failures.iter().flatten().count(), cause: failures.into_iter().flatten().next() }
+    }
+
+    async fn delete_objects(&self, mut paths: Vec<Path>) -> Undeleted {
+        let mut delays = RETRY_DELAYS.into_iter();
+        loop {
+            let (mut deleted, mut cause) = (HashSet::new(), None);
+            let mut results = self.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            while let Some(result) = results.next().await {
+                cause = cause.or(failure(result.map(|path| deleted.extend([path]))));
+            }
+            paths.retain(|path| !deleted.contains(path));
+            match delays.next().filter(|_| cause.is_some()) {
+                Some(delay) => tokio::time::sleep(delay).await,
+                None => return Undeleted { count: paths.len(), cause },
+            }
+        }
+    }
+}

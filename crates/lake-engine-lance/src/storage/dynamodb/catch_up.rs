@@ -1,0 +1,80 @@
+//! Checks that the records are this table's, and brings the latest up to date before anything is cleaned up.
+
+use std::pin::pin;
+
+use futures::TryStreamExt;
+
+use super::records::{Record, Records};
+use crate::failure::Attempt;
+use crate::storage::table_store::{History, Root};
+
+pub(crate) struct Survey {
+    pub(super) latest: Option<Record>,
+    /// The commits that were begun and not completed.
+    staged: Vec<Record>,
+}
+
+impl Records {
+    /// Reads every record, and writes nothing.
+    ///
+    /// A record's key omits the bucket. Acting on those of a table in another bucket would break that table, so any
+    /// that does not fit this one is an error.
+    pub(crate) async fn survey(&self, history: &History) -> lance::Result<Survey> {
+        let (mut survey, mut marked) = (Survey { latest: None, staged: Vec::new() }, false);
+        let mut pages = pin!(self.pages());
+        while let Some(page) = pages.try_next().await? {
+            for record in page {
+                let stored = history.find(record.version).map(|version| version.file.size);
+                if let Some(other) = record.bucket.as_ref().filter(|bucket| **bucket != self.bucket) {
+                    return Err(self.foreign(&format!("they were written for the bucket `{other}`"), ""));
+                }
+                if !record.is_staged() && record.size.zip(stored).is_some_and(|(recorded, stored)| recorded != stored) {
+                    return Err(self.foreign(&format!("version {} has another size here", record.version), ""));
+                }
+                marked |= record.bucket.is_some();
+                // Completing a commit whose version has been cleaned up would bring back a manifest without its files.
+                if record.is_staged() && (stored.is_some() || record.version > history.newest().number) {
+                    survey.staged.push(record.clone());
+                }
+                survey.latest = Some(record);
+            }
+        }
+
+        if let Some(latest) = survey.latest.as_ref().filter(|latest| history.find(latest.version).is_none()) {
+            let newest = history.newest().number;
+            // A cleanup that knew nothing of the records may have removed it.
+            let behind = latest.version < newest;
+            if !(behind && marked || self.has_manifest(latest).await?) {
+                let mend = format!("; if they are this table's, open version {newest} once with Lance at this URI");
+                let reason = format!("the latest, version {}, has no manifest here", latest.version);
+                return Err(self.foreign(&reason, if behind { &mend } else { "" }));
+            }
+        }
+        Ok(survey)
+    }
+
+    fn foreign(&self, reason: &str, mend: &str) -> lance::Error {
+        lance::Error::io(format!(
+            "the records in the DynamoDB table `{}` seem to be of another table with this path, since {reason}. Give \
+             each bucket a DynamoDB table of its own, or delete the records of a table that is gone{mend}",
+            self.table
+        ))
+    }
+
+    /// Completes staged commits and records the newest version. Returns a history whose newest has a record.
+    pub(crate) async fn settle(&self, root: &Root) -> Attempt<History> {
+        let mut history = root.history().await?;
+        let Survey { latest, staged } = self.survey(&history).await?;
+        for record in &staged {
+            self.finalise(record).await?;
+        }
+        if !staged.is_empty() {
+            history = root.history().await?;
+        }
+        let (number, file) = (history.newest().number, &history.newest().file);
+        if latest.is_none_or(|latest| latest.version < number || latest.version == number && latest.bucket.is_none()) {
+            self.put(number, &file.location, file.size, None).await?;
+        }
+        Ok(history)
+    }
+}

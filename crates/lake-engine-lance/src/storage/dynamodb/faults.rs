@@ -1,0 +1,30 @@
+//! Says where a table's records disagree with its manifests. It writes nothing.
+
+use std::pin::pin;
+
+use futures::TryStreamExt;
+use lake_engine::Fault;
+
+use super::records::Records;
+use crate::failure::{Attempt, message_of};
+use crate::storage::table_store::Root;
+
+impl Records {
+    pub(crate) async fn faults(&self, root: &Root) -> Attempt<Vec<Fault>> {
+        let history = root.history().await?;
+        let latest = match self.survey(&history).await {
+            Ok(survey) => survey.latest.map_or(0, |latest| latest.version),
+            Err(error) => return Ok(vec![Fault::new(message_of(&error), "mend the records or the access to them")]),
+        };
+        let (newest, mut stale, mut pages) = (history.newest().number, 0, pin!(self.pages()));
+        while let Some(page) = pages.try_next().await? {
+            stale +=
+                page.iter().filter(|record| record.version < newest && history.find(record.version).is_none()).count();
+        }
+        let faults = [
+            (latest < newest).then(|| format!("the newest version, {newest}, has no record in `{}`", self.table)),
+            (stale > 0).then(|| format!("`{}` has records of versions that are gone: {stale}", self.table)),
+        ];
+        Ok(faults.into_iter().flatten().map(|what| Fault::new(what, "run `lake sweep`")).collect())
+    }
+}

@@ -1,0 +1,41 @@
+//! Deletes the records of versions that are gone. It keeps no place: a killed run has left only less to do.
+
+use std::collections::HashSet;
+use std::pin::pin;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::records::{Record, Records};
+use crate::storage::table_store::{History, Root};
+
+const DELETES_AT_ONCE: usize = 16;
+
+impl Records {
+    /// `history` comes from [`Records::settle`], so a later record than any deleted one stays. Returns how many went.
+    pub(crate) async fn prune(&self, root: &Root, history: &History, pinned: &HashSet<u64>) -> lance::Result<u64> {
+        let is_gone = |record: &Record| {
+            record.version < history.newest().number
+                && history.find(record.version).is_none()
+                && !pinned.contains(&record.version)
+        };
+        let (mut pages, mut removed) = (pin!(self.pages()), 0);
+        while let Some(mut page) = pages.try_next().await? {
+            page.retain(is_gone);
+            if page.is_empty() {
+                continue;
+            }
+            root.ask().await?;
+            let deletes = stream::iter(page).map(|record| async move {
+                // The listing was made some time ago, so the store is asked again for each.
+                if self.has_manifest(&record).await? {
+                    return Ok(false);
+                }
+                root.engine.pace.wait(1).await;
+                self.delete(&record).await
+            });
+            let deleted: Vec<_> = deletes.buffer_unordered(DELETES_AT_ONCE).try_collect().await?;
+            removed += deleted.into_iter().map(u64::from).sum::<u64>();
+        }
+        Ok(removed)
+    }
+}

@@ -1,0 +1,111 @@
+//! Moves files from the page cache to the disk, which Lance's local store leaves to the system.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
+use walkdir::WalkDir;
+
+/// A file system can answer syncs that wait together with one flush.
+const SYNCS_AT_ONCE: usize = 16;
+const WRITE_BEHIND_PAUSE: Duration = Duration::from_millis(5);
+
+/// Syncs the files of these [owners](crate::versions::files) and the directories above them, and returns the files' bytes.
+///
+/// A missing data or deletion file is an error, since Lance commits without checking that they exist.
+pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Result<u64> {
+    let (paths, bytes) = spawn_blocking(move || expand(&directory, &owners)).await.map_err(io::Error::other)??;
+    sync_all(paths).await?;
+    Ok(bytes)
+}
+
+/// Syncs the directories that lead to these files in `directory`, and the two above it, which may be new.
+pub(crate) async fn sync_directories(directory: &Path, files: Vec<&str>) -> lance::Result<()> {
+    let mut paths: BTreeSet<_> = directory.ancestors().take(3).map(Path::to_owned).collect();
+    paths.extend(
+        files.into_iter().flat_map(|file| Path::new(file).ancestors().skip(1)).map(|level| directory.join(level)),
+    );
+    Ok(sync_all(paths).await?)
+}
+
+async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
+    stream::iter(paths)
+        .map(|path| async { spawn_blocking(move || sync_one(&path)).await.map_err(io::Error::other)? })
+        .buffer_unordered(SYNCS_AT_ONCE)
+        .try_collect()
+        .await
+}
+
+/// Runs `work`, and meanwhile has the disk take what Lance has so far written to `directory`.
+///
+/// It makes nothing safer. It leaves the sync before the commit little to wait for.
+pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Output = T>) -> T {
+    let (_working, ended) = mpsc::channel::<()>();
+    spawn_blocking(move || {
+        let mut pause = WRITE_BEHIND_PAUSE;
+        while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            let started = Instant::now();
+            let entries = directory.read_dir().into_iter().flatten().flatten();
+            let unfinished: Vec<_> =
+                entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp")).collect();
+            pause = WRITE_BEHIND_PAUSE.max(started.elapsed() * 10);
+            // Not a sync, which would keep a write error from the one that counts.
+            unfinished.iter().filter_map(|entry| File::open(entry.path()).ok()).for_each(|file| uncache(&file));
+        }
+    });
+    work.await
+}
+
+/// Frees the page cache of files that have been replaced, so that a long compaction uses the same memory again rather
+/// than push out what other programs read.
+pub(crate) async fn release(paths: Vec<PathBuf>) {
+    let all = move || paths.iter().filter_map(|path| File::open(path).ok()).for_each(|file| uncache(&file));
+    drop(spawn_blocking(all).await);
+}
+
+/// Has Linux drop a file's unchanged pages, and start to write out the changed ones.
+fn uncache(file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    let _ = file;
+}
+
+fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {
+    let mut tops = Vec::new();
+    for owner in owners {
+        let path = directory.join(owner);
+        let sidecars = owner.starts_with("data/").then(|| path.with_extension("")).filter(|path| path.is_dir());
+        // Some indices are no more than their entry in the manifest, and a table opens without its transactions.
+        if owner.starts_with("data/") || owner.starts_with("_deletions/") || path.exists() {
+            tops.push(path);
+        }
+        tops.extend(sidecars);
+    }
+    let (mut paths, mut bytes) = (BTreeSet::new(), 0);
+    for entry in tops.iter().flat_map(WalkDir::new) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            bytes += entry.metadata()?.len();
+        }
+        paths.extend(entry.path().ancestors().take_while(|path| path.starts_with(directory)).map(Path::to_owned));
+    }
+    Ok((paths, bytes))
+}
+
+fn sync_one(path: &Path) -> io::Result<()> {
+    match File::open(path).and_then(|file| file.sync_all()) {
+        // Not every platform and file system can sync a directory.
+        Err(error)
+            if path.is_dir()
+                && (cfg!(windows) || matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported)) =>
+        {
+            Ok(())
+        }
+        synced => synced.map_err(|error| io::Error::new(error.kind(), format!("syncing {}: {error}", path.display()))),
+    }
+}

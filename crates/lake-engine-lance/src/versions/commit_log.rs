@@ -1,0 +1,84 @@
+//! What each of a table's latest versions did, by the transaction that Lance keeps with it.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lake_engine::Timestamp;
+use lance::dataset::transaction::{Operation, Transaction};
+
+use crate::storage::table_store::{History, Version};
+use crate::versions::commit_guard::{CUTOFF_KEY, RUN_KEY};
+use crate::versions::loaded::Head;
+
+const READS_AT_ONCE: usize = 16;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Commit {
+    pub(crate) version: Version,
+    pub(crate) kind: Kind,
+    /// The run that made it, if lake did.
+    pub(crate) run_id: Option<String>,
+    pub(crate) cutoff: Option<Timestamp>,
+    /// The oldest version that an index which it adds was built from.
+    pub(crate) indexed_version: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It left every row and column as it was.
+    Keeps,
+    Deletes,
+    Updates,
+    ChangesColumns,
+    /// An overwrite or a restore, or something that lake cannot read.
+    Replaces,
+}
+
+impl Commit {
+    fn of(version: Version, transaction: Option<&Transaction>) -> Self {
+        let property = |key| transaction?.transaction_properties.as_ref()?.get(key).cloned();
+        let run_id = property(RUN_KEY);
+        use Operation::*;
+        let kind = match transaction.map(|transaction| &transaction.operation) {
+            Some(Append { .. } | CreateIndex { .. } | Rewrite { .. } | ReserveFragments { .. }) => Kind::Keeps,
+            Some(UpdateConfig { .. } | UpdateBases { .. } | UpdateMemWalState { .. }) => Kind::Keeps,
+            // A move between tiers.
+            Some(Update { .. }) if run_id.is_some() => Kind::Keeps,
+            Some(Delete { .. }) => Kind::Deletes,
+            Some(Update { .. } | DataReplacement { .. } | DataOverlay { .. }) => Kind::Updates,
+            Some(Merge { .. } | Project { .. }) => Kind::ChangesColumns,
+            _ => Kind::Replaces,
+        };
+        let indexed_version = match transaction.map(|transaction| &transaction.operation) {
+            Some(CreateIndex { new_indices, .. }) => new_indices.iter().map(|index| index.dataset_version).min(),
+            _ => None,
+        };
+        Self {
+            version,
+            kind,
+            run_id,
+            indexed_version,
+            cutoff: property(CUTOFF_KEY).and_then(|cutoff| cutoff.parse().ok()),
+        }
+    }
+}
+
+/// The commits that have been read, so that looking again costs only the new ones.
+#[derive(Debug, Default)]
+pub(crate) struct Trail(HashMap<u64, Commit>);
+
+impl Trail {
+    /// The versions up to the newest that follow each other with no gap, from `first` at the earliest.
+    pub(crate) async fn read(&mut self, head: &Head, history: &History, first: u64) -> lance::Result<Vec<Commit>> {
+        let unbroken = history.versions().chunk_by(|a, b| a.number + 1 == b.number).next_back().unwrap_or_default();
+        let versions = unbroken.iter().filter(|version| version.number >= first);
+        let is_new = |version: &&Version| self.0.get(&version.number).is_none_or(|known| known.version != **version);
+        let read = |version: Version| async move {
+            let transaction = Box::pin(head.dataset.read_transaction_by_version(version.number)).await?;
+            Ok::<_, lance::Error>((version.number, Commit::of(version, transaction.as_ref())))
+        };
+        let reads: Vec<_> = versions.clone().filter(is_new).cloned().map(read).collect();
+        self.0.extend(stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
+        Ok(versions.filter_map(|version| self.0.get(&version.number).cloned()).collect())
+    }
+}

@@ -1,0 +1,109 @@
+//! Which files a table has, and which of them a version names.
+//!
+//! Files are counted under their *owner*, the path that a manifest names: a blob sidecar under its data file, and an
+//! index's files under their directory. Any other file is its own owner. A cold file's owner is `cold/NAME`.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::TimeDelta;
+use lake_engine::Timestamp;
+use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
+use lance_table::io::deletion::relative_deletion_file_path;
+
+use crate::cold::{ColdName, is_cold};
+use crate::failure::Attempt;
+use crate::storage::table_store::Root;
+
+/// How long Lance's cleanup spares a file that no version names, since a writer may be about to commit it.
+pub(crate) const LEFTOVER_WAIT: TimeDelta = TimeDelta::days(7);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stored {
+    pub(crate) bytes: u64,
+    pub(crate) modified: Timestamp,
+}
+
+#[derive(Debug)]
+pub(crate) struct Files(HashMap<String, Stored>);
+
+impl Files {
+    pub(crate) async fn list(root: &Root) -> Attempt<Self> {
+        let mut owners: HashMap<String, Stored> = HashMap::new();
+        for file in root.list(None).await? {
+            let stored = owners.entry(owner_of(root.relative(&file.location))).or_default();
+            stored.bytes += file.size;
+            stored.modified = stored.modified.max(file.last_modified);
+        }
+        Ok(Self(owners))
+    }
+
+    /// Counts these cold data files too.
+    pub(crate) fn with_cold(&self, sizes: HashMap<String, u64>) -> Self {
+        let cold =
+            sizes.into_iter().map(|(name, bytes)| (format!("cold/{name}"), Stored { bytes, ..Stored::default() }));
+        Self(self.0.clone().into_iter().chain(cold).collect())
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.values().map(|stored| stored.bytes).sum()
+    }
+
+    pub(crate) fn bytes_of(&self, owner: &str) -> u64 {
+        self.0.get(owner).map_or(0, |stored| stored.bytes)
+    }
+
+    pub(crate) fn data_file(&self, file: &DataFile) -> Option<Stored> {
+        // A cold file's name is never used again, and tells its size even when its tier cannot be reached.
+        let cold = ColdName::of(file).map(|name| Stored { bytes: name.bytes, ..Stored::default() });
+        cold.or_else(|| self.0.get(&data_owner(file)?).copied())
+    }
+
+    pub(crate) fn fragment_bytes(&self, fragment: &Fragment) -> u64 {
+        fragment.referenced_lance_files().map(|file| self.file_bytes(file)).sum()
+    }
+
+    pub(crate) fn file_bytes(&self, file: &DataFile) -> u64 {
+        let listed = self.data_file(file).map(|stored| stored.bytes);
+        listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)
+    }
+
+    /// The owners outside `named` that Lance's cleanup could remove, each with the time from which it would.
+    pub(crate) fn unnamed<'a>(&'a self, named: &'a HashSet<String>) -> impl Iterator<Item = (u64, Timestamp)> + 'a {
+        let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp"];
+        (self.0.iter())
+            .filter(move |(owner, _)| collected.iter().any(|prefix| owner.starts_with(prefix)))
+            .filter(|(owner, _)| !named.contains(*owner))
+            .map(|(_, stored)| (stored.bytes, stored.modified + LEFTOVER_WAIT))
+    }
+}
+
+pub(crate) fn owner_of(path: &str) -> String {
+    match path.splitn(3, '/').collect::<Vec<_>>()[..] {
+        ["_indices", uuid, _] => format!("_indices/{uuid}"),
+        ["data", stem, _] => format!("data/{stem}.lance"),
+        _ => path.to_owned(),
+    }
+}
+
+/// None for a file in a base that is not lake's.
+pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
+    match file.base_id {
+        None => Some(format!("data/{}", file.path)),
+        Some(_) => is_cold(file).then(|| format!("cold/{}", file.path)),
+    }
+}
+
+/// The owners that a version names within the table's directory and its cold tiers.
+pub(crate) fn named_by(manifest: &Manifest, indices: &[IndexMetadata]) -> HashSet<String> {
+    let mut named = HashSet::new();
+    for fragment in manifest.fragments.iter() {
+        named.extend(fragment.referenced_lance_files().filter_map(data_owner));
+        let deletions = fragment.deletion_file.iter().filter(|file| file.base_id.is_none());
+        named.extend(deletions.map(|file| relative_deletion_file_path(fragment.id, file)));
+    }
+    let indices = indices.iter().filter(|index| index.base_id.is_none());
+    named.extend(indices.map(|index| format!("_indices/{}", index.uuid)));
+    let transaction = manifest.transaction_file.iter().filter(|file| !file.is_empty());
+    named.extend(transaction.map(|file| format!("_transactions/{file}")));
+    named
+}

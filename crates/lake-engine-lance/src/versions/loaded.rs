@@ -1,0 +1,110 @@
+//! The newest version of a table, loaded.
+
+use std::sync::Arc;
+
+use lake_engine::{Error, Provenance, Timestamp};
+use lance::Dataset;
+use lance::dataset::CommitBuilder;
+use lance::dataset::builder::DatasetBuilder;
+use lance::dataset::transaction::{Operation, TransactionBuilder, UpdateMap};
+use lance::session::Session;
+use lance_table::feature_flags::ensure_can_write_manifest;
+use lance_table::format::{Fragment, IndexMetadata};
+use lance_table::io::manifest::read_manifest_indexes;
+
+use crate::failure::{Attempt, Failure, message_of};
+use crate::storage::table_store::{History, Root, Version};
+use crate::versions::commit_guard::{Guard, Properties};
+
+const INDEX_CACHE_BYTES: usize = 64 << 20;
+const METADATA_CACHE_BYTES: usize = 16 << 20;
+
+pub(crate) struct Head {
+    pub(crate) version: Version,
+    pub(crate) dataset: Arc<Dataset>,
+    /// The dataset's commit handler.
+    pub(crate) guard: Arc<Guard>,
+}
+
+impl Head {
+    pub(crate) async fn load(root: &Root, history: &History) -> Attempt<Self> {
+        let version = history.newest();
+        tracing::debug!(version = version.number, "loading the manifest");
+        let too_new = |error: lance::Error| {
+            Failure::from(Error::TooNew { location: root.location.to_string(), reason: message_of(&error) })
+        };
+        let guard = Arc::new(Guard::new(root.clone(), history.clone()).await?);
+        // Lance keys its caches by URI and version number, which a recreated table reuses. So none outlives a head.
+        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, root.engine.stores.registry.clone());
+        let loaded = DatasetBuilder::from_uri(&root.uri)
+            .with_session(Arc::new(session))
+            .with_commit_handler(guard.clone())
+            .with_version(version.number)
+            .load()
+            .await;
+        let dataset = match loaded {
+            Err(error @ lance::Error::NotSupported { .. }) => return Err(too_new(error)),
+            loaded => loaded?,
+        };
+        match ensure_can_write_manifest(dataset.manifest()) {
+            Err(error @ lance::Error::NotSupported { .. }) => return Err(too_new(error)),
+            checked => checked?,
+        }
+        if let Some(branch) = &dataset.manifest().branch {
+            let reason = format!("it is the branch `{branch}` of a table; name the table itself");
+            return Err(Error::BadUri { uri: root.location.to_string(), reason }.into());
+        }
+        Ok(Self { version: version.clone(), dataset: Arc::new(dataset), guard })
+    }
+
+    /// Commits `operation`, unless another writer has changed one of its `sources` since this version.
+    pub(crate) async fn commit(
+        &self,
+        operation: Operation,
+        sources: Vec<Fragment>,
+        provenance: &Provenance,
+    ) -> lance::Result<()> {
+        self.send(operation, self.guard.permit_commits(provenance, sources)).await
+    }
+
+    /// The same for a commit that may add a base, and that is refused after `deadline`.
+    pub(crate) async fn commit_tiering(
+        &self,
+        operation: Operation,
+        sources: Vec<Fragment>,
+        provenance: &Provenance,
+        deadline: Timestamp,
+    ) -> lance::Result<()> {
+        self.send(operation, self.guard.permit_tiering(provenance, sources, Some(deadline))).await
+    }
+
+    /// Commits `operation` as the very next version, or not at all.
+    pub(crate) async fn commit_next(&self, operation: Operation, provenance: &Provenance) -> lance::Result<()> {
+        self.send(operation, self.guard.permit_next(provenance)).await
+    }
+
+    async fn send(&self, operation: Operation, properties: Properties) -> lance::Result<()> {
+        let transaction =
+            TransactionBuilder::new(self.version.number, operation).transaction_properties(Some(properties));
+        CommitBuilder::new(self.dataset.clone())
+            .with_skip_auto_cleanup(true)
+            .execute(transaction.build())
+            .await
+            .map(drop)
+    }
+}
+
+pub(crate) fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> Operation {
+    Operation::UpdateConfig {
+        config_updates: Some(UpdateMap { update_entries: entries.map(Into::into).into(), replace: false }),
+        table_metadata_updates: None,
+        schema_metadata_updates: None,
+        field_metadata_updates: Default::default(),
+    }
+}
+
+/// Every index segment that a version names, including those that this Lance cannot read and so hides.
+pub(crate) async fn stored_indices(dataset: &Dataset) -> lance::Result<Vec<IndexMetadata>> {
+    let store = dataset.object_store(None).await?;
+    read_manifest_indexes(&store, dataset.manifest_location(), dataset.manifest()).await
+}

@@ -1,0 +1,50 @@
+//! What a scrub leaves in the table's config.
+
+use lance::dataset::transaction::Operation;
+use lance_index::is_system_index;
+use lance_table::format::{IndexMetadata, Manifest};
+use serde::{Deserialize, Serialize};
+
+use crate::versions::loaded::set_config;
+
+const KEY: &str = "lake.scrubbed";
+
+/// Its JSON is a stored format. A table that was never scrubbed has the default.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Mark {
+    /// The versions below this number may hold rows that the scrub removed.
+    pub(crate) below: u64,
+    /// So may an index that was built from a version below this one.
+    pub(crate) indices_from: u64,
+    /// False if another writer removed rows while the scrub ran, which it will have missed.
+    pub(crate) whole: bool,
+}
+
+impl Mark {
+    pub(crate) fn of(manifest: &Manifest) -> Self {
+        let mark = manifest.config.get(KEY).and_then(|text| serde_json::from_str::<Self>(text).ok());
+        mark.filter(|mark| mark.below <= manifest.version).unwrap_or_default()
+    }
+
+    pub(crate) fn operation(self) -> Operation {
+        set_config([(KEY, Some(&serde_json::json!(self).to_string()))])
+    }
+
+    /// An index that a writer with an old handle has committed since.
+    pub(crate) fn stale_index(self, segments: &[IndexMetadata]) -> Option<&str> {
+        let has_files = |segment: &IndexMetadata| !segment.files.as_ref().is_some_and(Vec::is_empty);
+        let is_stale = |segment: &&IndexMetadata| segment.dataset_version < self.indices_from && has_files(segment);
+        segments.iter().filter(|segment| !is_system_index(segment)).find(is_stale).map(|segment| segment.name.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KEY, Mark};
+
+    #[test]
+    fn the_mark_of_the_first_release_is_read() {
+        let mark: Mark = serde_json::from_str(r#"{"below":7,"indices_from":5,"whole":true}"#).unwrap();
+        assert_eq!((KEY, mark.below, mark.indices_from, mark.whole), ("lake.scrubbed", 7, 5, true));
+    }
+}
