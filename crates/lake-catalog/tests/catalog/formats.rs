@@ -88,7 +88,7 @@ pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
 pub(crate) async fn a_brake_that_the_first_release_stored_as_text_is_still_known(setup: Setup) {
     let old = of_format(5, &setup).await;
     old.execute(
-        "INSERT INTO environments (name, system, grace_seconds) VALUES ('prod', 0, 60);
+        "INSERT INTO environments (name, is_system, grace_seconds) VALUES ('prod', 0, 60);
          INSERT INTO datasets (environment, name, uri, refresh_indices)
          VALUES ('prod', 'a', '/a', 1), ('prod', 'b', '/b', 1), ('prod', 'c', '/c', 1), ('prod', 'd', '/d', 1);
          INSERT INTO leases (environment, name, last_error)
