@@ -3,9 +3,9 @@ use std::ops::{Deref, DerefMut};
 
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
+use crate::catalog_url::Database;
 use crate::dialect::Dialect;
 use crate::liveness::Liveness;
-use crate::location::Database;
 use crate::{CatalogUrl, EnvName, Result, Timestamp, connect, totals};
 
 /// An open catalog. Clones share its connections.

@@ -5,40 +5,40 @@
 
 mod audit;
 mod catalog;
+mod catalog_url;
 mod connect;
 mod copy;
-mod daily;
+mod daily_pass;
 mod dataset;
 mod dialect;
 mod environment;
 mod error;
+mod followed_directory;
 mod hold;
 mod lease;
 mod liveness;
-mod location;
-mod measure;
 mod name;
 mod policy;
-mod root;
 mod row;
 mod run;
 mod run_record;
 mod schema;
 mod sweep_state;
+mod table_size;
 mod token;
 mod totals;
 
 pub use audit::AuditRecord;
 pub use catalog::{Catalog, Change, View};
-pub use daily::SCHEDULE;
+pub use catalog_url::CatalogUrl;
+pub use daily_pass::SCHEDULE;
 pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
 pub use error::{Error, Result};
+pub use followed_directory::Root;
 pub use hold::Hold;
-pub use location::CatalogUrl;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
-pub use root::Root;
 pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
 pub use token::{Role, Secret, Token};
 pub use totals::Totals;
@@ -46,9 +46,9 @@ pub use totals::Totals;
 #[doc(hidden)]
 pub use {
     lease::{Claim, LEASE_TIME, Release},
-    measure::Measure,
     run::Run,
     sweep_state::{Baseline, SweepState},
+    table_size::Measure,
 };
 
 /// An instant. The catalog keeps it to the microsecond.

@@ -18,7 +18,7 @@ use tracing_subscriber::EnvFilter;
 use url::Url;
 
 use crate::failure::{Failure, Result};
-use crate::values;
+use crate::parse;
 
 const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
 const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
@@ -42,7 +42,7 @@ impl Context {
     /// Validates all configuration. It opens and creates nothing.
     pub(crate) fn open(verbosity: u8, delete_rate: Option<NonZeroU32>) -> Result<Self> {
         let maintenance_policy = lance_maintenance_policy_from_env()?;
-        let grace = variable("LAKE_GRACE", values::duration)?;
+        let grace = variable("LAKE_GRACE", parse::duration)?;
         let home = variable("LAKE_HOME", |path| Ok(PathBuf::from(path)))?
             .or_else(|| ProjectDirs::from("", "", "lake").map(|directories| directories.data_dir().to_owned()));
         let home_catalog = home.map(|home| home.join(CATALOG_FILE));

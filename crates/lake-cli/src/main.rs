@@ -5,9 +5,9 @@ mod commands;
 mod confirm;
 mod context;
 mod failure;
+mod parse;
 mod signal;
 mod ui;
-mod values;
 
 use std::process::ExitCode;
 

@@ -6,8 +6,8 @@
 mod access;
 mod api;
 mod app;
-mod envelope;
 mod metrics;
+mod middleware;
 mod pages;
 mod problem;
 mod schedule;

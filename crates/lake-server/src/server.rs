@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use crate::app::App;
 use crate::sweeper::Sweeper;
-use crate::{api, envelope, metrics, pages, schedule};
+use crate::{api, metrics, middleware, pages, schedule};
 
 /// How long the requests in progress have to end after a shutdown.
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
@@ -60,7 +60,7 @@ impl Server {
             .merge(pages::routes());
         let closed = closing.clone().notified_owned();
         let serve =
-            axum::serve(listener, envelope::wrap(routes).with_state(app.clone())).with_graceful_shutdown(closed);
+            axum::serve(listener, middleware::wrap(routes).with_state(app.clone())).with_graceful_shutdown(closed);
         let mut serving = std::pin::pin!(serve.into_future());
         tokio::select! {
             failed = &mut serving => return failed,

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::ui::{Page, Ui};
-use crate::{format, values};
+use crate::{format, parse};
 
 /// Manage environments: named groups of datasets that share a policy
 #[derive(Debug, Subcommand)]
@@ -29,7 +29,7 @@ pub(crate) enum Command {
         /// Its name
         env: EnvName,
         /// How long its sweeps keep a version after it was superseded, such as 90m or 7d
-        #[arg(long, value_name = "D", value_parser = values::duration)]
+        #[arg(long, value_name = "D", value_parser = parse::duration)]
         grace: Duration,
     },
     #[command(subcommand)]

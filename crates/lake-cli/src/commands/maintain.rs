@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::ui::{Page, Ui};
-use crate::{format, values};
+use crate::{format, parse};
 
 /// A table that lost a version this recently may be in use.
 const IN_USE: TimeDelta = TimeDelta::hours(1);
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// The table's directory, or a file://, s3:// or s3+ddb:// URI
     uri: String,
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 0s]
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
     /// Say what it would do, and write nothing
     #[arg(long)]

@@ -7,7 +7,7 @@ use lake_retention::{Purge, PurgeReport};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
-use crate::{format, values};
+use crate::{format, parse};
 
 /// Erase a dataset's expired and deleted rows from all of its files, in both tiers
 ///
@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[arg(value_name = "ENV/NAME")]
     dataset: DatasetId,
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
     /// Say what it would do, and write nothing
     #[arg(long)]

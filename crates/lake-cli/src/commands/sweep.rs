@@ -8,7 +8,7 @@ use lake_retention::{DatasetReport, DatasetStatus, SweepOptions, SweepReport};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
-use crate::{format, signal, values};
+use crate::{format, parse, signal};
 
 /// Expire, compact, index, tier and clean up the datasets
 ///
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Count rows' ages from this RFC 3339 time or date, which releases the brake; only a dry run takes one in the future
-    #[arg(long, value_name = "T", value_parser = values::time)]
+    #[arg(long, value_name = "T", value_parser = parse::time)]
     now: Option<Timestamp>,
     #[command(flatten)]
     pub(super) limits: Limits,
@@ -41,16 +41,16 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 pub(super) struct Limits {
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
     /// How many datasets to work on at once [default: 4]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Compact at most this much in all, such as 50GB, and leave the rest to the next sweep; expiry is never put off
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_rewrite_bytes: Option<u64>,
     /// Give up on a dataset after this long [default: 6h]
-    #[arg(long, value_name = "D", value_parser = values::timeout)]
+    #[arg(long, value_name = "D", value_parser = parse::timeout)]
     timeout: Option<Duration>,
     #[command(flatten)]
     pub(super) pace: super::Pace,

@@ -7,7 +7,7 @@ use lake_retention::{OrphanedFile, Verification};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::{Page, Ui};
-use crate::{format, values};
+use crate::{format, parse};
 
 /// Check files, overdue rows, external records and holds, and write nothing
 ///
@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[arg(value_name = "ENV[/NAME]")]
     target: Option<Target>,
     /// A row counts as overdue once it has been due for this long
-    #[arg(long, value_name = "D", default_value = "36h", value_parser = values::duration)]
+    #[arg(long, value_name = "D", default_value = "36h", value_parser = parse::duration)]
     overdue_after: Duration,
 }
 

@@ -6,7 +6,7 @@ use lake_engine::wall_clock;
 use lake_retention::{Explanation, format};
 use serde::Deserialize;
 
-use super::frame::{Frame, Page, dataset_link, encoded, render};
+use super::layout::{Frame, Page, dataset_link, encoded, render};
 use super::session::Visitor;
 
 const PAGE: u32 = 50;

@@ -9,8 +9,8 @@ use lake_engine::wall_clock;
 use lake_retention::{Retention, format};
 use serde::Deserialize;
 
-use super::frame::{Frame, Page, render};
-use super::loss::Loss;
+use super::deletion_summary::Loss;
+use super::layout::{Frame, Page, render};
 use super::session::{Posted, Visitor};
 use crate::problem::Result;
 

@@ -1,16 +1,16 @@
 //! The web page. It is rendered here and works by plain forms; its one script only checks numbers and draws the chart.
 
 mod datasets;
-mod frame;
+mod deletion_summary;
 mod history;
-mod loss;
+mod layout;
 mod overview;
 mod session;
 mod storage;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{MethodRouter, get, post};
-pub(crate) use frame::failure;
+pub(crate) use layout::failure;
 
 use crate::app::Routes;
 

@@ -8,7 +8,7 @@ use lake_catalog::Totals;
 use lake_engine::{Timestamp, wall_clock};
 use lake_retention::format;
 
-use super::frame::{Frame, Page, environment_link, render};
+use super::layout::{Frame, Page, environment_link, render};
 use super::session::Visitor;
 use crate::app::App;
 use crate::schedule;

@@ -17,7 +17,7 @@ use lake_engine::wall_clock;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::frame::{Frame, Page, encoded, failure, render};
+use super::layout::{Frame, Page, encoded, failure, render};
 use crate::access::Caller;
 use crate::app::App;
 use crate::problem::{Problem, Result};

@@ -9,8 +9,8 @@ use lake_engine::wall_clock;
 use lake_retention::{Ages, ClearPolicy, Consent, Question, SetPolicy, format};
 use serde::Deserialize;
 
-use super::frame::{Frame, Page, environment_link, render, sentence};
-use super::loss::Loss;
+use super::deletion_summary::Loss;
+use super::layout::{Frame, Page, environment_link, render, sentence};
 use super::session::{Posted, Visitor};
 use crate::api::absolute;
 use crate::problem::{Problem, Result};
