@@ -25,15 +25,15 @@ pub enum Error {
     /// The change would start or shorten expiry or set a cold tier, and was not made. Ask, and apply it again with the answer.
     #[snafu(display("this change starts or shortens expiry or sets a cold tier, and needs confirmation"))]
     NeedsConfirmation {
-        /// What it would delete.
+        /// What the change would delete or move.
         question: Box<Question>,
     },
-    /// Nothing would look after a dataset's cold files any more. Recall them first.
+    /// Nothing would ever delete a dataset's cold files after this change. Recall them first.
     #[snafu(display("`{dataset}` {reason}"))]
     HasColdData {
         /// The dataset.
         dataset: lake_catalog::DatasetId,
-        /// How much it has, or why that is not known, worded to follow its name.
+        /// What cold data the dataset has, or why that is not known. It is worded to follow the dataset's name.
         reason: String,
     },
     /// There is no expiry to undo, or it is too late.

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
 use lake_catalog::{Catalog, Change, Dataset, DatasetId, Target};
-use lake_engine::{Cache, Location, Table, TableEngine, wall_clock};
+use lake_engine::{Cache, Capability, Location, Provenance, Support, Table, TableEngine, wall_clock};
 use serde::Serialize;
 
 use crate::Result;
 
-/// How many tables an operation that only reads looks at at once.
+/// How many tables a read-only operation reads concurrently.
 pub(crate) const READS_AT_ONCE: usize = 4;
 
 /// One actor's access to a catalog and its tables.
@@ -34,14 +34,24 @@ impl Retention {
         &self.catalog
     }
 
-    /// Opens a dataset's table with its cache, for anything but a sweep.
+    /// Refuses a setting or a command that needs a capability which the engine says that it lacks.
+    ///
+    /// An engine that does not say passes, and is tried.
+    pub(crate) fn require(&self, capability: Capability) -> Result<()> {
+        match self.engine.supports(capability) {
+            Support::No => Err(lake_engine::Error::Unsupported { capability }.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Opens a dataset's table with its cache. A sweep does not use this, since it gets the cache with its lease.
     pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
         let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
         Ok(self.engine.open(&Location::new(&dataset.registration.uri), cache).await?)
     }
 
-    /// Audits something that was done to a table.
-    pub(crate) async fn record(&self, action: &str, id: &DatasetId, result: impl Serialize) -> Result<()> {
+    /// Adds something that was done to a table to the audit log.
+    pub(crate) async fn audit(&self, action: &str, id: &DatasetId, result: impl Serialize) -> Result<()> {
         let mut change = self.change().await?;
         change.record(action, &Target::Dataset(id.clone()), result).await?;
         Ok(change.commit().await?)
@@ -50,4 +60,9 @@ impl Retention {
     pub(crate) async fn change(&self) -> Result<Change> {
         Ok(self.catalog.change(&self.actor, wall_clock()).await?)
     }
+}
+
+/// The provenance of a command that is no sweep, and so has no run number.
+pub(crate) fn provenance_of(command: &str) -> Provenance {
+    Provenance::new(format!("{command}-{}", wall_clock().format("%Y%m%dT%H%M%SZ")), None)
 }

@@ -1,4 +1,4 @@
-//! No edit starts or shortens expiry, or sets a cold tier, unasked.
+//! Asks the operator before any edit starts or shortens expiry, or sets a cold tier.
 //!
 //! Edits do not declare their effect. Each is made in a transaction, the rules of expiry before and after are
 //! compared, and the transaction is undone if they tightened in a way that nobody agreed to.
@@ -7,18 +7,19 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, TimeColumnSetting, View};
-use lake_engine::{Location, Timestamp};
+use lake_engine::{Capability, Location, Timestamp};
 use serde::Serialize;
 
-use crate::config::cold_tier::CONSEQUENCES;
+use super::cold_tier::CONSEQUENCES;
+use super::impact::Impact;
 use crate::datasets::table_identity::known_places;
-use crate::{Error, Impact, Result, Retention};
+use crate::{Error, Result, Retention};
 
 /// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
 ///
 /// Only this crate implements it.
 pub trait Edit: Sync {
-    /// What it says when it is done.
+    /// The report of the edit, once it is made.
     type Report: Send;
 
     #[doc(hidden)]
@@ -53,18 +54,18 @@ pub enum Consent {
 pub struct Question {
     /// The tables whose rows would start to expire, or expire sooner.
     pub datasets: Vec<Impact>,
-    /// The directories in which the same goes for tables yet to come.
+    /// The followed directories in which the rows of future tables would do the same.
     pub roots: Vec<Root>,
     /// The cold tier that data would start to move to.
     pub cold_tier: Option<String>,
-    /// What follows from that, each a sentence.
+    /// What setting that tier would mean, each a sentence.
     pub consequences: Vec<&'static str>,
     #[serde(skip)]
     rules: BTreeMap<Subject, Rule>,
 }
 
 impl Question {
-    /// Stands for what was asked, for an answer that comes in another request. See [`Consent::Seen`].
+    /// A hash of what was asked, for an answer that comes in another request. See [`Consent::Seen`].
     pub fn fingerprint(&self) -> u64 {
         fingerprint(&self.rules, self.cold_tier.as_ref())
     }
@@ -74,7 +75,7 @@ fn fingerprint(rules: &BTreeMap<Subject, Rule>, cold_tier: Option<&String>) -> u
     BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{rules:?} {cold_tier:?}"))
 }
 
-/// By URI.
+/// What a rule of expiry applies to, by its URI.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
     Table(String),
@@ -101,6 +102,12 @@ impl State {
             datasets: view.datasets(Some(&Target::Environment(name.clone()))).await?,
             roots: view.roots().await?,
         })
+    }
+
+    /// The days of each policy that erases, with the policy's name.
+    fn erasure_deadlines(&self) -> HashSet<(Option<String>, u32)> {
+        let policies = self.datasets.iter().map(|dataset| &dataset.policy).chain([&self.environment.policy]);
+        policies.filter_map(|policy| Some((policy.name.clone(), policy.erase_after_days?))).collect()
     }
 
     fn rules(&self) -> BTreeMap<Subject, Rule> {
@@ -135,9 +142,13 @@ impl Retention {
         }
         let mut change = self.change().await?;
         let before = State::read(&mut change, edit.environment()).await?;
+        let old_deadlines = before.erasure_deadlines();
         let (old_tier, before) = (before.environment.cold_tier.clone(), before.rules());
         let report = edit.write(&mut change).await?;
         let after = State::read(&mut change, edit.environment()).await?;
+        if !after.erasure_deadlines().is_subset(&old_deadlines) {
+            self.require(Capability::Erasure)?;
+        }
         let mut rules = after.rules();
         rules.retain(|subject, rule| !covers(&before, subject, rule));
 
@@ -175,7 +186,7 @@ impl Retention {
         datasets.retain(|dataset| rules.contains_key(&Subject::Table(dataset.registration.uri.clone())));
         let mut roots = all_roots.clone();
         roots.retain(|root| rules.contains_key(&Subject::Root(root.uri.clone())));
-        datasets.extend(self.awaited(&environment, &roots, &all_roots, known).await);
+        datasets.extend(self.unregistered_expiring(&environment, &roots, &all_roots, known).await);
         Question {
             datasets: self.impacts(&datasets, now).await,
             roots,

@@ -4,10 +4,11 @@ use lake_catalog::{Change, Dataset, EnvName, Root};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
+use super::consent::Edit;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
 use crate::datasets::table_identity::{datasets_by_place, place_of};
 use crate::datasets::time_column::{self, setting_of};
-use crate::{Edit, Result, Retention};
+use crate::{Result, Retention};
 
 /// Registers the tables under a root and follows it from then on. Made by [`Retention::discovery`].
 #[derive(Clone, Debug)]
@@ -77,9 +78,9 @@ impl Retention {
         let followed =
             roots.iter().find(|root| root.uri == location.as_str()).and_then(|root| root.time_column.clone());
         let root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed.clone()));
-        let tables = self.newcomers(&root, &roots, &HashSet::new()).await?;
+        let tables = self.new_tables(&root, &roots, &HashSet::new()).await?;
 
-        // A column that suits none of the tables is a mistake, not a root full of exceptions.
+        // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
         if let Some(column) = column.filter(|_| root.time_column != followed)
             && tables.iter().flatten().all(|table| table.registration.time_column.is_none())
             && let Some(first) = tables.iter().flatten().next()

@@ -9,8 +9,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::datasets::table_identity::known_places;
+use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention, Rules};
+use crate::{Error, Result, Retention};
 
 /// What a policy means for one table.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -29,7 +30,7 @@ pub struct Impact {
     /// When its oldest row comes due, or did.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_due_at: Option<Timestamp>,
-    /// Whether a hold puts that off until it is released.
+    /// Whether the dataset is on hold, so that no row expires until the hold is released.
     pub held: bool,
     /// Why the rows could not be counted.
     pub error: Option<String>,
@@ -42,9 +43,9 @@ pub struct Preview {
     /// The window.
     #[serde(flatten)]
     pub window: RetentionWindow,
-    /// The sum over the datasets that could be read, and that are not on hold.
+    /// The rows that are due, in the datasets that could be read and are not on hold.
     pub rows_due: u64,
-    /// The same for their bytes.
+    /// The bytes that those rows take.
     pub bytes_due: u64,
     /// The datasets that it would apply to, and that have a time column.
     pub datasets: Vec<Impact>,
@@ -84,14 +85,14 @@ impl Retention {
             if scope.is_none_or(|scope| *scope == Target::Environment(environment.name.clone())) {
                 let own: Vec<_> =
                     all_roots.iter().filter(|root| root.environment == environment.name).cloned().collect();
-                datasets.extend(self.awaited(&environment, &own, &all_roots, &known).await);
+                datasets.extend(self.unregistered_expiring(&environment, &own, &all_roots, &known).await);
             }
         }
         Ok(datasets)
     }
 
     /// The tables under `roots` that the next sweep will register, and expire rows from, without asking again.
-    pub(crate) async fn awaited(
+    pub(crate) async fn unregistered_expiring(
         &self,
         environment: &Environment,
         roots: &[Root],
@@ -100,7 +101,7 @@ impl Retention {
     ) -> Vec<Dataset> {
         let mut datasets = Vec::new();
         for root in roots {
-            let newcomers = self.newcomers(root, all_roots, known).await.into_iter().flatten().flatten();
+            let newcomers = self.new_tables(root, all_roots, known).await.into_iter().flatten().flatten();
             let expiring = newcomers.filter(|found| found.registration.time_column.is_some());
             datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, environment)));
         }
@@ -121,12 +122,13 @@ impl Retention {
             rows_due: 0,
             bytes_due: 0,
             first_due_at: None,
-            held: !dataset.holds.is_empty(),
+            held: dataset.is_held(),
             error: None,
         };
         let counted = async {
             let rules = Rules::for_dataset(dataset, now, None)?;
             let facts = self.open(dataset).await?.facts(&rules.facts_options()).await?;
+            impact.held = rules.is_held(&facts);
             impact.rows = facts.total(|part| part.rows);
             impact.rows_due = facts.total(|part| part.due_rows);
             impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));

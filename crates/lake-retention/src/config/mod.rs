@@ -1,3 +1,7 @@
+//! The settings that an operator changes, one file for each. A new setting goes here.
+//!
+//! A change that could delete or move data sooner is an [`Edit`](consent::Edit), so that the operator is asked first.
+
 pub(crate) mod cold_tier;
 pub(crate) mod consent;
 pub(crate) mod discover;
@@ -5,4 +9,4 @@ pub(crate) mod environment;
 pub(crate) mod impact;
 pub(crate) mod policy;
 pub(crate) mod register;
-pub(crate) mod token;
+mod token;

@@ -2,15 +2,16 @@ use lake_catalog::{Change, DatasetId, EnvName, EraseAfter, Policy, PolicySource,
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{Edit, Result, Retention};
+use super::consent::Edit;
+use crate::{Result, Retention};
 
-/// The range of both counts of days.
+/// The range that the hot days and the cold days must be in.
 #[derive(Clone, Copy, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Bounds {
-    /// The fewest.
+    /// The fewest days.
     pub min: u32,
-    /// The most.
+    /// The most days.
     pub max: u32,
 }
 
@@ -48,9 +49,9 @@ impl Retention {
 pub struct SetPolicy {
     /// The environment or the dataset.
     pub target: Target,
-    /// With none, the days in effect stay.
+    /// The hot and cold days. With none, the days in effect stay.
     pub window: Option<RetentionWindow>,
-    /// With none, the erasure in effect stays.
+    /// The deadline for erasure. With none, the one in effect stays.
     pub erase_after: Option<EraseAfter>,
 }
 

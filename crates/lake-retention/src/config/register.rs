@@ -2,9 +2,10 @@ use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target};
 use lake_engine::{Location, TimeColumn};
 use serde::Serialize;
 
+use super::consent::Edit;
 use crate::datasets::table_identity::datasets_by_place;
 use crate::datasets::time_column::{self, setting_of};
-use crate::{Edit, Result, Retention};
+use crate::{Result, Retention};
 
 /// The settings to give a dataset. Those left at `None` stay as they are.
 #[derive(Clone, Debug, Default)]

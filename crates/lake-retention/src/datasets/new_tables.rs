@@ -1,16 +1,15 @@
-//! Finds the tables under a root, and registers those that have appeared since the last sweep.
+//! Finds the tables under a followed directory (a root) that the catalog does not know yet.
 
 use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, EnvName, Registration, Root, Target, View};
+use lake_catalog::{DatasetId, EnvName, Registration, Root, View};
 use lake_engine::{ColumnKind, Discovered, Location};
 
-use crate::datasets::table_identity::{known_places, place_of};
-use crate::datasets::time_column::{self, column_of, setting_of};
+use super::table_identity::place_of;
+use super::time_column::{self, column_of, setting_of};
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::isolate::isolated;
-use crate::{DatasetReport, Result, Retention};
+use crate::{Result, Retention};
 
 /// A table under a root, as it would be registered.
 #[derive(Clone, Debug)]
@@ -20,7 +19,7 @@ pub(crate) struct Candidate {
     pub(crate) suggestions: Vec<String>,
 }
 
-/// A table under a root that could not be looked at.
+/// A table under a root that could not be read.
 #[derive(Clone, Debug)]
 pub(crate) struct Unreadable {
     pub(crate) table: Discovered,
@@ -28,8 +27,8 @@ pub(crate) struct Unreadable {
 }
 
 impl Retention {
-    /// The tables under `root` whose place is not `known`. A table belongs to the innermost of the `roots` that hold it.
-    pub(crate) async fn newcomers(
+    /// The tables under `root` whose place is not `known`. Where `roots` are nested, a table belongs to the innermost.
+    pub(crate) async fn new_tables(
         &self,
         root: &Root,
         roots: &[Root],
@@ -59,9 +58,9 @@ impl Retention {
         Ok(stream::iter(looks.collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await)
     }
 
-    /// The known tables whose URI now leads elsewhere, through a link, by where it leads.
+    /// The known tables whose URI has become a link, as a map from the link's target to the known URI.
     ///
-    /// Taken for a new table, one of them would be registered twice, and lose rows that its override keeps.
+    /// If such a table were taken for a new one, it would be registered twice, and lose rows that its override keeps.
     pub(crate) async fn moved_tables(&self) -> Result<HashMap<Location, Location>> {
         let known: HashSet<_> = self.catalog.view().await?.known_uris().await?.into_iter().collect();
         let mut moved = HashMap::new();
@@ -85,7 +84,7 @@ impl Retention {
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
             let Some(mut column) = column else { return Ok(None) };
-            // The root's unit is for those of its tables that need one.
+            // The root's unit applies only to the tables in which the column is a number.
             if columns.iter().any(|found| found.name == column.name && found.kind != ColumnKind::Number) {
                 column.unit = None;
             }
@@ -100,74 +99,6 @@ impl Retention {
             Err(error) => return Err(error.into()),
         }
         Ok(candidate)
-    }
-
-    /// Registers the newcomers under the roots within `scope`, or in a dry run only describes them.
-    ///
-    /// Returns them, and a report for each root or table that could not be read.
-    pub(crate) async fn follow_roots(
-        &self,
-        scope: Option<&Target>,
-        dry_run: bool,
-        timeout: std::time::Duration,
-    ) -> Result<(Vec<Dataset>, Vec<DatasetReport>)> {
-        let (mut found, mut failures) = (Vec::new(), Vec::new());
-        let roots = self.catalog.view().await?.roots().await?;
-        let in_scope = |root: &&Root| scope.is_none_or(|scope| *scope == Target::Environment(root.environment.clone()));
-        for root in roots.iter().filter(in_scope) {
-            let known = known_places(&mut self.catalog.view().await?).await?;
-            let (this, owned_root, roots) = (self.clone(), root.clone(), roots.clone());
-            let search = async move { this.newcomers(&owned_root, &roots, &known).await };
-            let failure = |name: &str, error| DatasetReport::failed(format!("{}/{name}", root.environment), error);
-            let mut candidates = Vec::new();
-            match isolated(timeout, search).await {
-                Err(error) => failures.push(failure("", format!("could not look for new tables: {error}"))),
-                Ok(newcomers) => {
-                    for newcomer in newcomers {
-                        match newcomer {
-                            Ok(candidate) => candidates.push(candidate),
-                            Err(Unreadable { table, error }) => failures.push(failure(&table.name, error)),
-                        }
-                    }
-                }
-            }
-            if !candidates.is_empty() {
-                found.extend(if dry_run {
-                    self.describe(root, candidates).await?
-                } else {
-                    self.admit(root, candidates).await?
-                });
-            }
-        }
-        Ok((found, failures))
-    }
-
-    async fn describe(&self, root: &Root, candidates: Vec<Candidate>) -> Result<Vec<Dataset>> {
-        let mut view = self.catalog.view().await?;
-        let environment = view.environment(&root.environment).await?;
-        let mut datasets = Vec::new();
-        for Candidate { id, registration, .. } in candidates {
-            datasets.push(Dataset::unregistered(free_name(&mut view, id).await?, registration, &environment));
-        }
-        Ok(datasets)
-    }
-
-    async fn admit(&self, root: &Root, candidates: Vec<Candidate>) -> Result<Vec<Dataset>> {
-        let mut change = self.change().await?;
-        let mut datasets = Vec::new();
-        // While the tables were being read, an operator or another sweep may have got in first.
-        if change.roots().await?.contains(root) {
-            let known = known_places(&mut change).await?;
-            for candidate in
-                candidates.into_iter().filter(|candidate| !known.contains(&place_of(&candidate.registration.uri)))
-            {
-                let id = free_name(&mut change, candidate.id).await?;
-                change.register(&id, &candidate.registration).await?;
-                datasets.push(change.dataset(&id).await?);
-            }
-        }
-        change.commit().await?;
-        Ok(datasets)
     }
 }
 

@@ -1,4 +1,5 @@
-//! A table is registered once, however it is reached. The catalog compares URIs; these compare places.
+//! A table is registered once, even if several URIs reach it. The catalog compares URIs, and these functions compare
+//! [places](Location::place).
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,7 +12,7 @@ pub(crate) fn place_of(uri: &str) -> String {
     Location::new(uri).place()
 }
 
-/// The places of the tables that no sweep may register.
+/// The places of the tables that are registered or were unregistered. No sweep may register them again.
 pub(crate) async fn known_places(view: &mut View) -> Result<HashSet<String>> {
     Ok(view.known_uris().await?.iter().map(|uri| place_of(uri)).collect())
 }

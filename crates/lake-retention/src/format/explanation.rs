@@ -95,7 +95,7 @@ pub fn versions(history: &[VersionStatus]) -> Vec<[String; 4]> {
     history.chunk_by(alike).map(row).collect()
 }
 
-/// Where the expired and leftover bytes are, line by line.
+/// Where the bytes of expired rows and of orphans are, line by line.
 pub fn expired_bytes(explanation: &Explanation) -> Vec<String> {
     let Explanation { due_bytes, deleted_bytes, leftover_bytes, leftovers_due_at, table, .. } = explanation;
     let mut lines = Vec::new();
@@ -115,7 +115,7 @@ pub fn expired_bytes(explanation: &Explanation) -> Vec<String> {
     if let Some(at) = leftovers_due_at {
         let (bytes, at) = (bytes(*leftover_bytes), time(*at));
         lines.push(format!(
-            "{bytes} is in files that no version names. A writer may yet commit them, so they go from {at}."
+            "{bytes} is in files that no version names. A writer may yet commit them, so they stay until {at}."
         ));
     }
     lines

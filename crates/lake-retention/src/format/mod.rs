@@ -1,4 +1,4 @@
-//! Numbers, sizes and times as people read them. The command line and the page share this; it is no public interface.
+//! Numbers, sizes and times as people read them. The command line and the page share this; it is not a public interface.
 
 mod explanation;
 
@@ -20,7 +20,7 @@ pub fn tier(cold_tier: Option<&String>) -> String {
     }
 }
 
-/// The same for several environments, each with its tier, in order of name.
+/// [`tier`] for several environments, which come in order of name. If all have the same tier, that is one sentence.
 pub fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<&'a String>)>) -> Vec<String> {
     let mut environments: Vec<_> = environments.collect();
     environments.dedup();
@@ -91,14 +91,14 @@ pub fn time_column(column: Option<&TimeColumnSetting>) -> String {
     }
 }
 
-/// The rows that stay because they have no time, as a sentence's end. None if there are none.
+/// The rows that stay because they have no time, worded as the end of a sentence. None if there are none.
 pub fn timeless(null: u64, unreadable: u64) -> Option<String> {
     let kinds = [(null, "a null"), (unreadable, "an unreadable")].into_iter().filter(|(rows, _)| *rows > 0);
     let kinds: Vec<_> = kinds.map(|(rows, kind)| format!("{} with {kind} time", count(rows, "row"))).collect();
     (!kinds.is_empty()).then(|| format!("{} will never expire", kinds.join(" and ")))
 }
 
-/// The steps of a sweep, each as an order.
+/// The steps of a sweep, each in the imperative, such as `expire 5 rows`.
 pub fn steps(work: &WorkReport) -> Vec<String> {
     let steps = [
         (work.rows_expired, format!("expire {}", count(work.rows_expired, "row"))),
@@ -111,7 +111,8 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
     steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
 }
 
-const TELLING: [&str; 11] = [
+/// The keys of an audit record that identify what was made or removed.
+const IDENTIFYING_KEYS: [&str; 11] = [
     "uri",
     "time_column",
     "time_unit",
@@ -137,7 +138,7 @@ pub fn difference(record: &AuditRecord) -> String {
             .filter(|(key, new)| before[key] != **new && *key != "policy")
             .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
             .collect(),
-        (Value::Null, state) | (state, _) => (TELLING.into_iter())
+        (Value::Null, state) | (state, _) => (IDENTIFYING_KEYS.into_iter())
             .filter(|key| !state[key].is_null())
             .map(|key| format!("{key} {}", plain(&state[key])))
             .collect(),

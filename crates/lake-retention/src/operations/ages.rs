@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{DatasetId, EnvName, Measure, RetentionWindow};
-use lake_engine::{Facts, Timestamp};
+use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::{Result, Retention, Rules};
+use crate::sweep::table_size::measure;
+use crate::{Result, Retention};
 
-/// How long the tables that no sweep has measured may be read for.
+/// The time limit for reading the tables that no sweep has measured yet.
 const READING_TIME: Duration = Duration::from_secs(2);
 const DAY: i64 = 24 * 60 * 60;
-/// Data that is older still counts as this old.
+/// Data that is older than this many days counts as this old.
 const MAX_AGE: i64 = RetentionWindow::MAX_DAYS as i64 + 1;
 
 /// The live data that expires by an environment's own policy.
@@ -28,19 +30,6 @@ pub struct Ages {
     pub datasets: u64,
     /// Those that are left out, since no sweep has measured them and they could not be read in time.
     pub datasets_unmeasured: u64,
-}
-
-pub(crate) fn measure(facts: &Facts) -> Measure {
-    let mut spans = BTreeMap::<_, u64>::new();
-    for (part, time) in facts.parts.iter().filter_map(|part| Some((part, part.time?))) {
-        let dated = part.rows.saturating_sub(part.null_times + part.unreadable_times);
-        *spans.entry((time.min.timestamp(), time.max.timestamp())).or_default() += part.bytes_of(dated);
-    }
-    let mut measure = Measure::default();
-    measure.rows = facts.total(|part| part.rows);
-    (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
-    measure.spans = spans.into_iter().map(|((first, last), bytes)| (first, last, bytes)).collect();
-    measure
 }
 
 fn by_age(spans: impl Iterator<Item = (i64, i64, u64)>, now: i64) -> Vec<u64> {

@@ -1,42 +1,14 @@
-//! Placing and releasing holds. The catalog is changed first either way, so a kill leaves at worst too much held.
+//! Places and releases holds. Both change the catalog first and the tables' tags second, so a kill in between can
+//! leave too much held, but never too little.
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Hold, Target};
-use lake_engine::Facts;
+use lake_engine::{Capability, FactsOptions, Table};
 use serde::Serialize;
 
+use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention, format};
-
-/// What a hold is called in a table. These names are a stored format.
-fn pin_name(of_environment: bool) -> &'static str {
-    if of_environment { "environment" } else { "dataset" }
-}
-
-/// The pins that the dataset's holds should have in its table, and do not.
-pub(crate) fn missing_pins(dataset: &Dataset, facts: &Facts) -> Vec<&'static str> {
-    let wanted = dataset.holds.iter().map(|hold| pin_name(hold.is_of_environment()));
-    wanted.filter(|name| !facts.holds.iter().any(|found| found == name)).collect()
-}
-
-/// For each pin in the table that stands for no hold, what that means and how to end it.
-pub(crate) fn stray_pins(dataset: &Dataset, facts: &Facts) -> Vec<(String, String)> {
-    let is_known = |name: &&String| dataset.holds.iter().any(|hold| pin_name(hold.is_of_environment()) == *name);
-    let stray = |name: &String| {
-        let scope = if name == pin_name(true) { dataset.id.environment().to_string() } else { dataset.id.to_string() };
-        let what = format!(
-            "the table has the tag of a hold on the {name} that this catalog does not know, so nothing is deleted"
-        );
-        (what, format!("run `lake hold release {scope}` if it is no longer needed"))
-    };
-    facts.holds.iter().filter(|name| !is_known(name)).map(stray).collect()
-}
-
-/// Why nothing is deleted from the dataset, each as a sentence. It is empty unless something holds it.
-pub(crate) fn reasons(dataset: &Dataset, facts: &Facts) -> Vec<String> {
-    let strays = stray_pins(dataset, facts).into_iter().map(|(what, mend)| format!("{what}; {mend}"));
-    dataset.holds.iter().map(format::hold).chain(strays).collect()
-}
+use crate::{Error, Result, Retention};
 
 /// What [`Retention::add_hold`] or [`Retention::release_hold`] did.
 #[derive(Clone, Debug, Serialize)]
@@ -56,34 +28,35 @@ pub struct HoldReport {
 pub struct HoldFailure {
     /// Its dataset.
     pub dataset: DatasetId,
-    /// Why not.
+    /// Why the tag could not be changed.
     pub error: String,
 }
 
 impl Retention {
-    /// Stops all deletion from the target, waits for the sweeps that are at work on it, and pins its tables.
+    /// Stops all deletion from the target, waits for the sweeps that are working on it, and tags its tables.
     pub async fn add_hold(&self, target: &Target, reason: &str) -> Result<HoldReport> {
+        self.require(Capability::Holds)?;
         let mut change = self.change().await?;
         let hold = change.add_hold(target, reason).await?;
         change.commit().await?;
-        self.set_pins(target, Some(hold), true).await
+        self.set_tags(target, Some(hold), true).await
     }
 
-    /// Ends the target's own hold. It also removes a pin that an earlier release has left.
+    /// Ends the target's own hold. It removes the hold's tag even if the catalog has no such hold.
     pub async fn release_hold(&self, target: &Target) -> Result<HoldReport> {
         let mut change = self.change().await?;
         let hold = change.release_hold(target).await?;
         change.commit().await?;
-        self.set_pins(target, hold, false).await
+        self.set_tags(target, hold, false).await
     }
 
-    async fn set_pins(&self, target: &Target, hold: Option<Hold>, held: bool) -> Result<HoldReport> {
+    async fn set_tags(&self, target: &Target, hold: Option<Hold>, held: bool) -> Result<HoldReport> {
         self.catalog.wait_for_sweeps(target).await?;
-        let name = pin_name(matches!(target, Target::Environment(_)));
+        let name = tag_name(matches!(target, Target::Environment(_)));
         let set = |dataset: Dataset| async move {
             let change = async {
                 let mut table = self.open(&dataset).await?;
-                Ok(if held { table.hold(name).await.map(|()| true)? } else { table.release(name).await? })
+                Ok(if held { table.hold(name).await.map(|()| true)? } else { release(table.as_mut(), name).await? })
             };
             match change.await {
                 Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) if !held => Ok(false),
@@ -94,5 +67,15 @@ impl Retention {
         let results: Vec<_> = stream::iter(datasets).map(set).buffered(READS_AT_ONCE).collect().await;
         let tables = results.iter().filter(|result| matches!(result, Ok(true))).count() as u64;
         Ok(HoldReport { hold, tables, errors: results.into_iter().filter_map(Result::err).collect() })
+    }
+}
+
+/// An engine with no holds has no tag to remove. If its facts show one all the same, the error stands.
+async fn release(table: &mut dyn Table, name: &str) -> lake_engine::Result<bool> {
+    match table.release(name).await {
+        Err(lake_engine::Error::Unsupported { .. }) if !table.facts(&FactsOptions::default()).await?.is_held() => {
+            Ok(false)
+        }
+        released => released,
     }
 }

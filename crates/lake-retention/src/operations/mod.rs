@@ -1,6 +1,11 @@
+//! What an operator can do to tables, or learn about them, apart from a sweep. A new command gets a file here.
+
+mod adopt;
 pub(crate) mod ages;
+pub(crate) mod explain;
 pub(crate) mod hold;
 pub(crate) mod purge;
+pub(crate) mod recall;
 pub(crate) mod status;
 pub(crate) mod undo;
 pub(crate) mod verify;

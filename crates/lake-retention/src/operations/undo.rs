@@ -1,15 +1,16 @@
-//! Putting back what a sweep expired. The table knows which rows; the catalog only knows which runs there have been.
+//! Puts back the rows that a run expired. The table's history says which rows; the catalog only lists the runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, RunRecord, Target};
-use lake_engine::{Expired, Timestamp};
+use lake_engine::{Expired, FactsOptions, Timestamp};
 use serde::Serialize;
 
 use crate::format::grace;
+use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention, Rules};
+use crate::{Error, Result, Retention};
 
 /// How many tables [`Retention::undo_states`] reads the history of.
 const TABLES_READ: usize = 200;
@@ -22,9 +23,9 @@ pub struct Undo {
     pub dataset: DatasetId,
     /// The run whose expiry it undoes: a sweep's number, or a purge's name.
     pub run: String,
-    /// When that was.
+    /// When the run deleted the rows.
     pub expired_at: Timestamp,
-    /// Its rows were before this time.
+    /// The rows were before this time.
     pub cutoff: Timestamp,
     /// How many they were.
     pub rows: u64,
@@ -32,7 +33,7 @@ pub struct Undo {
     pub already_undone: bool,
     /// The columns that have been added since, and that will be null in these rows.
     pub null_columns: Vec<String>,
-    /// How often other programs have deleted or updated rows since. None of that has touched these.
+    /// How many deletes and updates other programs have committed since. None of them applied to these rows.
     pub later_changes: u64,
     /// Whether the next sweep would expire any of them again. Until the undo is made, false means "not all of them".
     pub expires_again: bool,
@@ -56,11 +57,11 @@ pub struct UndoReport {
 #[serde(rename_all = "snake_case", tag = "state")]
 #[non_exhaustive]
 pub enum UndoState {
-    /// It can.
+    /// It can be undone.
     Possible,
-    /// It has been.
+    /// It has been undone already.
     Undone,
-    /// It cannot.
+    /// It cannot be undone.
     Impossible {
         /// Why not.
         reason: String,
@@ -94,8 +95,10 @@ impl Retention {
             (view.dataset(id).await?, view.expiring_runs(id).await?)
         };
         let refuse = |reason| Error::CannotUndo { dataset: id.clone(), reason };
-        let expiries = self.open(&dataset).await?.expiries().await?;
-        // A sweep that was killed has left no record. The table shows any that is later than one which it still shows.
+        let mut table = self.open(&dataset).await?;
+        let expiries = table.expiries().await?;
+        // The table comes first, since a sweep that was killed has left no record in the catalog. If the table still shows
+        // any expiry, it shows all the later ones too.
         let last = expiries.first().map(|last| last.run_id.clone()).or(recorded.last().map(u64::to_string));
         let run =
             run.map(str::to_owned).or(last).ok_or_else(|| refuse("no sweep has expired any of its rows".to_owned()))?;
@@ -107,6 +110,7 @@ impl Retention {
         let expired =
             of_run(&expiries, &run, &dataset).map_err(|why| refuse(format!("run {run} cannot be undone: {why}")))?;
         let rules = Rules::for_dataset(&dataset, now, None)?;
+        let is_held = rules.is_held(&table.facts(&FactsOptions::default()).await?);
         Ok(Undo {
             dataset: dataset.id,
             run,
@@ -116,7 +120,7 @@ impl Retention {
             already_undone: expired.undone,
             null_columns: expired.null_columns.clone(),
             later_changes: expired.later_changes,
-            expires_again: !rules.held && rules.expiry().is_some_and(|expiry| expiry.cutoff >= expired.cutoff),
+            expires_again: !is_held && rules.cutoff().is_some_and(|cutoff| cutoff >= expired.cutoff),
             expired: expired.clone(),
         })
     }
@@ -131,13 +135,13 @@ impl Retention {
         let mut rules = Rules::for_dataset(&dataset, now, None)?;
         rules.now = now.min(undo.cutoff + rules.lifetime);
         if let Ok(facts) = table.facts(&rules.facts_options()).await {
-            undo.expires_again = !rules.holds(&facts) && facts.total(|part| part.due_rows) > 0;
+            undo.expires_again = !rules.is_held(&facts) && facts.total(|part| part.due_rows) > 0;
         }
         let report = UndoReport { undo, rows_restored };
         if rows_restored > 0 {
             let (mut change, target) = (self.change().await?, Target::Dataset(dataset.id));
             change.record("dataset.undone", &target, &report).await?;
-            // The operator has been told that these old rows would go again.
+            // The operator has been told that these old rows would expire again, so they must not trip the brake.
             change.confirm_due_rows(&target, false).await?;
             change.commit().await?;
         }
@@ -146,7 +150,7 @@ impl Retention {
 
     /// For each of these runs and each dataset that it expired rows from, whether that can be undone.
     ///
-    /// It reads the tables of the newest runs first, and leaves out all but the first 200.
+    /// It reads the tables of the newest runs first, and leaves out every table after the first 200.
     pub async fn undo_states(&self, runs: &[RunRecord]) -> BTreeMap<(u64, String), UndoState> {
         let expiries = || {
             runs.iter().flat_map(|run| {

@@ -1,18 +1,20 @@
-//! Checks datasets, and writes to neither them nor the catalog.
+//! Checks datasets, and writes to neither their tables nor the catalog.
 
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Target};
-use lake_engine::Timestamp;
+use lake_engine::{Capability, Timestamp};
 use serde::Serialize;
 
 use crate::format::{count, time};
-use crate::operations::hold;
-use crate::plan::erasure::{Blockers, first_expired};
+use crate::plan::erasure::first_expired;
+use crate::plan::holds;
+use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::{Result, Retention, Rules};
+use crate::sweep::erasure::Blockers;
+use crate::{Result, Retention};
 
 /// What [`Retention::verify`] found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -22,13 +24,13 @@ pub struct Verification {
     pub datasets: u64,
     /// Their versions.
     pub versions: u64,
-    /// The files that those name.
+    /// The files that those versions name.
     pub files: u64,
     /// What is wrong.
     pub problems: Vec<Problem>,
     /// The sum of the orphans' bytes.
     pub orphaned_bytes: u64,
-    /// The files that no version names. They are no problem: a writer may be about to commit them.
+    /// The files that no version names. They are not problems: a writer may be about to commit them.
     pub orphans: Vec<OrphanedFile>,
 }
 
@@ -38,9 +40,9 @@ pub struct Verification {
 pub struct Problem {
     /// The dataset.
     pub dataset: DatasetId,
-    /// What.
+    /// What is wrong.
     pub problem: String,
-    /// How to mend it.
+    /// How to fix it.
     pub mend: String,
 }
 
@@ -61,6 +63,7 @@ pub struct OrphanedFile {
 impl Retention {
     /// Checks the datasets in scope. A row is overdue once it has been due for `patience`.
     pub async fn verify(&self, scope: Option<&Target>, now: Timestamp, patience: Duration) -> Result<Verification> {
+        self.require(Capability::Inspection)?;
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let then = TimeDelta::from_std(patience).ok().and_then(|patience| now.checked_sub_signed(patience));
         let check = |dataset: Dataset| async move {
@@ -84,7 +87,7 @@ impl Retention {
         Ok(stream::iter(datasets).map(check).buffered(READS_AT_ONCE).fold(Verification::default(), add).await)
     }
 
-    /// What was due by `then` must have been done.
+    /// Adds the problems of one dataset to `found`. Work that was due by `then` and is not done is one.
     async fn check(&self, dataset: &Dataset, then: Timestamp, found: &mut Verification) -> Result<()> {
         // With no cache, so that the times are read afresh.
         let mut table = self.engine.open(&lake_engine::Location::new(&dataset.registration.uri), None).await?;
@@ -107,17 +110,17 @@ impl Retention {
             Err(lake_engine::Error::Damaged { .. }) if has_faults => return Ok(()),
             facts => facts?,
         };
-        for name in hold::missing_pins(dataset, &facts) {
+        for name in holds::missing_tags(dataset, &facts) {
             report(
                 format!("the hold on its {name} has no tag in the table"),
                 "run `lake hold add` again, or `lake sweep`".to_owned(),
             );
         }
-        hold::stray_pins(dataset, &facts).into_iter().for_each(|(what, mend)| report(what, mend));
+        holds::unknown_tags(dataset, &facts).into_iter().for_each(|tag| report(tag.problem(), tag.fix()));
         if let Some(why) = facts.unread_parts.clone().filter(|_| !has_faults) {
             report(why, "give lake access to the cold tier".to_owned());
         }
-        if rules.holds(&facts) {
+        if rules.is_held(&facts) {
             return Ok(());
         }
         let sweep = || "run `lake sweep`, and see in `lake runs` why it has not done this".to_owned();
@@ -132,13 +135,13 @@ impl Retention {
             );
         }
         let Some(erasure) = rules.erasure else { return Ok(()) };
-        // 1970 stands for a table that no sweep has scrubbed yet, which the first will.
+        // 1970 means that no sweep has scrubbed the table yet. That is not late: the first sweep will.
         if erasure.unerased_since.is_some_and(|since| since > Timestamp::UNIX_EPOCH && since + erasure.within < then) {
             report("expired rows are overdue for erasure".to_owned(), sweep());
         }
         if erasure.unfinished {
-            for blocker in Blockers::of(table.as_mut(), &rules.facts_options(), rules.grace).await?.others {
-                report(format!("erasure is blocked: {blocker}"), "see to that, and run `lake sweep`".to_owned());
+            for blocker in Blockers::of(table.as_mut(), &rules).await?.lasting {
+                report(format!("erasure is blocked: {blocker}"), "resolve that, then run `lake sweep`".to_owned());
             }
         }
         Ok(())

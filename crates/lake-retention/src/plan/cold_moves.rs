@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use chrono::TimeDelta;
 use lake_engine::{Batch, Location, Part, PartId, Timestamp};
 
-/// The most that one commit moves, and so the most that a kill wastes.
+/// The most bytes that one commit moves, which bounds the work that a kill wastes.
 const BATCH_BYTES: u64 = 4 << 30;
 
 /// Where old data goes, and when.
@@ -38,9 +38,9 @@ pub(crate) struct Move {
     pub(crate) bytes: u64,
 }
 
-/// The moves that follow `compact`. Each of its groups stands as its first part.
+/// The moves that follow `compact`. The id of a group's first part stands for the whole group.
 ///
-/// A part that is `waiting` for a later sweep's compaction stays, since a cold part is never compacted.
+/// A part that is `waiting` for a later sweep's compaction stays hot, since a cold part is never compacted.
 pub(crate) fn moves(due: &[&Part], compact: &[Batch], waiting: &HashSet<PartId>) -> Vec<Move> {
     let groups = compact.iter().flat_map(|batch| &batch.groups);
     let group_of: HashMap<_, _> = groups.flat_map(|group| group.parts.iter().map(move |id| (*id, group))).collect();

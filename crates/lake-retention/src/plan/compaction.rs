@@ -7,18 +7,19 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use lake_engine::{Merger, Part, Timestamp};
 
-/// Up to this lifetime a part for each day is few enough.
+/// Up to this lifetime, a table has one part for each day.
 const DAILY_UP_TO: TimeDelta = TimeDelta::days(100);
-/// Beyond it, a lifetime is cut into at most this many periods.
+/// A longer lifetime is cut into at most this many periods.
 const PERIODS: i64 = 64;
-/// The share of deleted rows, in percent, at which a part is rewritten for their sake.
+/// A part in which more than this percentage of the rows is deleted is rewritten to drop them.
 const DELETED_PERCENT: u64 = 10;
-/// The same for a part that expiry is eating into. Rewriting at a half keeps the sum of its rewrites below its size.
-const ERODED_PERCENT: u64 = 50;
+/// The threshold for a part that loses some rows to expiry each night. Waiting until half of it is gone keeps the sum of
+/// its rewrites below its size.
+const EXPIRING_PERCENT: u64 = 50;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Bucket {
-    /// So many steps before now. Counting from now makes a nightly sweep's part line up with a later sweep's cutoff.
+    /// This many steps before now. Counting from now makes a nightly sweep's part line up with a later sweep's cutoff.
     Step(i64),
     /// A period that is over, counted from 1970 so that it is the same each night.
     Period(i64),
@@ -35,7 +36,7 @@ pub(crate) fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, life
     for &part in parts {
         let bucket = match part.time.map(|time| time.max) {
             None => Bucket::Undated,
-            // It will be gone before rewriting it could pay.
+            // The part will expire whole so soon that rewriting it would be wasted.
             Some(newest) if newest < cutoff + width => continue,
             Some(newest) => match period_of(newest) {
                 Some(number) if Some(number) < period_of(now - step) => Bucket::Period(number),
@@ -48,7 +49,7 @@ pub(crate) fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, life
     }
 
     let deleted_percent = |part: &Part| match part.time {
-        Some(time) if time.min < cutoff + width => ERODED_PERCENT,
+        Some(time) if time.min < cutoff + width => EXPIRING_PERCENT,
         _ => DELETED_PERCENT,
     };
     for (bucket, parts) in buckets {
@@ -57,7 +58,7 @@ pub(crate) fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, life
     }
 }
 
-/// A power of two days, so that the periods of one policy nest in those of another.
+/// The length of a period, for a lifetime that has periods. It is a power of two days, so that the periods of one policy nest in those of another.
 fn period(lifetime: TimeDelta) -> Option<TimeDelta> {
     let days = (lifetime.num_days().unsigned_abs().div_ceil(PERIODS.unsigned_abs())).next_power_of_two().max(4);
     (lifetime > DAILY_UP_TO).then(|| TimeDelta::days(days.cast_signed()))

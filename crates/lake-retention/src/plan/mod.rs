@@ -1,96 +1,16 @@
+//! Decides what a sweep does to one table. Everything here is a pure function of the table's facts and its rules.
+
 pub(crate) mod cold_moves;
-pub(crate) mod compaction;
+mod compaction;
 pub(crate) mod erasure;
+pub(crate) mod holds;
+pub(crate) mod rules;
 
 use std::collections::HashSet;
-use std::time::Duration;
 
-use chrono::TimeDelta;
-use lake_catalog::Dataset;
-use lake_engine::{
-    Batch, Expiry, Facts, FactsOptions, Fate, Location, Merger, Part, PartId, Snapshot, TimeColumn, Timestamp, Work,
-};
+use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Snapshot, Timestamp, Work};
 
-use crate::datasets::time_column::column_of;
-use crate::{Erasure, Result, Tiering};
-
-/// How one dataset is to be kept.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rules {
-    /// The time that rows' ages are counted from.
-    pub now: Timestamp,
-    /// Without one, no row expires.
-    pub time_column: Option<TimeColumn>,
-    /// How long a row lives.
-    pub lifetime: TimeDelta,
-    /// How long a version is kept after it was superseded.
-    pub grace: Duration,
-    /// Whether new rows are added to the indices.
-    pub refresh_indices: bool,
-    /// The most that compaction may rewrite.
-    pub max_rewrite_bytes: Option<u64>,
-    /// Without it, nothing moves.
-    pub tiering: Option<Tiering>,
-    /// Whether it is on hold. It is then compacted and indexed, and loses no row, version or file.
-    pub held: bool,
-    /// Without it, expired rows stay in the files until their versions go.
-    pub erasure: Option<Erasure>,
-}
-
-impl Rules {
-    /// Rules with no grace period, no cold tier and no cap on compaction.
-    pub fn new(now: Timestamp, time_column: Option<TimeColumn>, lifetime: TimeDelta) -> Self {
-        Self {
-            now,
-            time_column,
-            lifetime,
-            grace: Duration::ZERO,
-            refresh_indices: true,
-            max_rewrite_bytes: None,
-            tiering: None,
-            held: false,
-            erasure: None,
-        }
-    }
-
-    pub(crate) fn for_dataset(dataset: &Dataset, now: Timestamp, grace: Option<Duration>) -> Result<Self> {
-        let time_column = dataset.registration.time_column.as_ref().map(column_of).transpose()?;
-        let window = dataset.policy.window;
-        let tier =
-            dataset.cold_tier.as_ref().filter(|_| time_column.is_some() && window.hot_days() < window.cold_days());
-        Ok(Self {
-            tiering: tier.map(|tier| Tiering::new(Location::new(tier), TimeDelta::days(window.hot_days().into()))),
-            grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
-            refresh_indices: dataset.registration.refresh_indices,
-            held: !dataset.holds.is_empty(),
-            erasure: Erasure::of(dataset),
-            ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))
-        })
-    }
-
-    /// Whether the catalog or the table itself says that it is on hold.
-    pub(crate) fn holds(&self, facts: &Facts) -> bool {
-        self.held || !facts.holds.is_empty()
-    }
-
-    fn moves(&self, part: &Part) -> bool {
-        self.tiering.as_ref().and_then(|tiering| tiering.moves_at(part)).is_some_and(|at| at < self.now)
-    }
-
-    /// The facts that a plan needs.
-    pub fn facts_options(&self) -> FactsOptions {
-        let mut options = FactsOptions::default();
-        (options.expiry, options.cold_tier) =
-            (self.expiry(), self.tiering.as_ref().map(|tiering| tiering.tier.clone()));
-        options
-    }
-
-    /// The rows that are expired.
-    pub fn expiry(&self) -> Option<Expiry> {
-        self.time_column.clone().map(|column| Expiry::new(column, self.now - self.lifetime))
-    }
-}
+use self::rules::Rules;
 
 /// What a sweep does to one table, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,11 +22,12 @@ pub struct Plan {
     pub compact: Vec<Batch>,
     /// The bytes of compaction that the cap leaves to a later sweep.
     pub deferred_bytes: u64,
-    /// Whether to leave no trace of the deleted rows in the newest version.
+    /// Whether to scrub: to make a version that has no trace of the deleted rows.
     pub scrub: bool,
     /// Whether to add rows to the indices.
     pub refresh_indices: bool,
-    /// The parts that each commit moves to the cold tier. A group that is compacted first stands as its first part.
+    /// The parts that each commit moves to the cold tier. The id of its first part stands for a group that is
+    /// compacted before it moves.
     pub moves: Vec<Vec<PartId>>,
     /// Whether to clean up and reconcile.
     pub clean_up: bool,
@@ -114,47 +35,48 @@ pub struct Plan {
     pub erase: bool,
     /// Every snapshot that there will be by the cleanup, and its fate.
     pub fates: Vec<(Snapshot, Fate)>,
-    /// What all this comes to. The counts are exact if there is no scrub and nobody else writes; `bytes_written` is an
-    /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage). The moves take each
-    /// compacted group for one part.
+    /// The work that the plan adds up to. The counts are exact if there is no scrub and nobody else writes; `bytes_written` is an
+    /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage). The moves count each
+    /// compacted group as one part.
     pub forecast: Work,
     /// The parts that must be compacted before they move.
     uncompacted: HashSet<PartId>,
 }
 
 impl Plan {
-    /// Whether it has no step.
+    /// Whether the plan has no step.
     pub fn is_empty(&self) -> bool {
         !self.clean_up && !self.refresh_indices && self.compact.is_empty()
     }
 
-    /// [`Plan::moves`], by the ids in `facts` from after the compaction. A part that was not compacted after all stays.
+    /// [`Plan::moves`], by the ids in `facts` from after the compaction. A part whose compaction did not happen stays
+    /// hot.
     pub fn moves_after_compaction(&self, facts: &Facts, rules: &Rules) -> Vec<Vec<PartId>> {
         let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
-        let due: Vec<_> = remaining.iter().filter(|part| rules.moves(part)).collect();
+        let due: Vec<_> = remaining.iter().filter(|part| rules.is_due_to_move(part)).collect();
         cold_moves::moves(&due, &[], &self.uncompacted).into_iter().map(|batch| batch.parts).collect()
     }
 }
 
 /// Decides what to do to a table. `clock` is the real time, which grace periods run on.
 pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
-    if rules.holds(facts) {
-        return held(facts, rules, clock);
+    if rules.is_held(facts) {
+        return plan_when_held(facts, rules, clock);
     }
-    let Some(erasure) = rules.erasure else { return steps(facts, rules, false, clock) };
-    let (scrub, mut facts) = (erasure.is_scrub_due(facts, rules), facts.clone());
-    facts.snapshots.iter_mut().filter(|snapshot| scrub || snapshot.has_remains).for_each(|old| old.spared_for = 0);
-    let mut plan = steps(&facts, rules, scrub, clock);
-    plan.erase = scrub || erasure.unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
+    let Some(policy) = rules.erasure else { return plan_steps(facts, rules, false, clock) };
+    let (scrub, mut facts) = (policy.is_scrub_due(facts, rules), facts.clone());
+    facts.snapshots = erasure::snapshots_when_erasing(&facts, scrub);
+    let mut plan = plan_steps(&facts, rules, scrub, clock);
+    plan.erase = scrub || policy.unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
     plan.clean_up |= plan.erase;
     plan
 }
 
-/// A move would free nothing while no version goes, so there is none.
-fn held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+/// A held table is only compacted and indexed. A move would free no space while no version is removed, so nothing moves.
+fn plan_when_held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     let mut facts = facts.clone();
     facts.parts.iter_mut().for_each(|part| part.due_rows = 0);
-    let mut plan = steps(&facts, &Rules { tiering: None, ..rules.clone() }, false, clock);
+    let mut plan = plan_steps(&facts, &Rules { tiering: None, ..rules.clone() }, false, clock);
     for (_, fate) in plan.fates.iter_mut().filter(|(_, fate)| !matches!(fate, Fate::Current | Fate::Pinned(_))) {
         *fate = Fate::Held;
     }
@@ -163,12 +85,12 @@ fn held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     plan
 }
 
-fn steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {
+fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {
     let rows_expired = facts.total(|part| part.due_rows);
     let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
 
-    // What moves is compacted apart from what stays, so that no old row is kept hot by a newer one.
-    let (due, staying): (Vec<_>, Vec<_>) = remaining.iter().partition(|part| rules.moves(part));
+    // Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.
+    let (due, staying): (Vec<_>, Vec<_>) = remaining.iter().partition(|part| rules.is_due_to_move(part));
     let merge = |budget| {
         let mut merger = Merger::new(budget);
         for parts in [&due, &staying] {

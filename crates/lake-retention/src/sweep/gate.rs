@@ -1,27 +1,29 @@
-//! When a plan stops being good. The sweep asks before each step, and the engine before each commit and deletion.
+//! Stops a dataset's sweep once its plan is out of date. The executor checks before each step, and the engine before
+//! each commit and deletion.
+
+use std::sync::PoisonError;
 
 use lake_engine::{Gate, async_trait};
 
-use crate::sweep::dataset::Visit;
-
-pub(crate) const TOLD_TO_STOP: &str = "the sweep was told to stop, so the rest is left to another";
+use super::dataset::DatasetSweep;
+use crate::notices::Notice;
 
 #[async_trait]
-impl Gate for Visit {
+impl Gate for DatasetSweep {
     async fn check(&self) -> Result<(), String> {
-        let reason = match &self.worker.run {
-            None => "a dry run writes nothing",
-            Some(_) if self.worker.is_stopping() => TOLD_TO_STOP,
+        let refusal = match &self.worker.run {
+            None => return Err("a dry run writes nothing".to_owned()),
+            Some(_) if self.worker.is_stopping() => Notice::stop_requested(),
             Some(run) => match run.held(&self.dataset.id).await {
                 Ok(Some(dataset)) if dataset.has_the_settings_of(&self.dataset) => return Ok(()),
-                Ok(Some(_)) => "its settings or its holds changed during the sweep, so the rest is left to the next",
-                Ok(None) => "it was unregistered or taken over by another sweep, so the rest is left undone",
+                Ok(Some(_)) => Notice::settings_changed(),
+                Ok(None) => Notice::lease_lost(),
                 Err(error) => {
                     self.report().fail(error);
-                    "its lease could not be checked, so the rest is left undone"
+                    Notice::lease_unchecked()
                 }
             },
         };
-        Err(reason.to_owned())
+        Err(self.refusal.lock().unwrap_or_else(PoisonError::into_inner).insert(refusal).to_string())
     }
 }

@@ -1,4 +1,5 @@
-//! The leases that a run has in hand. An idle table costs less than its lease does, so a row of them is taken in bulk.
+//! The leases that a run has claimed. Sweeping an idle table costs less than taking its lease, so a run that meets many
+//! idle tables in a row claims and releases their leases in batches.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,13 +7,13 @@ use std::time::Duration;
 use lake_catalog::{Claim, DatasetId, Release, Result, Run};
 use tokio::sync::Mutex;
 
-/// Each this many idle datasets in a row add one to a claim.
+/// A batch grows by one lease for every this many idle datasets in a row.
 const IDLE_FOR_ONE_MORE: usize = 4;
 const MAX_CLAIMS: usize = 64;
-/// A dataset waits in hand behind a slow one, where no other worker can take it, for at most twice this.
+/// No other worker can take a dataset that waits in the batch behind a slow one. It waits for at most twice this long.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 
-pub(crate) struct Hand<'a> {
+pub(super) struct LeaseBatch<'a> {
     run: &'a Run,
     state: Mutex<State>,
 }
@@ -20,31 +21,32 @@ pub(crate) struct Hand<'a> {
 #[derive(Default)]
 struct State {
     unstarted: VecDeque<Claim>,
-    /// Finished with nothing to record, and not yet freed. After a kill they are only looked at again.
+    /// Finished with nothing to record, and not yet freed. After a kill, the only cost is to read them again.
     idle: Vec<(DatasetId, Release)>,
-    streak: usize,
-    /// Whether it has claimed since the last look of [`Hand::keep_emptying`].
-    is_moving: bool,
+    idle_streak: usize,
+    /// Whether a batch has been claimed since the last check by [`LeaseBatch::release_when_stalled`].
+    has_claimed: bool,
 }
 
-impl<'a> Hand<'a> {
-    pub(crate) fn new(run: &'a Run) -> Self {
+impl<'a> LeaseBatch<'a> {
+    pub(super) fn new(run: &'a Run) -> Self {
         Self { run, state: Mutex::default() }
     }
 
-    pub(crate) async fn next(&self) -> Result<Option<Claim>> {
+    pub(super) async fn next(&self) -> Result<Option<Claim>> {
         let mut state = self.state.lock().await;
         if state.unstarted.is_empty() {
             self.run.release_idle(&std::mem::take(&mut state.idle)).await?;
-            state.unstarted = self.run.claim_up_to(MAX_CLAIMS.min(1 + state.streak / IDLE_FOR_ONE_MORE)).await?.into();
-            state.is_moving = true;
+            state.unstarted =
+                self.run.claim_up_to(MAX_CLAIMS.min(1 + state.idle_streak / IDLE_FOR_ONE_MORE)).await?.into();
+            state.has_claimed = true;
         }
         Ok(state.unstarted.pop_front())
     }
 
-    pub(crate) async fn release(&self, id: DatasetId, release: Release) -> Result<()> {
+    pub(super) async fn release(&self, id: DatasetId, release: Release) -> Result<()> {
         let mut state = self.state.lock().await;
-        state.streak = if release.is_idle() { state.streak + 1 } else { 0 };
+        state.idle_streak = if release.is_idle() { state.idle_streak + 1 } else { 0 };
         if release.is_idle() && !state.unstarted.is_empty() {
             state.idle.push((id, release));
             return Ok(());
@@ -53,8 +55,8 @@ impl<'a> Hand<'a> {
         self.run.release(&id, &release).await
     }
 
-    /// Frees every lease that no job is at work on.
-    pub(crate) async fn empty(&self) -> Result<()> {
+    /// Frees every lease that no job is working on.
+    pub(super) async fn release_all(&self) -> Result<()> {
         let mut state = self.state.lock().await;
         self.run.release_idle(&std::mem::take(&mut state.idle)).await?;
         while let Some(id) = state.unstarted.front().map(|claim| claim.dataset.id.clone()) {
@@ -64,11 +66,12 @@ impl<'a> Hand<'a> {
         Ok(())
     }
 
-    pub(crate) async fn keep_emptying(&self) -> std::convert::Infallible {
+    /// Frees the waiting leases whenever the run has claimed no new batch for [`MAX_WAIT`].
+    pub(super) async fn release_when_stalled(&self) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(MAX_WAIT).await;
-            let is_moving = std::mem::take(&mut self.state.lock().await.is_moving);
-            if !is_moving && let Err(error) = self.empty().await {
+            let has_claimed = std::mem::take(&mut self.state.lock().await.has_claimed);
+            if !has_claimed && let Err(error) = self.release_all().await {
                 tracing::warn!(%error, "could not free some leases, which end with the run");
             }
         }

@@ -1,91 +1,39 @@
-//! Starts and ends a sweep.
+//! Runs a sweep: takes the datasets' leases, plans each dataset, runs its steps, and reports.
+//!
+//! This file starts and ends a run. [`worker`] shares out the datasets, and [`dataset`] sweeps one of them.
 
 pub(crate) mod brake;
-pub(crate) mod dataset;
-pub(crate) mod gate;
-pub(crate) mod isolate;
-pub(crate) mod lease_batch;
+mod dataset;
+pub(crate) mod erasure;
+mod follow;
+mod gate;
+mod isolate;
+mod lease_batch;
+pub(crate) mod options;
 pub(crate) mod report;
-pub(crate) mod worker;
+pub(crate) mod table_size;
+mod worker;
 
-use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lake_catalog::{LEASE_TIME, Run, Target};
+use lake_catalog::{LEASE_TIME, Run};
 use lake_engine::{Timestamp, wall_clock};
-use tokio_util::sync::CancellationToken;
 
-use crate::sweep::worker::Worker;
-use crate::{DatasetStatus, Error, Result, Retention, SweepReport};
+use self::options::SweepOptions;
+use self::report::{DatasetStatus, SweepReport};
+use self::worker::Worker;
+use crate::{Result, Retention};
 
 /// Often enough that a worker with nothing left to claim soon learns that the others are alive.
 const HEARTBEAT: Duration = Duration::from_secs(LEASE_TIME.as_secs() / 15);
-
-/// Ends a sweep early. Clones share the request.
-#[derive(Clone, Debug, Default)]
-pub struct Stop(pub(crate) CancellationToken);
-
-impl Stop {
-    /// The sweep takes no more datasets, starts no more commits or deletions, and frees its leases.
-    pub fn request(&self) {
-        self.0.cancel();
-    }
-}
-
-/// How a sweep runs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SweepOptions {
-    /// The time that rows' ages are counted from. Only a dry run may take one in the future.
-    pub now: Timestamp,
-    /// Whether an operator gave `now`, which releases the brake. Otherwise it is taken for a reading of the clock.
-    pub now_is_confirmed: bool,
-    /// The environment or dataset to limit it to.
-    pub scope: Option<Target>,
-    /// Reports what would be done, and writes to neither the tables nor the catalog.
-    pub dry_run: bool,
-    /// Overrides every environment's grace period.
-    pub grace: Option<Duration>,
-    /// How many datasets it works on at once.
-    pub jobs: NonZeroUsize,
-    /// The most that compaction may rewrite, over all datasets. Expiry is never put off by it.
-    pub max_rewrite_bytes: Option<u64>,
-    /// How long one dataset may take.
-    pub timeout: Duration,
-    /// Keep a clone of it to end the sweep early.
-    pub stop: Stop,
-}
-
-impl SweepOptions {
-    /// A real sweep of every dataset as of `now`, four at a time and for at most six hours each.
-    pub fn new(now: Timestamp) -> Self {
-        let (jobs, timeout) = (NonZeroUsize::MIN.saturating_add(3), Duration::from_secs(6 * 60 * 60));
-        Self {
-            now,
-            now_is_confirmed: false,
-            scope: None,
-            dry_run: false,
-            grace: None,
-            jobs,
-            max_rewrite_bytes: None,
-            timeout,
-            stop: Stop::default(),
-        }
-    }
-
-    /// Refuses a real sweep as of a time in the future.
-    pub fn check(&self) -> Result<()> {
-        if !self.dry_run && self.now > wall_clock() { Err(Error::FutureSweep { now: self.now }) } else { Ok(()) }
-    }
-}
 
 /// A sweep that is on record and has not yet taken any dataset. Dropping it is the same as killing it.
 pub struct Sweep(Arc<Worker>);
 
 impl Retention {
-    /// Sweeps the datasets in scope. `progress` hears how many are finished, and of how many.
+    /// Sweeps the datasets in scope. `progress` is called with the number that are finished, and the total.
     pub async fn sweep(&self, options: SweepOptions, progress: impl Fn(usize, usize) + Sync) -> Result<SweepReport> {
         self.start_sweep(options).await?.run(progress).await
     }
@@ -106,7 +54,7 @@ impl Retention {
 
     /// Starts a real sweep of all datasets, unless the pass that was due at `due` is over.
     ///
-    /// It joins another run that is at work on that pass only with `help`.
+    /// If another run is already working on that pass, this one joins it only if `help` is true.
     pub async fn start_daily_sweep(&self, options: SweepOptions, due: Timestamp, help: bool) -> Result<Option<Sweep>> {
         let options = SweepOptions { scope: None, dry_run: false, ..options };
         options.check()?;
@@ -126,11 +74,11 @@ impl Sweep {
         self.0.run.as_ref().map(Run::id)
     }
 
-    /// Does the work. `progress` hears how many datasets are finished, and of how many.
+    /// Does the work. `progress` is called with the number of datasets that are finished, and the total.
     pub async fn run(self, progress: impl Fn(usize, usize) + Sync) -> Result<SweepReport> {
         let worker = self.0;
         let reports = tokio::select! {
-            reports = worker.visit_all(progress) => reports?,
+            reports = worker.sweep_all(progress) => reports?,
             never = heartbeats(worker.run.as_ref()) => match never {},
         };
 

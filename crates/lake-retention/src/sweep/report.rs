@@ -1,21 +1,14 @@
-use lake_catalog::{Dataset, DatasetOutcome, Run};
-use lake_engine::{Facts, Timestamp, Work};
+//! What a sweep reports. The field names are the JSON keys that scripts rely on.
+
+use lake_catalog::{DatasetOutcome, Run};
+use lake_engine::{Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::Rules;
-use crate::operations::hold;
+use crate::notices::Notice;
+use crate::plan::Plan;
 
-/// What the operator of a dataset should know.
-pub(crate) fn warnings(dataset: &Dataset, facts: &Facts, rules: &Rules) -> Vec<String> {
-    hold::reasons(dataset, facts)
-        .into_iter()
-        .chain(dataset.registration.flag.iter().chain(&facts.warnings).cloned())
-        .chain(rules.erasure.and_then(|erasure| erasure.warning(rules.grace)))
-        .collect()
-}
-
-/// Work, under the names that scripts rely on.
+/// What was done to a table, or would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct WorkReport {
@@ -73,11 +66,11 @@ pub enum DatasetStatus {
     /// There was nothing to do.
     #[default]
     Idle,
-    /// There was, and it is done.
+    /// There was work, and it is done.
     Swept,
-    /// There is, and this was a dry run.
+    /// There is work to do, and this was a dry run.
     Planned,
-    /// There was none, and a hold keeps anything from being deleted.
+    /// There was nothing to do, and a hold keeps anything from being deleted.
     Held,
     /// It was left to another sweep.
     Skipped,
@@ -95,7 +88,7 @@ pub struct DatasetReport {
     pub status: DatasetStatus,
     /// Whether this sweep found it under a followed root.
     pub discovered: bool,
-    /// Whether the brake skipped it. That counts as a failure, and `error` says how to go on.
+    /// Whether the brake skipped it. That counts as a failure, and `error` says what to do.
     pub braked: bool,
     /// Rows before this time expire.
     pub cutoff: Option<Timestamp>,
@@ -110,6 +103,8 @@ pub struct DatasetReport {
     pub unreadable_times: u64,
     /// What the operator should know.
     pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
     /// Why it failed.
     pub error: Option<String>,
 }
@@ -123,6 +118,37 @@ impl DatasetReport {
     pub(crate) fn fail(&mut self, error: impl ToString) {
         self.status = DatasetStatus::Failed;
         self.error.get_or_insert_with(|| error.to_string());
+    }
+
+    /// Keeps `warnings` and `notices` in step.
+    pub(crate) fn add_notice(&mut self, notice: Notice) {
+        self.warnings.push(notice.message.clone());
+        self.notices.push(notice);
+    }
+
+    /// Says why the rest of the plan was not run.
+    pub(crate) fn skip_rest(&mut self, reason: Notice) {
+        self.add_notice(reason);
+        if self.status == DatasetStatus::Idle {
+            self.status = DatasetStatus::Skipped;
+        }
+    }
+
+    /// A dataset that was idle so far gets `status`, unless the work changes nothing.
+    pub(crate) fn set_work(&mut self, work: Work, status: DatasetStatus) {
+        self.work = work.into();
+        if self.status == DatasetStatus::Idle && !self.work.is_idle() {
+            self.status = status;
+        }
+    }
+
+    /// Fills in what a dry run expects of the plan.
+    pub(crate) fn forecast(&mut self, plan: &Plan) {
+        self.set_work(plan.forecast, DatasetStatus::Planned);
+        if plan.scrub {
+            self.status = DatasetStatus::Planned;
+            self.add_notice(Notice::erasure_due());
+        }
     }
 
     /// What is worth keeping in the record of the run.

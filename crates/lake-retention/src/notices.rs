@@ -1,0 +1,237 @@
+//! Every warning and blocker that this crate reports. Each has a kind for programs and a message for people, and the
+//! messages are worded only here.
+
+use std::fmt;
+use std::time::Duration;
+
+use lake_catalog::{DatasetId, Hold};
+use lake_engine::{Pin, Timestamp};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::format::{self, count, number, time};
+
+/// Something that the operator of a dataset should know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Notice {
+    /// What the notice is about, as a word that stays the same in later releases. They may add more kinds.
+    #[schema(value_type = String)]
+    pub kind: NoticeKind,
+    /// A sentence for people. Its wording may change.
+    pub message: String,
+}
+
+/// What a [`Notice`] is about. In JSON it is the variant's name in `snake_case`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// The dataset is on hold, so nothing is deleted.
+    Held,
+    /// The table has a hold's tag that this catalog does not know, so nothing is deleted.
+    UnknownHoldTag,
+    /// A table in a followed directory could not take that directory's time column, so none of its rows expires.
+    NoTimeColumn,
+    /// The brake stops sweeps of the dataset until an operator confirms them.
+    Braked,
+    /// The times of some cold fragments could not be read, so none of their rows counts as due.
+    ColdTierUnreadable,
+    /// The sweep compacted fewer fragments than it had planned. The next sweep tries again.
+    CompactionPostponed,
+    /// An index has too few rows to be trained, so its new rows stay unindexed.
+    IndexUntrained,
+    /// A scrub is due, and the dry run's figures leave out its cost.
+    ErasureDue,
+    /// The grace period is too long for the policy's erasure deadline.
+    GraceOutlastsErasure,
+    /// The grace period keeps versions that have rows to erase. It ends by itself.
+    GracePeriod,
+    /// Some versions that have rows to erase could not be removed yet. The next cleanup tries again.
+    VersionsNotRemoved,
+    /// A tag or a branch keeps a version that has rows to erase.
+    Pinned,
+    /// Something other than an old version may still store deleted rows.
+    Remains,
+    /// A step of a purge failed.
+    StepFailed,
+    /// The sweep was told to stop, as by SIGTERM.
+    StopRequested,
+    /// The dataset's settings or holds changed while lake was working on it.
+    SettingsChanged,
+    /// The sweep no longer has the dataset's lease, or could not check that it has.
+    LeaseLost,
+    /// The engine stopped a step, such as for a hold's tag that appeared meanwhile.
+    Stopped,
+    /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
+    #[serde(untagged)]
+    Engine(&'static str),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<lake_engine::Notice> for Notice {
+    fn from(notice: lake_engine::Notice) -> Self {
+        let is_held = notice.kind == lake_engine::Notice::HELD;
+        Self::new(if is_held { NoticeKind::Held } else { NoticeKind::Engine(notice.kind) }, notice.message)
+    }
+}
+
+/// The notices as the plain strings that `warnings` and `blockers` hold.
+pub(crate) fn messages(notices: &[Notice]) -> Vec<String> {
+    notices.iter().map(|notice| notice.message.clone()).collect()
+}
+
+/// A hold's tag that the catalog does not know. `verify` shows the problem and its fix apart.
+pub(crate) struct UnknownHoldTag {
+    pub(crate) name: String,
+    /// The environment or dataset whose release removes the tag.
+    pub(crate) scope: String,
+}
+
+impl UnknownHoldTag {
+    pub(crate) fn problem(&self) -> String {
+        let name = &self.name;
+        format!("the table has the tag of a hold on the {name} that this catalog does not know, so nothing is deleted")
+    }
+
+    pub(crate) fn fix(&self) -> String {
+        format!("run `lake hold release {}` if it is no longer needed", self.scope)
+    }
+}
+
+/// Why the brake distrusts a sweep.
+pub(crate) enum BrakeCause {
+    /// The last sweep was at this time, which is too long ago to believe.
+    Clock { last_sweep: Timestamp },
+    /// This many due rows are from before the last sweep's cutoff.
+    TimeColumn { rows_already_due: u64 },
+}
+
+impl Notice {
+    fn new(kind: NoticeKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn held(hold: &Hold) -> Self {
+        Self::new(NoticeKind::Held, format::hold(hold))
+    }
+
+    pub(crate) fn unknown_hold_tag(tag: &UnknownHoldTag) -> Self {
+        Self::new(NoticeKind::UnknownHoldTag, format!("{}; {}", tag.problem(), tag.fix()))
+    }
+
+    /// `reason` is the engine's error from when the table was registered.
+    pub(crate) fn no_time_column(reason: &str) -> Self {
+        Self::new(NoticeKind::NoTimeColumn, reason)
+    }
+
+    pub(crate) fn braked(dataset: &DatasetId, rows_due: u64, rows: u64, cause: BrakeCause, now: Timestamp) -> Self {
+        let cause = match cause {
+            BrakeCause::Clock { last_sweep } => {
+                let days = count((now - last_sweep).num_days().unsigned_abs(), "day");
+                format!("by the clock the last sweep was {days} ago, on {}. Check the clock", time(last_sweep))
+            }
+            BrakeCause::TimeColumn { rows_already_due } => format!(
+                "{} of them are from before the last sweep's cutoff, and should have gone then. Check the time column",
+                number(rows_already_due)
+            ),
+        };
+        let (quoted, now) = (dataset.to_string().replace('\'', r"'\''"), now.format("%Y-%m-%dT%H:%M:%SZ"));
+        let (rows_due, rows) = (number(rows_due), count(rows, "row"));
+        let message = format!(
+            "the brake skipped it: {rows_due} of its {rows} would expire, and {cause}. \
+             If that is right, run `lake sweep --dataset '{quoted}' --now {now}`"
+        );
+        Self::new(NoticeKind::Braked, message)
+    }
+
+    /// `reason` is [`Facts::unread_parts`](lake_engine::Facts::unread_parts).
+    pub(crate) fn cold_tier_unreadable(reason: &str) -> Self {
+        Self::new(NoticeKind::ColdTierUnreadable, reason)
+    }
+
+    pub(crate) fn compaction_postponed() -> Self {
+        Self::new(NoticeKind::CompactionPostponed, "some fragments were left for the next sweep to compact")
+    }
+
+    pub(crate) fn index_untrained() -> Self {
+        Self::new(NoticeKind::IndexUntrained, "an index has too few rows to be trained on yet")
+    }
+
+    pub(crate) fn erasure_due() -> Self {
+        let message = "erasure is due: the sweep will rewrite more than these figures show, and rebuild the indices";
+        Self::new(NoticeKind::ErasureDue, message)
+    }
+
+    pub(crate) fn grace_outlasts_erasure(grace: Duration, erase_after_days: u64) -> Self {
+        let (grace, days) = (format::duration(grace), count(erase_after_days, "day"));
+        let message =
+            format!("the grace period of {grace} may keep expired rows for longer than the {days} that erasure allows");
+        Self::new(NoticeKind::GraceOutlastsErasure, message)
+    }
+
+    pub(crate) fn grace_period(versions: u64, until: Timestamp) -> Self {
+        let message = format!("the grace period keeps {} until {}", count(versions, "older version"), time(until));
+        Self::new(NoticeKind::GracePeriod, message)
+    }
+
+    pub(crate) fn versions_not_removed(versions: u64) -> Self {
+        let message = format!("{} could not be removed yet", count(versions, "older version"));
+        Self::new(NoticeKind::VersionsNotRemoved, message)
+    }
+
+    /// A blocker that ends by itself, as a sweep reports it.
+    pub(crate) fn erasure_continues(blocker: &Self) -> Self {
+        Self::new(blocker.kind, format!("erasure goes on later: {blocker}"))
+    }
+
+    pub(crate) fn pinned(version: &str, pin: &Pin) -> Self {
+        let message = match pin {
+            Pin::Tag(name) => format!("the tag `{name}` keeps version {version}; delete the tag"),
+            Pin::Branch(name) => format!("the branch `{name}` keeps version {version}; delete the branch"),
+            _ => format!("version {version} is pinned"),
+        };
+        Self::new(NoticeKind::Pinned, message)
+    }
+
+    /// `place` is one of [`Table::remains`](lake_engine::Table::remains).
+    pub(crate) fn remains(place: String) -> Self {
+        Self::new(NoticeKind::Remains, place)
+    }
+
+    pub(crate) fn step_failed(error: impl ToString) -> Self {
+        Self::new(NoticeKind::StepFailed, error.to_string())
+    }
+
+    pub(crate) fn stop_requested() -> Self {
+        Self::new(NoticeKind::StopRequested, "the sweep was told to stop, so the rest is left to another sweep")
+    }
+
+    pub(crate) fn settings_changed() -> Self {
+        let message = "the dataset's settings or holds changed meanwhile, so the remaining steps were not run";
+        Self::new(NoticeKind::SettingsChanged, message)
+    }
+
+    pub(crate) fn lease_lost() -> Self {
+        let message =
+            "the dataset was unregistered or taken over by another sweep, so the remaining steps were not run";
+        Self::new(NoticeKind::LeaseLost, message)
+    }
+
+    pub(crate) fn lease_unchecked() -> Self {
+        Self::new(
+            NoticeKind::LeaseLost,
+            "the dataset's lease could not be checked, so the remaining steps were not run",
+        )
+    }
+
+    /// `reason` is that of [`lake_engine::Error::Stopped`].
+    pub(crate) fn stopped(reason: String) -> Self {
+        Self::new(NoticeKind::Stopped, reason)
+    }
+}
