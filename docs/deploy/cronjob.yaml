@@ -1,4 +1,4 @@
-# Four workers share one pass each night. See ../production.md.
+# Runs `lake sweep` in four workers each night. They divide the datasets between them. See ../production.md#workers.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -13,7 +13,8 @@ spec:
       parallelism: 4
       completions: 4
       activeDeadlineSeconds: 82800
-      # A killed worker is replaced. Exit code 1 means that a dataset failed, which a new worker would only repeat.
+      # Kubernetes replaces a worker that was killed, but not one that exits 1 (a dataset failed) or 2 (bad usage or
+      # configuration), because a new worker would fail in the same way.
       completionMode: Indexed
       backoffLimitPerIndex: 2
       podFailurePolicy:
@@ -23,7 +24,7 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          # Bind it to a role with iam-policy.json.
+          # Bind this service account to an IAM role that has the permissions in iam-policy.json.
           serviceAccountName: lake
           terminationGracePeriodSeconds: 30
           securityContext:
@@ -44,7 +45,7 @@ spec:
               securityContext:
                 allowPrivilegeEscalation: false
                 readOnlyRootFilesystem: true
-              # Lance spills to /tmp when it builds a large index.
+              # /tmp must be writable, because Lance spills to it when it builds a large index.
               volumeMounts:
                 - { name: tmp, mountPath: /tmp }
           volumes:
