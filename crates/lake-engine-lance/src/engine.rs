@@ -14,7 +14,7 @@ use crate::storage::rate_limit::Pace;
 use crate::storage::uri;
 use crate::table::LanceTable;
 
-/// The engine for Lance tables. One serves any number of tables at once, and its clones share its connections.
+/// The engine for Lance tables. One engine serves any number of tables at once, and its clones share its connections.
 #[derive(Clone, Debug)]
 pub struct LanceEngine {
     pub(crate) policy: LanceMaintenancePolicy,
@@ -28,10 +28,12 @@ impl LanceEngine {
         Self::reaching(Stores::new(None))
     }
 
-    /// An engine for `s3://` and `s3+ddb://` URIs as well, and with the features `gcs` and `azure` for `gs://` and `az://`.
+    /// An engine that also accepts `s3://` and `s3+ddb://` URIs. The features `gcs` and `azure` add `gs://` and
+    /// `az://`.
     ///
-    /// `storage_options` are Lance's, such as `aws_endpoint` and `dynamodb_endpoint`. As in Lance, what they leave out
-    /// comes from the `AWS_*` variables and the standard credential chain. Nothing is contacted until it is needed.
+    /// `storage_options` are Lance's storage options, such as `aws_endpoint` and `dynamodb_endpoint`. As in Lance,
+    /// anything that they omit comes from the `AWS_*` variables and the standard credential chain. The engine connects
+    /// to a service only when it first needs it.
     pub fn cloud(storage_options: HashMap<String, String>) -> Self {
         Self::reaching(Stores::new(Some(storage_options)))
     }
@@ -49,13 +51,13 @@ impl LanceEngine {
         Self { policy: LanceMaintenancePolicy::default(), stores: Arc::new(stores), pace: Pace::default() }
     }
 
-    /// Sets how many versions cleanup leaves.
+    /// Sets how many versions a cleanup keeps.
     #[must_use]
     pub fn with_maintenance_policy(self, policy: LanceMaintenancePolicy) -> Self {
         Self { policy, ..self }
     }
 
-    /// Limits how many files and external manifest records it deletes a second, over all of its tables.
+    /// Limits how many files and external manifest records the engine deletes per second, across all of its tables.
     #[must_use]
     pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
         Self { pace: Pace::new(per_second), ..self }

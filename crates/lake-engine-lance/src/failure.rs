@@ -1,4 +1,4 @@
-//! Which failures deserve another attempt, and how the others are told to the caller.
+//! Decides which failures are retried, and turns the others into the errors that callers see.
 
 use std::time::Duration;
 
@@ -7,12 +7,14 @@ use lake_engine::{Error, Location};
 
 use crate::storage::bucket;
 
-/// One try at a step, on one version of the table.
+/// The result of one attempt at an operation, on one version of the table.
 pub(crate) type Attempt<T> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
+    /// An error from Lance or from a store, which may be worth a retry.
     Lance(Box<lance::Error>),
+    /// An error that is ready for the caller, and is never retried.
     Final(Error),
 }
 
@@ -40,18 +42,18 @@ impl From<Error> for Failure {
     }
 }
 
-/// Carries one of lake's errors through Lance's code, to come out as it went in.
+/// Wraps one of lake's errors so that it passes through Lance's code. [`Failure::from`] unwraps it unchanged.
 pub(crate) fn through_lance(error: Error) -> lance::Error {
     lance::Error::external(error.into())
 }
 
-/// The table is no longer the one that the attempt read.
+/// A retryable conflict: the table has changed since the attempt read it.
 pub(crate) fn stale(version: u64, reason: &str) -> lance::Error {
     lance::Error::retryable_commit_conflict_source(version, reason.into())
 }
 
 impl Failure {
-    /// Another writer won.
+    /// Whether another writer committed first.
     pub(crate) fn is_conflict(&self) -> bool {
         use lance::Error::{CommitConflict, IncompatibleTransaction, RetryableCommitConflict, TooMuchWriteContention};
         matches!(self, Self::Lance(error) if matches!(
@@ -63,14 +65,14 @@ impl Failure {
         ))
     }
 
-    /// A file is missing, perhaps because another program's cleanup took the version that the attempt read.
+    /// Whether a file is missing, perhaps because another program's cleanup removed the version that the attempt read.
     pub(crate) fn is_missing(&self) -> bool {
         use lance::Error::{DatasetNotFound, VersionNotFound};
         matches!(self, Self::Lance(error)
             if error.is_not_found() || matches!(**error, DatasetNotFound { .. } | VersionNotFound { .. }))
     }
 
-    /// A request timed out or was cut off.
+    /// Whether a request timed out or its connection was cut.
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self, Self::Lance(error) if bucket::is_passing(&error.to_string()))
     }
@@ -95,7 +97,7 @@ impl Failure {
     }
 }
 
-/// Lance's message without the places in Lance's source, and the names of the layers that it came through.
+/// Lance's error message, without its source code locations and the prefixes that its layers add.
 pub(crate) fn message_of(error: &lance::Error) -> String {
     tracing::debug!(%error, "Lance failed");
     let is_place = |piece: &str| piece.contains(".rs:") && piece.ends_with(|last: char| last.is_ascii_digit());
@@ -112,8 +114,8 @@ pub(crate) fn backoff() -> ExponentialBackoff {
         .build()
 }
 
-/// Repeats an attempt, each time from the newest version, until it ends in something other than a lost race.
-/// A request that timed out earns one more attempt.
+/// Repeats an attempt that loses a race with another writer, each time from the newest version and after a growing
+/// delay. A transient storage failure is retried once.
 macro_rules! retrying {
     ($table:ident, $attempt:expr) => {{
         let (mut delays, mut spare) = ($crate::failure::backoff(), true);

@@ -3,9 +3,9 @@ use std::panic::resume_unwind;
 use futures::{StreamExt, stream};
 use tokio::task::JoinSet;
 
-/// Runs `jobs` as tasks, `limit` at a time, and returns their results in order. Dropping it stops them.
+/// Runs `jobs` as tasks, `limit` at a time, and returns their results in order. Dropping the future cancels the tasks.
 ///
-/// Much of Lance's work is done by whoever polls it, so futures that share a task would share one core.
+/// Lance does much of its work on the task that polls it, so futures that shared a task would share one core.
 pub(crate) async fn run<T: Send + 'static>(
     jobs: Vec<impl Future<Output = T> + Send + 'static>,
     limit: usize,

@@ -1,6 +1,6 @@
 use snafu::{Snafu, ensure};
 
-/// How many versions of a table cleanup leaves. Tagged versions, and those that the grace period keeps, come on top.
+/// How many versions of a table a cleanup keeps. Tagged versions and versions in the grace period are kept in addition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LanceMaintenancePolicy {
     retained_versions: u64,
@@ -10,7 +10,7 @@ pub struct LanceMaintenancePolicy {
 #[derive(Debug, PartialEq, Eq, Snafu)]
 #[non_exhaustive]
 pub enum MaintenancePolicyError {
-    /// Zero would leave no table, and a count without bound would never free anything.
+    /// A count of zero would remove the whole table, and an unbounded count would never free any space.
     #[snafu(display(
         "cannot retain {requested} versions: the count must be from 1 to {}",
         LanceMaintenancePolicy::MAX_RETAINED_VERSIONS
@@ -22,12 +22,12 @@ pub enum MaintenancePolicyError {
 }
 
 impl LanceMaintenancePolicy {
-    /// The count of the default policy.
+    /// The version count of the default policy.
     pub const DEFAULT_RETAINED_VERSIONS: u64 = 10;
-    /// The highest count.
+    /// The highest version count that is accepted.
     pub const MAX_RETAINED_VERSIONS: u64 = 10_000;
 
-    /// A policy that leaves the newest `retained_versions` versions.
+    /// A policy that keeps the newest `retained_versions` versions.
     pub fn try_new(retained_versions: u64) -> Result<Self, MaintenancePolicyError> {
         ensure!(
             (1..=Self::MAX_RETAINED_VERSIONS).contains(&retained_versions),
@@ -36,7 +36,7 @@ impl LanceMaintenancePolicy {
         Ok(Self { retained_versions })
     }
 
-    /// How many of the newest versions stay.
+    /// How many of the newest versions are kept.
     pub fn retained_versions(&self) -> u64 {
         self.retained_versions
     }

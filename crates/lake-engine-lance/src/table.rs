@@ -18,27 +18,27 @@ use crate::versions::commit_log::Trail;
 use crate::versions::files::Files;
 use crate::versions::loaded::Head;
 
-/// An open table. Each step is in a file of its own, as one attempt on the newest version.
+/// An open table. Each operation is one attempt on the newest version, and has its own file in `operations`.
 pub(crate) struct LanceTable {
     pub(crate) root: Root,
     pub(crate) memory: Memory,
     pub(crate) ranges: Ranges,
     pub(crate) trail: Trail,
-    /// The cache that it was opened with, until a version is loaded.
+    /// The cache as it was passed to `open`. It is handed back unchanged unless a version has been loaded.
     unchanged: Option<Cache>,
     head: Option<Arc<Head>>,
-    /// The last listing of all files, and the version that was then the newest.
+    /// The last listing of all files, and the version that was the newest at that time.
     files: Option<(Version, Arc<Files>)>,
-    /// The listing that the last attempt worked from.
+    /// The versions that the last attempt worked from.
     pub(crate) history: Option<History>,
-    /// Whether its external records are known to be its own.
+    /// Whether the table's external records have been checked and brought up to date.
     pub(crate) settled: bool,
 }
 
 impl LanceTable {
     pub(crate) async fn open(engine: &LanceEngine, location: &Location, cache: Option<Cache>) -> Attempt<Self> {
         let root = Root::open(engine, location).await?;
-        // A table that was there before is not looked for again, so that an idle one costs only what its facts do.
+        // A table that has a cache is known to have existed. Skipping the check saves a listing for every idle table.
         let history = match cache {
             Some(_) => None,
             None => Some(root.history().await?),
@@ -63,7 +63,7 @@ impl LanceTable {
         Ok(self.history.insert(self.root.history().await?).clone())
     }
 
-    /// The newest version in `history`.
+    /// Loads the newest version in `history`, unless it is already loaded.
     pub(crate) async fn head_of(&mut self, history: &History) -> Attempt<Arc<Head>> {
         if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {
             return Ok(head.clone());
@@ -85,7 +85,7 @@ impl LanceTable {
         self.head.as_deref()
     }
 
-    /// The newest version, for a step that commits.
+    /// Loads the newest version for an operation that commits, after bringing any external records up to date.
     pub(crate) async fn head_to_change(&mut self) -> Attempt<Arc<Head>> {
         let history = if self.settled { self.list_versions().await? } else { self.settled_versions().await? };
         self.head_of(&history).await
@@ -97,7 +97,7 @@ impl LanceTable {
         Ok(files)
     }
 
-    /// A listing that has every file of `head`.
+    /// A listing that includes every file of `head`.
     pub(crate) async fn files_of(&mut self, head: &Head) -> Attempt<Arc<Files>> {
         match &self.files {
             Some((version, files)) if *version == head.version => Ok(files.clone()),
@@ -105,7 +105,7 @@ impl LanceTable {
         }
     }
 
-    /// A listing good enough for sizes, which manifests have too.
+    /// A listing that may be out of date. That is good enough for sizes, because manifests record them too.
     pub(crate) async fn recent_files(&mut self, head: &Head) -> Attempt<Arc<Files>> {
         match &self.files {
             Some((_, files)) => Ok(files.clone()),

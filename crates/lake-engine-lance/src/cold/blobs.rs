@@ -1,4 +1,4 @@
-//! The files of blobs, which only rows name and no manifest does.
+//! Finds the files that hold blobs. Only rows refer to these files; manifests do not list them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -12,20 +12,21 @@ use lance_core::datatypes::{BlobKind, Field};
 use lance_core::utils::blob::blob_path;
 use lance_table::format::DataFile;
 
-/// A blob's file.
+/// A file that holds blobs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Blob {
-    /// None for the table's own directory.
+    /// The id of the file's base, or `None` for the table's own directory.
     pub(crate) base: Option<u32>,
     pub(crate) path: String,
-    /// Whether the row names the base. Otherwise the blob is looked for in the base of the row's data file.
+    /// Whether the row itself names the base. If it does not, Lance looks in the base of the row's data file.
     pub(crate) fixed: bool,
 }
 
 /// The positions and sizes of the blobs in each file.
 type Spans = BTreeMap<Blob, BTreeSet<(u64, u64)>>;
 
-/// A column of the first kind of blobs. Lance looks for those in the table's directory, wherever their file is.
+/// The name of a legacy blob column, if the table has one. Such a table cannot move to a cold tier, because Lance looks
+/// for these blobs in the table's directory wherever their data file is.
 pub(crate) fn immovable_column(dataset: &Dataset) -> Option<&str> {
     let mut fields = dataset.schema().fields_pre_order();
     fields.find(|field| field.is_blob() && !field.is_blob_v2()).map(|field| field.name.as_str())
@@ -40,7 +41,7 @@ pub(crate) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeS
     Ok(spans(fragment, Kinds::Managed).await?.into_keys().collect())
 }
 
-/// The bytes that live rows use of each managed blob file, by the URI of its base and its path.
+/// How many bytes of each managed blob file live rows use, keyed by the URI of the file's base and its path.
 pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(Option<String>, String), u64>> {
     let mut files = BTreeMap::<_, BTreeSet<_>>::new();
     for fragment in dataset.get_fragments() {
@@ -52,7 +53,7 @@ pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(
     Ok(files.into_iter().map(|(file, spans)| (file, spans.iter().map(|(_, size)| size).sum())).collect())
 }
 
-/// The sidecars that a fragment's live rows need, each with its base, its path and its least size.
+/// The sidecar files that a fragment's live rows need, each with its base, its path and its minimum size.
 pub(crate) async fn sidecars(fragment: &FileFragment) -> lance::Result<Vec<(Option<u32>, String, u64)>> {
     let end = |spans: BTreeSet<(u64, u64)>| spans.iter().map(|(position, size)| position + size).max().unwrap_or(0);
     Ok(spans(fragment, Kinds::Sidecars)
@@ -86,7 +87,8 @@ async fn spans(fragment: &FileFragment, wanted: Kinds) -> lance::Result<Spans> {
     Ok(blobs)
 }
 
-/// Those of a version, but for the fragments that were `seen` in another. Each comes with the URI of its base.
+/// The managed blobs of a version, each with the URI of its base. Fragments in `seen` are skipped, and the others are
+/// added to it.
 pub(crate) async fn of_version(
     dataset: &Dataset,
     seen: &mut HashSet<String>,

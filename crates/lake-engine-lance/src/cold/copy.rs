@@ -14,15 +14,15 @@ use crate::storage::table_store::Root;
 
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
-/// S3 takes 10,000 parts.
+/// S3 allows at most 10,000 parts in an upload.
 const MAX_PARTS: u64 = 9_000;
-/// A larger copy could outlast the client's time limit.
+/// A larger server-side copy could exceed the client's timeout.
 const MAX_SERVER_COPY_BYTES: u64 = 1 << 30;
-/// How much of an object's end is read back. A Lance file keeps its layout there.
+/// How many bytes at the end of a copied object are compared with the source. A Lance file stores its layout there.
 const TAIL_BYTES: u64 = 64 << 10;
 const COMPARED_AT_ONCE: usize = 256 << 10;
 
-/// A file within a table or a prefix.
+/// A file in a table's directory or in a cold prefix.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot<'a> {
     pub(crate) root: &'a Root,
@@ -35,7 +35,8 @@ impl Spot<'_> {
     }
 }
 
-/// On a disk the copy is made at `staging` and then renamed, so that `to` is never seen half written.
+/// Copies a file of `bytes` bytes and verifies the copy. On a local disk the copy is written to `staging` and then
+/// renamed, so that `to` is never seen half written.
 pub(crate) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
     let Some((target, staged)) = to.local().zip(Spot { path: staging, ..to }.local()) else {
         upload(from, to, bytes).await?;
@@ -55,14 +56,17 @@ pub(crate) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64
 }
 
 fn differs(from: Spot<'_>) -> lance::Error {
-    lance::Error::io(format!("the copy of {} differs from it", from.path))
+    lance::Error::io(format!("the copy of {} differs from the original", from.path))
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     spawn_blocking(work).await.map_err(io::Error::other)?
 }
 
-/// Not a link, which would tie the copy to the source's disk, and not `fs::copy`, which may keep the source's time.
+/// Returns whether the copy matches its source.
+///
+/// A hard link would tie the copy to the source's disk, and `fs::copy` may keep the source's modification time. So this
+/// copies the bytes itself.
 async fn copy_on_disk(source: PathBuf, target: PathBuf) -> io::Result<bool> {
     let (from, to) = (source.clone(), target.clone());
     let written = blocking(move || {
@@ -89,7 +93,7 @@ fn same_bytes(a: &LocalPath, b: &LocalPath) -> io::Result<bool> {
     }
 }
 
-/// A file is read with a request for each, so that none outlasts the client's time limit.
+/// Splits a file into ranges. Each is read with its own request, so that no request exceeds the client's timeout.
 fn pieces(bytes: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
     (0..bytes).step_by(size as usize).map(move |start| start..bytes.min(start + size))
 }
@@ -111,7 +115,7 @@ async fn download(from: Spot<'_>, target: PathBuf, bytes: u64) -> lance::Result<
     Ok(blocking(read_back).await? == hasher.finalize())
 }
 
-/// Each request is signed with a hash of its body, which the store checks.
+/// The store detects a corrupted upload, because each request is signed with a hash of its body.
 async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
     let (source, target) = (from.root.path_of(from.path)?, to.root.path_of(to.path)?);
     if from.root.shares_a_bucket_with(to.root) && bytes <= MAX_SERVER_COPY_BYTES {

@@ -1,4 +1,4 @@
-//! Deletes the cold files that nothing names any more.
+//! Deletes the cold files that no version of the table or of its branches refers to any more.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -17,13 +17,13 @@ use crate::versions::files::LEFTOVER_WAIT;
 use crate::versions::loaded::Head;
 
 const BRANCHES_DIR: &str = "tree";
-/// How often the versions are listed for those that were made while the others were read.
+/// How many times the versions are listed, to catch those that were committed while the others were being read.
 const LOOKS: usize = 4;
 
-/// What the versions that have been read name.
+/// The files that the versions read so far refer to.
 #[derive(Default)]
 struct Needed {
-    /// Data files, by name alone: no two have the same, in whichever base.
+    /// Data files, by name alone. Their names are unique across all bases.
     files: HashSet<String>,
     /// Managed blobs, each with the URI of its base.
     blobs: BTreeSet<(Option<String>, String)>,
@@ -42,9 +42,10 @@ impl Needed {
 }
 
 impl LanceTable {
-    /// Returns the bytes freed, and whether every prefix could be listed.
+    /// Deletes unreferenced cold files. Returns the bytes freed, and whether every prefix could be listed.
     pub(crate) async fn collect_cold(&mut self, head: &Head) -> Attempt<(u64, bool)> {
-        // Listed before the versions are, so that a move which these listings show as over has its commit among those.
+        // The tier is listed before the versions. If the tier shows a move as finished, the versions therefore include
+        // its commit.
         let own = OwnListings::of(&self.root, head.dataset.manifest()).await;
         let (is_complete, listings) = (own.unreachable.is_empty(), own.in_use()?);
         if listings.iter().all(|listing| listing.files.is_empty())
@@ -99,7 +100,7 @@ impl LanceTable {
         Ok((freed, is_complete))
     }
 
-    /// Reads the versions of the table and of its branches, until a listing shows none that it has not read.
+    /// Reads the versions of the table and of its branches, and lists them again until few or none are unread.
     async fn read_every_version(&self, head: &Head, needed: &mut Needed) -> Attempt<()> {
         for _ in 0..LOOKS {
             let (history, branches) = futures::try_join!(self.root.history(), self.root.list(Some(BRANCHES_DIR)))?;
@@ -108,7 +109,7 @@ impl LanceTable {
             }
             let mut unread = self.versions_in(&history, &branches);
             unread.retain(|version| !needed.read.contains(version));
-            // A busy table always has one more.
+            // A busy table always has one more version, so one unread version does not call for another listing.
             let is_last_look = unread.len() <= 1;
             for (branch, number) in unread {
                 needed.add(&head.dataset.checkout_version((branch.as_deref(), Some(number))).await?).await?;
@@ -140,7 +141,7 @@ impl LanceTable {
         needed: &Needed,
         now: Timestamp,
     ) -> Attempt<Vec<&'a ObjectMeta>> {
-        // A move commits at most once, so one of its files being named shows that it is over.
+        // A move commits at most once, so it has finished if any version refers to one of its files.
         let committed = listing.data().filter(|(name, _)| needed.files.contains(&name.file)).map(|(name, _)| name.by);
         let over: HashSet<_> = listing.markers().map(|(by, ..)| by).chain(committed).collect();
         let base = Some(listing.prefix.location.to_string());
@@ -150,7 +151,8 @@ impl LanceTable {
             let has_waited = file.last_modified + LEFTOVER_WAIT <= now;
             let is_spare = match ColdName::in_prefix(path) {
                 Some(name) => !needed.files.contains(&name.file) && (over.contains(&name.by) || has_waited),
-                // Only a move of a hot row that has this blob could be about to name it.
+                // A hot row uses this blob. Only a move of that row could be about to commit a reference to the cold
+                // copy.
                 None if is_needed_in(&None) => self.is_home(listing, path, file.size).await? && has_waited,
                 None => is_managed_blob(path),
             };
@@ -160,7 +162,10 @@ impl LanceTable {
         Ok(garbage)
     }
 
-    /// A recall reuses a managed blob's name, so a cleanup that overlaps it can delete the copy. It is then made again.
+    /// Whether the table's own directory has a full copy of this managed blob.
+    ///
+    /// A recall reuses the blob's name, so a cleanup that runs at the same time can delete the recalled copy. In that
+    /// case the blob is copied again here, and the result is false.
     async fn is_home(&self, listing: &Listing, path: &str, bytes: u64) -> Attempt<bool> {
         match self.root.store.head(&self.root.path_of(path)?).await {
             Err(object_store::Error::NotFound { .. }) => {
@@ -173,7 +178,7 @@ impl LanceTable {
     }
 }
 
-/// In and of a prefix, and then its shelf.
+/// Removes the empty directories in a prefix, then the prefix and its parent if they are empty too.
 fn remove_empty_directories(prefix: &std::path::Path) {
     let within = walkdir::WalkDir::new(prefix).contents_first(true).into_iter().flatten();
     let directories = within.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);

@@ -1,4 +1,4 @@
-//! Lance checks neither that a commit's files exist, nor that a cleanup leaves a copy of them.
+//! Checks that cold files exist. Lance checks this neither before a commit nor before a cleanup.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +16,7 @@ use crate::versions::loaded::Head;
 
 const CHECKS_AT_ONCE: usize = 16;
 
-/// The cold files of a version, by prefix.
+/// The cold data files of a version, grouped by the URI of their prefix.
 fn by_prefix(manifest: &Manifest) -> BTreeMap<&str, Vec<(&DataFile, ColdName)>> {
     let mut prefixes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for file in manifest.fragments.iter().flat_map(|fragment| &fragment.files) {
@@ -32,7 +32,8 @@ fn lost(prefix: &str, path: &str) -> lance::Error {
     lance::Error::corrupt_file_named(&format!("{prefix}/{path}"), "this cold file is missing or incomplete")
 }
 
-/// Checks the cold files that a commit has `added`, just before it is sent.
+/// Checks that the cold files which a commit has `added` exist with their recorded sizes. It runs just before the
+/// commit is sent.
 pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, added: &[String]) -> lance::Result<()> {
     let added: HashSet<_> = added.iter().collect();
     for (uri, mut files) in by_prefix(manifest) {
@@ -54,7 +55,11 @@ pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, add
     Ok(())
 }
 
-/// Old versions may hold the only good copy of a cold file's rows, and the only sign that the table was restored.
+/// Fails if a cold file of the newest version is missing or incomplete, and marks the tier if the table was restored
+/// from a backup.
+///
+/// Both must happen before a cleanup, because old versions may hold the only good copy of a cold file's rows, and the
+/// only evidence of the restore.
 pub(crate) async fn before_cleanup(table: &Root, head: &Head) -> Attempt<()> {
     let manifest = head.dataset.manifest();
     if !has_cold_base(manifest) {

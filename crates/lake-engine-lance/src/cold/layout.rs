@@ -1,13 +1,13 @@
-//! The names in a tier. They are a stored format: later releases must go on reading them.
+//! The names of the files in a cold tier. They are a stored format, so later releases must still read them.
 //!
 //! ```text
-//! TIER/TABLE-HASH/ID/                          the prefix; HASH is of the table's place, ID is from its config
+//! TIER/TABLE-HASH/ID/                          the prefix; HASH is of the table's location, ID is from its config
 //!     data/lake-MOVE-NUMBER-BYTES.lance        a data file; BYTES counts its sidecars too
-//!     data/lake-MOVE-NUMBER-BYTES/*.blob       its sidecars
-//!     _blobs/….blob, data/….blob               managed blobs, under the paths that rows know them by
-//!     _lake/owner-HASH                         holds the place of the table that owns the prefix
-//!     _lake/MOVE-VERSION-NANOS.done            the move is over, and the table has had this version
-//!     _lake/restored                           the table was found to have gone back in time
+//!     data/lake-MOVE-NUMBER-BYTES/*.blob       the data file's sidecars
+//!     _blobs/….blob, data/….blob               managed blobs, under the paths that their rows record
+//!     _lake/owner-HASH                         holds the location of the table that owns the prefix
+//!     _lake/MOVE-VERSION-NANOS.done            the move has finished, and the table has had this version
+//!     _lake/restored                           the table was found to be restored from a backup
 //! ```
 
 use lake_engine::Location;
@@ -17,7 +17,7 @@ use uuid::Uuid;
 pub(crate) const OWNER: &str = "_lake/owner-";
 pub(crate) const RESTORED: &str = "_lake/restored";
 
-/// Tells the files of one move, which commits at most once, from those of any other.
+/// Identifies one move, and is part of the name of every data file that the move writes. A move commits at most once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MoveId(u128);
 
@@ -34,18 +34,20 @@ impl MoveId {
         format!("lake-{:032x}-{number}-{bytes}", self.0)
     }
 
-    /// For a file that comes home. It must not pass for a cold one in a clone or a branch.
+    /// The name of a recalled file. It must not look like a cold file's name, or a clone or a branch would take it for
+    /// one.
     pub(crate) fn hot_stem(self, number: usize) -> String {
         format!("{:032x}{number:06}", self.0)
     }
 }
 
-/// What the name of a cold data file, or the path of one of its sidecars, says.
+/// The fields encoded in the name of a cold data file, or in the path of one of its sidecars.
 #[derive(Clone, Debug)]
 pub(crate) struct ColdName {
     pub(crate) by: MoveId,
     /// The data file's name.
     pub(crate) file: String,
+    /// The size of the data file and its sidecars together.
     pub(crate) bytes: u64,
 }
 
@@ -77,7 +79,8 @@ pub(crate) fn is_managed_blob(path: &str) -> bool {
     path.ends_with(".blob") && (path.starts_with("_blobs/") || path.starts_with("data/"))
 }
 
-/// A version that the table has had. A table that is put back from an earlier backup never has it.
+/// A version that the table once had, as recorded in a move's marker. A table that was restored from an earlier backup
+/// lacks that version, which is how lake detects the restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Witness {
     pub(crate) version: u64,
@@ -100,7 +103,7 @@ impl Witness {
     }
 }
 
-/// Where every table that has ever been at `table` has its prefix in `tier`.
+/// The folder in `tier` that holds the prefix of every table that has ever been at the location `table`.
 pub(crate) fn shelf(tier: &Location, table: &Location) -> String {
     let place = table.place();
     let name = place.rsplit(['/', '\\']).next().unwrap_or_default().trim_end_matches(".lance");

@@ -1,7 +1,9 @@
-//! The cold tier: data files in another base of the table, which stock Lance reads with no option set.
+//! The cold tier: data files that are stored in another base path of the table. Lance reads them with no option set.
 //!
-//! Lance never deletes a file in another base, so lake has to know which files are its own. All that it needs for that
-//! is in the table's config and in the [names](layout) of the files, so one listing tells the state of a tier.
+//! Lance never deletes a file in another base, so lake has to know which files are its own. The table's config and the
+//! [file names](layout) hold everything needed for that, so one listing gives the state of a tier.
+//!
+//! This folder copies, checks and deletes cold files. Move, recall and adopt are in `operations`.
 
 pub(crate) mod blobs;
 mod copy;

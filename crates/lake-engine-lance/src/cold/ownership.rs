@@ -1,4 +1,7 @@
-//! Whose cold files these are. Copying, renaming or restoring a table carries its config along, so that is not enough.
+//! Decides whether a table owns its cold files.
+//!
+//! The id in the table's config does not prove ownership, because a copied, renamed or restored table has the same
+//! config. So the tier also records the owner's location and versions.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -24,26 +27,27 @@ pub(crate) fn has_cold_base(manifest: &Manifest) -> bool {
     manifest.base_paths.values().any(is_cold_base)
 }
 
-/// The table's id, once it has moved anything. It becomes part of a path, so only what lake writes will do.
+/// The id that a table gets with its first move. The id becomes part of a path, so any value that lake would not have
+/// written is ignored.
 pub(crate) fn id_of(manifest: &Manifest) -> Option<&str> {
     let is_id = |id: &&str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     manifest.config.get(ID_KEY).map(String::as_str).filter(is_id)
 }
 
-/// The prefixes that are named after the table's id, in every tier that it has used.
+/// The prefixes that end in the table's id, in every tier that the table has used.
 pub(crate) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
     let cold = manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str());
     cold.filter(|path| id_of(manifest).is_some_and(|id| path.ends_with(id))).collect()
 }
 
-/// Where the table was when it got its id, if that is not where it is.
+/// The location that the table had when it got its id, if that differs from its present location.
 fn former_place<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
     id_of(manifest)?;
     Some(manifest.config.get(PLACE_KEY).map_or("an unknown place", String::as_str))
         .filter(|was| *was != location.place())
 }
 
-/// One prefix, and all that is in it.
+/// A cold prefix and all the files in it.
 pub(crate) struct Listing {
     pub(crate) prefix: Root,
     pub(crate) files: Vec<ObjectMeta>,
@@ -65,7 +69,7 @@ impl Listing {
         self.entries().filter_map(|(path, file)| Some((ColdName::in_prefix(path)?, file)))
     }
 
-    /// The bytes of each data file with its sidecars.
+    /// The size of each data file together with its sidecars.
     pub(crate) fn sizes(&self) -> HashMap<String, u64> {
         let mut sizes = HashMap::new();
         for (name, file) in self.data() {
@@ -82,7 +86,7 @@ impl Listing {
         self.entries().filter(|(path, _)| path.starts_with(OWNER)).map(|(_, file)| file)
     }
 
-    /// Marks the prefix as `table`'s, unless it is. Returns whether it had to.
+    /// Marks `table` as an owner of the prefix. Returns false if the mark was already there.
     pub(crate) async fn claim(&self, table: &Root) -> lance::Result<bool> {
         let place = table.location.place();
         let mark = self.prefix.path_of(&format!("{OWNER}{}", short_hash(&place)))?;
@@ -93,7 +97,7 @@ impl Listing {
         Ok(is_new)
     }
 
-    /// The marks of other tables than `table`, each with that table's place.
+    /// The owner marks of tables other than `table`, each with that table's location.
     pub(crate) async fn other_owners(&self, table: &Root) -> lance::Result<Vec<(&ObjectMeta, String)>> {
         let (own, mut others) = (short_hash(&table.location.place()), Vec::new());
         for mark in self.owner_marks().filter(|mark| !mark.location.as_ref().ends_with(&own)) {
@@ -107,7 +111,7 @@ impl Listing {
         self.entries().any(|(path, _)| path == RESTORED)
     }
 
-    /// Whether the tier has seen a version that this table has not had.
+    /// Whether the table was restored from a backup: the tier records a version that the table has never had.
     pub(crate) async fn shows_a_restore(&self, table: &Root, head: &Head) -> Attempt<bool> {
         match self.markers().map(|(_, witness, _)| witness).max() {
             _ if self.is_marked_restored() => Ok(true),
@@ -117,10 +121,10 @@ impl Listing {
     }
 }
 
-/// The listings of a table's own prefixes, and why any is missing.
+/// The listings of a table's own prefixes, and the failures for those that could not be listed.
 pub(crate) struct OwnListings {
     pub(crate) listings: Vec<Listing>,
-    /// Each with whether the current version has files there.
+    /// Each failure, with whether the current version has files in that prefix.
     pub(crate) unreachable: Vec<(Failure, bool)>,
 }
 
@@ -133,7 +137,7 @@ impl OwnListings {
                 files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
             match Listing::of(table, prefix).await {
                 Ok(listing) => own.listings.push(listing),
-                // A base cannot be removed, so a tier that was emptied and given up stays in the table.
+                // Lance cannot remove a base, so the manifest still names a tier that was emptied and then deleted.
                 Err(Failure::Final(error)) if !in_use && bucket::is_missing(&error.to_string()) => {}
                 Err(failure) => own.unreachable.push((failure, in_use)),
             }
@@ -141,13 +145,13 @@ impl OwnListings {
         own
     }
 
-    /// Fails for a prefix that is in use and could not be listed.
+    /// Returns the listings. Fails if a prefix that the current version uses could not be listed.
     pub(crate) fn in_use(self) -> Attempt<Vec<Listing>> {
         self.unreachable.into_iter().find(|(_, in_use)| *in_use).map_or(Ok(self.listings), |(failure, _)| Err(failure))
     }
 }
 
-/// The places of the other tables that the config or the tier names as the owner.
+/// The locations, other than the table's own, that its config or its tiers record as the owner of the cold files.
 pub(crate) async fn other_places(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Vec<String>> {
     let mut places = Vec::from_iter(former_place(head.dataset.manifest(), &table.location).map(str::to_owned));
     for listing in listings {
@@ -156,9 +160,10 @@ pub(crate) async fn other_places(table: &Root, head: &Head, listings: &[Listing]
     Ok(places)
 }
 
-/// True unless the table's versions say otherwise. They cannot, once all up to the witness are cleaned up.
+/// Whether the table has had the version `witness`. It returns true unless the history contradicts that, and the
+/// history cannot once every version up to that one has been cleaned up.
 pub(crate) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Attempt<bool> {
-    // Listed after the tier was, so that it has every version that a marker was written for.
+    // The versions are listed after the tier, so they include every version that a listed marker records.
     let history = table.history().await?;
     if history.newest().number < witness.version {
         return Ok(false);
@@ -173,7 +178,7 @@ pub(crate) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Atte
     Ok(found == witness || found.version < witness.version && found.nanos <= witness.nanos)
 }
 
-/// Why some of the table's cold files may never be deleted.
+/// The reasons why lake may never be able to delete some of the table's cold files.
 pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<String>> {
     let manifest = head.dataset.manifest();
     let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
@@ -193,7 +198,7 @@ pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<String>> {
     Ok(doubts)
 }
 
-/// Why lake may neither add to these prefixes nor delete from them, and the way on.
+/// Why lake must neither add to these prefixes nor delete from them, if there is such a reason.
 pub(crate) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<String>> {
     const STOPPED: &str = "so nothing is moved to or deleted from its cold tier";
     if let Some(was) = other_places(table, head, listings).await?.first() {

@@ -1,4 +1,4 @@
-//! What a table's facts say of its cold tiers. A tier that cannot be reached is reported, and fails nothing here.
+//! Reads the state of a table's cold tiers for its facts. A tier that cannot be reached causes a warning, not an error.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -13,33 +13,33 @@ use crate::storage::table_store::Root;
 use crate::versions::loaded::Head;
 use crate::versions::refs::Ref;
 
-/// The part of a survey that holds for as long as the table does not change.
+/// The part of a [`Survey`] that can be cached until the table changes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// Whether it has prefixes that lake may collect from.
+    /// Whether the table has prefixes from which lake may delete unreferenced files.
     pub(crate) collects: bool,
-    /// Whether they hold files of a move that is not known to be over.
+    /// Whether those prefixes hold files of a move that is not known to have finished.
     pub(crate) unsettled: bool,
-    /// The versions that the next move must make first.
+    /// How many versions the next move must commit first, to give the table an id and a base.
     pub(crate) set_up: u64,
     pub(crate) may_move: bool,
     pub(crate) stored_bytes: u64,
-    /// Whether blobs, tags or branches need a tier, although the current version's data files may all be home.
+    /// Whether blobs, tags or branches still need a tier, even if all data files of the current version are hot.
     pub(crate) is_still_needed: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
     pub(crate) summary: Summary,
-    /// The bytes of each cold data file with its sidecars.
+    /// The size of each cold data file together with its sidecars.
     pub(crate) sizes: HashMap<String, u64>,
     pub(crate) warnings: Vec<String>,
-    /// Whether a tier could not be read, so that none of this should be remembered.
+    /// Whether a tier could not be read. The state is then incomplete, and must not be reused from the cache.
     pub(crate) partial: bool,
 }
 
 impl Survey {
-    /// `tier` is the one that the next move would go to.
+    /// `tier` is the tier that the next move would use.
     pub(crate) async fn of(table: &Root, head: &Head, refs: &[Ref], tier: Option<&Location>) -> Attempt<Self> {
         let (manifest, mut survey) = (head.dataset.manifest(), Self::default());
         let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
@@ -97,7 +97,8 @@ impl Survey {
     }
 }
 
-/// The tags and branches that are all that still reads from a tier. A recall cannot change an old version.
+/// Warns of the tags and branches that still read from a tier after the current version has stopped doing so. A recall
+/// cannot change an old version.
 async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> {
     let has_cold =
         |version: &lance::Dataset| version.iter_fragments().flat_map(|fragment| &fragment.files).any(is_cold);
@@ -114,7 +115,7 @@ async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> 
     Ok((!names.is_empty()).then(|| format!("these tags or branches still need the cold tier: {}", names.join(", "))))
 }
 
-/// Why the table needs a tier although its data files are home, if it does.
+/// The URI of a cold prefix in which hot fragments still have managed blobs, if there is one.
 pub(crate) async fn fixed_blobs(head: &Head) -> Attempt<Option<String>> {
     let bases = &head.dataset.manifest().base_paths;
     if !has_cold_base(head.dataset.manifest()) {

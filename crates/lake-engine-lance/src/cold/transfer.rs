@@ -1,7 +1,8 @@
-//! Gives some fragments' data files a new home, out or back: copy, check, then one commit that names the copies.
+//! Transfers fragments' data files to or from a cold tier. It copies the files, verifies the copies, and then makes one
+//! commit that refers to them.
 //!
-//! The commit is an `Update` of whole fragments. Unlike Lance's other operations it keeps fragment ids, row ids, deletion
-//! files and index coverage. The copies have new names, since cleanup tells files apart by name alone.
+//! The commit is an `Update` of whole fragments. Unlike Lance's other operations, that keeps fragment ids, row ids,
+//! deletion files and index coverage. The copies get new names, because Lance's cleanup identifies files by name alone.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -24,12 +25,13 @@ use crate::table::LanceTable;
 use crate::versions::commit_guard::same_rows;
 use crate::versions::loaded::Head;
 
-/// A copy that no commit names is collected after seven days, so none this old is ever committed.
+/// A transfer that takes longer than this is not committed. That leaves a wide margin before its copies are deleted as
+/// orphans, after seven days.
 const GIVE_UP_AFTER: TimeDelta = TimeDelta::days(1);
 const COPIES_AT_ONCE: usize = 4;
 const COMMIT_ATTEMPTS: usize = 8;
 
-/// Where data files are: the table's own directory, or a prefix.
+/// A place that holds data files: the table's own directory, or a cold prefix.
 #[derive(Clone)]
 pub(crate) struct Home {
     pub(crate) base: Option<u32>,
@@ -45,7 +47,7 @@ struct Job {
     source: String,
     target: String,
     bytes: u64,
-    /// Other fragments may need the same managed blob, under the same name.
+    /// True for a managed blob. It keeps its name, and other fragments may need the same file.
     shared: bool,
 }
 
@@ -53,7 +55,7 @@ struct Transfer {
     id: MoveId,
     to: Home,
     jobs: Vec<Job>,
-    /// The new name of each data file, by its base and old name.
+    /// The new name of each data file, keyed by its old base and name.
     renamed: HashMap<(Option<u32>, String), String>,
     deadline: Timestamp,
 }
@@ -118,7 +120,7 @@ impl Transfer {
 
     async fn copy(&self) -> lance::Result<()> {
         let copy_one = |(number, job): (usize, &Job)| {
-            // Under a name that whoever cleans up there will collect, should the copy be cut short.
+            // A blob is staged under a data file's name, so that a later cleanup deletes it if the copy is interrupted.
             let stem = self.id.cold_stem(self.renamed.len() + number, 0);
             let staging = if job.shared { data(&format!("{stem}.lance")) } else { job.target.clone() };
             let (from, to, source, target, bytes) =
@@ -136,7 +138,8 @@ impl Transfer {
         Ok(())
     }
 
-    /// `fragment` with the copies of those of its files that were copied. Its deletions are whatever they now are.
+    /// Returns `fragment` with its files replaced by their copies, or `None` if none of them was copied. The fragment
+    /// keeps its present deletion file.
     fn apply(&self, fragment: &Fragment) -> Option<Fragment> {
         let mut moved = fragment.clone();
         for file in &mut moved.files {
@@ -147,7 +150,8 @@ impl Transfer {
         (moved.files != fragment.files).then_some(moved)
     }
 
-    /// Deletes the copies, unless a commit that names them may have landed. Whatever stays is collected later.
+    /// Deletes the copies, unless a commit that refers to them may have succeeded. A later cleanup deletes any that
+    /// stay.
     async fn discard(&self, tried: &[Arc<Head>]) {
         let owner = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { data(name) };
         if self.renamed.values().map(owner).any(|owner| tried.iter().any(|head| head.guard.has_sent(&owner))) {
@@ -159,7 +163,7 @@ impl Transfer {
 }
 
 impl LanceTable {
-    /// Moves those files of `fragments` that are in one of the homes `from`.
+    /// Transfers to `to` those files of `fragments` that are in one of the locations `from`.
     pub(crate) async fn transfer(
         &mut self,
         head: &Head,
@@ -172,7 +176,7 @@ impl LanceTable {
         let mut tried = Vec::new();
         let result = match transfer.copy().await {
             Ok(()) => self.commit_transfer(&transfer, head, fragments, provenance, &mut tried).await,
-            // A source may be missing because another program has cleaned up, which earns another attempt.
+            // Another program's cleanup may have deleted a source. The error stays a Lance error so that it is retried.
             Err(error) if error.is_not_found() => Err(error.into()),
             Err(error) => Err(transfer.to.root.blame(error.into())),
         };
@@ -182,7 +186,8 @@ impl LanceTable {
         result
     }
 
-    /// A race that is lost costs only the commit: the copies are put into the fragments as they are by then.
+    /// Commits the copies. After a conflict only the commit is repeated, with the same copies and the fragments as they
+    /// are by then.
     async fn commit_transfer(
         &mut self,
         transfer: &Transfer,
@@ -199,7 +204,7 @@ impl LanceTable {
             if history.find(planned_on.version.number) != Some(&planned_on.version) || base(&head) != base(planned_on) {
                 return Err(stale(planned_on.version.number, "the table was replaced during the copy").into());
             }
-            // Only the managed blobs of the rows that were live have been copied.
+            // Only the managed blobs of live rows were copied, so a fragment whose rows have changed may lack some.
             let fits = |now: &Fragment| {
                 !head.dataset.manifest().has_managed_blobs() || planned.iter().any(|then| same_rows(then, now))
             };
@@ -242,7 +247,7 @@ impl LanceTable {
                 Err(failure) => return Err(failure),
             }
         }
-        // Not as a conflict, which would have it all copied again.
+        // Report a final error. A conflict would be retried from the start, which would copy everything again.
         Err(lost.map_or_else(
             || lance::Error::internal("no commit was tried").into(),
             |failure| failure.into_error(&self.root.location).into(),

@@ -1,7 +1,7 @@
-//! What the engine remembers of a table between runs.
+//! What the engine caches about a table between runs.
 //!
-//! Nothing here is trusted on its own: a [`Shape`] holds only while its fingerprint matches a fresh listing, and a
-//! part's times only while its key matches the fragment.
+//! Nothing here is used without a check. [`Shape`] is valid only while its fingerprint matches a fresh listing, and a
+//! fragment's times only while their key matches the fragment.
 
 use std::collections::BTreeSet;
 
@@ -12,24 +12,25 @@ use crate::cold::Summary;
 use crate::time::scan::Times;
 use crate::versions::refs::Ref;
 
-/// Change it with the layout or the meaning of anything below, the way times are read included.
+/// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
+/// decoded.
 const FORMAT: &str = "lake-engine-lance cache 3";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Memory {
-    /// When Lance's cleanup last ran to its end.
+    /// When a cleanup last ran to completion.
     pub(crate) cleaned_at: Option<Timestamp>,
-    /// The data files that Lance could not merge into a readable one, so that it is not tried every night.
+    /// The data files that Lance could not merge into a readable file. Remembering them avoids a retry on every sweep.
     pub(crate) unmergeable: BTreeSet<String>,
-    /// The fingerprint of the versions and refs that the table was last reconciled with.
+    /// The fingerprint that the versions, tags and branches had when the table was last reconciled.
     pub(crate) reconciled: Option<String>,
     pub(crate) shape: Option<Shape>,
 }
 
-/// Everything in a table's facts that listing its versions does not tell.
+/// The part of a table's facts that a listing of its versions does not give.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Shape {
-    /// Of the listings of versions, tags and branches, and of the time column and the tier that were asked for.
+    /// A hash of the listings of versions, tags and branches, and of the requested time column and cold tier.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
     pub(crate) parts: Vec<PartShape>,
@@ -40,6 +41,7 @@ pub(crate) struct Shape {
     pub(crate) warnings: Vec<String>,
     pub(crate) stored_bytes: u64,
     pub(crate) cold: Summary,
+    /// When the next file that may be an orphan is old enough for a cleanup to delete.
     pub(crate) leftovers_due: Option<Timestamp>,
 }
 
@@ -51,22 +53,24 @@ pub(crate) struct PartShape {
     pub(crate) bytes: u64,
     pub(crate) cold_bytes: u64,
     pub(crate) movable_bytes: u64,
+    /// Only fragments of the same class can be merged. `None` if the fragment must not be rewritten.
     pub(crate) class: Option<u64>,
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,
     pub(crate) fragile: bool,
+    /// A hash of everything that `times` depends on. `None` if the times cannot be cached.
     pub(crate) key: Option<String>,
     pub(crate) times: Times,
 }
 
 impl Memory {
-    /// A cache that is damaged or of another format fails its checksum, and is as good as none.
+    /// Returns `None` for a cache that is damaged or has another format. Either one fails the checksum.
     pub(crate) fn decode(cache: &Cache) -> Option<Self> {
         let (sum, body) = cache.as_bytes().split_first_chunk()?;
         (*sum == blake3::derive_key(FORMAT, body)).then(|| serde_json::from_slice(body).ok())?
     }
 
-    /// Makes the next facts look at the table again. The parts' times are kept.
+    /// Makes the next request for facts read the table again. The fragments' cached times are kept.
     pub(crate) fn forget_fingerprint(&mut self) {
         if let Some(shape) = &mut self.shape {
             shape.fingerprint.clear();

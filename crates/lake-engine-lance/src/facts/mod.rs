@@ -1,4 +1,6 @@
-//! Describes a table. One that has not changed since it was last described costs two listings.
+//! Gathers the facts from which lake plans: a table's fragments, versions, indices, sizes and warnings.
+//!
+//! The facts are cached. For a table that has not changed, they cost two listings.
 
 pub(crate) mod cache;
 mod usage;
@@ -27,7 +29,8 @@ use crate::versions::scrub_mark::Mark;
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> Attempt<Facts> {
         let expiry = options.expiry.as_ref();
-        // Listed before anything is read, so that a change in between leaves a fingerprint that no longer matches.
+        // List before reading anything else. If the table changes in between, the cached fingerprint will not match
+        // next time.
         let history = self.list_versions().await?;
         let ref_files = self.root.list_refs().await?;
         let is_reconciled =
@@ -81,8 +84,8 @@ impl LanceTable {
                 times: *times,
             });
         }
-        // Without reading every manifest, a leftover cannot be told from an old version's file. Either earns one
-        // cleanup when it comes of age.
+        // An orphan cannot be told from an old version's file without reading every manifest. So any file that the
+        // current version does not name triggers one cleanup when it is old enough to delete.
         let named = named_by(dataset.manifest(), &coverage.stored);
         let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
         let mark = Mark::of(dataset.manifest());
@@ -118,7 +121,8 @@ impl LanceTable {
         is_reconciled: bool,
     ) -> Option<Facts> {
         let shape = self.memory.shape.as_ref().filter(|shape| shape.fingerprint == fingerprint)?;
-        // A writer that dies leaves files but no version. They cannot come of age before the next look.
+        // A writer that crashes leaves orphans but no new version, so the fingerprint still matches. The cache
+        // therefore expires by the time that such an orphan could be deleted.
         if !(shape.seen_at..shape.seen_at + LEFTOVER_WAIT).contains(&wall_clock()) {
             return None;
         }
@@ -152,7 +156,7 @@ impl LanceTable {
         facts
     }
 
-    /// One for each version in `history`. A version counts as superseded when the next manifest was stored.
+    /// One snapshot for each version in `history`. A version counts as superseded when the next manifest was stored.
     pub(crate) fn snapshots(&self, history: &History, refs: &[Ref], scrubbed_below: u64) -> Vec<Snapshot> {
         let versions = history.versions();
         let pin =
@@ -189,6 +193,7 @@ fn part(shape: &PartShape, due: &Due) -> Part {
     part
 }
 
+/// A hash of the listed manifests, tags and branches, and of the text `asked`.
 pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(asked.as_bytes());

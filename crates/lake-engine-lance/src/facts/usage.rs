@@ -1,4 +1,4 @@
-//! Accounts for every stored byte, by reading every version.
+//! Works out which version each stored byte belongs to. This reads every version.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,7 @@ use crate::time::scan::{SCANS_AT_ONCE, scan};
 use crate::versions::files::{Files, data_owner, named_by};
 use crate::versions::loaded::stored_indices;
 
-/// Gives each file to the version that will be the last to name it. What no version names is left over.
+/// Counts each file towards the version that will be the last to name it. Files that no version names are orphans.
 pub(crate) async fn account(
     facts: &mut Facts,
     root: &Root,
@@ -51,7 +51,7 @@ pub(crate) async fn account(
         seen.extend(owned);
     }
 
-    // Managed blobs are named by rows, not by manifests.
+    // Orphans are not counted in a table with managed blobs, because only rows name those files, and manifests do not.
     if !current.manifest().has_managed_blobs() {
         let now = wall_clock();
         facts.leftovers_due = files.unnamed(&seen).map(|(_, due)| due).min();
@@ -61,7 +61,8 @@ pub(crate) async fn account(
     Ok(())
 }
 
-/// The share of the `owned` data files that rows before the cutoff take. `parts` spares reading what is known.
+/// How many bytes of the `owned` data files belong to rows before the cutoff. Fragments that `parts` describes need not
+/// be read again.
 async fn expired_bytes(
     dataset: &Dataset,
     parts: &[Part],
@@ -69,7 +70,7 @@ async fn expired_bytes(
     files: &Files,
     expiry: &Expiry,
 ) -> Attempt<u64> {
-    // An old version may be from before the column.
+    // An old version may predate the time column.
     let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column) else {
         return Ok(0);
     };
@@ -98,7 +99,7 @@ async fn expired_share(
             match scan(&fragment, field, cutoff, all_rows).await.map_err(Failure::from) {
                 // A cleanup that was killed leaves old versions without some of their files.
                 Err(failure) if failure.is_missing() => 0,
-                // The survey of the tier has reported that.
+                // The facts already warn that the tier cannot be read.
                 Err(_) if fragment.metadata().files.iter().any(is_cold) => 0,
                 scanned => scanned?.1.len(),
             }

@@ -1,4 +1,4 @@
-//! Whether a place will do as a tier.
+//! Checks that a location can serve as a cold tier.
 
 use std::path::{Component, PathBuf};
 
@@ -12,12 +12,13 @@ use crate::failure::Attempt;
 use crate::storage::table_store::Root;
 use crate::storage::uri::{io_error, local_path, location_of};
 
-/// The one spelling of a tier, which need not exist yet. Nothing is written.
+/// Returns the canonical location of a tier, which need not exist yet. It refuses a location inside a table, and writes
+/// nothing.
 pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Location> {
     let refuse = |uri: &Location, reason: String| Error::BadUri { uri: uri.to_string(), reason };
     let levels: Vec<_> = match engine.stores.parse(uri)? {
         Some(remote) if remote.records.is_some() => {
-            return Err(refuse(&remote.location(), "a cold tier has no commits to record; use s3://".to_owned()));
+            return Err(refuse(&remote.location(), "a cold tier needs no DynamoDB table; use s3://".to_owned()));
         }
         Some(remote) => {
             let above = |count| remote.at(remote.path.parts().take(count).collect()).location();
@@ -26,7 +27,8 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
         None => within_its_disk(resolve(local_path(uri)?)?).ancestors().map(location_of).collect::<Result<_>>()?,
     };
     for level in &levels {
-        // Any other failure is the probe's to report, if it matters: a role need not be able to list what is above.
+        // Failures are ignored, because a role need not be allowed to list the parent prefixes. `probe_tier` reports
+        // any failure that matters.
         if async { Root::open(engine, level).await?.history().await }.await.is_ok() {
             return Err(refuse(
                 &levels[0],
@@ -37,7 +39,8 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
     Ok(levels[0].clone())
 }
 
-/// A mount point is there even when its disk is not. A directory within it is not, and so fails the move.
+/// Replaces a mount point with a directory inside it. A mount point exists even when its disk is not mounted, but a
+/// directory inside it does not, so a move then fails instead of filling the wrong disk.
 fn within_its_disk(directory: PathBuf) -> PathBuf {
     #[cfg(unix)]
     {
@@ -50,7 +53,7 @@ fn within_its_disk(directory: PathBuf) -> PathBuf {
     directory
 }
 
-/// Follows the links in as much of `path` as exists.
+/// Resolves the symbolic links in the part of `path` that exists.
 fn resolve(path: PathBuf) -> Result<PathBuf> {
     let path = std::path::absolute(&path).map_err(|error| io_error(&path, error))?;
     let found = path.ancestors().find_map(|known| Some((known.canonicalize().ok()?, path.strip_prefix(known).ok()?)));
@@ -60,7 +63,7 @@ fn resolve(path: PathBuf) -> Result<PathBuf> {
     found.map(|(known, rest)| known.components().chain(rest.components()).collect()).ok_or_else(refuse)
 }
 
-/// Writes, reads, lists and deletes a file there. A directory is created.
+/// Writes, reads, lists and deletes a file in the tier. A local tier's directory is created if it is missing.
 pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> Attempt<()> {
     let root = Root::open(engine, tier).await?;
     let name = format!("lake-probe-{}", Uuid::new_v4().simple());
@@ -76,19 +79,20 @@ pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> Attempt
         drop(tokio::fs::remove_dir(directory.join(&name)).await);
     }
     if read? != name || listed?.is_none() {
-        return Err(lance::Error::io("a file that was written there did not come back").into());
+        return Err(lance::Error::io("a test file that was written there could not be read back or listed").into());
     }
     Ok(())
 }
 
-/// A tier's directory is not made again if it is gone: its disk may not be mounted.
+/// Fails if the tier is inside the table, or if its directory is missing. A missing directory is not created again,
+/// because its disk may not be mounted.
 pub(crate) async fn ensure_usable(table: &Root, tier: &Location) -> Attempt<()> {
     let refuse = |reason| Err(Error::Refused { location: table.location.to_string(), reason }.into());
     let mut place = tier.place();
     if let Some(directory) = table.elsewhere(tier.as_str()).await?.directory {
         match tokio::fs::canonicalize(&directory).await {
             Ok(real) if real.is_dir() => place = location_of(&real)?.place(),
-            _ => return refuse(format!("the cold tier {tier} is not there; is its disk mounted?")),
+            _ => return refuse(format!("the cold tier {tier} does not exist; is its disk mounted?")),
         }
     }
     if format!("{place}/").starts_with(&format!("{}/", table.location.place())) {

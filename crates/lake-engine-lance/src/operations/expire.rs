@@ -1,4 +1,4 @@
-//! Deletes expired rows: whole fragments by id, and the rest by their offsets. No filter expression is involved.
+//! Deletes due rows: whole fragments by their ids, and other rows by their offsets. No filter expression is involved.
 
 use lake_engine::{Expiry, Provenance, Work};
 use lance::dataset::transaction::Operation;
@@ -36,7 +36,7 @@ impl LanceTable {
         }
 
         self.refuse_if_held(&head).await?;
-        // Lance only records the predicate, for people who read the table's history.
+        // Lance does not evaluate this predicate. It only records it for people who read the table's history.
         let predicate = format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339());
         head.commit(Operation::Delete { updated_fragments, deleted_fragment_ids, predicate }, sources, provenance)
             .await?;

@@ -1,4 +1,4 @@
-//! A hold is a tag. Stock Lance spares its version, and lake removes nothing at all from a table that has one.
+//! Places and releases holds, which are stored as [tags](crate::versions::holds).
 
 use lake_engine::Error;
 
@@ -8,7 +8,7 @@ use crate::table::LanceTable;
 use crate::versions::loaded::Head;
 use crate::versions::refs::{Ref, refs};
 
-/// A stored format. The hold's name follows.
+/// The start of a hold's tag, followed by the hold's name. It is a stored format.
 const TAG: &str = "lake-hold-";
 
 pub(crate) fn holds(refs: &[Ref]) -> Vec<String> {
@@ -39,7 +39,8 @@ impl LanceTable {
         let (head, tag) = (self.head().await?, format!("{TAG}{name}"));
         if self.tag_of(&head, name).await?.is_none() {
             let made = Box::pin(head.dataset.tags().create(&tag, head.version.number)).await;
-            // Somebody else may have made it first, or the store may have without saying so.
+            // Another process may have created the tag first, or the store may have created it and still reported an
+            // error.
             if made.is_err() && self.tag_of(&head, name).await?.is_none() {
                 made?;
             }
@@ -47,7 +48,8 @@ impl LanceTable {
         if let Some(directory) = &self.root.directory {
             fsync::sync(directory.clone(), vec![format!("_refs/tags/{tag}.json")]).await?;
         }
-        // A cleanup that read the tags a moment earlier can take a version that is no longer the newest.
+        // A cleanup that read the tags just before this one existed can still remove the tagged version, if that is no
+        // longer the newest.
         let (version, history) = (self.tag_of(&head, name).await?, self.list_versions().await?);
         if version.is_some_and(|tagged| history.find(tagged.version).is_some()) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Moving to a tier, coming home from it, and taking it over.
+//! Moves fragments' data files to a cold tier.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -16,10 +16,12 @@ use crate::operations::check_tier;
 use crate::table::LanceTable;
 use crate::versions::loaded::{Head, set_config};
 
-/// The most that one commit of a recall copies, and so the most that a kill wastes.
+/// The most bytes that a recall copies for one commit. This bounds the work that is lost if lake is killed.
 const RECALL_BYTES: u64 = 4 << 30;
 
 impl LanceTable {
+    /// A table's first move commits the table's id, and its first move to each tier commits a base. The loop starts
+    /// again after each of these commits.
     pub(crate) async fn try_move(
         &mut self,
         parts: &[PartId],
@@ -39,7 +41,8 @@ impl LanceTable {
                 return Ok(Work::default());
             }
 
-            // Nothing is committed for a tier that cannot be used. A tier that it no longer uses need not be there.
+            // The tier is checked first, so that nothing is committed for one that cannot be used. Tiers that the table
+            // used earlier are not checked, and need not exist.
             check_tier::ensure_usable(&self.root, tier).await?;
             let shelf = shelf(tier, &self.root.location);
             let prefix = id_of(manifest).map(|id| format!("{shelf}/{id}"));
@@ -49,7 +52,7 @@ impl LanceTable {
             }
             let base = manifest.base_paths.values().find(|base| Some(&base.path) == prefix.as_ref());
             let set_up = match (prefix, base) {
-                // Looking again shows whether another table has claimed the prefix at the same moment.
+                // Listing the prefix again shows whether another table has claimed it at the same moment.
                 (_, Some(_))
                     if !claimed
                         && listing.claim(&self.root).await.map_err(|error| listing.prefix.blame(error.into()))? =>
@@ -66,7 +69,8 @@ impl LanceTable {
                 }
                 (Some(prefix), None) => {
                     let name = format!("{BASE_NAME}{}", short_hash(&prefix));
-                    // Lance gives a base with the id 0 a free one. A deep clone needs it laid out like a table's root.
+                    // Lance replaces the id 0 with an unused id. A deep clone needs the base to be laid out like a
+                    // table's root.
                     Operation::UpdateBases { new_bases: vec![BasePath::new(0, prefix, Some(name), true)] }
                 }
                 (None, None) => {
@@ -78,7 +82,7 @@ impl LanceTable {
         }
     }
 
-    /// Brings one batch home. None once nothing is left.
+    /// Recalls one batch of fragments. Returns `None` once there is nothing left to recall.
     pub(crate) async fn try_recall(&mut self, provenance: &Provenance) -> Attempt<Option<Work>> {
         let head = self.head_to_change().await?;
         let (manifest, files) = (head.dataset.manifest(), self.recent_files(&head).await?);
@@ -117,7 +121,7 @@ impl LanceTable {
         if let Some(reason) = crate::cold::state::fixed_blobs(head).await? {
             return Err(self.refusal(reason));
         }
-        // A copy gives up the id that it came with, and gets one of its own if it moves anything.
+        // A copied table drops the id that it inherited. It gets an id of its own with its next move.
         let listings = OwnListings::of(&self.root, head.dataset.manifest()).await.listings;
         if !other_places(&self.root, head, &listings).await?.is_empty() {
             Box::pin(head.commit(set_config([(ID_KEY, None), (PLACE_KEY, None)]), Vec::new(), provenance)).await?;
@@ -143,7 +147,8 @@ impl LanceTable {
             let mut outdated: Vec<_> =
                 listing.other_owners(&self.root).await?.into_iter().map(|(mark, _)| mark.location.clone()).collect();
             for (_, witness, marker) in listing.markers() {
-                // Their files then count as never committed, and wait seven days from when they were copied.
+                // Without the marker, the move's files count as never committed. They are kept until they are seven
+                // days old.
                 if listing.is_marked_restored() || !has_had(&self.root, &head, witness).await? {
                     outdated.push(marker.location.clone());
                 }
@@ -152,12 +157,14 @@ impl LanceTable {
             listing.prefix.delete_all(vec![listing.prefix.path_of(RESTORED)?]).await?;
         }
         let place = self.root.location.place();
-        // Even for the same place: the new version is what makes a sweep's remembered doubt out of date.
+        // Commit even if the location is unchanged, because only a new version invalidates the cached ownership
+        // warning.
         Box::pin(head.commit(set_config([(PLACE_KEY, Some(&place))]), Vec::new(), provenance)).await?;
         Ok(true)
     }
 
-    /// Whether another table with this one's id is at `place`. A link from there to here is no other table.
+    /// Whether another table with the same id is at `place`. A symbolic link to this table does not count as another
+    /// table.
     async fn is_still_at(&self, place: &str, head: &Head) -> Attempt<bool> {
         let resolved = async |uri: &str| lake_engine::TableEngine::locate(&self.root.engine, uri).await;
         let look = async {

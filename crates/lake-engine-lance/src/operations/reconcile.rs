@@ -1,4 +1,5 @@
-//! Keeps a table's [external records](crate::storage::dynamodb) and [cold files](crate::cold) in step with its versions.
+//! Deletes the [external records](crate::storage::dynamodb) and [cold files](crate::cold) that a table's remaining
+//! versions no longer need.
 
 use lake_engine::Work;
 
@@ -10,7 +11,8 @@ use crate::table::LanceTable;
 use crate::versions::refs::refs;
 
 impl LanceTable {
-    /// The table's versions. If it has records, they are its own, and the newest version has one.
+    /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that
+    /// the newest version has one.
     pub(crate) async fn settled_versions(&mut self) -> Attempt<History> {
         let Some(records) = self.root.records.clone() else { return self.list_versions().await };
         let history = records.settle(&self.root).await?;
@@ -20,7 +22,8 @@ impl LanceTable {
 
     pub(crate) async fn try_reconcile(&mut self) -> Attempt<Work> {
         let mut work = Work::default();
-        // Most tables have neither, which the head of the cleanup before shows at no cost.
+        // Most tables have neither records nor cold files. The version that the preceding cleanup loaded shows that
+        // without a request.
         if self.root.records.is_none() && self.last_head().is_some_and(|head| !has_cold_base(head.dataset.manifest())) {
             return Ok(work);
         }

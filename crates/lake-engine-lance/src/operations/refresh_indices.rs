@@ -14,9 +14,9 @@ use crate::table::LanceTable;
 use crate::versions::index_coverage::Coverage;
 
 const INDICES_AT_ONCE: usize = 2;
-/// An index of fewer rows is cheap to keep in one segment.
+/// An index with fewer rows than this is cheap to keep in one segment.
 const SMALL_INDEX_ROWS: u64 = 100_000;
-/// A segment of this many rows, such as one of a distributed build, is never taken for a delta.
+/// A segment with at least this many rows, such as one from a distributed build, is never treated as a delta.
 const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
 impl LanceTable {
@@ -30,7 +30,7 @@ impl LanceTable {
         let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
         for refreshed in parallel::run(refreshes, INDICES_AT_ONCE).await {
             let (segments, fragments) = refreshed?;
-            // A vector index with too few rows to train on comes back covering nothing, and is worth no version.
+            // A vector index with too few rows to train on covers no fragment afterwards, so it is not worth a commit.
             if !fragments.is_empty() {
                 results.extend(segments);
                 gained |= fragments;
@@ -61,8 +61,9 @@ async fn refresh(
         return Ok(Default::default());
     }
     let sizes: Vec<_> = segments.iter().map(|segment| rows_in(&dataset, segment)).collect();
-    // An updated row keeps its stable id, so its old value answers queries until the segment that holds it is merged.
-    // Lance finds such segments by their fragments' deletion files, which compaction removes.
+    // With stable row ids all segments are merged. An updated row keeps its id, so queries match its old value until
+    // the segment that holds that value is merged. Lance finds such segments by their fragments' deletion files, which
+    // compaction removes.
     let merged = match dataset.manifest().uses_stable_row_ids() {
         true => sizes.len(),
         false => {
@@ -77,7 +78,7 @@ async fn refresh(
     let mut options = OptimizeOptions::merge(merged).index_names(vec![name]);
     options.enable_partition_rebalancing = merged == sizes.len();
     let built = match build(&dataset, &options).await {
-        // Vector segments that were trained apart cannot be merged, only added to.
+        // Vector segments that were trained separately cannot be merged, so append a new segment instead.
         Err(error) if merged > 1 && error.to_string().contains("do not share") => {
             build(&dataset, &OptimizeOptions::append().index_names(options.index_names.unwrap_or_default())).await?
         }
@@ -88,10 +89,12 @@ async fn refresh(
     Ok((built, gained))
 }
 
-/// How many of an index's newest segments, whose live rows are `sizes`, to merge with `new` rows.
+/// How many of an index's newest segments to merge with `new` rows. `sizes` has the live rows of each segment, oldest
+/// first.
 ///
-/// Each segment slows a search and each merge costs its rows, so an index is kept as a base and one delta. The delta
-/// joins the base once rewriting it each time has cost as much as that will.
+/// Each segment slows down searches, and a merge costs time in proportion to its rows. So an index is kept as a base
+/// and one delta. The delta is merged into the base once rewriting it on every refresh has cost as much as that merge
+/// will.
 fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
     let bases = sizes.iter().rposition(|rows| *rows >= LARGE_SEGMENT_ROWS).map_or(1, |last| last + 1).min(sizes.len());
     let (base, delta): (u64, u64) = (sizes[..bases].iter().sum(), sizes[bases..].iter().sum());
@@ -99,10 +102,11 @@ fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
     if bases == 1 && (pays || base + delta + new < SMALL_INDEX_ROWS) { sizes.len() } else { sizes.len() - bases }
 }
 
-/// Whether a full-text index's oldest segment is left to go with its rows, once it has started to lose whole fragments.
+/// Whether to leave a full-text index's oldest segment unmerged until its rows expire. This applies once the segment
+/// has started to lose whole fragments.
 ///
-/// To merge such a segment Lance remaps every posting, which takes seconds. If the next loses fragments too, it is not
-/// time that takes them, and waiting would not help.
+/// To merge such a segment Lance remaps every posting, which takes seconds. If the next segment is losing fragments
+/// too, then expiry is not the cause, and waiting would not help.
 fn is_left_to_expire(sizes: &[u64], eroded: &[bool]) -> bool {
     eroded.first() == Some(&true) && eroded.get(1) != Some(&true) && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
 }

@@ -1,4 +1,4 @@
-//! Where a deleted row's values can outlive both a scrub and the versions before it.
+//! Finds the places where a deleted row's values can survive both a scrub and the removal of the older versions.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -17,7 +17,7 @@ use crate::table::LanceTable;
 use crate::versions::loaded::stored_indices;
 use crate::versions::scrub_mark::Mark;
 
-/// How many files are named one by one.
+/// How many files are reported by name. The rest are only counted.
 const NAMED: usize = 10;
 
 impl LanceTable {
@@ -87,7 +87,8 @@ fn has_dictionary(field: &Field) -> bool {
     matches!(field.data_type(), DataType::Dictionary(..)) || field.children.iter().any(has_dictionary)
 }
 
-/// A rewrite keeps a dictionary whole, whichever of its rows it drops.
+/// Whether the column's dictionary has values that no live row uses. A rewrite copies a dictionary whole, whichever
+/// rows it drops.
 async fn has_spare_values(dataset: &Dataset, column: &str) -> lance::Result<bool> {
     let (mut stored, mut used) = (HashSet::new(), HashSet::new());
     let mut batches = dataset.scan().project(&[format!("`{}`", column.replace('`', "``"))])?.try_into_stream().await?;

@@ -1,4 +1,5 @@
-//! The stores that an engine reaches. Each bucket has one client, whose connections and credentials its tables share.
+//! An engine's clients for buckets and for DynamoDB. Each bucket has one client, so its tables share connections and
+//! credentials.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,14 +17,14 @@ use crate::storage::bucket::{Explained, unopened};
 use crate::storage::dynamodb;
 use crate::storage::uri::BucketUri;
 
-/// Lance tries a write only three more times, and a silent store for three minutes.
+/// By default Lance retries a write only three times, and keeps trying an unresponsive store for three minutes.
 const RETRIES: [(&str, &str); 2] = [("client_max_retries", "6"), ("client_retry_timeout", "20")];
 
-/// It has no `Debug` of its fields, since the options may hold credentials.
+/// Its `Debug` output omits the fields, because the options may hold credentials.
 pub(crate) struct Stores {
-    /// What Lance opens a table and its other bases through.
+    /// The registry through which Lance opens a table and its other bases.
     pub(crate) registry: Arc<ObjectStoreRegistry>,
-    /// None in an engine for local tables.
+    /// `None` in an engine for local tables only.
     options: Option<HashMap<String, String>>,
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
 }
@@ -51,7 +52,7 @@ impl Stores {
         Self { registry: Arc::new(registry), options, dynamodb: OnceCell::new() }
     }
 
-    /// None for a local path.
+    /// Parses a bucket URI. Returns `None` for a local path.
     pub(crate) fn parse(&self, uri: &str) -> Result<Option<BucketUri>> {
         match BucketUri::parse(uri)? {
             Some(remote) if self.options.is_none() => Err(Error::BadUri {
@@ -71,9 +72,10 @@ impl Stores {
     }
 }
 
-/// Lance's own provider for a scheme, asked once for each bucket.
+/// Wraps Lance's provider for a scheme, so that each bucket is opened only once.
 struct Buckets {
-    /// Cleanup compares stores by name to learn which blobs are in use, so `s3+ddb` must get the store of `s3`.
+    /// Lance's cleanup compares stores by name to learn which blobs are in use, so `s3+ddb` must get the same store as
+    /// `s3`.
     scheme: &'static str,
     stock: Arc<dyn ObjectStoreProvider>,
     params: ObjectStoreParams,

@@ -1,4 +1,4 @@
-//! Deletes files, in one request where the store can.
+//! Deletes files, with bulk requests where the store has them.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,10 +11,11 @@ use crate::storage::table_store::Root;
 
 /// Deleting a local file mostly waits on the disk.
 const UNLINKS_AT_ONCE: usize = 32;
-/// A bucket can refuse single files of a request that succeeds, and its client does not try those again.
+/// A bulk request can succeed while the bucket refuses some of its files. The client does not retry those, so lake
+/// does.
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
-/// The files that are still there.
+/// How many files could not be deleted, and the first error.
 #[derive(Debug, Default)]
 pub(crate) struct Undeleted {
     pub(crate) count: usize,
@@ -39,7 +40,8 @@ fn failure(result: Result<(), Error>) -> Option<Error> {
 }
 
 impl Root {
-    /// Deletes at most a [batch](crate::storage::rate_limit::Pace::batch) of files. One that is already gone counts as deleted.
+    /// Deletes up to one [batch](super::rate_limit::Pace::batch) of files. A file that is already gone counts as
+    /// deleted.
     pub(crate) async fn delete(&self, paths: Vec<Path>) -> Undeleted {
         self.engine.pace.wait(paths.len()).await;
         if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
@@ -53,7 +55,7 @@ impl Root {
         undeleted.into_result()
     }
 
-    /// Deletes files that were never committed. Any that stay are collected in a week.
+    /// Deletes files that were never committed. If that fails, a cleanup deletes them as orphans after a week.
     pub(crate) async fn discard(&self, paths: Vec<Path>) {
         if let Err(error) = self.delete_all(paths).await {
             tracing::info!(%error, "left uncommitted files to a later cleanup");
@@ -63,7 +65,7 @@ impl Root {
     async fn unlink(&self, paths: Vec<Path>) -> Undeleted {
         let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.store.delete(&path).await) });
         let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;
-        // An index or a file's blobs have a directory of their own, which goes with its last file.
+        // An index and a data file's blobs each have their own directory, which is removed with its last file.
         let own_directories: std::collections::BTreeSet<_> = (paths.iter())
             .flat_map(|path| std::path::Path::new(self.relative(path)).ancestors().skip(1))
             .filter(|directory| directory.components().count() > 1 && !directory.starts_with("_blobs"))

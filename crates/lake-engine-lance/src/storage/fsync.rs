@@ -1,4 +1,4 @@
-//! Moves files from the page cache to the disk, which Lance's local store leaves to the system.
+//! Flushes local files to the disk, and limits their use of the page cache. Lance's local store never calls fsync.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -11,11 +11,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
-/// A file system can answer syncs that wait together with one flush.
+/// A file system can serve several concurrent syncs with one flush.
 const SYNCS_AT_ONCE: usize = 16;
 const WRITE_BEHIND_PAUSE: Duration = Duration::from_millis(5);
 
-/// Syncs the files of these [owners](crate::versions::files) and the directories above them, and returns the files' bytes.
+/// Syncs the files of these [entries](crate::versions::files) and their parent directories. Returns the files' total
+/// size.
 ///
 /// A missing data or deletion file is an error, since Lance commits without checking that they exist.
 pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Result<u64> {
@@ -24,7 +25,7 @@ pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Resu
     Ok(bytes)
 }
 
-/// Syncs the directories that lead to these files in `directory`, and the two above it, which may be new.
+/// Syncs the directories that contain these files, including `directory` and its two parents, which may be new.
 pub(crate) async fn sync_directories(directory: &Path, files: Vec<&str>) -> lance::Result<()> {
     let mut paths: BTreeSet<_> = directory.ancestors().take(3).map(Path::to_owned).collect();
     paths.extend(
@@ -41,9 +42,9 @@ async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
         .await
 }
 
-/// Runs `work`, and meanwhile has the disk take what Lance has so far written to `directory`.
+/// Runs `work`, and meanwhile asks the kernel to start writing out the files that Lance is creating in `directory`.
 ///
-/// It makes nothing safer. It leaves the sync before the commit little to wait for.
+/// This adds no durability. It only shortens the wait for the sync before the commit.
 pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Output = T>) -> T {
     let (_working, ended) = mpsc::channel::<()>();
     spawn_blocking(move || {
@@ -54,21 +55,21 @@ pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Outp
             let unfinished: Vec<_> =
                 entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp")).collect();
             pause = WRITE_BEHIND_PAUSE.max(started.elapsed() * 10);
-            // Not a sync, which would keep a write error from the one that counts.
+            // This must not sync. A write error is reported only once, and the sync before the commit has to see it.
             unfinished.iter().filter_map(|entry| File::open(entry.path()).ok()).for_each(|file| uncache(&file));
         }
     });
     work.await
 }
 
-/// Frees the page cache of files that have been replaced, so that a long compaction uses the same memory again rather
-/// than push out what other programs read.
+/// Drops replaced files from the page cache, so that a long compaction reuses that memory instead of evicting the pages
+/// of other programs.
 pub(crate) async fn release(paths: Vec<PathBuf>) {
     let all = move || paths.iter().filter_map(|path| File::open(path).ok()).for_each(|file| uncache(&file));
     drop(spawn_blocking(all).await);
 }
 
-/// Has Linux drop a file's unchanged pages, and start to write out the changed ones.
+/// Asks Linux to drop a file's clean pages and to start writing its dirty pages.
 fn uncache(file: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
@@ -80,7 +81,8 @@ fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>,
     for owner in owners {
         let path = directory.join(owner);
         let sidecars = owner.starts_with("data/").then(|| path.with_extension("")).filter(|path| path.is_dir());
-        // Some indices are no more than their entry in the manifest, and a table opens without its transactions.
+        // Other entries may have no file: some indices exist only in the manifest, and a table opens without its
+        // transaction files.
         if owner.starts_with("data/") || owner.starts_with("_deletions/") || path.exists() {
             tops.push(path);
         }

@@ -1,4 +1,4 @@
-//! Spreads an engine's deletes over time, across all of its tables.
+//! Limits the rate of an engine's deletes, across all of its tables.
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The most that S3 deletes in one request.
+/// The most objects that S3 deletes in one request.
 const LARGEST_BATCH: u32 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pace {
     per_second: Option<NonZeroU32>,
-    /// When the deletes that have been let through are paid for.
+    /// The time from which the next delete may start without exceeding the rate.
     free_at: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -21,7 +21,7 @@ impl Pace {
         Self { per_second: Some(per_second), ..Self::default() }
     }
 
-    /// How many to delete at once: a tenth of a second's worth.
+    /// How many files to delete at once: as many as the rate allows in a tenth of a second.
     pub(crate) fn batch(&self) -> usize {
         self.per_second.map_or(LARGEST_BATCH, |rate| (rate.get() / 10).clamp(1, LARGEST_BATCH)) as usize
     }

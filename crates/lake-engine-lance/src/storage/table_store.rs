@@ -1,4 +1,4 @@
-//! A table's directory or a cold prefix, as listings see it. Nothing here reads a manifest.
+//! Access to the files under one location: a table's directory or a cold prefix. Nothing here reads a manifest.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -22,13 +22,14 @@ pub(crate) const VERSIONS_DIR: &str = "_versions";
 pub(crate) struct Root {
     pub(crate) engine: LanceEngine,
     pub(crate) location: Location,
-    /// What Lance opens.
+    /// The URI that Lance opens.
     pub(crate) uri: String,
     pub(crate) base: Path,
-    /// Unlike the local store that Lance makes for itself, this one syncs what it writes.
+    /// Unlike the local store that Lance creates for itself, this one syncs what it writes.
     pub(crate) store: Arc<dyn ObjectStore>,
-    /// None in a bucket.
+    /// The local directory, or `None` for a location in a bucket.
     pub(crate) directory: Option<PathBuf>,
+    /// The DynamoDB records of an `s3+ddb://` table.
     pub(crate) records: Option<Arc<Records>>,
     gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
 }
@@ -39,7 +40,7 @@ impl fmt::Debug for Root {
     }
 }
 
-/// One manifest file. Its size, time and tag tell it from the manifest of a recreated table with the same number.
+/// One manifest file. Its size, time and ETag distinguish it from a recreated table's manifest with the same number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Version {
     pub(crate) number: u64,
@@ -102,7 +103,7 @@ impl Root {
         Ok(Self { engine, location, uri, base, store, directory, records, gate: Arc::default() })
     }
 
-    /// Another place, such as a prefix in a cold tier.
+    /// Opens another location with the same engine, such as a prefix in a cold tier.
     pub(crate) async fn elsewhere(&self, uri: &str) -> Attempt<Self> {
         Self::open(&self.engine, &Location::new(uri)).await
     }
@@ -111,7 +112,7 @@ impl Root {
         self.directory.is_none() && self.uri.split('/').take(3).eq(other.uri.split('/').take(3))
     }
 
-    /// Makes a failure name this place rather than the table.
+    /// Makes a failure final, with a message that names this location instead of the table's.
     pub(crate) fn blame(&self, failure: Failure) -> Failure {
         failure.into_error(&self.location).into()
     }
@@ -120,13 +121,13 @@ impl Root {
         *self.gate.lock().unwrap_or_else(PoisonError::into_inner) = Some(gate);
     }
 
-    /// Asks the caller whether a write may go ahead.
+    /// Asks the caller's gate, if there is one, whether a write may go ahead.
     pub(crate) async fn ask(&self) -> lance::Result<()> {
         let Some(gate) = self.gate.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
         gate.check().await.map_err(|reason| through_lance(Error::Stopped { reason }))
     }
 
-    /// Every file under `directory`, or in the whole table, in order of path.
+    /// Lists every file under `directory`, or under the whole location, sorted by path.
     pub(crate) async fn list(&self, directory: Option<&str>) -> Attempt<Vec<ObjectMeta>> {
         let prefix = directory.map_or_else(|| self.base.clone(), |directory| self.base.clone().join(directory));
         tracing::debug!(%prefix, "listing");
@@ -135,7 +136,7 @@ impl Root {
         Ok(files)
     }
 
-    /// The files of the table's tags and branches.
+    /// Lists the files that define the table's tags and branches.
     pub(crate) async fn list_refs(&self) -> Attempt<Vec<ObjectMeta>> {
         self.list(Some("_refs")).await
     }
@@ -170,7 +171,7 @@ impl Root {
         Ok(Path::parse(format!("{}/{relative}", self.base))?)
     }
 
-    /// A file's path within the table.
+    /// A file's path relative to this location.
     pub(crate) fn relative<'a>(&self, path: &'a Path) -> &'a str {
         path.as_ref().strip_prefix(self.base.as_ref()).unwrap_or(path.as_ref()).trim_start_matches('/')
     }

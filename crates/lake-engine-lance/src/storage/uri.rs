@@ -1,4 +1,4 @@
-//! Turns what people type into locations, and locations into their parts.
+//! Parses the paths and URIs that users type into locations, and splits locations into their parts.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path as LocalPath, PathBuf};
@@ -8,7 +8,7 @@ use object_store::path::Path;
 use url::Url;
 
 const RECORDS_KEY: &str = "ddbTableName";
-/// Each scheme, the cargo feature that it needs, and whether that is on.
+/// Each scheme, the cargo feature that it needs, and whether that feature is enabled.
 const SCHEMES: [(&str, &str, bool); 4] = [
     ("s3", "", true),
     ("s3+ddb", "", true),
@@ -16,26 +16,26 @@ const SCHEMES: [(&str, &str, bool); 4] = [
     ("az", "azure", cfg!(feature = "azure")),
 ];
 
-/// A place in a bucket.
+/// A location in a bucket.
 #[derive(Clone, Debug)]
 pub(crate) struct BucketUri {
-    /// As Lance's stores know it: no `+ddb`, no query and no path.
+    /// The bucket's URL as Lance's stores know it, without `+ddb`, a query or a path.
     pub(crate) bucket: Url,
     pub(crate) path: Path,
-    /// The DynamoDB table that records the commits of the tables here.
+    /// The DynamoDB table that records the commits of the tables at this location.
     pub(crate) records: Option<String>,
 }
 
-/// The scheme of a URI that names no local path.
+/// The scheme of a URI, unless the URI names a local path.
 fn remote_scheme(uri: &str) -> Option<&str> {
     uri.split_once("://").map(|(scheme, _)| scheme).filter(|scheme| !scheme.contains('/') && *scheme != "file")
 }
 
 impl BucketUri {
-    /// None for a local path.
+    /// Returns `None` for a local path.
     pub(crate) fn parse(uri: &str) -> Result<Option<Self>> {
         let Some(scheme) = remote_scheme(uri) else { return Ok(None) };
-        // What follows the scheme may hold credentials.
+        // The error shows only the scheme, because the rest may hold credentials.
         let refuse = |reason: &str| Error::BadUri { uri: format!("{scheme}://…"), reason: reason.to_owned() };
         let scheme = scheme.to_ascii_lowercase();
         match SCHEMES.iter().find(|(known, ..)| *known == scheme) {
@@ -45,7 +45,7 @@ impl BucketUri {
             }
             Some(_) => {}
         }
-        let url = Url::parse(uri).map_err(|error| refuse(&format!("it is no URI ({error})")))?;
+        let url = Url::parse(uri).map_err(|error| refuse(&format!("it is not a valid URI ({error})")))?;
         if url.authority().contains(['@', ':']) {
             return Err(refuse(
                 "it must start with a bucket's name; credentials and the endpoint go in AWS_* variables",
@@ -72,12 +72,12 @@ impl BucketUri {
         Ok(Some(Self { bucket, path, records }))
     }
 
-    /// Another place in the same bucket, reached in the same way.
+    /// Another path in the same bucket, with the same DynamoDB table.
     pub(crate) fn at(&self, path: Path) -> Self {
         Self { path, ..self.clone() }
     }
 
-    /// The URI that Lance is given. lake's own commit handler looks after the records.
+    /// The URI to give to Lance, without `+ddb`. lake's own commit handler maintains the records.
     pub(crate) fn plain(&self) -> String {
         let mut url = self.bucket.clone();
         if let (Ok(mut segments), false) = (url.path_segments_mut(), self.path.as_ref().is_empty()) {
@@ -94,7 +94,7 @@ impl BucketUri {
     }
 }
 
-/// The path that a URI which is not in a bucket names.
+/// Converts a path or a `file:` URI to a local path, and expands a leading `~/`.
 pub(crate) fn local_path(uri: &str) -> Result<PathBuf> {
     let refuse = |reason: &str| Error::BadUri { uri: uri.to_owned(), reason: reason.to_owned() };
     if uri.is_empty() {

@@ -8,15 +8,15 @@ use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_fiel
 use lance_file::version::ConcreteFileVersion;
 use lance_table::format::Manifest;
 
-/// A time column, found in one version's schema.
+/// A time column, resolved in one version's schema.
 #[derive(Clone, Debug)]
 pub(crate) struct TimeField {
-    /// The column alone, inside the structs that hold it.
+    /// A schema with only this column and the structs that contain it.
     pub(crate) projection: Schema,
     pub(crate) unit: Option<TimeUnit>,
     /// The legacy format stores a null number as zero.
     pub(crate) zero_is_null: bool,
-    /// Differs whenever the same files could read as other times.
+    /// Changes whenever the same files could be decoded to different times.
     pub(crate) identity: String,
 }
 
@@ -28,7 +28,8 @@ impl TimeField {
     pub(crate) fn find(manifest: &Manifest, wanted: &TimeColumn) -> Result<Self, Error> {
         let schema = &manifest.schema;
         let leaves = leaves(schema);
-        // A name means the column that is spelled just so, and failing that is read as a path with `quoted` levels.
+        // Prefer the column with exactly this name. Otherwise read the name as a path, whose levels may be in
+        // backticks.
         let quoted = parse_field_path(&wanted.name).unwrap_or_default();
         let columns = columns(schema);
         let found = (columns.iter().position(|column| column.name == wanted.name))
@@ -44,7 +45,8 @@ impl TimeField {
         })
     }
 
-    /// The column in a batch of the projection, and the structs around it. A row is null if it is null in any of them.
+    /// The enclosing structs and then the column itself, from a batch of the projection. A row is null if it is null at
+    /// any level.
     pub(crate) fn levels(batch: &RecordBatch) -> Vec<ArrayRef> {
         std::iter::successors(Some(batch.column(0).clone()), |level| {
             level
@@ -56,7 +58,7 @@ impl TimeField {
     }
 }
 
-/// Every field that is not a struct, with its path. A list is one field: its row has no single time.
+/// Every field that is not a struct, with its path. A list counts as one field, because its row has no single time.
 fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
     let mut pending: Vec<_> = schema.fields.iter().rev().map(|field| (vec![field.name.as_str()], field)).collect();
     let mut leaves = Vec::new();

@@ -1,4 +1,4 @@
-//! Remembers the times of a table's fragments, so that each is read once.
+//! Caches the time ranges of a table's fragments, so that each fragment's time column is read only once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,29 +14,30 @@ use crate::time::column::TimeField;
 use crate::time::scan::{Due, SCANS_AT_ONCE, Times, scan};
 use crate::versions::files::Files;
 
-/// What is known of one fragment.
+/// The times of one fragment, and which of its rows are due.
 #[derive(Clone, Debug)]
 pub(crate) struct Surveyed {
-    /// Stands for everything that the times depend on. A fragment without one is read each time.
+    /// A hash of everything that the times depend on. A fragment without a key is read every time.
     pub(crate) key: Option<String>,
     pub(crate) times: Times,
     pub(crate) due: Due,
 }
 
-/// What has been learned so far.
+/// The times that have been read so far, or that came from the table's cache.
 #[derive(Debug, Default)]
 pub(crate) struct Ranges {
-    /// By key.
+    /// Each fragment's times, by its key.
     times: HashMap<String, Times>,
-    /// The fragments that straddled the last cutoff, so that planning and expiring read them once between them.
+    /// The due rows of the fragments that straddled the last cutoff. Planning and expiry therefore share one read of
+    /// each.
     straddlers: HashMap<(String, Timestamp), Due>,
-    /// The times in the last survey, by content.
+    /// The times from the last refresh, by the fragment's [content](content_of).
     contents: HashMap<String, Times>,
-    /// The same for the fragments that lake has made of those since.
+    /// The times of the fragments that lake has rewritten or moved since the last refresh, by content.
     derived: HashMap<String, Times>,
-    /// The time field of the last survey.
+    /// The time field of the last refresh.
     field: String,
-    /// Why each cold fragment that could not be read could not, by content. None is tried twice.
+    /// The error for each cold fragment that could not be read, by content. Such a fragment is not tried again.
     unread: HashMap<String, String>,
 }
 
@@ -45,7 +46,7 @@ impl Ranges {
         Self { times: times.into_iter().collect(), ..Self::default() }
     }
 
-    /// Notes that `new`, whose files lake has just written, has exactly the live rows of `sources`.
+    /// Records that the fragment `new`, which lake has just written, has exactly the live rows of `sources`.
     pub(crate) fn derive(&mut self, sources: &[Fragment], new: &Fragment) {
         let times = sources.iter().map(|source| self.contents.get(&content_of(source)).copied());
         if let Some(times) = times.reduce(|a, b| Some(a?.and(b?))).flatten() {
@@ -53,19 +54,20 @@ impl Ranges {
         }
     }
 
-    /// For when the table may have been replaced: unlike a key, a content does not tell files of one name apart.
+    /// Call this when the table may have been replaced. Unlike a key, a content does not distinguish two files with the
+    /// same name.
     pub(crate) fn forget_contents(&mut self) {
         self.contents.clear();
         self.derived.clear();
     }
 
-    /// Why the last survey counted none of some cold fragments' rows as due.
+    /// Explains why the last refresh counted no due rows in some cold fragments, if it could not read any of them.
     pub(crate) fn unread(&self) -> Option<String> {
         let cause = self.unread.values().min()?;
         Some(format!("no row expires in {} of its cold fragments, which cannot be read: {cause}", self.unread.len()))
     }
 
-    /// Surveys `fragments`, reading only those that are new or changed, or that straddle the cutoff.
+    /// Returns the times of `fragments`. It reads only those that are new, have changed or straddle the cutoff.
     pub(crate) async fn survey(
         &mut self,
         fragments: &[FileFragment],
@@ -95,7 +97,7 @@ impl Ranges {
             let found = match known {
                 Some(known) => known,
                 None => match learned.next().ok_or_else(|| lance::Error::internal("a fragment was not scanned"))? {
-                    // A tier that is down holds up only its own rows.
+                    // An unreachable tier delays the expiry of its own rows only.
                     Err(error) if fragment.metadata().files.iter().any(is_cold) => Err(message_of(&error)),
                     found => Ok(found?),
                 },
@@ -126,15 +128,18 @@ async fn learn(fragment: FileFragment, field: Arc<TimeField>, cutoff: Timestamp)
     Ok((times, times.due(cutoff).unwrap_or(Due::Some(Arc::new(offsets)))))
 }
 
-/// What a manifest says of a fragment's rows. It leaves out the id, which a new fragment gets only as it is committed.
+/// Identifies a fragment's rows by its files in the manifest. The id is left out, because a new fragment gets one only
+/// when it is committed.
 fn content_of(fragment: &Fragment) -> String {
     let files: Vec<_> =
         fragment.referenced_lance_files().map(|file| (file.base_id, &file.path, &file.fields)).collect();
     format!("{files:?} {:?}", fragment.deletion_file.as_ref().map(|file| (file.read_version, file.id)))
 }
 
-/// A fragment keeps its id through updates, column replacements and restores, and a recreated table starts its ids
-/// again. Its files' names tell these apart, and their sizes and times catch a writer that reuses names.
+/// The cache key of a fragment's times.
+///
+/// The id is not enough: a fragment keeps it through updates, column replacements and restores, and a recreated table
+/// reuses ids. The file names distinguish these cases, and the files' sizes and times catch a writer that reuses names.
 fn key_of(fragment: &Fragment, files: &Files, field: &TimeField) -> Option<String> {
     if !fragment.overlays.is_empty() {
         return None;

@@ -1,4 +1,4 @@
-//! Learns the times in a fragment, which Lance records nowhere, by reading its time column.
+//! Reads a fragment's time column to learn its time range, which Lance does not record.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::time::value::{Reading, is_first_day, nanos_of, read_any, timestamp_of
 const BATCH_ROWS: u32 = 65_536;
 pub(crate) const SCANS_AT_ONCE: usize = 8;
 
-/// The times of a fragment's live rows.
+/// A summary of the times of a fragment's live rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Times {
     range: Option<(Timestamp, Timestamp)>,
@@ -31,7 +31,7 @@ pub(crate) struct Times {
 pub(crate) enum Due {
     None,
     All,
-    /// Their offsets in the fragment.
+    /// The offsets of the due rows in the fragment.
     Some(Arc<RoaringBitmap>),
 }
 
@@ -50,13 +50,13 @@ impl Times {
         self.range.map(|(min, max)| TimeRange { min, max })
     }
 
-    /// The times of the rows of both.
+    /// The summary of the rows of both fragments together.
     pub(crate) fn and(self, other: Self) -> Self {
         let range = self.range.into_iter().chain(other.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         Self { range, nulls: self.nulls + other.nulls, unreadable: self.unreadable + other.unreadable }
     }
 
-    /// None if only reading the fragment can tell.
+    /// Returns `None` if the range does not tell which rows are due, so that the fragment must be read.
     pub(crate) fn due(&self, cutoff: Timestamp) -> Option<Due> {
         match self.range() {
             Some(range) if range.max < cutoff && self.nulls + self.unreadable == 0 => Some(Due::All),

@@ -17,9 +17,9 @@ const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
 /// The years 1 to 9999.
 const CALENDAR: Range<i128> = -719_162 * DAY..2_932_897 * DAY;
-/// An epoch in too small a unit lands here, and so do 0 and -1, which writers use for "unknown".
+/// An epoch that is read in too small a unit falls in this range. So do 0 and -1, which writers use for "unknown".
 const AROUND_1970: Range<i128> = -365 * DAY..365 * DAY;
-/// The years 1700 to 2199. An epoch in too large a unit lands outside.
+/// The years 1700 to 2199. An epoch that is read in too large a unit falls outside this range.
 const PLAUSIBLE: Range<i128> = -98_615 * DAY..84_006 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,17 +33,17 @@ pub(crate) fn nanos_of(time: Timestamp) -> i128 {
     i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos())
 }
 
-/// Whether a timestamp or a date of zero could have read as this.
+/// Whether the time is on 1 January 1970, which is where a timestamp or a date of zero decodes to.
 pub(crate) fn is_first_day(nanos: i128) -> bool {
     (0..DAY).contains(&nanos)
 }
 
-/// Some for every [`Reading::At`].
+/// Never returns `None` for the value of a [`Reading::At`].
 pub(crate) fn timestamp_of(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_timestamp(nanos.div_euclid(SECOND).try_into().ok()?, nanos.rem_euclid(SECOND).try_into().ok()?)
 }
 
-/// One reading for each value. `unit` is that of a column of numbers.
+/// Decodes each value of the array. `unit` applies to a column of numbers.
 fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
     let unit = i128::from(unit.map_or(0, TimeUnit::nanos));
     match array.data_type() {
@@ -70,7 +70,7 @@ fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
     }
 }
 
-/// [`read`], for a column that may be dictionary-encoded.
+/// Like [`read`], for a column that may be dictionary-encoded.
 pub(crate) fn read_any(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
     let Some(dictionary) = array.as_any_dictionary_opt() else {
         return read(array, unit);
@@ -106,7 +106,7 @@ fn epoch(nanos: i128) -> Option<i128> {
 }
 
 fn float_epoch(count: f64, unit: i128) -> Option<i128> {
-    // Whole units first, since their product with the unit has more digits than a float holds.
+    // Convert the whole units separately, because their product with the unit has more digits than a float holds.
     let whole = count.is_finite().then_some(count.floor() as i128)?.checked_mul(unit)?;
     epoch(whole.checked_add(((count - count.floor()) * unit as f64) as i128)?)
 }

@@ -1,4 +1,4 @@
-//! What each of a table's latest versions did, by the transaction that Lance keeps with it.
+//! Reads what each of a table's recent versions did, from the transaction that Lance stores with the version.
 
 use std::collections::HashMap;
 
@@ -16,21 +16,21 @@ const READS_AT_ONCE: usize = 16;
 pub(crate) struct Commit {
     pub(crate) version: Version,
     pub(crate) kind: Kind,
-    /// The run that made it, if lake did.
+    /// The run that made the commit, or `None` if another program made it.
     pub(crate) run_id: Option<String>,
     pub(crate) cutoff: Option<Timestamp>,
-    /// The oldest version that an index which it adds was built from.
+    /// If the commit adds indices, the oldest version that any of them was built from.
     pub(crate) indexed_version: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// It left every row and column as it was.
+    /// The commit left every existing row and column as it was.
     Keeps,
     Deletes,
     Updates,
     ChangesColumns,
-    /// An overwrite or a restore, or something that lake cannot read.
+    /// An overwrite, a restore, or a transaction that lake cannot read.
     Replaces,
 }
 
@@ -42,7 +42,7 @@ impl Commit {
         let kind = match transaction.map(|transaction| &transaction.operation) {
             Some(Append { .. } | CreateIndex { .. } | Rewrite { .. } | ReserveFragments { .. }) => Kind::Keeps,
             Some(UpdateConfig { .. } | UpdateBases { .. } | UpdateMemWalState { .. }) => Kind::Keeps,
-            // A move between tiers.
+            // lake's only updates are moves and recalls.
             Some(Update { .. }) if run_id.is_some() => Kind::Keeps,
             Some(Delete { .. }) => Kind::Deletes,
             Some(Update { .. } | DataReplacement { .. } | DataOverlay { .. }) => Kind::Updates,
@@ -63,12 +63,12 @@ impl Commit {
     }
 }
 
-/// The commits that have been read, so that looking again costs only the new ones.
+/// The commits that have been read so far, so that reading again costs only the new ones.
 #[derive(Debug, Default)]
 pub(crate) struct Trail(HashMap<u64, Commit>);
 
 impl Trail {
-    /// The versions up to the newest that follow each other with no gap, from `first` at the earliest.
+    /// The commits of the newest run of consecutive versions, starting no earlier than version `first`.
     pub(crate) async fn read(&mut self, head: &Head, history: &History, first: u64) -> lance::Result<Vec<Commit>> {
         let unbroken = history.versions().chunk_by(|a, b| a.number + 1 == b.number).next_back().unwrap_or_default();
         let versions = unbroken.iter().filter(|version| version.number >= first);

@@ -1,7 +1,8 @@
-//! Which files a table has, and which of them a version names.
+//! Which files a table has, and which of them a version refers to.
 //!
-//! Files are counted under their *owner*, the path that a manifest names: a blob sidecar under its data file, and an
-//! index's files under their directory. Any other file is its own owner. A cold file's owner is `cold/NAME`.
+//! Files are grouped by *entry*, the path that a manifest names. A blob sidecar belongs to the entry of its data file,
+//! and an index's files belong to the entry of their directory. Any other file is its own entry. A cold file's entry is
+//! `cold/NAME`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,7 +15,7 @@ use crate::cold::{ColdName, is_cold};
 use crate::failure::Attempt;
 use crate::storage::table_store::Root;
 
-/// How long Lance's cleanup spares a file that no version names, since a writer may be about to commit it.
+/// How long Lance's cleanup keeps an orphan, a file that no version names, because a writer may be about to commit it.
 pub(crate) const LEFTOVER_WAIT: TimeDelta = TimeDelta::days(7);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,7 +38,7 @@ impl Files {
         Ok(Self(owners))
     }
 
-    /// Counts these cold data files too.
+    /// Returns this listing with the given cold data files added.
     pub(crate) fn with_cold(&self, sizes: HashMap<String, u64>) -> Self {
         let cold =
             sizes.into_iter().map(|(name, bytes)| (format!("cold/{name}"), Stored { bytes, ..Stored::default() }));
@@ -53,7 +54,7 @@ impl Files {
     }
 
     pub(crate) fn data_file(&self, file: &DataFile) -> Option<Stored> {
-        // A cold file's name is never used again, and tells its size even when its tier cannot be reached.
+        // A cold file's name is never reused and contains the file's size, so the tier need not be reachable.
         let cold = ColdName::of(file).map(|name| Stored { bytes: name.bytes, ..Stored::default() });
         cold.or_else(|| self.0.get(&data_owner(file)?).copied())
     }
@@ -67,7 +68,8 @@ impl Files {
         listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)
     }
 
-    /// The owners outside `named` that Lance's cleanup could remove, each with the time from which it would.
+    /// The size of each entry outside `named` that Lance's cleanup could delete, with the time from which it would do
+    /// so.
     pub(crate) fn unnamed<'a>(&'a self, named: &'a HashSet<String>) -> impl Iterator<Item = (u64, Timestamp)> + 'a {
         let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp"];
         (self.0.iter())
@@ -85,7 +87,7 @@ pub(crate) fn owner_of(path: &str) -> String {
     }
 }
 
-/// None for a file in a base that is not lake's.
+/// Returns `None` for a file in a base that lake did not create.
 pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
     match file.base_id {
         None => Some(format!("data/{}", file.path)),
@@ -93,7 +95,7 @@ pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
     }
 }
 
-/// The owners that a version names within the table's directory and its cold tiers.
+/// The entries that a version names in the table's directory and in its cold tiers.
 pub(crate) fn named_by(manifest: &Manifest, indices: &[IndexMetadata]) -> HashSet<String> {
     let mut named = HashSet::new();
     for fragment in manifest.fragments.iter() {

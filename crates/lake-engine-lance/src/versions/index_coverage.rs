@@ -1,4 +1,4 @@
-//! Which indices cover which fragments, and what follows for compaction.
+//! Which indices cover which fragments, and so which fragments can be compacted together.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,14 +13,16 @@ use crate::versions::loaded::stored_indices;
 
 #[derive(Debug)]
 pub(crate) struct Coverage {
-    /// The segments of each index that lake can keep up, oldest first, as the fragments that each covers.
+    /// For each index that lake can update, the set of fragments that each of its segments covers, oldest segment
+    /// first.
     pub(crate) indices: BTreeMap<String, Vec<RoaringBitmap>>,
-    /// The indices that it cannot: their type is unknown, or they do not say what they cover.
+    /// The indices that lake cannot update, because their type is unknown or they do not record what they cover.
     pub(crate) opaque: Vec<String>,
-    /// Every segment that the manifest names.
+    /// Every index segment in the manifest.
     pub(crate) stored: Vec<IndexMetadata>,
     classes: HashMap<u64, u64>,
-    /// The fragments under an index that cannot follow its rows to a new fragment.
+    /// The fragments covered by an index that cannot be remapped. Their rows drop out of that index when they are
+    /// rewritten.
     fragile: RoaringBitmap,
 }
 
@@ -33,7 +35,8 @@ impl Coverage {
         for segment in stored.iter().filter(|segment| !is_system_index(segment)) {
             let read = readable.iter().find(|read| read.uuid == segment.uuid && read.covering_fields.is_empty());
             if let Some(fragments) = read.and_then(|read| read.fragment_bitmap.clone()) {
-                // Lance remaps a shallow clone's segment into the clone, and goes on looking for it in the source.
+                // Lance would write the remapped segment into a shallow clone, but keep looking for it in the clone's
+                // source. So these fragments must not be rewritten.
                 if segment.base_id.is_some() {
                     frozen |= &fragments;
                 }
@@ -49,7 +52,8 @@ impl Coverage {
         opaque.dedup();
         indices.retain(|name, _| !opaque.contains(name));
 
-        // A segment must cover all of a compaction's sources or none, so a class is a set of segments.
+        // A segment must cover either all of a compaction's sources or none. So fragments share a class if the same
+        // segments cover them.
         let mut numbers = HashMap::new();
         let mut classes = HashMap::new();
         for fragment in dataset.fragment_bitmap().iter().filter(|fragment| !frozen.contains(*fragment)) {
@@ -61,7 +65,7 @@ impl Coverage {
         Ok(Self { indices, opaque, stored, classes, fragile })
     }
 
-    /// None if rewriting the fragment would break an index.
+    /// Fragments can be merged only if they have the same class. `None` if rewriting the fragment would break an index.
     pub(crate) fn class(&self, fragment: u64) -> Option<u64> {
         self.classes.get(&fragment).copied()
     }
@@ -80,12 +84,13 @@ impl Coverage {
         covers(std::slice::from_ref(&self.fragile), fragment)
     }
 
-    /// Whether a writer has compacted with `defer_index_remap`. Remapping at once on top of that empties the indices.
+    /// Whether a writer has compacted the table with `defer_index_remap`. lake must then defer too, because an
+    /// immediate remap would empty the indices.
     pub(crate) fn defers_remaps(&self) -> bool {
         self.stored.iter().any(|segment| segment.name == FRAG_REUSE_INDEX_NAME)
     }
 
-    /// Whether rewriting the fragment involves an index, a system one included.
+    /// Whether rewriting the fragment requires an index remap. System indices count too.
     pub(crate) fn is_remapped(&self, fragment: u64) -> bool {
         self.stored.iter().any(is_system_index) || self.indices.values().any(|segments| covers(segments, fragment))
     }

@@ -1,4 +1,4 @@
-//! The newest version of a table, loaded.
+//! Loads the newest version of a table, and commits on top of it.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use crate::versions::commit_guard::{Guard, Properties};
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 const METADATA_CACHE_BYTES: usize = 16 << 20;
 
+/// The version that was the newest when it was loaded. Other writers may have committed since.
 pub(crate) struct Head {
     pub(crate) version: Version,
     pub(crate) dataset: Arc<Dataset>,
@@ -34,7 +35,8 @@ impl Head {
             Failure::from(Error::TooNew { location: root.location.to_string(), reason: message_of(&error) })
         };
         let guard = Arc::new(Guard::new(root.clone(), history.clone()).await?);
-        // Lance keys its caches by URI and version number, which a recreated table reuses. So none outlives a head.
+        // Lance keys its caches by URI and version number, and a recreated table reuses both. So each loaded version
+        // gets a new session.
         let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, root.engine.stores.registry.clone());
         let loaded = DatasetBuilder::from_uri(&root.uri)
             .with_session(Arc::new(session))
@@ -67,7 +69,7 @@ impl Head {
         self.send(operation, self.guard.permit_commits(provenance, sources)).await
     }
 
-    /// The same for a commit that may add a base, and that is refused after `deadline`.
+    /// Like [`Self::commit`], for a commit that may add a base. It is refused after `deadline`.
     pub(crate) async fn commit_tiering(
         &self,
         operation: Operation,
@@ -103,7 +105,8 @@ pub(crate) fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> 
     }
 }
 
-/// Every index segment that a version names, including those that this Lance cannot read and so hides.
+/// Every index segment in a version's manifest, including those that this release of Lance cannot read and therefore
+/// hides.
 pub(crate) async fn stored_indices(dataset: &Dataset) -> lance::Result<Vec<IndexMetadata>> {
     let store = dataset.object_store(None).await?;
     read_manifest_indexes(&store, dataset.manifest_location(), dataset.manifest()).await

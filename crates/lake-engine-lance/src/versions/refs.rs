@@ -1,10 +1,10 @@
-//! Tags and branches, which keep versions.
+//! Reads a table's tags and branches, which protect versions from cleanup.
 
 use lance::Dataset;
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-/// A tag, or the start of a branch.
+/// A tag, or the version from which a branch starts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Ref {
     pub(crate) version: u64,
@@ -12,7 +12,8 @@ pub(crate) struct Ref {
     pub(crate) name: String,
 }
 
-/// Those that point at versions of the main branch. An empty listing of their `files` spares asking.
+/// The tags and branches that point at versions of the main branch. If the listing of their `files` is empty, no
+/// request is made.
 pub(crate) async fn refs(dataset: &Dataset, files: &[ObjectMeta]) -> lance::Result<Vec<Ref>> {
     if files.is_empty() {
         return Ok(Vec::new());

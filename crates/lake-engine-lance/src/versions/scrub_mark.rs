@@ -1,4 +1,4 @@
-//! What a scrub leaves in the table's config.
+//! The mark that a scrub stores in the table's config, which tells which versions may still hold deleted rows.
 
 use lance::dataset::transaction::Operation;
 use lance_index::is_system_index;
@@ -9,14 +9,14 @@ use crate::versions::loaded::set_config;
 
 const KEY: &str = "lake.scrubbed";
 
-/// Its JSON is a stored format. A table that was never scrubbed has the default.
+/// The JSON of this struct is a stored format. A table that was never scrubbed has the default value.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Mark {
-    /// The versions below this number may hold rows that the scrub removed.
+    /// Versions below this number may hold rows that the scrub removed.
     pub(crate) below: u64,
-    /// So may an index that was built from a version below this one.
+    /// An index that was built from a version below this number may also hold those rows.
     pub(crate) indices_from: u64,
-    /// False if another writer removed rows while the scrub ran, which it will have missed.
+    /// False if another writer removed rows while the scrub ran, so that the scrub missed them.
     pub(crate) whole: bool,
 }
 
@@ -30,7 +30,8 @@ impl Mark {
         set_config([(KEY, Some(&serde_json::json!(self).to_string()))])
     }
 
-    /// An index that a writer with an old handle has committed since.
+    /// The name of an index that was built from a version before the scrub. A writer with an old handle can commit one
+    /// afterwards.
     pub(crate) fn stale_index(self, segments: &[IndexMetadata]) -> Option<&str> {
         let has_files = |segment: &IndexMetadata| !segment.files.as_ref().is_some_and(Vec::is_empty);
         let is_stale = |segment: &&IndexMetadata| segment.dataset_version < self.indices_from && has_files(segment);

@@ -1,4 +1,4 @@
-//! What lake's own commits carry, and what they must not set off.
+//! lake's commits carry its transaction properties, and do not trigger Lance's automatic cleanup.
 
 use lake_engine::testing::Fixture;
 use lake_engine::{FactsOptions, Group, Location, Provenance};

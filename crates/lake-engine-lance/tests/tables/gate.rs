@@ -1,4 +1,4 @@
-//! What happens between a step's last look at the table and its write.
+//! Closed gates, and changes that other writers make between an operation's last read and its write.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

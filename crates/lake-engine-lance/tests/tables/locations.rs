@@ -1,4 +1,4 @@
-//! Spellings of a table's place, and finding tables.
+//! The different ways to write a table's location, and the discovery of tables.
 
 use std::fs;
 
@@ -33,7 +33,7 @@ async fn every_spelling_of_a_table_has_one_location() {
 }
 
 #[tokio::test]
-async fn what_is_no_table_is_told_from_what_is_missing() {
+async fn a_location_that_is_not_a_table_is_distinguished_from_a_missing_one() {
     let (scratch, engine) = (Scratch::new(), LanceEngine::local());
     fs::write(scratch.path().join("file"), "").unwrap();
     for place in [scratch.root.clone(), Location::new(format!("{}/file", scratch.root))] {

@@ -1,4 +1,4 @@
-//! Whatever other writers do, expiry from remembered time ranges agrees with a plain row filter.
+//! Whatever other writers do, expiry from cached time ranges agrees with a plain row filter.
 
 use std::sync::Arc;
 
@@ -193,7 +193,7 @@ async fn a_conflict_with_a_concurrent_writer_is_retried_and_loses_nothing() {
     let rows: Vec<_> = (0..40).map(|id| Row { id, time: Some(day(id)) }).collect();
     LanceFixture.append(&table, &rows).await.unwrap();
 
-    // Both keep changing the one fragment, from its two ends.
+    // Both writers keep changing the same fragment, one from each end.
     let location = table.clone();
     let writer = tokio::spawn(async move {
         for id in 30..40 {

@@ -1,4 +1,4 @@
-//! Which versions and files cleanup leaves.
+//! Which versions and files a cleanup keeps.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -95,7 +95,7 @@ async fn a_handle_stalled_within_the_grace_period_cannot_bring_deleted_rows_back
     assert_eq!(ids_after_a_stalled_compaction(HOUR).await, [0, 2, 3, 4, 5, 6]);
 }
 
-/// The flaw in Lance that the grace period is for. If this fails, Lance has mended it.
+/// Shows the flaw in Lance that the grace period guards against. If this test fails, Lance has fixed it.
 #[tokio::test]
 async fn with_no_grace_period_a_stalled_handle_brings_a_deleted_row_back() {
     assert_eq!(ids_after_a_stalled_compaction(Duration::ZERO).await, [0, 1, 2, 3, 4, 5, 6]);

@@ -1,4 +1,4 @@
-//! Asks Lance's cleanup which files would go with some versions. Nothing here deletes.
+//! Asks Lance's cleanup which files can be deleted along with a set of versions. Nothing here deletes a file.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::parallel;
 use crate::storage::table_store::{History, Root, version_of};
 use crate::versions::loaded::Head;
 
-/// Lance decodes all manifests on one core. Beyond this many, the versions to remove are shared out among cores.
+/// Lance decodes all manifests on one core. So the versions to remove are split across cores, in shards of at least
+/// this many.
 const VERSIONS_A_SHARE: usize = 128;
 const MAX_SHARES: usize = 8;
 
@@ -27,7 +28,7 @@ pub(crate) struct Garbage {
 pub(crate) async fn find(root: &Root, head: &Head, history: &History, removed: &HashSet<u64>) -> Attempt<Garbage> {
     let (going, kept): (Vec<_>, Vec<_>) =
         history.versions().iter().cloned().partition(|version| removed.contains(&version.number));
-    // Each share also reads all the versions that stay, and so spares whatever those name.
+    // Each shard also reads all the versions that are kept, so that it never lists a file that they name.
     let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARES);
     let shares = (going.len() / VERSIONS_A_SHARE.max(kept.len())).clamp(1, cores);
     let mut jobs = Vec::new();

@@ -1,7 +1,9 @@
-//! Removes versions. lake chooses them, Lance's cleanup says which files go with them, and lake deletes those.
+//! Removes old versions. lake chooses the versions, Lance's cleanup lists the files that go with them, and lake deletes
+//! those files.
 //!
-//! Doing the deletes here lets lake look at the table once more before each batch, and delete the manifests last and
-//! only if all else went. Lance would delete them regardless, and so leave what failed to wait seven days.
+//! lake does the deleting itself for two reasons. It can check the table again between batches. And it can delete the
+//! manifests last, and only if every other file was deleted. Lance would delete the manifests regardless, so a file
+//! that it failed to delete would become an orphan and stay for seven days.
 
 mod garbage;
 
@@ -26,14 +28,14 @@ use crate::versions::loaded::{Head, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::Mark;
 
-/// How long deleting goes on before the table is looked at again.
+/// How long deleting may continue before the table is checked again.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
 
-/// What a cleanup has seen of the table, and means to delete from it.
+/// What a cleanup is about to delete, and the state of the table that this decision rests on.
 struct Basis {
     head: Arc<Head>,
     ref_files: Vec<ObjectMeta>,
-    /// The paths of the files, and their owners.
+    /// The paths of the files to delete, and their [entries](crate::versions::files).
     owners: HashSet<String>,
     /// The fragments whose managed blobs have been checked.
     scanned: HashSet<String>,
@@ -43,7 +45,7 @@ struct Basis {
 }
 
 impl LanceTable {
-    /// When `erasing`, the count spares no version from before the last scrub.
+    /// When `erasing`, the version count does not keep versions from before the last scrub.
     pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> Attempt<Work> {
         let now = wall_clock();
         let history = self.settled_versions().await?;
@@ -96,7 +98,8 @@ impl LanceTable {
         Ok(work)
     }
 
-    /// Fails if the table has been replaced, tagged, branched or restored in a way that may need what is to go.
+    /// Fails if the table has been replaced, tagged, branched or restored since the plan was made, so that it may need
+    /// the files that are about to be deleted.
     async fn confirm(&self, basis: &mut Basis) -> Attempt<()> {
         if basis.checked_at.is_some_and(|at| at.elapsed() < TRUSTED_FOR) {
             return Ok(());
@@ -121,8 +124,10 @@ impl LanceTable {
         Ok(())
     }
 
-    /// A file's time can be set back, by an archive or a copy. So the last version to go must also have been superseded
-    /// long enough ago by the time that its successor's writer recorded.
+    /// Decides which versions to remove.
+    ///
+    /// Archiving or copying a table can set its files' times back, which would shorten the grace period. So the newest
+    /// version to be removed is also checked against the time that is recorded in its successor's manifest.
     async fn fates(
         dataset: &Dataset,
         history: &History,
@@ -144,7 +149,8 @@ impl LanceTable {
         }
     }
 
-    /// Other writers do not sync. What replaced the files about to be deleted must reach the disk before they leave it.
+    /// Syncs the files that were added since the version `oldest`. Other writers do not sync, and the new files must be
+    /// on the disk before the files that they replace are deleted.
     async fn sync_changes_since(&self, oldest: u64, head: &Head) -> Attempt<()> {
         let Some(directory) = &self.root.directory else { return Ok(()) };
         let oldest = head.dataset.checkout_version(oldest).await?;

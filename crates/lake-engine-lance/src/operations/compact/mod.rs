@@ -1,4 +1,4 @@
-//! Replaces the groups that a plan chose. Lance does the rewriting; its own planner is not used.
+//! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
 pub(super) mod rewrite;
 mod slices;
@@ -26,18 +26,18 @@ use crate::versions::files::data_owner;
 use crate::versions::index_coverage::Coverage;
 use crate::versions::loaded::Head;
 
-/// How often a group is rewritten before it is left to the writers that keep changing it.
+/// How many times a group is rewritten before lake gives up because other writers keep changing it.
 pub(crate) const COMPACTION_ROUNDS: usize = 4;
-/// How often one round tries to commit what is still good of its work.
+/// How many times a round tries to commit the rewrites whose sources are still unchanged.
 const COMMITS_A_ROUND: usize = 5;
 const REWRITES_AT_ONCE: usize = 2;
 
 /// Which fragments may be rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
-    /// Those that it [pays to](LanceTable::may_rewrite).
+    /// Hot fragments only, except those known to be unmergeable. See [`LanceTable::may_rewrite`].
     Hot,
-    /// Any, and row by row, so that nothing but their live values is copied.
+    /// Any fragment. Rows are re-encoded, so that only live values are copied.
     Everything,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Round {
 
 enum Rewritten {
     Done(Box<RewriteResult>),
-    /// These sources do not merge into anything readable. What came of them is to be discarded.
+    /// Merging these sources gives a file that Lance cannot read. The outputs must be discarded.
     Unmergeable {
         sources: Vec<Fragment>,
         outputs: Vec<Fragment>,
@@ -60,7 +60,8 @@ enum Rewritten {
 }
 
 impl LanceTable {
-    /// A group that another writer changes meanwhile costs only its own work: the others are committed without it.
+    /// Runs one round of compaction. If another writer changes a group meanwhile, only that group's work is lost, and
+    /// the other groups are committed.
     pub(crate) async fn try_compact(
         &mut self,
         groups: &[Group],
@@ -167,13 +168,14 @@ impl LanceTable {
         fsync::release(own.collect()).await;
     }
 
-    /// Rewriting a cold fragment would bring it back to the table's directory.
+    /// Whether a compaction may rewrite the fragment. A cold fragment is excluded, because rewriting it would bring it
+    /// back to the table's directory.
     pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
         !fragment.files.iter().any(|file| is_cold(file) || self.memory.unmergeable.contains(&file.path))
     }
 
-    /// Deletes files that this attempt wrote and no version can name. Otherwise each lost race would cost their size
-    /// for a week.
+    /// Deletes the files that this attempt wrote, unless a commit that refers to them was sent. Otherwise every
+    /// conflict would leave orphans that take up space for a week.
     pub(crate) async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
         let files = outputs.iter().flat_map(|fragment| &fragment.files);
         let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
@@ -186,7 +188,7 @@ fn outputs(results: &[RewriteResult]) -> Vec<Fragment> {
     results.iter().flat_map(|result| result.new_fragments.clone()).collect()
 }
 
-/// The group's fragments, if all are still there and can be merged.
+/// The group's fragments, if all of them still exist and can be merged with each other.
 fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Coverage) -> Option<Vec<Fragment>> {
     let mut fragments: Vec<_> = group.parts.iter().map(|id| unclaimed.remove(&id.0).cloned()).collect::<Option<_>>()?;
     // An index remap pairs old and new rows in order of address.
@@ -230,7 +232,8 @@ async fn commit(
         let remapper = Arc::new(DatasetIndexRemapperOptions::default());
         return commit_compaction(&mut Dataset::clone(&head.dataset), rewritten, remapper, &options).await.map(drop);
     }
-    // Lance's own path first commits a version that reserves the new fragments' ids, which only an index needs.
+    // `commit_compaction` first commits an extra version to reserve the new fragments' ids. Only an index needs that,
+    // so this commits directly.
     let group = |result: RewriteResult| RewriteGroup {
         old_fragments: result.original_fragments,
         new_fragments: result.new_fragments,

@@ -1,4 +1,4 @@
-//! Writes the rows of some fragments to a new one, in bounded memory. It commits nothing.
+//! Writes the live rows of a group of fragments to a new fragment, in bounded memory. It commits nothing.
 
 use std::mem::take;
 use std::ops::Range;
@@ -22,7 +22,8 @@ use crate::versions::loaded::Head;
 const BATCH_BYTES: u64 = 8 << 20;
 const MAX_BATCH_ROWS: u64 = 8192;
 const IO_BUFFER_BYTES: u64 = 64 << 20;
-/// A binary copy keeps each source's pages. Below this mean size of a source they would be too small to scan well.
+/// A binary copy keeps each source's pages. If the sources are smaller than this on average, those pages would scan
+/// slowly.
 const BINARY_COPY_MIN_BYTES: u64 = 1 << 20;
 const HEAVY_BYTES: u64 = 128 << 20;
 
@@ -36,11 +37,11 @@ pub(crate) fn batch_rows(fragments: &[Fragment], files: &Files) -> usize {
     (BATCH_BYTES / widest_row(fragments, files)).clamp(1, MAX_BATCH_ROWS) as usize
 }
 
-/// One group's rewrite.
+/// The rewrite of one group of fragments.
 pub(crate) struct Rewrite {
     head: Arc<Head>,
     root: Root,
-    /// In order of id, each with its bytes.
+    /// The source fragments in order of id, each with its size in bytes.
     sources: Vec<(Fragment, u64)>,
     options: CompactionOptions,
 }
@@ -63,7 +64,7 @@ impl Rewrite {
                 CompactionMode::Reencode
             })),
             batch_size: Some(batch_rows(&fragments, files)),
-            // A scan deadlocks if one batch does not fit.
+            // A scan deadlocks if one batch does not fit in the buffer.
             io_buffer_size: Some(IO_BUFFER_BYTES.max(widest_row(&fragments, files) * 4)),
             ..options.clone()
         };
@@ -74,16 +75,17 @@ impl Rewrite {
         self.sources.into_iter().map(|(fragment, _)| fragment).collect()
     }
 
-    /// Whether it may need too much memory to run beside another.
+    /// Whether this rewrite may need too much memory to run at the same time as another.
     pub(crate) fn is_heavy(&self) -> bool {
-        // A source may be one page, which Lance holds twice over to copy and four times to re-encode.
+        // A source may be a single page. Lance needs twice a page's size to copy it, and four times its size to
+        // re-encode it.
         let times = if self.options.compaction_mode == Some(CompactionMode::TryBinaryCopy) { 2 } else { 4 };
         self.sources.iter().any(|(_, bytes)| bytes * times > HEAVY_BYTES)
     }
 
-    /// Adds to `done` as it goes, so that a failure leaves it naming the files to discard.
+    /// Adds each new fragment to `done` at once, so that after a failure `done` lists the files to discard.
     ///
-    /// The result is one fragment, unless a source has to be read in [`slices`]. Each of those becomes a fragment.
+    /// The result is one fragment, unless a source has to be read in [`slices`]. Each slice then becomes a fragment.
     pub(crate) async fn execute(&self, done: &mut RewriteResult) -> lance::Result<()> {
         let mut together = Vec::new();
         for (source, bytes) in &self.sources {
@@ -105,8 +107,8 @@ impl Rewrite {
         Ok(())
     }
 
-    /// Lance is given the fragment once for each slice, with the other rows marked as deleted. It so carries over the
-    /// row ids and blobs, and reports the rows' true addresses for the indices.
+    /// Gives Lance the fragment once for each slice, with all other rows marked as deleted. That way Lance preserves
+    /// the row ids and blobs, and reports the rows' true addresses for the index remap.
     async fn write_in_slices(
         &self,
         fragment: &FileFragment,
@@ -130,7 +132,7 @@ impl Rewrite {
         Ok(())
     }
 
-    /// Returns the sources, with the counts that an old table lacks filled in.
+    /// Rewrites `fragments`, and returns them with the row counts that an old table lacks filled in.
     async fn write(&self, fragments: Vec<Fragment>, done: &mut RewriteResult) -> lance::Result<Vec<Fragment>> {
         let (read_version, options) = (self.head.version.number, self.options.clone());
         let task = CompactionTask { task: TaskData { fragments }, read_version, options };
@@ -144,31 +146,33 @@ impl Rewrite {
     }
 }
 
-/// Lance promises no new file, and removing the source's own would damage the table.
+/// Whether `mask` is a new deletion file. Lance does not promise to write one, and deleting the source's own file would
+/// damage the table.
 fn is_new(mask: &DeletionFile, source: &Fragment) -> bool {
     source.deletion_file.as_ref().is_none_or(|own| own.id != mask.id)
 }
 
-/// Of two serialised sets of row addresses.
+/// The union of two serialised sets of row addresses.
 fn union(a: &[u8], b: &[u8]) -> lance::Result<Vec<u8>> {
     let mut both = Vec::new();
     (RoaringTreemap::deserialize_from(a)? | RoaringTreemap::deserialize_from(b)?).serialize_into(&mut both)?;
     Ok(both)
 }
 
-/// The ids of the dictionary columns whose keys are narrow enough for a merge to outgrow them.
+/// The ids of the dictionary columns whose keys are so narrow that a merge could overflow them.
 pub(crate) fn narrow_dictionaries(dataset: &Dataset) -> Vec<i32> {
     let is_narrow = |data_type| matches!(data_type, DataType::Dictionary(key, _) if key.primitive_width() < Some(4));
     dataset.schema().fields_pre_order().filter(|field| is_narrow(field.data_type())).map(|field| field.id).collect()
 }
 
-/// Reads these columns of new fragments. Lance writes a dictionary that has outgrown its keys, but cannot read it.
+/// Checks that these columns of the new fragments can be read. Lance writes a dictionary that has overflowed its keys,
+/// but cannot read it.
 pub(crate) async fn read_back(head: &Head, fragments: &[Fragment], columns: &[i32]) -> lance::Result<()> {
     let projection = head.dataset.schema().project_by_ids(columns, true);
     for fragment in fragments.iter().filter(|_| !columns.is_empty()) {
         let fragment = FileFragment::new(head.dataset.clone(), fragment.clone());
         let reader = fragment.open(&projection, FragReadConfig::default()).await?;
-        // One batch for the whole fragment, as the widest scan would read it.
+        // Read the whole fragment as one batch, which is the worst case for a scan.
         let batches = reader.read_all(u32::MAX).await?.buffered(1);
         batches.try_for_each(|_| async { Ok(()) }).await?;
     }

@@ -1,7 +1,7 @@
-//! Cuts a fragment whose pages are too large to read whole into ranges of rows.
+//! Splits a fragment into ranges of rows when its pages are too large to read whole.
 //!
-//! A writer makes one page of each batch that it is given, however large, and Lance reads all of a page's live rows at
-//! once. A bulk load can so leave pages of gigabytes.
+//! A writer makes one page from each batch that it is given, however large, and Lance reads all of a page's live rows
+//! at once. A bulk load can therefore leave pages of several gigabytes.
 
 use std::ops::Range;
 
@@ -12,11 +12,11 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::DataFile;
 use object_store::path::Path;
 
-/// The most that one page of each column may take together.
+/// A fragment is sliced if the largest pages of its columns add up to more than this.
 const MAX_PAGES_BYTES: u64 = 128 << 20;
 const SLICE_BYTES: u64 = 64 << 20;
 
-/// The offsets of each slice of a fragment of `bytes`, or none if it can be read whole.
+/// The row offsets of each slice of a fragment whose size is `bytes`. Empty if the fragment can be read whole.
 pub(crate) async fn of(fragment: &FileFragment, bytes: u64) -> lance::Result<Vec<Range<u32>>> {
     let is_paged = fragment.dataset().manifest().data_storage_format.lance_file_format() != ConcreteFileVersion::V1;
     let has_rows = fragment.metadata().num_rows().is_some_and(|rows| rows > 0);
@@ -33,7 +33,8 @@ pub(crate) async fn of(fragment: &FileFragment, bytes: u64) -> lance::Result<Vec
     Ok(even_ranges(fragment.physical_rows().await? as u32, bytes.div_ceil(SLICE_BYTES)))
 }
 
-/// The fragment with every row outside `slice` deleted, if any is left. The caller removes its new deletion file.
+/// The fragment with every row outside `slice` marked as deleted, or `None` if no row is left. The caller must remove
+/// the new deletion file.
 pub(crate) async fn only(fragment: &FileFragment, slice: Range<u32>) -> lance::Result<Option<FileFragment>> {
     let rows = fragment.physical_rows().await? as u32;
     fragment.clone().extend_deletions((0..slice.start).chain(slice.end..rows)).await
@@ -45,7 +46,7 @@ fn even_ranges(rows: u32, count: u64) -> Vec<Range<u32>> {
     (0..count).map(|number| start(number)..start(number + 1)).collect()
 }
 
-/// The bytes of each column's largest page, added up.
+/// The sum of the sizes of each column's largest page.
 async fn largest_pages(fragment: &FileFragment, file: &DataFile) -> lance::Result<u64> {
     let store = fragment.dataset().object_store(file.base_id).await?;
     let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));

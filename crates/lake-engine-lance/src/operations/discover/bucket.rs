@@ -1,4 +1,4 @@
-//! Finds the tables under a prefix, one level at a time, without listing the files of any.
+//! Finds the tables under a bucket prefix, one level at a time, without listing every file of each table.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! Finds the tables in a directory.
+//! Finds the tables under a local directory.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::{io_error, location_of};
 
-/// `__manifest` is the table in which LanceDB lists its namespaces.
+/// Whether discovery skips this name. `__manifest` is the table in which LanceDB lists its namespaces.
 pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name == "__manifest" || name == "lost+found"
 }
@@ -25,7 +25,8 @@ pub(crate) async fn tables_under(root: &Location, known: HashSet<String>) -> Res
     walked.map_err(|error| Error::Storage { location: root.to_string(), source: error.into() })?
 }
 
-/// A link to a table counts as the table. A link to any other directory is not followed: it could lead anywhere.
+/// A symbolic link to a table counts as that table. A link to any other directory is not followed, because it could
+/// lead anywhere.
 fn walk(root: &Path, known: &HashSet<String>) -> Result<Vec<Discovered>> {
     let mut found = Vec::new();
     let real_root = root.canonicalize().map_err(|error| io_error(root, error))?;

@@ -1,4 +1,4 @@
-//! The files that some versions name, and how a listing differs from them.
+//! Collects the files that a set of versions name, and compares them with a listing.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -13,14 +13,14 @@ use crate::versions::loaded::stored_indices;
 /// The URI of a base, or None for the table's own directory.
 pub(super) type Place = Option<String>;
 
-/// What the versions say of one file, or of one [owner](crate::versions::files).
+/// What the versions record about one file or one [entry](crate::versions::files).
 #[derive(Default)]
 pub(super) struct Wanted {
     bytes: Option<u64>,
     least_bytes: u64,
-    /// With its sidecars.
+    /// The size of the file together with its sidecars.
     owned_bytes: Option<u64>,
-    /// A table opens without it.
+    /// Whether the table opens without this file.
     pub(super) optional: bool,
     versions: Vec<u64>,
 }
@@ -72,7 +72,7 @@ impl Named {
                 self.want(place(index.base_id), format!("{directory}/{}", file.path), version).bytes =
                     Some(file.size_bytes);
             }
-            // Some indices are no more than their entry in the manifest.
+            // Some indices exist only in the manifest, and have no directory.
             self.want(place(index.base_id), directory, version).optional = true;
         }
         if let Some(file) = manifest.transaction_file.as_ref().filter(|file| !file.is_empty()) {
@@ -85,7 +85,7 @@ impl Named {
     }
 }
 
-/// What is wrong with each file, and the versions that name it.
+/// Describes each file that is missing or has the wrong size, with the versions that name it.
 pub(super) fn compare(
     root: &Root,
     listed: &[object_store::ObjectMeta],
@@ -100,7 +100,7 @@ pub(super) fn compare(
         let wrong = match (sizes.get(path.as_str()), wanted.bytes, wanted.owned_bytes.zip(owned.get(path))) {
             (None, ..) if !wanted.optional => "is missing".to_owned(),
             (Some(found), Some(bytes), _) if *found != bytes => format!("has {found} bytes, not {bytes}"),
-            (Some(found), ..) if *found < wanted.least_bytes => format!("is cut short, at {found} bytes"),
+            (Some(found), ..) if *found < wanted.least_bytes => format!("is truncated at {found} bytes"),
             (.., Some((bytes, found))) if *found != bytes => format!("has {found} bytes with its blobs, not {bytes}"),
             _ => return None,
         };

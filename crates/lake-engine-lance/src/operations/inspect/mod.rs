@@ -1,4 +1,4 @@
-//! Compares the files that a table's versions name with those that are there, in every base. It writes nothing.
+//! Compares the files that a table's versions name with the files that exist, in every base. It writes nothing.
 
 mod expected_files;
 
@@ -13,13 +13,14 @@ use crate::versions::files::{LEFTOVER_WAIT, owner_of};
 use crate::versions::loaded::Head;
 use crate::versions::refs::{Ref, refs};
 
-/// How many bad files are named one by one.
+/// How many missing or damaged files are reported by name. The rest are only counted.
 const NAMED: usize = 20;
 const WITH_ROWS: [&str; 3] = ["data/", "_indices/", "_blobs/"];
 const WITHOUT_ROWS: [&str; 3] = ["_deletions/", "_transactions/", "_versions/.tmp"];
 
 impl LanceTable {
-    /// Orphans are listed before the versions are read and files after, so that no writer's work passes for a fault.
+    /// Files are listed twice: before the versions are read, to find orphans, and afterwards, to find missing files. A
+    /// concurrent writer's work is therefore never reported as a fault.
     pub(crate) async fn try_inspect(&mut self) -> Attempt<Inspection> {
         let mut present = Vec::new();
         let prefixes = cold::own_prefixes(self.head().await?.dataset.manifest())
@@ -99,7 +100,8 @@ impl LanceTable {
         Ok(inspection)
     }
 
-    /// What is wrong with the files of a branch's newest version. Its older ones are its own business.
+    /// Describes what is wrong with the files of a branch's newest version. The branch's older versions are not
+    /// checked.
     async fn check_branch(&self, head: &Head, branch: &str) -> Attempt<Vec<String>> {
         let (mut named, mut wrong) = (Named::default(), Vec::new());
         named.add(&head.dataset.checkout_version((Some(branch), None)).await?).await?;
@@ -125,7 +127,7 @@ impl LanceTable {
     }
 }
 
-/// Leaves out the versions that a cleanup has removed meanwhile.
+/// Turns bad files into faults with advice. It ignores the versions that a cleanup has removed meanwhile.
 fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[Ref]) -> Vec<Fault> {
     bad.iter_mut().for_each(|(_, versions)| versions.retain(|number| now.find(*number).is_some()));
     bad.retain(|(_, versions)| !versions.is_empty());
@@ -144,14 +146,15 @@ fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[
         ),
         None => Fault::new(
             format!("{what}, and the old version {} needs it", versions[0]),
-            "after a cleanup that was cut short, run that sweep or purge again; else put the file back, or let the version age out",
+            "if a cleanup was interrupted, run that sweep or purge again; otherwise put the file back, or wait until \
+             a cleanup removes the version",
         ),
     };
     let mut faults: Vec<_> = bad.iter().take(NAMED).map(fault).collect();
     if bad.len() > NAMED {
         faults.push(Fault::new(
-            format!("{} more files are missing or wrong", bad.len() - NAMED),
-            "mend these, and look again",
+            format!("{} more files are missing or damaged", bad.len() - NAMED),
+            "fix the problems above, then run `lake verify` again",
         ));
     }
     for found in refs.iter().filter(|found| now.find(found.version).is_none() && found.version < now.newest().number) {

@@ -1,4 +1,5 @@
-//! Leaves no trace of a deleted row in the newest version. Cleanup then removes the versions that still have one.
+//! Rewrites fragments and indices so that the newest version has no trace of any deleted row. A cleanup then removes
+//! the older versions, which still have traces.
 
 mod rebuild_index;
 mod vector_settings;
@@ -18,13 +19,13 @@ use crate::versions::index_coverage::Coverage;
 use crate::versions::loaded::{Head, stored_indices};
 use crate::versions::scrub_mark::Mark;
 
-/// The most that one commit rewrites.
+/// About the most bytes that are rewritten for one commit.
 const BATCH_BYTES: u64 = 1 << 30;
 
 /// The fragments that store deleted rows, or columns that were dropped or replaced.
 fn unclean(dataset: &Dataset) -> HashSet<u64> {
     let live: HashSet<_> = dataset.schema().fields_pre_order().map(|field| field.id).collect();
-    // Other negative ids are Lance's own columns.
+    // Other negative ids belong to Lance's system columns.
     let is_dead = |id: &i32| *id == TOMBSTONE_FIELD_ID || *id >= 0 && !live.contains(id);
     let is_unclean = |fragment: &&Fragment| {
         fragment.deletion_file.is_some()
@@ -39,7 +40,7 @@ fn leaves_no_trace(commit: &Commit, indices_from: u64) -> bool {
 }
 
 impl LanceTable {
-    /// Adds to `total` as it goes, since another attempt does not repeat what this one has committed.
+    /// Adds to `total` after each commit, because a retry does not repeat the work that this attempt has committed.
     pub(crate) async fn try_scrub(&mut self, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
         let head = self.head_to_change().await?;
         self.refuse_if_held(&head).await?;
@@ -48,14 +49,17 @@ impl LanceTable {
         }
         let coverage = Coverage::of(&head.dataset).await?;
         if let Some(name) = coverage.opaque.first() {
-            return Err(self.refusal(format!("this lake cannot rebuild the index `{name}`; drop it, or build it anew")));
+            return Err(self.refusal(format!(
+                "this version of lake cannot rebuild the index `{name}`; drop the index, or rebuild it yourself"
+            )));
         }
         if let Some(segment) = coverage.stored.iter().find(|segment| segment.base_id.is_some()) {
-            return Err(self.refusal(format!("the index `{}` is another table's; build it anew here", segment.name)));
+            return Err(self
+                .refusal(format!("the index `{}` belongs to another table; rebuild it in this table", segment.name)));
         }
         self.rewrite_deleted(&head, provenance, total).await?;
         let indices_from = self.head().await?.version.number;
-        // An index keeps the values of rows that are gone: in its pages, its terms and its centroids.
+        // Every index is rebuilt, because its pages, terms and centroids keep the values of deleted rows.
         for name in coverage.indices.keys() {
             let head = self.head().await?;
             Box::pin(rebuild_index::index(&head, name, provenance)).await?;
@@ -75,7 +79,7 @@ impl LanceTable {
         Ok(Box::pin(newest.commit(mark.operation(), Vec::new(), provenance)).await?)
     }
 
-    /// Whether no row has gone since the last scrub began. When the versions cannot tell, it may have.
+    /// Whether no row has been removed since the last scrub began. False if the remaining versions cannot prove that.
     async fn is_scrubbed(&mut self, head: &Head) -> Attempt<bool> {
         let mark = Mark::of(head.dataset.manifest());
         let Some(history) = self.history.clone().filter(|_| mark.whole) else { return Ok(false) };
@@ -86,7 +90,7 @@ impl LanceTable {
             && mark.stale_index(&stored_indices(&head.dataset).await?).is_none())
     }
 
-    /// Rewrites, each on its own, the unclean fragments of `start`. A cold one comes home.
+    /// Rewrites each fragment of `start` that stores deleted data, without merging them. A cold fragment becomes hot.
     async fn rewrite_deleted(&mut self, start: &Head, provenance: &Provenance, total: &mut Work) -> Attempt<()> {
         let wanted = unclean(&start.dataset);
         let mut setbacks = 0;

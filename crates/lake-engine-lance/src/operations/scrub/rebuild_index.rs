@@ -1,4 +1,4 @@
-//! Builds an index anew from the live rows, with the settings that it has.
+//! Rebuilds an index from the live rows, with the same settings.
 
 use std::collections::HashMap;
 
@@ -19,12 +19,12 @@ use super::vector_settings;
 use crate::operations::refresh_indices::build;
 use crate::versions::loaded::Head;
 
-/// What product quantisation needs to train.
+/// The fewest rows on which product quantisation can be trained.
 const MIN_ROWS: usize = 256;
 
 pub(super) async fn index(head: &Head, name: &str, provenance: &Provenance) -> lance::Result<()> {
     let segments = head.dataset.load_indices_by_name(name).await?;
-    // Its owner may have dropped it meanwhile.
+    // Another program may have dropped the index meanwhile.
     let Some(last) = segments.last() else { return Ok(()) };
     let column = head.dataset.schema().field_path(*last.fields.first().unwrap_or(&-1))?;
     let is_vector = match &last.index_details {
@@ -55,7 +55,8 @@ async fn scalar(head: &Head, segment: &IndexMetadata, column: &str, provenance: 
     builder.replace(true).transaction_properties(properties).await.map(drop)
 }
 
-/// A segment with as many partitions as the index's first has. None if its settings are unknown or its rows too few.
+/// Trains a new segment with the settings and the partition count of the index's `first` segment. Returns `None` if
+/// those settings are unknown or the table has too few rows.
 async fn like(head: &Head, first: &IndexMetadata, column: &str) -> lance::Result<Option<IndexMetadata>> {
     if first.files.as_ref().is_some_and(Vec::is_empty) {
         return Ok(None);
@@ -67,7 +68,7 @@ async fn like(head: &Head, first: &IndexMetadata, column: &str) -> lance::Result
     let builder = dataset.create_index_builder(&columns, IndexType::Vector, &params).name(first.name.clone());
     match builder.replace(true).execute_uncommitted().await {
         Ok(built) => Ok(Some(IndexMetadata { index_details: first.index_details.clone(), ..built })),
-        // Null vectors can leave too few after all.
+        // Null vectors do not count for training, so there may be too few rows after all.
         Err(lance::Error::Unprocessable { .. } | lance::Error::Index { .. }) => Ok(None),
         Err(error) => Err(error),
     }
@@ -93,7 +94,8 @@ async fn vector(head: &Head, segments: Vec<IndexMetadata>, column: &str, provena
     if segments.iter().all(|segment| segment.files.as_ref().is_some_and(Vec::is_empty)) {
         return Ok(());
     }
-    // With no row left Lance rebuilds nothing. This is the bare definition that it makes for an empty table.
+    // Lance rebuilds nothing if no row is left. So commit the bare definition that Lance creates for an index on an
+    // empty table.
     let (fragment_bitmap, files) = (Some(RoaringBitmap::new()), Some(Vec::new()));
     let empty =
         IndexMetadata { uuid: Uuid::new_v4(), dataset_version: head.version.number, fragment_bitmap, files, ..last };

@@ -1,4 +1,4 @@
-//! The settings that a vector index was built with. Lance's own retraining forgets how many partitions it had.
+//! Recovers the settings that a vector index was built with. Lance's own retraining does not keep the partition count.
 
 use lance::index::vector::{IndexFileVersion, StageParams, VectorIndexParams};
 use lance_index::pb::VectorIndexDetails;
@@ -13,7 +13,8 @@ use lance_index::vector::sq::builder::SQBuildParams;
 use lance_table::format::IndexMetadata;
 use prost::Message;
 
-/// None for an index too old to record them, and for one that asked for partitions by their size.
+/// Returns `None` if the index is too old to record its settings, or was built with a target partition size instead of
+/// a count.
 pub(super) fn of(segment: &IndexMetadata, index: &dyn VectorIndex) -> Option<VectorIndexParams> {
     let recorded = segment.index_details.as_ref().filter(|details| !details.value.is_empty())?;
     let details =

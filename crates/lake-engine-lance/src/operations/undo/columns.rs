@@ -8,10 +8,11 @@ use arrow_schema::{DataType, Field as ArrowField, Schema as ArrowSchema};
 use lance::deps::datafusion::arrow::compute::{CastOptions, cast_with_options};
 use lance_core::datatypes::{Field, Schema};
 
-/// Which old column each present one comes from. Lance reuses field ids, so each change has to be seen on its own.
+/// Maps each present column to the old column that it comes from. Lance reuses field ids, so every schema change has to
+/// be followed in turn.
 #[derive(Clone, Debug)]
 pub(super) struct Lineage {
-    /// By present id: the present name, and the old field.
+    /// For each present field id, the present name and the old field.
     sources: HashMap<i32, (String, Field)>,
 }
 
@@ -24,7 +25,7 @@ impl Lineage {
         Self { sources: schema.fields.iter().map(|field| (field.id, (field.name.clone(), field.clone()))).collect() }
     }
 
-    /// A rename keeps a column's id, and a cast its name.
+    /// Applies one schema change. A renamed column keeps its id, and a cast column keeps its name.
     pub(super) fn follow(&mut self, next: &Schema) {
         let is_kept = |id: i32| next.fields.iter().any(|field| field.id == id);
         let source = |field: &Field| {
@@ -44,13 +45,13 @@ impl Lineage {
         unknown.map(|field| field.name.clone()).collect()
     }
 
-    /// Why old rows cannot be given the `present` columns.
+    /// Why the old rows cannot be converted to the `present` schema, if they cannot.
     pub(super) fn obstacle(&self, present: &Schema) -> Option<String> {
         present.fields.iter().find_map(|field| {
             let why = match self.sources.get(&field.id) {
                 None if !field.nullable => "has been added since, and cannot be null",
                 Some((_, old)) if old.data_type() != field.data_type() && has_structs(old) => {
-                    "has other fields than it had"
+                    "has had its nested fields changed since"
                 }
                 Some((_, old)) if has_nested_blobs(old) => "has nested blobs, which lake cannot copy",
                 _ => return None,
@@ -59,7 +60,8 @@ impl Lineage {
         })
     }
 
-    /// Old rows, with their blobs read whole, as rows of the `present` schema. A value that no longer fits is an error.
+    /// Converts old rows, whose blobs have been read in full, to the `present` schema. A value that no longer fits its
+    /// column is an error.
     pub(super) fn convert(&self, old: &RecordBatch, present: &Schema) -> lance::Result<RecordBatch> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for field in &present.fields {
@@ -73,7 +75,7 @@ impl Lineage {
                 Some((_, (position, _))) if field.is_blob_v2() => {
                     (target.clone(), as_blobs(old.column(position), &target)?)
                 }
-                // A scan gives some types, such as JSON, in the form that a write takes rather than the stored one.
+                // A scan returns some types, such as JSON, in the form that a write accepts, not in the stored form.
                 Some((source, (position, read))) if source.data_type() == field.data_type() && !field.is_blob() => {
                     (read.clone().with_name(&field.name).with_nullable(field.nullable), old.column(position).clone())
                 }
@@ -94,7 +96,9 @@ fn has_structs(field: &Field) -> bool {
 }
 
 fn as_blobs(bytes: &ArrayRef, target: &ArrowField) -> lance::Result<ArrayRef> {
-    let DataType::Struct(parts) = target.data_type() else { return Err(lance::Error::internal("a blob is no struct")) };
+    let DataType::Struct(parts) = target.data_type() else {
+        return Err(lance::Error::internal("a blob column is not a struct"));
+    };
     let part = |part: &Arc<ArrowField>| {
         if part.name() == "data" { bytes.clone() } else { new_null_array(part.data_type(), bytes.len()) }
     };

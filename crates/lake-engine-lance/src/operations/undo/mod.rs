@@ -1,8 +1,8 @@
 //! Puts back the rows that a run expired.
 //!
-//! The table itself is the only record. An expiry is a delete that carries lake's run id, and its rows are those that
-//! the version before has and it lacks. They are copied, since a cleanup could be deleting their old files. One append
-//! then commits them, and its run id says which expiry it undoes.
+//! The table itself is the only record of an expiry. An expiry is a delete that carries lake's run id, and its rows are
+//! those that the previous version has and it lacks. The rows are copied, because a cleanup could be deleting their old
+//! files. One append then commits the copies, with a run id that says which expiry it undoes.
 
 mod columns;
 mod rows;
@@ -20,19 +20,20 @@ use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, Kind};
 use crate::versions::loaded::Head;
 
-/// A stored format. The id of the run that is undone follows.
+/// The start of an undo's run id, followed by the id of the run that it undoes. It is a stored format.
 const UNDO: &str = "undo-";
-/// The append must directly follow the version that it was checked against, which a busy table makes it try for.
+/// The append must directly follow the version that it was checked against, which can take many attempts on a busy
+/// table.
 const COMMIT_ATTEMPTS: usize = 50;
 
-/// One run's expiries.
+/// The deletes that one run committed.
 struct Found {
     expired: Expired,
-    /// The versions whose rows are still to be put back, or else those that were.
+    /// The versions that those deletes created.
     versions: Vec<u64>,
 }
 
-/// Newest first. The trail's first commit is left out, since the version before it is gone.
+/// The expiries in the log, newest first. The log's first commit is skipped, because the version before it is gone.
 fn find(trail: &[Commit]) -> Vec<Found> {
     let mut all: Vec<Found> = Vec::new();
     for commit in trail.iter().skip(1) {
@@ -60,7 +61,7 @@ fn find(trail: &[Commit]) -> Vec<Found> {
             (Kind::Deletes | Kind::Updates, _) => all.iter_mut().for_each(|found| found.expired.later_changes += 1),
             (Kind::Replaces, _) => {
                 let why = format!(
-                    "version {number} has overwritten or restored the table since, so the rows might be doubled"
+                    "version {number} has overwritten or restored the table since, so an undo might duplicate rows"
                 );
                 all.iter_mut().for_each(|found| _ = found.expired.obstacle.get_or_insert_with(|| why.clone()));
             }
@@ -79,7 +80,8 @@ impl LanceTable {
         Ok((head, trail))
     }
 
-    /// What `found` removed, and how each version's columns become the head's. It fills in the count and any obstacle.
+    /// For each delete in `found`, the rows that it removed and how their columns map to the present ones. It also
+    /// fills in the row count and any obstacle in `found`.
     async fn removed(head: &Head, trail: &[Commit], found: &mut Found) -> Attempt<Vec<(Removed, Lineage)>> {
         let mut all = Vec::new();
         for &version in &found.versions {
@@ -88,7 +90,7 @@ impl LanceTable {
                     found
                         .expired
                         .obstacle
-                        .get_or_insert_with(|| "a cleanup has removed files that it needs".to_owned());
+                        .get_or_insert_with(|| "a cleanup has removed files that the undo needs".to_owned());
                     continue;
                 }
                 removed => removed?,
@@ -141,14 +143,14 @@ impl LanceTable {
         Ok(if result? { found.expired.rows } else { 0 })
     }
 
-    /// None if it has been undone.
+    /// Finds the `wanted` expiry in the log. Returns `None` if it has already been undone.
     fn pending(&self, trail: &[Commit], wanted: &Expired) -> Attempt<Option<Found>> {
         let is_wanted = |found: &Found| found.expired.run_id == wanted.run_id && found.expired.cutoff == wanted.cutoff;
         let gone = || self.refusal("the versions from before that run have been cleaned up".to_owned());
         Ok(Some(find(trail).into_iter().find(is_wanted).ok_or_else(gone)?).filter(|found| !found.expired.undone))
     }
 
-    /// False if another undo got in first.
+    /// Appends the copies. Returns false if another undo of the same run committed first.
     async fn commit_undo(
         &mut self,
         planned_on: &Head,
@@ -157,11 +159,11 @@ impl LanceTable {
         tried: &mut Vec<Arc<Head>>,
     ) -> Attempt<bool> {
         let provenance = Provenance::new(format!("{UNDO}{}", found.expired.run_id), Some(found.expired.cutoff));
-        let mut lost: Failure = stale(planned_on.version.number, "other writers kept getting in first").into();
+        let mut lost: Failure = stale(planned_on.version.number, "other writers kept committing first").into();
         for _ in 0..COMMIT_ATTEMPTS {
             let (head, trail) = self.read_trail().await?;
             let Some(now) = self.pending(&trail, &found.expired)? else {
-                // A commit that seemed to fail may have landed.
+                // An earlier attempt that seemed to fail may have succeeded.
                 let is_ours =
                     |fragment: &Fragment| copies.iter().any(|copy| copy.files[0].path == fragment.files[0].path);
                 return Ok(head.dataset.iter_fragments().any(is_ours));
@@ -181,7 +183,7 @@ impl LanceTable {
                 Err(failure) => return Err(failure),
             }
         }
-        // Not as a conflict, which would have it all copied again.
+        // Report a final error. A conflict would be retried from the start, which would copy everything again.
         Err(lost.into_error(&self.root.location).into())
     }
 }

@@ -24,15 +24,15 @@ use crate::operations::compact::rewrite::batch_rows;
 use crate::versions::files::Files;
 use crate::versions::loaded::Head;
 
-/// As for a compaction.
+/// The same limit on a file's size as in a compaction.
 const FILE_BYTES: usize = 512 << 20;
-/// A fragment's size does not tell that of its managed blobs.
+/// Batches with managed blobs are kept small, because a fragment's size does not include those blobs.
 const BLOB_BATCH_ROWS: usize = 16;
 
 pub(super) struct Removed {
     /// The version before the delete.
     pub(super) before: Arc<Dataset>,
-    /// Its fragments that lost rows, with their offsets.
+    /// The fragments of `before` that lost rows, each with the offsets of those rows.
     offsets: Vec<(Fragment, RoaringBitmap)>,
 }
 
@@ -61,7 +61,7 @@ impl Removed {
         self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
     }
 
-    /// Writes the rows as fragments for `head`, and commits nothing.
+    /// Writes the rows as new fragments with the schema of `head`. It commits nothing.
     pub(super) async fn copy(self, head: &Head, lineage: Lineage, files: &Files) -> lance::Result<Vec<Fragment>> {
         let (count, present) = (self.count(), head.dataset.schema().clone());
         let most_rows = if self.before.manifest().has_managed_blobs() { BLOB_BATCH_ROWS } else { usize::MAX };
@@ -99,7 +99,7 @@ impl Removed {
             {
                 Ok(fragments)
             }
-            _ => Err(lance::Error::internal("the copies are not as many as the expired rows")),
+            _ => Err(lance::Error::internal("the number of copied rows differs from the number that expired")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Checks that the files of a commit are in the bucket, which Lance does not.
+//! Checks that the files of a commit are in the bucket. Lance commits without checking.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
@@ -7,7 +7,8 @@ use crate::storage::table_store::Root;
 
 const CHECKS_AT_ONCE: usize = 16;
 
-/// The bytes of the data, deletion and index files of these [owners](crate::versions::files). A bucket needs no sync.
+/// Returns the total size of the data, deletion and index files of these [entries](crate::versions::files), and fails
+/// if a data or deletion file is missing. Unlike a local disk, a bucket needs no sync.
 pub(crate) async fn uploaded_bytes(root: &Root, owners: Vec<String>) -> lance::Result<u64> {
     let bytes = |owner: String| async move {
         let path = root.path_of(&owner)?;

@@ -1,7 +1,7 @@
-//! Says in one line why a store refused or failed.
+//! Turns an object store's error into one line that says why the request failed.
 //!
-//! A store's own error quotes the response, and S3's answer to a bad signature quotes the request with its key and
-//! session token. So only the code and the message of a response are kept.
+//! The original error quotes the response, and S3's response to a bad signature quotes the request with its access key
+//! and session token. So only the response's code and message are kept.
 
 use std::error::Error as StdError;
 
@@ -13,7 +13,8 @@ const TIMED_OUT: &str = "the request timed out";
 const MISSING: &str = "does not exist at";
 const CUT_OFF: &str = "the connection was cut";
 
-/// Whether the message is of a failure that the store's client does not retry, but that may well not come again.
+/// Whether the message describes a timeout or a cut connection. The store's client does not retry these, although
+/// another attempt may well succeed.
 pub(crate) fn is_passing(message: &str) -> bool {
     message.contains(TIMED_OUT) || message.contains(CUT_OFF)
 }
@@ -23,7 +24,8 @@ pub(crate) fn is_missing(message: &str) -> bool {
     message.contains(MISSING)
 }
 
-/// The same kind of error with a plain cause. A missing bucket is not taken for a missing file.
+/// Returns the same kind of error with a one-line cause. A missing bucket is the exception: it is not reported as
+/// `NotFound`, which callers would take for a missing file.
 pub(super) fn explain(error: Error, bucket: &str) -> Error {
     let text = error.to_string();
     let code = between(&text, "<Code>", "</Code>").or_else(|| between(&text, "(code: ", ")"));
@@ -40,7 +42,7 @@ pub(super) fn explain(error: Error, bucket: &str) -> Error {
     }
 }
 
-/// With no region and no endpoint set, opening a store asks AWS where the bucket is.
+/// Explains a failure to open a bucket. With no region and no endpoint set, opening one asks AWS for its region.
 pub(crate) fn unopened(error: lance::Error, bucket: &str) -> lance::Error {
     if !error.to_string().contains("resolve region") {
         return error;
@@ -48,7 +50,7 @@ pub(crate) fn unopened(error: lance::Error, bucket: &str) -> lance::Error {
     lance::Error::io(format!("cannot reach AWS to learn the region of `{bucket}`; set AWS_REGION, or AWS_ENDPOINT"))
 }
 
-/// Stands in an error's text where the name of the store would, to be taken out again.
+/// The store name in the errors that `explain` makes. `message_of` removes it from their text again.
 pub(crate) const STORE: &str = "bucket";
 
 fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String {
@@ -82,7 +84,7 @@ fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String 
         _ if text.contains("Failed to get AWS credentials") => {
             "found no AWS credentials in the variables, the profile or the machine's role".to_owned()
         }
-        _ if text.contains("invalid list response") => format!("{endpoint} does not answer as an S3 endpoint does"),
+        _ if text.contains("invalid list response") => format!("{endpoint} does not answer like an S3 endpoint"),
         _ => root,
     }
 }

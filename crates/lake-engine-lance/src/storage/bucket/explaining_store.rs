@@ -1,4 +1,5 @@
-//! A store whose errors are [explained](super::errors) before Lance can log them or turn them into text.
+//! Wraps an object store so that its errors are [explained](super::errors) before Lance logs them or turns them into
+//! text.
 
 use std::fmt;
 use std::sync::Arc;

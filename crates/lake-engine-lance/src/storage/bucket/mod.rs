@@ -1,4 +1,4 @@
-//! What is special to tables in buckets.
+//! Code that only tables in buckets need: readable errors, and the check that uploads have arrived.
 
 mod check_uploads;
 mod errors;

@@ -1,4 +1,4 @@
-//! Checks that the records are this table's, and brings the latest up to date before anything is cleaned up.
+//! Checks that the records belong to this table, and brings the latest record up to date before any cleanup.
 
 use std::pin::pin;
 
@@ -15,10 +15,10 @@ pub(crate) struct Survey {
 }
 
 impl Records {
-    /// Reads every record, and writes nothing.
+    /// Reads and checks every record. It writes nothing.
     ///
-    /// A record's key omits the bucket. Acting on those of a table in another bucket would break that table, so any
-    /// that does not fit this one is an error.
+    /// A record's key omits the bucket, so tables with the same path in two buckets would share their records. Acting
+    /// on the other table's records would break that table, so a record that does not match this table is an error.
     pub(crate) async fn survey(&self, history: &History) -> lance::Result<Survey> {
         let (mut survey, mut marked) = (Survey { latest: None, staged: Vec::new() }, false);
         let mut pages = pin!(self.pages());
@@ -29,7 +29,9 @@ impl Records {
                     return Err(self.foreign(&format!("they were written for the bucket `{other}`"), ""));
                 }
                 if !record.is_staged() && record.size.zip(stored).is_some_and(|(recorded, stored)| recorded != stored) {
-                    return Err(self.foreign(&format!("version {} has another size here", record.version), ""));
+                    return Err(
+                        self.foreign(&format!("version {} has a different size in this bucket", record.version), "")
+                    );
                 }
                 marked |= record.bucket.is_some();
                 // Completing a commit whose version has been cleaned up would bring back a manifest without its files.
@@ -42,11 +44,11 @@ impl Records {
 
         if let Some(latest) = survey.latest.as_ref().filter(|latest| history.find(latest.version).is_none()) {
             let newest = history.newest().number;
-            // A cleanup that knew nothing of the records may have removed it.
+            // A cleanup that did not know of the records may have removed that version's manifest.
             let behind = latest.version < newest;
             if !(behind && marked || self.has_manifest(latest).await?) {
                 let mend = format!("; if they are this table's, open version {newest} once with Lance at this URI");
-                let reason = format!("the latest, version {}, has no manifest here", latest.version);
+                let reason = format!("their latest version, {}, has no manifest in this bucket", latest.version);
                 return Err(self.foreign(&reason, if behind { &mend } else { "" }));
             }
         }
@@ -55,13 +57,13 @@ impl Records {
 
     fn foreign(&self, reason: &str, mend: &str) -> lance::Error {
         lance::Error::io(format!(
-            "the records in the DynamoDB table `{}` seem to be of another table with this path, since {reason}. Give \
-             each bucket a DynamoDB table of its own, or delete the records of a table that is gone{mend}",
+            "the records in the DynamoDB table `{}` seem to belong to another table with this path, since {reason}. \
+             Give each bucket a DynamoDB table of its own, or delete the records of a table that is gone{mend}",
             self.table
         ))
     }
 
-    /// Completes staged commits and records the newest version. Returns a history whose newest has a record.
+    /// Completes staged commits and records the newest version. Returns a history whose newest version has a record.
     pub(crate) async fn settle(&self, root: &Root) -> Attempt<History> {
         let mut history = root.history().await?;
         let Survey { latest, staged } = self.survey(&history).await?;

@@ -1,4 +1,5 @@
-//! Commits as Lance does, but never writes over a manifest: a plain `s3://` writer may have taken the version.
+//! Commits through DynamoDB as Lance does, but never overwrites a manifest, because a plain `s3://` writer may have
+//! committed the same version.
 
 use async_trait::async_trait;
 use lance_io::object_store::ObjectStore;
@@ -13,7 +14,8 @@ use uuid::Uuid;
 use super::records::{Record, Records};
 
 impl Records {
-    /// Completes a staged commit, whoever began it. False if the version may hold another writer's manifest.
+    /// Completes a staged commit, whichever writer began it. Returns false if the version may hold another writer's
+    /// manifest.
     pub(super) async fn finalise(&self, staged: &Record) -> lance::Result<bool> {
         let target = staged.final_path()?;
         let manifest = match self.store.get(&staged.path).await {
@@ -28,7 +30,7 @@ impl Records {
         };
         let in_place = match self.store.put_opts(&target, manifest.clone().into(), PutMode::Create.into()).await {
             Ok(_) => manifest.clone(),
-            // A store with no conditional put has no safe plain writers either.
+            // A store without conditional puts cannot have safe plain writers either, so an ordinary put will do.
             Err(StoreError::NotImplemented { .. }) if self.size_of(&target).await?.is_none() => {
                 self.store.put(&target, manifest.clone().into()).await.map(|_| manifest.clone())?
             }
@@ -38,7 +40,8 @@ impl Records {
             Err(error) => return Err(error.into()),
         };
         self.put(staged.version, &target, in_place.len() as u64, Some(&staged.path)).await?;
-        // A writer whose staged manifest is gone takes any of the same size for its own.
+        // Keep the staged manifest if it lost. A writer whose staged manifest is gone assumes that any manifest of the
+        // same size is its own.
         if in_place == manifest {
             self.unstage(&staged.path).await;
         }
@@ -52,7 +55,7 @@ impl Records {
     }
 }
 
-/// After any failure Lance reads the version back through this handler, to learn whether the commit is its own.
+/// After any failure, Lance reads the version back through this handler to learn whether its commit succeeded.
 #[async_trait]
 impl CommitHandler for Records {
     fn propagate_commit_error_after_success(&self) -> bool {
@@ -86,7 +89,7 @@ impl CommitHandler for Records {
         let (version, path) = (manifest.version, naming_scheme.manifest_path(base_path, manifest.version));
         let staging = Path::parse(format!("{path}-{}", Uuid::new_v4())).map_err(lance::Error::from)?;
         let size = manifest_writer(object_store, manifest, indices, &staging, transaction).await?.size as u64;
-        // After an error the reservation may yet land, so the staged manifest stays.
+        // After an error the record may still be written, so the staged manifest is not deleted.
         if self.put(version, &staging, size, None).await?
             && self.finalise(&Record { version, path: staging.clone(), size: Some(size), bucket: None }).await?
         {

@@ -1,4 +1,4 @@
-//! A DynamoDB client with the region and the credentials that Lance would use.
+//! Creates a DynamoDB client with the region and the credentials that Lance would use.
 
 use std::collections::HashMap;
 use std::time::Duration;

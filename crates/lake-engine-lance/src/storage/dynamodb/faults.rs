@@ -1,4 +1,4 @@
-//! Says where a table's records disagree with its manifests. It writes nothing.
+//! Reports where a table's records disagree with its manifests. It writes nothing.
 
 use std::pin::pin;
 
@@ -14,7 +14,9 @@ impl Records {
         let history = root.history().await?;
         let latest = match self.survey(&history).await {
             Ok(survey) => survey.latest.map_or(0, |latest| latest.version),
-            Err(error) => return Ok(vec![Fault::new(message_of(&error), "mend the records or the access to them")]),
+            Err(error) => {
+                return Ok(vec![Fault::new(message_of(&error), "fix the DynamoDB records, or lake's access to them")]);
+            }
         };
         let (newest, mut stale, mut pages) = (history.newest().number, 0, pin!(self.pages()));
         while let Some(page) = pages.try_next().await? {

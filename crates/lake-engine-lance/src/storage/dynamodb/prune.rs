@@ -1,4 +1,5 @@
-//! Deletes the records of versions that are gone. It keeps no place: a killed run has left only less to do.
+//! Deletes the records of versions that have been removed. No progress is saved, because the next run finds whatever a
+//! killed run left.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -11,7 +12,8 @@ use crate::storage::table_store::{History, Root};
 const DELETES_AT_ONCE: usize = 16;
 
 impl Records {
-    /// `history` comes from [`Records::settle`], so a later record than any deleted one stays. Returns how many went.
+    /// Returns how many records it deleted. `history` must come from [`Records::settle`], which ensures that a record
+    /// newer than every deleted one remains.
     pub(crate) async fn prune(&self, root: &Root, history: &History, pinned: &HashSet<u64>) -> lance::Result<u64> {
         let is_gone = |record: &Record| {
             record.version < history.newest().number
@@ -26,7 +28,7 @@ impl Records {
             }
             root.ask().await?;
             let deletes = stream::iter(page).map(|record| async move {
-                // The listing was made some time ago, so the store is asked again for each.
+                // The listing may be out of date by now, so check the store again for each record.
                 if self.has_manifest(&record).await? {
                     return Ok(false);
                 }

@@ -14,7 +14,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 const PAGE: i32 = 500;
 /// Higher numbers are detached versions, which are no part of the table's history.
 const LAST_VERSION: u64 = i64::MAX.cast_unsigned();
-/// Lance's records do not say which bucket they are of. lake's do, in an attribute that Lance ignores.
+/// Lance's records do not say which bucket they belong to. lake's records do, in this attribute, which Lance ignores.
 const BUCKET_ATTRIBUTE: &str = "lake_bucket";
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Record {
         self.path.extension() != Some("manifest")
     }
 
-    /// Where the manifest belongs. A staged one has that name and a suffix.
+    /// The manifest's final path. A staged manifest has that path plus a suffix.
     pub(super) fn final_path(&self) -> lance::Result<Path> {
         let stem = self.path.as_ref().rsplit_once(".manifest").map_or(self.path.as_ref(), |(stem, _)| stem);
         Ok(Path::parse(format!("{stem}.manifest"))?)
@@ -84,7 +84,7 @@ impl Records {
         found.item().map(|item| self.parse(item)).transpose()
     }
 
-    /// Every record, oldest first, a page at a time.
+    /// Streams every record, oldest first, one page at a time.
     pub(super) fn pages(&self) -> impl Stream<Item = lance::Result<Vec<Record>>> + '_ {
         stream::try_unfold(Some(None), move |start| async move {
             let Some(start) = start else { return Ok(None) };
@@ -103,9 +103,11 @@ impl Records {
         })
     }
 
-    /// Records `path` for a version whose record has the path `replaced`, or that has none. False if it has another.
+    /// Points a version's record at `path`, provided that the record now has the path `replaced`, or does not exist if
+    /// that is `None`. Returns false if the condition fails.
     ///
-    /// A request that is repeated because its answer was lost finds its own record, and succeeds again.
+    /// When a new record's request is repeated because the response was lost, it finds its own record and succeeds
+    /// again.
     pub(super) async fn put(
         &self,
         version: u64,
@@ -126,7 +128,7 @@ impl Records {
         self.met_condition(request.send().await)
     }
 
-    /// False if the record has changed or is gone.
+    /// Deletes a record. Returns false if it has changed or is already gone.
     pub(super) async fn delete(&self, record: &Record) -> lance::Result<bool> {
         let request = (self.client.delete_item().table_name(&self.table).set_key(Some(self.key(record.version))))
             .condition_expression("#path = :path")
@@ -144,7 +146,8 @@ impl Records {
         }
     }
 
-    /// Whether the record's manifest is in the bucket. It moves from staged to final, so they are tried in that order.
+    /// Whether the record's manifest is in the bucket. A manifest moves from its staged path to its final path, so they
+    /// are checked in that order.
     pub(super) async fn has_manifest(&self, record: &Record) -> lance::Result<bool> {
         Ok(self.size_of(&record.path).await?.is_some()
             || record.is_staged() && self.size_of(&record.final_path()?).await?.is_some())
@@ -163,7 +166,7 @@ impl Records {
 
     fn failure<E: ProvideErrorMetadata + StdError + 'static>(&self, error: &SdkError<E>) -> lance::Error {
         let table = format!("the DynamoDB table `{}`", self.table);
-        // The answer to a bad signature goes on to quote the request, with its session token.
+        // The response to a bad signature quotes the request and its session token after the first line.
         let message = error.message().and_then(|message| message.lines().next()).unwrap_or_default();
         lance::Error::io(match (error.code(), error) {
             (Some("ResourceNotFoundException"), _) => format!("{table} does not exist"),

@@ -1,9 +1,9 @@
-//! The last check before a commit.
+//! The commit handler that runs lake's last checks before each commit.
 //!
-//! Lance finds conflicts by reading the versions made since a handle was opened, and passes over any that are gone. It
-//! also takes an equal version number for the same table. A worker that stalls could therefore commit into a table that
-//! it no longer knows. Lance calls its commit handler after its own checks and from every path, so
-//! this handler is where lake adds the checks that Lance lacks.
+//! Lance finds conflicts by reading the versions that were committed since a handle was opened, and skips any that have
+//! been cleaned up. It also assumes that the same version number means the same table. A stalled worker could therefore
+//! commit into a table that has changed or been replaced. Every commit goes through the commit handler after Lance's
+//! own checks, so lake adds the missing checks here.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -32,26 +32,29 @@ use crate::storage::fsync;
 use crate::storage::table_store::{History, Root, Version};
 use crate::versions::files::named_by;
 
-/// The features that a commit may start to use: every client knows the first, and the table opted in to the second.
+/// The reader features that a commit may turn on. Every client supports the first, and the table has opted in to the
+/// second.
 const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
 
-/// The transaction properties of lake's commits. They are a stored format.
+/// The keys of the transaction properties on lake's commits. They are a stored format.
 pub(crate) const RUN_KEY: &str = "lake.run_id";
 pub(crate) const CUTOFF_KEY: &str = "lake.cutoff";
 
 #[derive(Debug)]
 pub(crate) struct Guard {
     root: Root,
-    /// The work was planned on its newest version.
+    /// The versions at the time of loading. The work was planned on the newest of them, the base.
     history: History,
     stock: Arc<dyn CommitHandler>,
     permit: Mutex<Permit>,
     bytes_written: AtomicU64,
-    /// The files of every commit that was sent to the store. One that seemed to fail may have landed, or yet land.
+    /// The entries added by every commit that was sent to the store. A commit that seemed to fail may have succeeded,
+    /// or may still succeed.
     sent: Mutex<HashSet<String>>,
     last_was_sent: AtomicBool,
 }
 
+/// What lake currently allows Lance to do through this handler.
 #[derive(Clone, Debug)]
 enum Permit {
     Read,
@@ -87,12 +90,13 @@ impl Guard {
         self.last_was_sent.load(Ordering::Relaxed)
     }
 
-    /// Allows commits for as long as `sources` stay exactly as they are, and returns their transaction properties.
+    /// Allows commits as long as the `sources` are unchanged. Returns the transaction properties that they must carry.
     pub(crate) fn permit_commits(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
         self.permit_tiering(provenance, sources, None)
     }
 
-    /// With a time, the commits may add a base, and are refused from that time on.
+    /// Like [`Self::permit_commits`]. If `tiering_until` is set, the commits may also add a base, and are refused after
+    /// that time.
     pub(crate) fn permit_tiering(
         &self,
         provenance: &Provenance,
@@ -111,7 +115,8 @@ impl Guard {
         properties
     }
 
-    /// Allows a commit only directly after the base. Lance would put an append after anything, its own twin included.
+    /// Allows a commit only as the version directly after the base. Lance would retry an append after any other commit,
+    /// even after an identical append by another worker.
     pub(crate) fn permit_next(&self, provenance: &Provenance) -> Properties {
         let properties = self.permit_commits(provenance, Vec::new());
         self.set(Permit::Commit {
@@ -123,12 +128,12 @@ impl Guard {
         properties
     }
 
-    /// Lets Lance's cleanup see these versions. It takes any file that none of them names for a leftover.
+    /// Lets Lance's cleanup list exactly these versions. It treats any file that none of them names as an orphan.
     pub(crate) fn permit_cleanup(&self, versions: Vec<Version>) {
         self.set(Permit::CleanUp(versions));
     }
 
-    /// The bytes of the files that the commits since the last call added.
+    /// Returns the size of the files that commits have added since the last call.
     pub(crate) fn take_bytes_written(&self) -> u64 {
         self.bytes_written.swap(0, Ordering::Relaxed)
     }
@@ -145,7 +150,7 @@ impl Guard {
         stale(self.base().number, "the table was replaced, or the version that was read is gone")
     }
 
-    /// The newest version, if the base and every version since are still there.
+    /// Returns the newest version. Fails unless the base and every later version still exist.
     async fn newest_since_base(&self) -> lance::Result<Version> {
         let history = self.root.history().await.map_err(|failure| match failure {
             Failure::Lance(error) => *error,
@@ -159,7 +164,7 @@ impl Guard {
         Ok(history.newest().clone())
     }
 
-    /// Checks that `manifest` may follow the newest version, and returns the files that it adds to that version.
+    /// Checks that `manifest` may follow the newest version, and returns the entries that it adds to that version.
     async fn admit(
         &self,
         manifest: &Manifest,
@@ -182,7 +187,10 @@ impl Guard {
         if manifest.reader_feature_flags & !previous.reader_feature_flags & !allowed_flags != 0
             || manifest.data_storage_format != previous.data_storage_format
         {
-            return Err(lance::Error::not_supported("the commit would shut out clients that can open the table").into());
+            return Err(lance::Error::not_supported(
+                "the commit would make the table unreadable for some clients that can open it now",
+            )
+            .into());
         }
 
         let location = newest.for_lance()?;
@@ -195,7 +203,8 @@ impl Guard {
     }
 }
 
-/// Leaves out the counts and sizes that Lance fills in for old tables whenever it commits.
+/// Whether two fragments have the same data files and deletion file. It ignores the counts and sizes, which Lance fills
+/// in for an old table on any commit.
 pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
     let deletions = |fragment: &Fragment| fragment.deletion_file.as_ref().map(|file| (file.read_version, file.id));
     let files = |fragment: &Fragment| {
@@ -215,7 +224,8 @@ impl CommitHandler for Guard {
         self.stock.propagate_commit_error_after_success()
     }
 
-    /// A version that was listed needs no request. Any other is looked up when Lance checks on a failed commit.
+    /// A version that was already listed needs no request. Lance asks for other versions when it checks whether a
+    /// failed commit succeeded after all.
     async fn resolve_version_location(
         &self,
         base_path: &Path,
@@ -229,10 +239,10 @@ impl CommitHandler for Guard {
         }
     }
 
-    /// Every cleanup starts with this listing, and nothing else that lake calls needs it.
+    /// Every Lance cleanup starts with this listing, and nothing else that lake calls uses it.
     ///
-    /// Refusing it stops the cleanup that `lance.auto_cleanup.*` runs inside a commit, which knows neither lake's count
-    /// nor its grace period, and which compaction and index commits have no option to skip.
+    /// Refusing the listing stops the cleanup that `lance.auto_cleanup.*` runs inside a commit. That cleanup ignores
+    /// lake's version count and grace period, and compaction and index commits have no option to skip it.
     fn list_manifest_locations<'a>(
         &self,
         base_path: &Path,
@@ -243,7 +253,7 @@ impl CommitHandler for Guard {
             Permit::CleanUp(versions) if *base_path == self.root.base => {
                 stream::iter(versions).map(|version| version.for_lance()).boxed()
             }
-            // One of the table's branches.
+            // Any other base path is one of the table's branches.
             Permit::CleanUp(_) => self.stock.list_manifest_locations(base_path, object_store, sorted_descending),
             _ => stream::iter([Err(lance::Error::not_supported("lake cleans up in a step of its own"))]).boxed(),
         }
@@ -260,7 +270,7 @@ impl CommitHandler for Guard {
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
         let Permit::Commit { properties, sources, tiering_until, only_next } = self.permit() else {
-            return Err(lance::Error::internal("lake did not mean to commit here").into());
+            return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
         if only_next && manifest.version != self.base().number + 1 {
@@ -269,7 +279,8 @@ impl CommitHandler for Guard {
         let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
         let mut added =
             self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;
-        // Lance reads a transaction from the manifest if it is there, and a sync of its file would double the wait.
+        // Lance reads the transaction from the manifest when it is there. So its separate file is not synced, which
+        // would double the wait.
         added.retain(|owner| transaction.is_none() || !owner.starts_with("_transactions/"));
         let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
         cold::committed_files_exist(&self.root, manifest, &added).await?;
@@ -278,7 +289,8 @@ impl CommitHandler for Guard {
             None => bucket::uploaded_bytes(&self.root, added.clone()).await?,
         };
         self.root.ask().await?;
-        // Those can take long enough for the table to be replaced. A bucket lists finer times than it gives here.
+        // The checks above can take long enough for the table to be replaced, so check the base again. Times are not
+        // compared, because a bucket reports them more precisely in a listing than here.
         let base = &self.base().file;
         let is_base = |file: ObjectMeta| file.e_tag == base.e_tag && file.size == base.size;
         match self.root.store.head(&base.location).await.map(is_base) {
@@ -288,10 +300,13 @@ impl CommitHandler for Guard {
         }
 
         if tiering_until.is_some_and(|deadline| wall_clock() > deadline) {
-            return Err(lance::Error::io("the move took so long that its copies may have been collected").into());
+            return Err(
+                lance::Error::io("the move took so long that its copies may have been deleted as orphans").into()
+            );
         }
 
-        // Lance gives no way to set them on the commit in which a compaction reserves its fragment ids.
+        // The properties are set here because Lance has no option to set them on the commit that reserves a
+        // compaction's fragment ids.
         if let Some(transaction) = &mut transaction {
             transaction.inner.transaction_properties.extend(HashMap::clone(&properties));
         }

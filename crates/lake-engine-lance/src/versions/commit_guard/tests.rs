@@ -1,4 +1,4 @@
-//! A worker that stalls between reading a table and writing to it.
+//! Tests of a worker that stalls between reading a table and writing to it.
 
 use lake_engine::testing::{Fixture, Row};
 use lake_engine::{Location, Provenance};
@@ -25,7 +25,7 @@ async fn stall(table: &Location) -> Head {
     Head::load(&root, &root.history().await.unwrap()).await.unwrap()
 }
 
-/// Whether dropping the first fragment lost a race.
+/// Tries to drop the first fragment, and returns whether that ended in a conflict.
 async fn drop_conflicts(head: &Head) -> bool {
     let operation =
         Operation::Delete { updated_fragments: Vec::new(), deleted_fragment_ids: vec![0], predicate: String::new() };
