@@ -1,10 +1,12 @@
+//! The audit log: who changed what, with the state before and after.
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
-use crate::catalog::next;
+use crate::catalog::next_value;
 use crate::row::Columns;
 use crate::{Change, EnvName, Result, Target, Timestamp, View};
 
@@ -14,20 +16,20 @@ use crate::{Change, EnvName, Result, Target, Timestamp, View};
 pub struct AuditRecord {
     /// Counts up from 1.
     pub id: u64,
-    /// When.
+    /// When the change was made.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    /// Who.
+    /// Who made the change: a user's name or a token's.
     pub actor: String,
-    /// What, such as `environment.lake_retention_set`.
+    /// The kind of change, such as `environment.lake_retention_set`.
     pub action: String,
-    /// The environment concerned. It is empty for a token of all environments.
+    /// The environment concerned. It is empty if the change is to a token that covers all environments.
     pub environment: String,
     /// The dataset concerned, as `ENV/NAME`.
     pub dataset: Option<String>,
-    /// What was there before, or null.
+    /// The state before the change, or null.
     pub before: Value,
-    /// What is there after, or null.
+    /// The state after the change, or null.
     pub after: Value,
 }
 
@@ -61,7 +63,7 @@ impl Change {
         if before == after {
             return Ok(false);
         }
-        let id = next(self.connection(), "audit").await?;
+        let id = next_value(self.connection(), "audit").await?;
         sqlx::query(
             "INSERT INTO audit (id, at, actor, action, environment, dataset, state_before, state_after)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
@@ -81,12 +83,12 @@ impl Change {
 }
 
 impl View {
-    /// The last `limit` records, newest first. They outlive their environment.
+    /// The last `limit` records, newest first. Records are kept even after their environment is deleted.
     pub async fn audit_log(&mut self, environment: Option<&EnvName>, limit: u32) -> Result<Vec<AuditRecord>> {
         self.audit_log_before(environment, u64::MAX, limit).await
     }
 
-    /// The same for the records whose id is below `before`.
+    /// Like [`View::audit_log`], but only the records whose id is below `before`.
     pub async fn audit_log_before(
         &mut self,
         environment: Option<&EnvName>,

@@ -1,3 +1,5 @@
+//! The open catalog and its two kinds of transaction: a [`View`] reads, and a [`Change`] writes.
+
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
@@ -11,17 +13,18 @@ use crate::{CatalogUrl, EnvName, Result, Timestamp, connect, totals};
 /// An open catalog. Clones share its connections.
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    /// Syncs each commit.
+    /// For writes that must survive a power cut. Each commit is synced to disk.
     pub(crate) changes: AnyPool,
-    /// For reads and a sweep's books. In SQLite a power cut may lose its last commits, which costs some repeated work.
+    /// For reads and for the bookkeeping of sweeps. In SQLite a power cut may lose the last commits, which only costs
+    /// some repeated work.
     pub(crate) work: AnyPool,
     pub(crate) dialect: Dialect,
-    /// Only where all runs are on one machine.
+    /// Set only for SQLite, where all runs are on one machine.
     pub(crate) liveness: Option<Liveness>,
 }
 
 impl Catalog {
-    /// Opens the catalog, and creates or migrates it if it needs that. A PostgreSQL database must exist.
+    /// Opens the catalog, creating or migrating it if necessary. A PostgreSQL database must already exist.
     pub async fn open(url: &CatalogUrl) -> Result<Self> {
         sqlx::any::install_default_drivers();
         match &url.0 {
@@ -30,7 +33,7 @@ impl Catalog {
         }
     }
 
-    /// Starts reading. Drop the view before asking the catalog for anything else.
+    /// Starts a read transaction. Drop the view before asking the catalog for anything else.
     pub async fn view(&self) -> Result<View> {
         Ok(View { transaction: self.work.begin_with(self.dialect.begin_snapshot()).await? })
     }
@@ -38,25 +41,26 @@ impl Catalog {
     /// Starts a change by `actor`. Changes run one at a time, so what a change reads stays true until it ends.
     pub async fn change(&self, actor: &str, at: Timestamp) -> Result<Change> {
         let mut view = self.lock().await?;
-        next(view.connection(), "changes").await?;
-        Ok(Change { view, actor: actor.to_owned(), at, uncounted: BTreeSet::new() })
+        next_value(view.connection(), "changes").await?;
+        Ok(Change { view, actor: actor.to_owned(), at, stale_totals: BTreeSet::new() })
     }
 
-    /// Starts a transaction that holds SQLite's one write lock, or in PostgreSQL the row that stands for it.
+    /// Starts a transaction that holds SQLite's write lock, or in PostgreSQL a row lock that serves the same purpose.
     pub(crate) async fn lock(&self) -> Result<View> {
         let mut transaction = self.changes.begin().await?;
         sqlx::query("UPDATE counters SET value = value WHERE name = 'changes'").execute(&mut *transaction).await?;
         Ok(View { transaction })
     }
 
-    /// Closes the connections, which leaves the whole catalog in its one file.
+    /// Closes the connections. A SQLite catalog is then complete in its main file, with no write-ahead log.
     pub async fn close(&self) {
         self.changes.close().await;
         self.work.close().await;
     }
 }
 
-pub(crate) async fn next(connection: &mut AnyConnection, counter: &str) -> Result<i64> {
+/// Increments a counter and returns its new value. The counter's row stays locked until the transaction ends.
+pub(crate) async fn next_value(connection: &mut AnyConnection, counter: &str) -> Result<i64> {
     let sql = "UPDATE counters SET value = value + 1 WHERE name = $1 RETURNING value";
     // Fetching all rows runs the statement to its end.
     let values: Vec<i64> = sqlx::query_scalar(sql).bind(counter).fetch_all(connection).await?;
@@ -74,17 +78,19 @@ impl View {
     }
 }
 
-/// Writes that commit together with their audit records, or not at all. It reads as a [`View`] of its own writes.
+/// Writes that commit together with their audit records, or not at all.
+///
+/// A change is also a [`View`], which sees the change's own writes.
 pub struct Change {
     view: View,
     pub(crate) actor: String,
     pub(crate) at: Timestamp,
-    /// The environments whose totals it has outdated.
-    pub(crate) uncounted: BTreeSet<EnvName>,
+    /// The environments whose totals must be recounted on commit.
+    pub(crate) stale_totals: BTreeSet<EnvName>,
 }
 
 impl Change {
-    /// Makes the change. Dropping it instead undoes it.
+    /// Commits the change. A change that is dropped without a commit is rolled back.
     pub async fn commit(mut self) -> Result<()> {
         for environment in &self.uncounted {
             totals::recount(self.view.connection(), environment).await?;

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::{Error, Result};
 
-/// sqlx would log any other with its value, and a misspelt `sslmode` must not pass for none.
+/// Other parameters are refused: sqlx would log them with their values, and would ignore a misspelt `sslmode`.
 const POSTGRES_PARAMETERS: [&str; 12] = [
     "application_name",
     "dbname",
@@ -42,7 +42,7 @@ impl CatalogUrl {
         Self(Database::Sqlite { path: path.into(), read_only: false })
     }
 
-    /// The catalog's file. One in PostgreSQL has none.
+    /// The SQLite file, or `None` for a catalog in PostgreSQL.
     pub fn path(&self) -> Option<&Path> {
         match &self.0 {
             Database::Sqlite { path, .. } => Some(path),
@@ -75,13 +75,13 @@ impl FromStr for CatalogUrl {
         match url.split_once(':') {
             Some(("sqlite", _)) => sqlite(url),
             Some(("postgres" | "postgresql", _)) => postgres(url),
-            _ => Err(invalid("a catalog URL starts with postgres:// or sqlite://")),
+            _ => Err(invalid("a catalog URL must start with postgres:// or sqlite://")),
         }
     }
 }
 
 fn sqlite(url: &str) -> Result<CatalogUrl> {
-    let refuse = || invalid("a SQLite URL is sqlite://PATH or sqlite://PATH?mode=ro");
+    let refuse = || invalid("a SQLite URL must be sqlite://PATH or sqlite://PATH?mode=ro");
     let (file, query) = url.split_once('?').unwrap_or((url, ""));
     let path = file.trim_start_matches("sqlite:").trim_start_matches('/');
     if ["", ":memory:"].contains(&path) || !["", "mode=ro", "mode=rwc"].contains(&query) {
@@ -92,11 +92,13 @@ fn sqlite(url: &str) -> Result<CatalogUrl> {
 }
 
 fn postgres(text: &str) -> Result<CatalogUrl> {
-    // An unescaped `/` or `#` would turn the rest of a password into something that is shown.
+    // An unescaped `/` or `#` would put the rest of a password into a part of the URL that is displayed.
     let url = Url::parse(text).ok();
     let url = url.filter(|url| url.has_authority() && !url.path().contains('@') && url.fragment().is_none());
     let url = url.ok_or_else(|| {
-        invalid("a PostgreSQL URL is postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded")
+        invalid(
+            "a PostgreSQL URL must be postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded",
+        )
     })?;
     if !url.query_pairs().all(|(key, _)| POSTGRES_PARAMETERS.contains(&&*key)) {
         return Err(invalid(&format!(
@@ -105,7 +107,7 @@ fn postgres(text: &str) -> Result<CatalogUrl> {
         )));
     }
     PgConnectOptions::from_str(text).map_err(|_| {
-        invalid("a port is a number, and sslmode is disable, allow, prefer, require, verify-ca or verify-full")
+        invalid("the port must be a number, and sslmode one of disable, allow, prefer, require, verify-ca, verify-full")
     })?;
     Ok(CatalogUrl(Database::Postgres(url)))
 }

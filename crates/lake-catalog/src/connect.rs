@@ -21,7 +21,7 @@ const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = '20s';
 fn pool(connections: u32, setup: &'static str) -> AnyPoolOptions {
     AnyPoolOptions::new().max_connections(connections).after_connect(move |connection, _| {
         Box::pin(async move {
-            // The pool would hide an error here behind a timeout. The first query meets it again.
+            // The pool would hide an error here behind a timeout. The first query will report it.
             let _ = sqlx::raw_sql(setup).execute(connection).await;
             Ok(())
         })
@@ -47,7 +47,7 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
         }
         schema::migrate(&mut connection).await
     };
-    // Of several programs that create the catalog at once, one wins and the others find it made.
+    // If several programs create the catalog at once, one succeeds. The others retry and find that it exists.
     let started = Instant::now();
     prepare
         .retry(ConstantBuilder::new().with_delay(Duration::from_millis(25)).without_max_times())
@@ -58,8 +58,8 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
 
 pub(crate) async fn postgres(url: &str) -> Result<Catalog> {
     // A pool keeps trying a server that refuses connections, and then says only that it timed out.
-    let silent = |_| Error::Storage { source: format!("no answer within {CONNECT_TIMEOUT:?}").into() };
-    let mut first = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(silent)??;
+    let timed_out = |_| Error::Storage { source: format!("no answer within {CONNECT_TIMEOUT:?}").into() };
+    let mut first = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(timed_out)??;
     schema::migrate(&mut first).await?;
     first.close().await?;
     let pool = |connections| pool(connections, POSTGRES_SESSION).connect_lazy(url);

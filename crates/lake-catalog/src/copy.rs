@@ -1,4 +1,4 @@
-//! Copies a whole catalog. It goes by the source's own list of tables and columns, so that none can be forgotten.
+//! Copies a whole catalog. The tables and columns are read from the source's schema, so none can be forgotten.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Column, Row};
 use crate::dialect::Dialect;
 use crate::{Catalog, Error, Result};
 
-const ROWS_A_STATEMENT: usize = 200;
+const ROWS_PER_STATEMENT: usize = 200;
 
 impl Catalog {
     /// Copies this SQLite catalog into an empty one, all or nothing. Returns the rows copied, by table.
@@ -18,7 +18,7 @@ impl Catalog {
             return Err(Error::Invalid { message: "only a SQLite catalog can be copied".into() });
         }
         self.free_abandoned_leases().await?;
-        // Both stay locked: a change made to either meanwhile would be lost.
+        // Both stay locked: a change made to either during the copy would be lost.
         let (mut from, mut to) = (self.lock().await?, target.lock().await?);
         let live = sqlx::query_scalar::<_, i64>(self.dialect.sql("SELECT id FROM runs WHERE alive_until > {now}"));
         if let Some(run) = live.fetch_optional(from.connection()).await? {
@@ -39,7 +39,7 @@ impl Catalog {
             if sqlx::query(AssertSqlSafe(all().0 + " LIMIT 1")).fetch_optional(to.connection()).await?.is_some() {
                 return Err(Error::Invalid { message: format!("the target catalog is not empty: it has {table}") });
             }
-            let mut chunks = sqlx::query(all()).fetch(from.connection()).try_chunks(ROWS_A_STATEMENT);
+            let mut chunks = sqlx::query(all()).fetch(from.connection()).try_chunks(ROWS_PER_STATEMENT);
             let mut count = 0;
             while let Some(rows) = chunks.try_next().await.map_err(|error| error.1)? {
                 insert(to.connection(), &table, &rows).await?;
@@ -62,7 +62,7 @@ async fn insert(connection: &mut AnyConnection, table: &str, rows: &[AnyRow]) ->
         let mut places = Vec::new();
         for column in 0..row.len() {
             let added = match (row.try_get::<Option<i64>, _>(column), row.try_get::<String, _>(column)) {
-                // A bound null has a type, and SQLite does not tell which.
+                // A bound null needs a type, which SQLite does not report, so write the literal instead.
                 (Ok(None), _) => {
                     places.push("NULL".to_owned());
                     continue;

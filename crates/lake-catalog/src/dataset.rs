@@ -1,3 +1,5 @@
+//! Datasets: tables that are registered under a name in an environment.
+
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -9,7 +11,7 @@ use crate::{
     Change, DatasetId, EnvName, Environment, Error, Hold, Policy, Result, SweepState, Target, Timestamp, View,
 };
 
-/// The column that tells a row's age, as the operator named it.
+/// The column that gives a row's age, as the operator named it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TimeColumnSetting {
@@ -22,7 +24,7 @@ pub struct TimeColumnSetting {
 /// How a time column appears in JSON.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct TimeColumnKeys {
-    /// The column that tells a row's age. Without one, no row expires.
+    /// The column that gives a row's age. Without one, no row expires.
     time_column: Option<String>,
     /// The unit of an epoch column.
     time_unit: Option<String>,
@@ -49,33 +51,33 @@ impl TimeColumnSetting {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Registration {
-    /// The table's location, in its engine's one spelling.
+    /// The table's location, in its engine's canonical form.
     pub uri: String,
-    /// Without one, no row expires.
+    /// The column that gives a row's age. Without one, no row expires.
     #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
     #[schema(value_type = TimeColumnKeys)]
     pub time_column: Option<TimeColumnSetting>,
     /// Whether sweeps add new rows to the indices.
     pub refresh_indices: bool,
-    /// Why a discovered table did not get its root's time column.
+    /// Why a discovered table did not get the time column of its followed directory.
     pub flag: Option<String>,
 }
 
 impl Registration {
-    /// A table that is only maintained.
+    /// A registration with no time column: sweeps maintain the table, but no row expires.
     pub fn new(uri: impl Into<String>) -> Self {
         Self { uri: uri.into(), time_column: None, refresh_indices: true, flag: None }
     }
 }
 
-/// A registered table, with all that the catalog has to say about how to sweep it.
+/// A registered table, with every setting that a sweep of it needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Dataset {
     /// `ENV/NAME`.
     #[serde(rename = "dataset")]
     pub id: DatasetId,
-    /// The table.
+    /// The table and its own settings.
     #[serde(flatten)]
     pub registration: Registration,
     /// The policy in effect.
@@ -83,16 +85,16 @@ pub struct Dataset {
     pub policy: Policy,
     /// Its environment's grace period.
     pub grace_seconds: u64,
-    /// Its environment's cold tier. With none, nothing moves.
+    /// Its environment's cold tier. Without one, nothing moves.
     pub cold_tier: Option<String>,
     /// When a sweep last finished with it.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_swept_at: Option<Timestamp>,
-    /// Why that sweep failed on it.
+    /// Why that sweep failed on the dataset, if it did.
     pub last_error: Option<String>,
-    /// Its environment's hold and its own. While it has any, nothing is deleted.
+    /// The holds on its environment and on the dataset itself. While there is any, nothing is deleted.
     pub holds: Vec<Hold>,
-    /// What its earlier sweeps have left for the next to know.
+    /// What earlier sweeps recorded for the brake and for erasure.
     #[doc(hidden)]
     #[serde(skip)]
     pub sweep_state: SweepState,
@@ -120,7 +122,7 @@ impl Dataset {
         !self.holds.is_empty()
     }
 
-    /// Whether the two differ at most in what sweeps have recorded.
+    /// Whether the two datasets are equal apart from what sweeps have recorded.
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
         let (last_swept_at, last_error, sweep_state) =
             (other.last_swept_at, other.last_error.clone(), other.sweep_state);
@@ -229,7 +231,7 @@ impl View {
         row.as_ref().map(dataset).transpose()
     }
 
-    /// What the dataset's engine last asked to have stored.
+    /// The engine's cache for the dataset, as the last sweep stored it.
     pub async fn cache(&mut self, id: &DatasetId) -> Result<Option<Vec<u8>>> {
         let query = sqlx::query_scalar("SELECT content FROM caches WHERE environment = $1 AND name = $2");
         Ok(query.bind(id.environment.as_str()).bind(id.name()).fetch_optional(self.connection()).await?)
@@ -239,7 +241,7 @@ impl View {
 impl Change {
     /// Registers a table, or updates its registration. Returns whether that changed anything.
     ///
-    /// A name keeps its table and a table keeps its name, until it is unregistered.
+    /// Until a dataset is unregistered, its name cannot refer to another table, and its table cannot get another name.
     pub async fn register(&mut self, id: &DatasetId, registration: &Registration) -> Result<bool> {
         self.environment(&id.environment).await?;
         let uri = registration.uri.as_str();
@@ -278,12 +280,12 @@ impl Change {
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
         }
-        self.uncounted.insert(id.environment.clone());
+        self.stale_totals.insert(id.environment.clone());
         let action = if before.is_some() { "dataset.updated" } else { "dataset.registered" };
         self.audit(action, &Target::Dataset(id.clone()), before, registration).await
     }
 
-    /// Forgets a dataset. Its table stays [known](View::known_uris), so that only an operator registers it again.
+    /// Unregisters a dataset. Its table stays [known](View::known_uris), so only an operator can register it again.
     pub async fn unregister(&mut self, id: &DatasetId) -> Result<Dataset> {
         let before = self.dataset(id).await?;
         if let Some(hold) = before.holds.last() {
@@ -292,7 +294,7 @@ impl Change {
         let uri = before.registration.uri.as_str();
         sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
-        self.uncounted.insert(id.environment.clone());
+        self.stale_totals.insert(id.environment.clone());
         self.audit("dataset.unregistered", &Target::Dataset(id.clone()), &before, ()).await?;
         Ok(before)
     }

@@ -18,7 +18,7 @@ impl Dialect {
                 ("CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS BIGINT)", "FOR UPDATE SKIP LOCKED")
             }
         };
-        // PostgreSQL may run the subquery of an IN more than once, and so past its limit.
+        // PostgreSQL may run the subquery of an IN more than once, and so match more rows than its LIMIT.
         let among = if self == Self::Sqlite { "IN" } else { "=" };
         AssertSqlSafe(template.replace("{now}", now).replace("{among}", among).replace("{skip_locked}", skip_locked))
     }

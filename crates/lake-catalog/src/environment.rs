@@ -1,3 +1,5 @@
+//! Environments, with their grace periods and cold tiers.
+
 use std::time::Duration;
 
 use serde::Serialize;
@@ -16,17 +18,17 @@ pub const DEFAULT_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Environment {
-    /// Its id.
+    /// The name, which is also its id.
     pub name: EnvName,
     /// Whether it refuses policy changes.
     pub system: bool,
     /// How long its sweeps keep a version after it was superseded.
     pub grace_seconds: u64,
-    /// Where data older than `hot_days` goes. With none, nothing moves.
+    /// Where data older than `hot_days` goes. Without one, nothing moves.
     pub cold_tier: Option<String>,
     /// The hold on all of its datasets, if there is one.
     pub hold: Option<Hold>,
-    /// What its datasets inherit.
+    /// The policy that its datasets inherit.
     #[serde(flatten)]
     pub policy: Policy,
 }
@@ -86,7 +88,7 @@ impl View {
 }
 
 impl Change {
-    /// Creates an environment. Returns false if just that environment is already there.
+    /// Creates an environment. Returns false if one of the same name and kind already exists.
     pub async fn create_environment(&mut self, name: &EnvName, system: bool) -> Result<bool> {
         if let Some(existing) = self.select_environments(Some(name)).await?.pop() {
             let kind = if existing.system { "a system" } else { "an ordinary" };
@@ -131,7 +133,9 @@ impl Change {
         self.audit(action, &Target::Environment(name.clone()), before, after).await
     }
 
-    /// Deletes an environment with its policy, roots and tokens, and unregisters its datasets, which it counts.
+    /// Deletes an environment with its policy, followed directories and tokens, and unregisters its datasets.
+    ///
+    /// Returns the number of datasets unregistered.
     pub async fn delete_environment(&mut self, name: &EnvName) -> Result<u64> {
         let before = self.environment(name).await?;
         if let Some(hold) = self.holds(Some(name)).await?.into_iter().next() {

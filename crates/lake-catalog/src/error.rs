@@ -7,7 +7,7 @@ use crate::{DatasetId, EnvName};
 /// The result of a catalog call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a catalog call failed. It changed nothing.
+/// Why a catalog call failed. A call that fails changes nothing.
 #[derive(Debug, Snafu)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,16 +41,16 @@ pub enum Error {
         /// The environment.
         name: EnvName,
     },
-    /// Nothing that is on hold can be forgotten.
+    /// A dataset or an environment that is on hold cannot be unregistered or deleted.
     #[snafu(display("`{scope}` is on hold"))]
     Held {
         /// The environment or the dataset that the hold is on.
         scope: String,
     },
-    /// A name, a table or a root is already in use in another way.
+    /// A name, a table or a followed directory is already in use in another way.
     #[snafu(display("{message}"))]
     Taken {
-        /// What, and by whom.
+        /// What is in use, and what uses it.
         message: String,
     },
     /// Another program has held the catalog's lock for too long.

@@ -1,3 +1,5 @@
+//! Followed directories, in which each sweep looks for new tables. The code and the schema call them roots.
+
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -5,28 +7,28 @@ use sqlx::any::AnyRow;
 use crate::row::Columns;
 use crate::{Change, EnvName, Error, Result, Target, TimeColumnSetting, View};
 
-/// A directory, or a prefix in a bucket, whose new tables each sweep registers.
+/// A followed directory: a directory, or a prefix in a bucket, whose new tables each sweep registers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Root {
-    /// Its location, in its engine's one spelling.
+    /// Its location, in its engine's canonical form.
     pub uri: String,
-    /// Where its tables are registered.
+    /// The environment that its tables are registered in.
     pub environment: EnvName,
-    /// The time column that they get, if they have it.
+    /// The time column for each of its tables that has such a column.
     #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
     pub time_column: Option<TimeColumnSetting>,
 }
 
 impl Root {
-    /// Describes a root.
+    /// Describes a directory to follow. [`Change::follow`] stores it.
     pub fn new(uri: impl Into<String>, environment: EnvName, time_column: Option<TimeColumnSetting>) -> Self {
         Self { uri: uri.into(), environment, time_column }
     }
 }
 
 impl View {
-    /// Every followed root, in order of URI.
+    /// Every followed directory, in order of URI.
     pub async fn roots(&mut self) -> Result<Vec<Root>> {
         let root = |row: &AnyRow| {
             Ok(Root::new(row.try_get::<String, _>("uri")?, EnvName(row.try_get("environment")?), row.time_column()?))
@@ -45,7 +47,7 @@ impl View {
 }
 
 impl Change {
-    /// Follows a root, or changes its time column. One environment follows each root.
+    /// Follows a directory, or changes its time column. Only one environment can follow a given directory.
     pub async fn follow(&mut self, root: &Root) -> Result<()> {
         self.environment(&root.environment).await?;
         let before = self.roots().await?.into_iter().find(|followed| followed.uri == root.uri);
@@ -69,7 +71,7 @@ impl Change {
         self.audit("environment.root_followed", &target, before, root).await.map(drop)
     }
 
-    /// Stops following a root. Its datasets stay registered.
+    /// Stops following a directory. Its datasets stay registered.
     pub async fn forget_root(&mut self, environment: &EnvName, uri: &str) -> Result<()> {
         self.environment(environment).await?;
         let before = self.roots().await?.into_iter().find(|root| root.uri == uri && root.environment == *environment);

@@ -18,17 +18,17 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Hold {
     /// What is held: `ENV` or `ENV/NAME`.
     pub scope: String,
-    /// Why.
+    /// Why the hold was placed.
     pub reason: String,
     /// Who placed it.
     pub by: String,
-    /// When.
+    /// When it was placed.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
 }
 
 impl Hold {
-    /// Whether it is a whole environment's.
+    /// Whether the hold is on a whole environment.
     pub fn is_of_environment(&self) -> bool {
         !self.scope.contains('/')
     }
@@ -63,11 +63,11 @@ impl View {
 }
 
 impl Change {
-    /// Places a hold. One that is there already stays as it is, unless the reason is another.
+    /// Places a hold. An existing hold is kept if it has the same reason, and replaced otherwise.
     pub async fn add_hold(&mut self, target: &Target, reason: &str) -> Result<Hold> {
         if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS {
             return Err(Error::Invalid {
-                message: format!("a hold's reason has from 1 to {MAX_REASON_CHARS} characters"),
+                message: format!("a hold's reason must have from 1 to {MAX_REASON_CHARS} characters"),
             });
         }
         let before = self.hold(target).await?;
@@ -99,15 +99,15 @@ impl Change {
                 .bind(id.name()),
         };
         query.bind(environment.as_str()).execute(self.connection()).await?;
-        self.uncounted.insert(environment.clone());
+        self.stale_totals.insert(environment.clone());
         self.audit(&format!("{}.{verb}", target.kind()), target, before, hold).await.map(drop)
     }
 }
 
 impl Catalog {
-    /// Waits until each sweep that has one of the target's datasets in hand now has let go of it.
+    /// Waits until every lease that a sweep now has on one of the target's datasets has been freed.
     pub async fn wait_for_sweeps(&self, target: &Target) -> Result<()> {
-        let mut at_first: Option<Vec<(String, i64)>> = None;
+        let mut initial: Option<Vec<(String, i64)>> = None;
         loop {
             self.free_abandoned_leases().await?;
             let held = sqlx::query_as(
@@ -116,7 +116,7 @@ impl Catalog {
             );
             let held: Vec<_> =
                 held.bind(target.environment().as_str()).bind(target.name()).fetch_all(&self.work).await?;
-            if !at_first.get_or_insert_with(|| held.clone()).iter().any(|lease| held.contains(lease)) {
+            if !initial.get_or_insert_with(|| held.clone()).iter().any(|lease| held.contains(lease)) {
                 return Ok(());
             }
             tokio::time::sleep(POLL).await;

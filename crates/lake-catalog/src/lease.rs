@@ -1,7 +1,7 @@
-//! Leases keep the workers of a pass from repeating each other's work. No table's safety rests on them.
+//! Leases keep the workers of a pass from repeating each other's work. No table's safety depends on them.
 //!
-//! A lease has no time of its own: it holds while its run is alive by the database's clock, so one heartbeat renews all
-//! of a run's leases and the workers' clocks do not matter.
+//! A lease has no expiry time of its own. It is valid while its run is alive by the database's clock, so one heartbeat
+//! renews all of a run's leases and the workers' clocks do not matter.
 
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -17,28 +17,28 @@ use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Resu
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);
 pub(crate) const LEASE_MICROS: i64 = LEASE_TIME.as_micros() as i64;
-/// How often a run that has nothing left to claim looks at the leases of the others.
+/// How often a run that has nothing left to claim checks the leases of other runs.
 const POLL: Duration = Duration::from_millis(100);
 
-/// A dataset that a run holds, as it was when the run took it.
+/// A dataset whose lease a run has taken, as it was at that moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Claim {
     /// The dataset.
     pub dataset: Dataset,
-    /// What its engine last asked to have stored.
+    /// The engine's cache, as the last sweep stored it.
     pub cache: Option<Vec<u8>>,
     /// Whether the catalog has the table's size.
     pub is_measured: bool,
 }
 
-/// What a run leaves behind when it frees a lease.
+/// What a run records when it frees a lease.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Release {
-    /// When it finished with the dataset. With none, another worker of the pass may take the dataset up.
+    /// When the run finished the dataset. If `None`, another worker of the pass may claim the dataset.
     pub finished_at: Option<Timestamp>,
-    /// What it did. An idle dataset has none.
+    /// What the run did. An idle dataset has none.
     pub outcome: Option<DatasetOutcome>,
     /// The engine's cache, if that has changed.
     pub cache: Option<Vec<u8>>,
@@ -51,7 +51,7 @@ pub struct Release {
 }
 
 impl Release {
-    /// Whether the dataset is finished, and has nothing to record but that.
+    /// Whether the dataset is finished, with no outcome, cache or size to record.
     pub fn is_idle(&self) -> bool {
         self.finished_at.is_some() && self.outcome.is_none() && self.cache.is_none() && self.measure.is_none()
     }
@@ -78,34 +78,36 @@ impl Run {
         let renew = "UPDATE runs SET alive_until = {now} + $2 WHERE id = $1 AND alive_until > 0";
         let Catalog { dialect, work, .. } = &self.catalog;
         sqlx::query(dialect.sql(renew)).bind(self.id).bind(LEASE_MICROS).execute(work).await?;
-        self.start_over().await?;
+        self.restart_claims().await?;
         self.recount(false).await
     }
 
-    async fn start_over(&self) -> Result<()> {
+    async fn restart_claims(&self) -> Result<()> {
         self.catalog.free_abandoned_leases().await?;
         *self.cursor.lock().unwrap_or_else(PoisonError::into_inner) = None;
         Ok(())
     }
 
     /// The environment and the name that the run is limited to.
-    fn limits(&self) -> (Option<&str>, Option<&str>) {
+    fn scope_filter(&self) -> (Option<&str>, Option<&str>) {
         (self.scope.as_ref().map(|scope| scope.environment().as_str()), self.scope.as_ref().and_then(Target::name))
     }
 
-    /// Takes the lease of the next dataset that nobody holds, and that was not finished since the pass began.
+    /// Takes the lease of the next dataset that no run has leased, and that no run has finished since the pass began.
     pub async fn claim(&self) -> Result<Option<Claim>> {
         Ok(self.claim_up_to(1).await?.pop())
     }
 
-    /// The same for several, in order. PostgreSQL gets one at a time: workers that lock many rows each could deadlock.
+    /// Like [`Run::claim`], for up to `count` datasets in order of name.
+    ///
+    /// In PostgreSQL it claims only one, because workers that each lock many rows could deadlock.
     pub async fn claim_up_to(&self, count: usize) -> Result<Vec<Claim>> {
         let count = if self.catalog.dialect == Dialect::Sqlite { count as i64 } else { 1 };
-        let (environment, name) = self.limits();
+        let (environment, name) = self.scope_filter();
         let mut connection = self.catalog.work.acquire().await?;
         loop {
             let after = self.cursor.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            // Every condition is on the locked row. PostgreSQL would not check one on another table again.
+            // Every condition is on the locked row: after locking, PostgreSQL would not recheck one on another table.
             let taken = sqlx::query(self.catalog.dialect.sql(
                 "UPDATE leases SET held_by = $1 WHERE (environment, name) {among} (
                      SELECT environment, name FROM leases
@@ -140,15 +142,15 @@ impl Run {
         }
     }
 
-    /// Claims a dataset that another worker has left behind, for when [`Run::claim`] finds none.
+    /// Claims a dataset that another worker has left unfinished. Call it when [`Run::claim`] finds none.
     ///
-    /// It waits for each run that holds one to finish it, show a sign of life or lose its leases.
+    /// It waits until each run that has a lease in this pass finishes the dataset, proves alive or loses its leases.
     pub async fn take_over(&self) -> Result<Option<Claim>> {
-        let at_first = self.holders().await?;
+        let initial = self.holders().await?;
         loop {
-            let is_silent = |holder: &(i64, i64)| at_first.contains(holder) && !self.catalog.is_surely_alive(holder.0);
-            let waiting = !at_first.is_empty() && self.holders().await?.iter().any(is_silent);
-            self.start_over().await?;
+            let is_silent = |holder: &(i64, i64)| initial.contains(holder) && !self.catalog.is_surely_alive(holder.0);
+            let waiting = !initial.is_empty() && self.holders().await?.iter().any(is_silent);
+            self.restart_claims().await?;
             match self.claim().await? {
                 None if waiting => tokio::time::sleep(POLL).await,
                 claim => return Ok(claim),
@@ -156,9 +158,9 @@ impl Run {
         }
     }
 
-    /// The other runs that hold datasets of this pass, each with the time until which it counts as alive.
+    /// The other runs that have leases in this pass, each with the time until which it counts as alive.
     async fn holders(&self) -> Result<Vec<(i64, i64)>> {
-        let (environment, name) = self.limits();
+        let (environment, name) = self.scope_filter();
         let holders = sqlx::query_as(
             "SELECT DISTINCT held_by, alive_until FROM leases JOIN runs ON id = held_by
              WHERE held_by IS NOT NULL AND held_by <> $1 AND done_for < $2
@@ -227,12 +229,12 @@ impl Run {
                  FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND +held_by = $1",
             );
             free.bind(self.id).bind(json!(rows).to_string()).execute(&self.catalog.work).await?;
-            releases.iter().for_each(|(id, _)| self.outdate_totals(id));
+            releases.iter().for_each(|(id, _)| self.mark_totals_stale(id));
         }
         Ok(())
     }
 
-    /// Frees a dataset's lease. If it has passed to another run, only the outcome is recorded.
+    /// Frees a dataset's lease. If another run has taken the lease over, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
         let Release { finished_at, outcome, cache, measure, baseline, braked } = release;
         let free = sqlx::query(match finished_at {
@@ -263,7 +265,7 @@ impl Run {
         }
         if outcome.is_none() && cache.is_none() && measure.is_none() {
             free.execute(&self.catalog.work).await?;
-            self.outdate_totals(id);
+            self.mark_totals_stale(id);
             return Ok(());
         }
 
@@ -287,7 +289,7 @@ impl Run {
             self.insert(&mut transaction, outcome).await?;
         }
         transaction.commit().await?;
-        self.outdate_totals(id);
+        self.mark_totals_stale(id);
         Ok(())
     }
 }

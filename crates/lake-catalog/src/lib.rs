@@ -42,7 +42,7 @@ pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
 pub use token::{Role, Secret, Token};
 pub use totals::Totals;
-// A sweep's books. They are public for `lake-retention` alone, and may change in any release.
+// The bookkeeping of sweeps. These items are public only for `lake-retention`, and may change in any release.
 #[doc(hidden)]
 pub use {
     lease::{Claim, LEASE_TIME, Release},

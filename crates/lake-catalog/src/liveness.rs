@@ -1,4 +1,4 @@
-//! Tells at once that a run on this machine has died.
+//! Detects that a run on this machine has died, without waiting for its leases to lapse.
 //!
 //! Each run locks a file for as long as it lives. The system drops the lock however the process ends, and unlike a
 //! process id it is neither reused nor private to a container.
@@ -23,7 +23,7 @@ impl Liveness {
     }
 
     /// The run counts as alive until the file is dropped.
-    pub(crate) fn announce(&self, run: i64) -> Result<File> {
+    pub(crate) fn lock(&self, run: i64) -> Result<File> {
         let path = self.path(run);
         let locked = fs::create_dir_all(&self.directory).and_then(|()| File::create(&path)).and_then(|file| {
             file.lock()?;
@@ -32,7 +32,7 @@ impl Liveness {
         locked.map_err(|error| Error::io(&path, &error))
     }
 
-    /// None when in doubt: such a run's leases lapse with its heartbeat.
+    /// `None` if the lock file cannot be checked. The run's leases then lapse when its heartbeats stop.
     pub(crate) fn is_alive(&self, run: i64) -> Option<bool> {
         match File::open(self.path(run)).ok()?.try_lock_shared() {
             Ok(()) => Some(false),

@@ -1,3 +1,5 @@
+//! The names of environments and datasets, validated when they are parsed.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -99,17 +101,17 @@ impl FromStr for DatasetId {
 }
 
 impl Target {
-    /// The dataset's name within its environment, if it is one.
+    /// The dataset's name within its environment, if the target is a dataset.
     pub(crate) fn name(&self) -> Option<&str> {
         if let Self::Dataset(id) = self { Some(id.name()) } else { None }
     }
 
-    /// How the audit log's actions start.
+    /// The prefix of the target's actions in the audit log.
     pub(crate) fn kind(&self) -> &'static str {
         if matches!(self, Self::Dataset(_)) { "dataset" } else { "environment" }
     }
 
-    /// The environment, or the dataset's.
+    /// The environment itself, or the one that the dataset is in.
     pub fn environment(&self) -> &EnvName {
         match self {
             Self::Environment(name) => name,

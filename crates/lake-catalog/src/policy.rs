@@ -1,3 +1,5 @@
+//! Retention policies, and how a dataset inherits one from its environment.
+
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -13,9 +15,9 @@ pub struct RetentionWindow {
 }
 
 impl RetentionWindow {
-    /// The fewest days of either kind.
+    /// The minimum of both the hot days and the cold days.
     pub const MIN_DAYS: u32 = 1;
-    /// The most days of either kind.
+    /// The maximum of both the hot days and the cold days.
     pub const MAX_DAYS: u32 = 3650;
 
     /// A window, if both counts are in bounds and rows live at least as long as they are hot.
@@ -50,7 +52,7 @@ impl Default for RetentionWindow {
     }
 }
 
-/// How soon sweeps erase an expired row from every file, if they do.
+/// The days within which sweeps erase an expired row from every file, or that they do not erase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EraseAfter(Option<u32>);
 
@@ -89,10 +91,10 @@ pub struct Policy {
     pub name: Option<String>,
     /// Where it comes from.
     pub source: PolicySource,
-    /// Its days.
+    /// The hot days and the cold days.
     #[serde(flatten)]
     pub window: RetentionWindow,
-    /// Sweeps erase an expired row from every file within this many days. With none, they do not erase.
+    /// Sweeps erase an expired row from every file within this many days. If it is not set, they do not erase.
     pub erase_after_days: Option<u32>,
 }
 
@@ -139,12 +141,15 @@ impl View {
 impl Change {
     /// Sets an environment's policy record or a dataset's override, or with `None` clears it.
     ///
-    /// Returns whether that changed anything. Attachment is not stored, so no dataset can miss it.
+    /// Returns whether that changed anything. A dataset's policy is derived when it is read, so no dataset can miss the
+    /// change.
     pub async fn set_policy(&mut self, target: &Target, window: Option<RetentionWindow>) -> Result<bool> {
         self.set_policy_erasing(target, window, None).await
     }
 
-    /// The same, with a new setting for erasure. With none, a policy that is set erases as the one in effect did.
+    /// Like [`Change::set_policy`], and also sets erasure.
+    ///
+    /// If `erase` is `None`, the new policy keeps the erasure setting of the policy that was in effect.
     pub async fn set_policy_erasing(
         &mut self,
         target: &Target,

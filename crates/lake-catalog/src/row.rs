@@ -1,4 +1,4 @@
-//! Reads the values that several tables share out of a row.
+//! Decodes the column types that several of the catalog's tables use.
 
 use sqlx::Row;
 use sqlx::any::AnyRow;

@@ -1,4 +1,6 @@
-//! The books of a sweep in progress.
+//! The catalog's record of a sweep in progress.
+//!
+//! A run is one worker's sweep. Runs that overlap form a pass, which sweeps each dataset once.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,11 +8,12 @@ use std::sync::{Mutex, PoisonError};
 
 use sqlx::{Any, AnyConnection, Transaction};
 
-use crate::catalog::next;
+use crate::catalog::next_value;
 use crate::lease::LEASE_MICROS;
 use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, Result, Target, Timestamp, totals};
 
-/// How late a worker can join a pass. With no limit, one slow pass would stand in for the next night's.
+/// How long after a pass began a worker can join it. Without a limit, the next night's sweep could join a slow pass
+/// and skip the datasets that it had finished.
 const JOIN_MICROS: i64 = 60 * 60 * 1_000_000;
 
 /// A sweep in progress. Dropping it without [`Run::finish`] is the same as being killed.
@@ -19,11 +22,11 @@ pub struct Run {
     pub(crate) id: i64,
     pub(crate) pass: i64,
     pub(crate) scope: Option<Target>,
-    /// The last dataset claimed. It spares each claim a search through those before it.
+    /// The last dataset claimed. The next claim starts after it instead of searching from the start.
     pub(crate) cursor: Mutex<Option<DatasetId>>,
     pub(crate) catalog: Catalog,
-    /// The environments that it has swept in, each with whether it has since their totals were counted.
-    uncounted: Mutex<BTreeMap<EnvName, bool>>,
+    /// The environments that the run has swept in, each with whether its totals have changed since they were counted.
+    stale_totals: Mutex<BTreeMap<EnvName, bool>>,
     _alive: Option<File>,
 }
 
@@ -31,7 +34,8 @@ pub struct Run {
 impl Catalog {
     /// Records the start of a sweep at `now`, whose cutoffs count back from `as_of`.
     ///
-    /// It joins a pass over the same scope that began within the hour and still has a live run. Otherwise it begins one.
+    /// The run joins a pass over the same scope that began within the last hour and still has a live run. If there is
+    /// none, it begins a new pass.
     pub async fn start_run(
         &self,
         actor: &str,
@@ -42,7 +46,7 @@ impl Catalog {
         self.free_abandoned_leases().await?;
         let mut transaction = self.work.begin().await?;
         // The counter's lock makes runs start one at a time, so that each sees those before it.
-        let id = next(&mut transaction, "runs").await?;
+        let id = next_value(&mut transaction, "runs").await?;
         self.insert_run(transaction, id, None, actor, scope, [as_of, now]).await
     }
 
@@ -55,7 +59,7 @@ impl Catalog {
         scope: Option<&Target>,
         [as_of, now]: [Timestamp; 2],
     ) -> Result<Run> {
-        let alive = self.liveness.as_ref().map(|liveness| liveness.announce(id)).transpose()?;
+        let alive = self.liveness.as_ref().map(|liveness| liveness.lock(id)).transpose()?;
         let passes: Vec<i64> = sqlx::query_scalar(self.dialect.sql(
             "INSERT INTO runs (id, actor, scope, as_of, started_at, alive_until, pass)
              VALUES ($1, $2, $3, $4, $5, {now} + $6, COALESCE($8, (
@@ -76,11 +80,11 @@ impl Catalog {
         .await?;
         transaction.commit().await?;
         let pass = passes.first().copied().unwrap_or(id);
-        let (cursor, uncounted) = Default::default();
-        Ok(Run { id, pass, scope: scope.cloned(), cursor, catalog: self.clone(), uncounted, _alive: alive })
+        let (cursor, stale_totals) = Default::default();
+        Ok(Run { id, pass, scope: scope.cloned(), cursor, catalog: self.clone(), stale_totals, _alive: alive })
     }
 
-    /// Ends the runs that have died on this machine.
+    /// Marks the runs whose process on this machine has died as ended.
     pub(crate) async fn end_dead_runs(&self) -> Result<()> {
         let Some(liveness) = &self.liveness else { return Ok(()) };
         let runs = sqlx::query_scalar::<_, i64>("SELECT id FROM runs WHERE alive_until > 0");
@@ -123,13 +127,14 @@ impl Run {
         self.insert(&mut connection, outcome).await
     }
 
-    pub(crate) fn outdate_totals(&self, id: &DatasetId) {
-        self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).insert(id.environment.clone(), true);
+    pub(crate) fn mark_totals_stale(&self, id: &DatasetId) {
+        self.stale_totals.lock().unwrap_or_else(PoisonError::into_inner).insert(id.environment.clone(), true);
     }
 
-    /// The end of a run counts `all` its environments, since a heartbeat can be dropped halfway.
+    /// Recounts the stale totals. At the end of a run, `all` recounts every environment that it swept in, because a
+    /// heartbeat may have been cancelled in the middle of its recount.
     pub(crate) async fn recount(&self, all: bool) -> Result<()> {
-        let outdated: Vec<_> = (self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).iter_mut())
+        let outdated: Vec<_> = (self.stale_totals.lock().unwrap_or_else(PoisonError::into_inner).iter_mut())
             .filter_map(|(environment, outdated)| (std::mem::take(outdated) || all).then(|| environment.clone()))
             .collect();
         for environment in outdated {
@@ -171,7 +176,7 @@ impl Run {
                 self.catalog.view().await?.environments().await?.into_iter().map(|found| (found.name, true));
             let in_scope =
                 |(name, _): &(EnvName, bool)| self.scope.as_ref().is_none_or(|scope| scope.environment() == name);
-            self.uncounted.lock().unwrap_or_else(PoisonError::into_inner).extend(environments.filter(in_scope));
+            self.stale_totals.lock().unwrap_or_else(PoisonError::into_inner).extend(environments.filter(in_scope));
         }
         self.recount(true).await?;
         if !stopped && !matches!(self.scope, Some(Target::Dataset(_))) {

@@ -1,4 +1,4 @@
-//! Past and present sweeps, as people read them.
+//! Past and present sweeps, as `lake runs` and the API report them.
 
 use serde::Serialize;
 use sqlx::Row;
@@ -12,7 +12,7 @@ use crate::{Catalog, DatasetId, EnvName, Result, Timestamp, View};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct DatasetOutcome {
-    /// `ENV/NAME`, or `ENV/` for a root that could not be followed.
+    /// `ENV/NAME`, or `ENV/` for a followed directory that could not be read.
     pub dataset: String,
     /// Rows before this time were expired.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -27,23 +27,23 @@ pub struct DatasetOutcome {
     pub bytes_freed: u64,
     /// Versions removed.
     pub versions_removed: u64,
-    /// Why it failed. The counts are of the steps that did not.
+    /// Why the sweep failed on the dataset. The counts cover the steps that succeeded.
     pub error: Option<String>,
 }
 
 impl DatasetOutcome {
-    /// PostgreSQL has no text with a NUL in it.
+    /// The error with any NUL replaced, because PostgreSQL cannot store one in text.
     pub(crate) fn storable_error(&self) -> Option<String> {
         self.error.as_ref().map(|error| error.replace('\0', "\u{fffd}"))
     }
 }
 
-/// How a run stands.
+/// Whether a run is in progress, or how it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// It is at work.
+    /// It is in progress.
     Running,
     /// It finished, and no dataset failed.
     Succeeded,
@@ -63,7 +63,7 @@ pub struct RunRecord {
     pub id: u64,
     /// The run that began the pass which this one worked on.
     pub pass: u64,
-    /// How it stands.
+    /// Whether it is in progress, or how it ended.
     pub status: RunStatus,
     /// Who started it.
     pub actor: String,
@@ -94,10 +94,10 @@ impl Catalog {
         self.runs_before(None, u64::MAX, limit).await
     }
 
-    /// The same for the runs whose id is below `before`.
+    /// Like [`Catalog::runs`], but only the runs whose id is below `before`.
     ///
-    /// With an environment, they are the runs that took it in, and they tell of nothing else. One that was of all
-    /// environments then counts only the datasets that it changed or failed on.
+    /// With an environment, it returns only the runs that covered that environment, and leaves out what they did in
+    /// others. A run over all environments then counts only the datasets that it changed or failed on.
     pub async fn runs_before(&self, environment: Option<&EnvName>, before: u64, limit: u32) -> Result<Vec<RunRecord>> {
         let (mut view, environment) = (self.view().await?, environment.map(EnvName::as_str));
         let query = sqlx::query(self.dialect.sql(

@@ -5,7 +5,7 @@ use sqlx::{AnyConnection, SqlSafeStr};
 
 use crate::{Error, Result};
 
-/// Never edit one that has been released: its checksum is in every catalog.
+/// Never edit a migration that has been released: its checksum is in every catalog.
 const MIGRATIONS: &[(i64, &str, &str)] = &[
     (1, "initial", include_str!("../migrations/0001_initial.sql")),
     (2, "passes", include_str!("../migrations/0002_passes.sql")),
@@ -22,7 +22,7 @@ pub(crate) async fn migrate(connection: &mut AnyConnection) -> Result<()> {
     };
     let migrations: Vec<_> = MIGRATIONS.iter().map(migration).collect();
     let applied = sqlx::query_as("SELECT version, checksum FROM _sqlx_migrations ORDER BY version");
-    // A new catalog has no such table. Any other failure comes again below.
+    // A new catalog has no such table. Any other failure recurs in the migrator below, which reports it.
     let applied: Vec<(i64, Vec<u8>)> = applied.fetch_all(&mut *connection).await.unwrap_or_default();
     if let Some((format, _)) = applied.get(migrations.len()) {
         return Err(Error::TooNew { format: *format });

@@ -1,4 +1,4 @@
-//! What a dataset's earlier sweeps have left for the next to know: for the brake, and for erasure.
+//! What a sweep records about a dataset for later sweeps: the brake's baseline, and how far erasure has come.
 
 use chrono::TimeDelta;
 use sqlx::Row;
@@ -7,21 +7,21 @@ use sqlx::any::AnyRow;
 use crate::row::Columns;
 use crate::{Catalog, Change, DatasetId, Result, Target, Timestamp};
 
-/// What the last sweep saw.
+/// What the last sweep saw. The brake compares the next sweep with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Baseline {
-    /// Its clock.
+    /// The time on that sweep's clock.
     pub at: Timestamp,
-    /// How long after the one before it ran.
+    /// The time between that sweep and the one before it.
     pub gap: TimeDelta,
     /// The table had no row before this time.
     pub cutoff: Option<Timestamp>,
-    /// The rows that it left.
+    /// The live rows after that sweep.
     pub rows: u64,
 }
 
-/// What a dataset's earlier sweeps have left for the next to know.
+/// What earlier sweeps recorded about a dataset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SweepState {
@@ -29,7 +29,7 @@ pub struct SweepState {
     pub baseline: Option<Baseline>,
     /// When the oldest of the rows that are yet to be scrubbed expired. It is 1970 until the first scrub.
     pub unerased_since: Option<Timestamp>,
-    /// Whether anything may be left of the rows that have been scrubbed.
+    /// Whether some file may still contain rows that a scrub has removed from the current version.
     pub erasing: bool,
     /// Whether the dataset's `last_error` says that the brake skipped it.
     pub braked: bool,
@@ -49,16 +49,17 @@ impl SweepState {
 
 #[doc(hidden)]
 impl Change {
-    /// Has the brake take the old rows of the datasets that the target's policy governs as confirmed.
+    /// Marks the rows that are due as confirmed, so that they do not trip the brake. It covers every dataset that the
+    /// target's policy governs.
     ///
-    /// With `and_the_clock`, it also takes the time of this change for that of their last sweep.
-    pub async fn confirm_due_rows(&mut self, target: &Target, and_the_clock: bool) -> Result<()> {
+    /// With `confirm_clock`, the brake also treats the time of this change as the time of their last sweep.
+    pub async fn confirm_due_rows(&mut self, target: &Target, confirm_clock: bool) -> Result<()> {
         let query = sqlx::query(
             "UPDATE leases SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
              WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
                  SELECT name FROM datasets WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND cold_days IS NULL))",
         );
-        let at = and_the_clock.then(|| self.at.timestamp_micros());
+        let at = confirm_clock.then(|| self.at.timestamp_micros());
         query.bind(target.environment().as_str()).bind(target.name()).bind(at).execute(self.connection()).await?;
         Ok(())
     }
@@ -66,7 +67,9 @@ impl Change {
 
 #[doc(hidden)]
 impl Catalog {
-    /// Notes, before they are deleted, that rows which expired at `since` will need a scrub. It survives a power cut.
+    /// Records that rows which expire at `since` will need a scrub. Call it before deleting them.
+    ///
+    /// The record survives a power cut.
     pub async fn note_expiry(&self, id: &DatasetId, since: Timestamp) -> Result<()> {
         let query = sqlx::query(
             "UPDATE leases SET unerased_since = $3
@@ -81,9 +84,9 @@ impl Catalog {
         Ok(())
     }
 
-    /// Notes that a purge has left nothing of the rows that expired before `until`.
+    /// Records that a purge has erased all rows that expired before `until`.
     pub async fn note_purge(&self, id: &DatasetId, until: Timestamp) -> Result<()> {
-        // Not to null, since a sweep may have expired more meanwhile.
+        // The column is not cleared, because a sweep may have expired more rows during the purge.
         let sql = "UPDATE leases SET unerased_since = $3 WHERE environment = $1 AND name = $2 AND unerased_since < $3";
         let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name());
         query.bind(until.timestamp_micros()).execute(&self.work).await?;
@@ -92,7 +95,7 @@ impl Catalog {
 }
 
 impl crate::Run {
-    /// Notes that the rows which have expired so far are scrubbed, or that `nothing_is_left` of them.
+    /// Records that the rows expired so far are scrubbed, or with `nothing_is_left` that erasure is complete.
     pub async fn note_erasure(&self, id: &DatasetId, nothing_is_left: bool) -> Result<()> {
         let query = sqlx::query(match nothing_is_left {
             false => {

@@ -10,11 +10,11 @@ use crate::{DatasetId, EnvName, Result, View};
 pub struct Measure {
     /// Live rows.
     pub rows: u64,
-    /// The bytes of its files where the table is.
+    /// The bytes of its files in the table's own location.
     pub hot_bytes: u64,
     /// The bytes of its files in cold tiers.
     pub cold_bytes: u64,
-    /// Its live rows by time: an oldest and a newest, in seconds since 1970, and the bytes of some rows between them.
+    /// Its live rows in groups, each as (oldest time, newest time, bytes). Times are in seconds since 1970.
     pub spans: Vec<(i64, i64, u64)>,
 }
 

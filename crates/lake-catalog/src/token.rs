@@ -1,4 +1,4 @@
-//! Who may use the server. Secrets are 256 random bits, so a fast hash protects them as well as a slow one would.
+//! The server's tokens and sessions. Secrets are 256 random bits, so a fast hash protects them as well as a slow one.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,9 +16,9 @@ use crate::{Catalog, Change, EnvName, Error, Result, SCHEDULE, Timestamp, View};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
-    /// It reads.
+    /// May read.
     Viewer,
-    /// It also changes.
+    /// May read and make changes.
     Admin,
 }
 
@@ -33,7 +33,7 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self> {
         let role = [Self::Viewer, Self::Admin].into_iter().find(|role| role.to_string() == text);
-        role.ok_or_else(|| Error::Invalid { message: format!("{text:?} is no role: use viewer or admin") })
+        role.ok_or_else(|| Error::Invalid { message: format!("{text:?} is not a role: use viewer or admin") })
     }
 }
 
@@ -41,7 +41,7 @@ impl FromStr for Role {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Token {
-    /// What its changes are audited under.
+    /// The name that the audit log records for its changes.
     pub name: String,
     /// What it allows.
     pub role: Role,
@@ -62,7 +62,7 @@ impl Secret {
         Ok(Self(format!("{prefix}{}", blake3::Hash::from_bytes(bytes).to_hex())))
     }
 
-    /// What somebody has presented, which may be anything.
+    /// Wraps the text that a caller presented. It is not validated.
     pub fn new(text: impl Into<String>) -> Self {
         Self(text.into())
     }
@@ -82,7 +82,7 @@ impl Secret {
         blake3::Hash::from_hex(text).is_ok_and(|given| given == self.derive("lake proof of a secret 1"))
     }
 
-    /// A stored format.
+    /// The catalog stores this hash, so changing it would invalidate every token and session.
     fn hash(&self) -> String {
         self.derive("lake stored secret 1").to_hex().to_string()
     }
@@ -118,7 +118,7 @@ impl View {
 }
 
 impl Change {
-    /// Makes a token. Its secret cannot be had again.
+    /// Creates a token. Only a hash of its secret is stored, so the secret cannot be shown again.
     pub async fn create_token(
         &mut self,
         name: &str,
@@ -131,7 +131,7 @@ impl Change {
         }
         if name == SCHEDULE {
             return Err(Error::Invalid {
-                message: format!("`{name}` cannot name a token: the daily sweep goes by it"),
+                message: format!("`{name}` cannot name a token: it is reserved for the daily sweep"),
             });
         }
         if self.tokens().await?.iter().any(|token| token.name == name) {
@@ -168,7 +168,7 @@ impl Catalog {
         query.fetch_optional(&self.work).await?.as_ref().map(token).transpose()
     }
 
-    /// Starts a session that stands for the token with this secret until `until`. None if there is no such token.
+    /// Starts a session for the token with this secret, valid until `until`. None if there is no such token.
     pub async fn start_session(&self, token: &Secret, now: Timestamp, until: Timestamp) -> Result<Option<Secret>> {
         if self.token(token).await?.is_none() {
             return Ok(None);
@@ -187,7 +187,7 @@ impl Catalog {
         Ok((made.rows_affected() == 1).then_some(session))
     }
 
-    /// The token that a session stands for, unless it has ended.
+    /// The token that a session belongs to, unless the session has ended.
     pub async fn session(&self, session: &Secret, now: Timestamp) -> Result<Option<Token>> {
         let sql = "SELECT t.* FROM tokens t JOIN sessions s ON s.token = t.name WHERE s.hash = $1 AND expires_at > $2";
         let query = sqlx::query(sql).bind(session.hash()).bind(now.timestamp_micros());

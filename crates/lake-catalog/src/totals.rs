@@ -1,4 +1,4 @@
-//! Sums over each environment. They are counted again by each change to its datasets, and as a sweep goes along.
+//! Sums over each environment. They are recounted by each change to its datasets, and during a sweep.
 
 use serde::Serialize;
 use sqlx::any::AnyRow;
@@ -9,24 +9,24 @@ use crate::environment::environment;
 use crate::row::Columns;
 use crate::{DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
 
-/// An environment, and how its sweeps have left it.
+/// An environment's settings, its size, and the results of its sweeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Totals {
     /// Its settings.
     #[serde(flatten)]
     pub environment: Environment,
-    /// Its datasets.
+    /// The number of its datasets.
     pub datasets: u64,
-    /// Those whose last sweep failed.
+    /// Datasets whose last sweep failed.
     pub datasets_failing: u64,
-    /// Those that have a hold of their own.
+    /// Datasets that have a hold of their own.
     pub datasets_held: u64,
-    /// Those that a sweep has measured, and that the rows and bytes are of.
+    /// Datasets that a sweep has measured. `rows`, `hot_bytes` and `cold_bytes` cover only these.
     pub datasets_measured: u64,
     /// Live rows.
     pub rows: u64,
-    /// The bytes of files where the tables are.
+    /// The bytes of files in the tables' own locations.
     pub hot_bytes: u64,
     /// The bytes of files in cold tiers.
     pub cold_bytes: u64,
@@ -49,7 +49,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Whether its last sweep failed in any part.
+    /// Whether the last sweep failed on any of its datasets or followed directories.
     pub fn is_failing(&self) -> bool {
         self.datasets_failing > 0 || self.discovery_error.is_some()
     }
@@ -96,7 +96,7 @@ impl View {
     }
 }
 
-/// Counts an environment's datasets again, within a transaction.
+/// Recounts an environment's totals. Call it within a transaction.
 pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvName) -> Result<()> {
     // The lock comes first, so that in PostgreSQL the last count to be stored is also the last to be made.
     let lock = sqlx::query("UPDATE totals SET datasets = datasets WHERE environment = $1");
