@@ -63,6 +63,15 @@ impl LanceTable {
         Ok(self.history.insert(self.root.history().await?).clone())
     }
 
+    /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that
+    /// the newest version has one.
+    pub(crate) async fn settled_versions(&mut self) -> Attempt<History> {
+        let Some(records) = self.root.records.clone() else { return self.list_versions().await };
+        let history = records.settle(&self.root).await?;
+        self.settled = true;
+        Ok(self.history.insert(history).clone())
+    }
+
     /// Loads the newest version in `history`, unless it is already loaded.
     pub(crate) async fn head_of(&mut self, history: &History) -> Attempt<Arc<Head>> {
         if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {

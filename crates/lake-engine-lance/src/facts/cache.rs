@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 
 use lake_engine::{Cache, Timestamp};
+use lance_table::format::Fragment;
 use serde::{Deserialize, Serialize};
 
-use crate::cold::Summary;
+use crate::cold::{Summary, is_cold};
 use crate::time::scan::Times;
 use crate::versions::refs::Ref;
 
@@ -75,6 +76,12 @@ impl Memory {
         if let Some(shape) = &mut self.shape {
             shape.fingerprint.clear();
         }
+    }
+
+    /// Whether a compaction may rewrite the fragment. A cold fragment is excluded, because rewriting it would bring it
+    /// back to the table's directory.
+    pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
+        !fragment.files.iter().any(|file| is_cold(file) || self.unmergeable.contains(&file.path))
     }
 
     pub(crate) fn encode(&self) -> Option<Cache> {

@@ -15,13 +15,13 @@ use object_store::ObjectMeta;
 use self::cache::{Memory, PartShape, Shape};
 use crate::cold::{Summary, Survey, is_cold, is_cold_base};
 use crate::failure::Attempt;
-use crate::operations::hold;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::time::column::TimeField;
 use crate::time::range_cache::Surveyed;
 use crate::time::scan::{Due, Times};
 use crate::versions::files::{LEFTOVER_WAIT, named_by};
+use crate::versions::holds::holds;
 use crate::versions::index_coverage::Coverage;
 use crate::versions::refs::{Ref, refs};
 use crate::versions::scrub_mark::Mark;
@@ -76,7 +76,7 @@ impl LanceTable {
                 bytes: files.fragment_bytes(fragment.metadata()),
                 cold_bytes: bytes_where(is_cold),
                 movable_bytes: if cold.summary.may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
-                class: coverage.class(id).filter(|_| self.may_rewrite(fragment.metadata())),
+                class: coverage.class(id).filter(|_| self.memory.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
                 fragile: coverage.is_fragile(id),
@@ -144,7 +144,7 @@ impl LanceTable {
         let mut facts = Facts::default();
         facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
         facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
-        (facts.holds, facts.needs_scrub) = (hold::holds(&shape.refs), shape.needs_scrub);
+        (facts.holds, facts.needs_scrub) = (holds(&shape.refs), shape.needs_scrub);
         facts.indices.clone_from(&shape.indices);
         facts.warnings.clone_from(&shape.warnings);
         facts.stored_bytes = shape.stored_bytes;

@@ -1,29 +1,11 @@
 //! Places and releases holds, which are stored as [tags](crate::versions::holds).
 
-use lake_engine::Error;
-
 use crate::failure::{Attempt, stale};
 use crate::storage::fsync;
 use crate::table::LanceTable;
+use crate::versions::holds::{TAG, unless_held};
 use crate::versions::loaded::Head;
 use crate::versions::refs::{Ref, refs};
-
-/// The start of a hold's tag, followed by the hold's name. It is a stored format.
-const TAG: &str = "lake-hold-";
-
-pub(crate) fn holds(refs: &[Ref]) -> Vec<String> {
-    refs.iter()
-        .filter(|found| !found.is_branch)
-        .filter_map(|tag| Some(tag.name.strip_prefix(TAG)?.to_owned()))
-        .collect()
-}
-
-pub(crate) fn unless_held(refs: &[Ref]) -> Attempt<()> {
-    match holds(refs).first() {
-        Some(name) => Err(Error::Stopped { reason: format!("the table is on hold, by its tag {TAG}{name}") }.into()),
-        None => Ok(()),
-    }
-}
 
 impl LanceTable {
     async fn tag_of(&self, head: &Head, hold: &str) -> Attempt<Option<Ref>> {

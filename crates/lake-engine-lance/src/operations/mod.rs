@@ -3,14 +3,16 @@
 //! A table operation is a `try_…` method of `LanceTable`, which makes one attempt on the newest version. `table.rs`
 //! repeats the attempt if it loses a race. Operations use the other folders, and no other folder uses an operation.
 
+mod adopt;
 pub(crate) mod check_tier;
 mod clean_up;
 pub(crate) mod compact;
 pub(crate) mod discover;
 mod expire;
-pub(crate) mod hold;
+mod hold;
 mod inspect;
 mod move_to_tier;
+mod recall;
 mod reconcile;
 mod refresh_indices;
 mod remains;

@@ -6,20 +6,10 @@ use lake_engine::Work;
 use crate::cold::has_cold_base;
 use crate::facts::fingerprint;
 use crate::failure::Attempt;
-use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::versions::refs::refs;
 
 impl LanceTable {
-    /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that
-    /// the newest version has one.
-    pub(crate) async fn settled_versions(&mut self) -> Attempt<History> {
-        let Some(records) = self.root.records.clone() else { return self.list_versions().await };
-        let history = records.settle(&self.root).await?;
-        self.settled = true;
-        Ok(self.history.insert(history).clone())
-    }
-
     pub(crate) async fn try_reconcile(&mut self) -> Attempt<Work> {
         let mut work = Work::default();
         // Most tables have neither records nor cold files. The version that the preceding cleanup loaded shows that

@@ -5,6 +5,7 @@
 pub(crate) mod commit_guard;
 pub(crate) mod commit_log;
 pub(crate) mod files;
+pub(crate) mod holds;
 pub(crate) mod index_coverage;
 pub(crate) mod loaded;
 pub(crate) mod refs;

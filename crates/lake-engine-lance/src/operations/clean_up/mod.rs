@@ -18,12 +18,12 @@ use object_store::ObjectMeta;
 use self::garbage::Garbage;
 use crate::cold;
 use crate::failure::{Attempt, stale};
-use crate::operations::hold;
 use crate::storage::delete::Undeleted;
 use crate::storage::fsync;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::versions::files::{named_by, owner_of};
+use crate::versions::holds::unless_held;
 use crate::versions::loaded::{Head, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::Mark;
@@ -52,7 +52,7 @@ impl LanceTable {
         let head = self.head_of(&history).await?;
         let ref_files = self.root.list_refs().await?;
         let refs = refs(&head.dataset, &ref_files).await?;
-        hold::unless_held(&refs)?;
+        unless_held(&refs)?;
         let mut snapshots = self.snapshots(&history, &refs, Mark::of(head.dataset.manifest()).below);
         snapshots
             .iter_mut()

@@ -16,7 +16,6 @@ use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
 
 use self::rewrite::Rewrite;
-use crate::cold::is_cold;
 use crate::failure::{Attempt, Failure};
 use crate::parallel;
 use crate::storage::fsync;
@@ -35,7 +34,7 @@ const REWRITES_AT_ONCE: usize = 2;
 /// Which fragments may be rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
-    /// Hot fragments only, except those known to be unmergeable. See [`LanceTable::may_rewrite`].
+    /// Hot fragments only, except those known to be unmergeable.
     Hot,
     /// Any fragment. Rows are re-encoded, so that only live values are copied.
     Everything,
@@ -117,8 +116,10 @@ impl LanceTable {
         options: &CompactionOptions,
     ) -> Attempt<Vec<RewriteResult>> {
         let files = self.recent_files(head).await?;
-        let fragments =
-            head.dataset.iter_fragments().filter(|fragment| reach == Reach::Everything || self.may_rewrite(fragment));
+        let fragments = head
+            .dataset
+            .iter_fragments()
+            .filter(|fragment| reach == Reach::Everything || self.memory.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let rewrites: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
@@ -166,12 +167,6 @@ impl LanceTable {
         let files = committed.iter().flat_map(|result| &result.original_fragments).flat_map(|source| &source.files);
         let own = files.filter(|file| file.base_id.is_none()).map(|file| directory.join("data").join(&file.path));
         fsync::release(own.collect()).await;
-    }
-
-    /// Whether a compaction may rewrite the fragment. A cold fragment is excluded, because rewriting it would bring it
-    /// back to the table's directory.
-    pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
-        !fragment.files.iter().any(|file| is_cold(file) || self.memory.unmergeable.contains(&file.path))
     }
 
     /// Deletes the files that this attempt wrote, unless a commit that refers to them was sent. Otherwise every

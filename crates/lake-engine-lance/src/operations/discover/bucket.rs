@@ -7,7 +7,7 @@ use lake_engine::Discovered;
 use object_store::path::Path;
 use object_store::{ObjectStore, Result};
 
-use crate::operations::discover::local::{is_hidden, table_name};
+use super::{is_hidden, table_name};
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::BucketUri;
 

@@ -7,17 +7,9 @@ use std::path::{Path, PathBuf};
 use lake_engine::{Discovered, Error, Location, Result};
 use walkdir::WalkDir;
 
+use super::{is_hidden, table_name};
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::{io_error, location_of};
-
-/// Whether discovery skips this name. `__manifest` is the table in which LanceDB lists its namespaces.
-pub(crate) fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || name == "__manifest" || name == "lost+found"
-}
-
-pub(crate) fn table_name(below_root: &str) -> &str {
-    below_root.strip_suffix(".lance").unwrap_or(below_root)
-}
 
 pub(crate) async fn tables_under(root: &Location, known: HashSet<String>) -> Result<Vec<Discovered>> {
     let path = PathBuf::from(root.as_str());
