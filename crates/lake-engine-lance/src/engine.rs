@@ -3,7 +3,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, Discovered, Location, Result, Table, TableEngine};
+use lake_engine::{Cache, Capability, Discovered, Location, Result, Support, Table, TableEngine};
 
 use crate::LanceMaintenancePolicy;
 use crate::failure::Failure;
@@ -66,6 +66,14 @@ impl LanceEngine {
 
 #[async_trait]
 impl TableEngine for LanceEngine {
+    fn supports(&self, capability: Capability) -> Support {
+        use Capability::{ColdTier, Erasure, Gate, Holds, Inspection, Undo};
+        match capability {
+            ColdTier | Holds | Undo | Erasure | Inspection | Gate => Support::Yes,
+            _ => Support::No,
+        }
+    }
+
     async fn locate(&self, uri: &str) -> Result<Location> {
         match self.stores.parse(uri)? {
             Some(remote) => Ok(remote.location()),

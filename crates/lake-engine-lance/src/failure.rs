@@ -74,7 +74,7 @@ impl Failure {
 
     /// Whether a request timed out or its connection was cut.
     pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Lance(error) if bucket::is_passing(&error.to_string()))
+        matches!(self, Self::Lance(error) if bucket::is_passing(error))
     }
 
     pub(crate) fn into_lance(self) -> lance::Error {
@@ -102,7 +102,7 @@ pub(crate) fn message_of(error: &lance::Error) -> String {
     tracing::debug!(%error, "Lance failed");
     let is_place = |piece: &str| piece.contains(".rs:") && piece.ends_with(|last: char| last.is_ascii_digit());
     let message = error.to_string().split(", ").filter(|piece| !is_place(piece)).collect::<Vec<_>>().join(", ");
-    message.replace("LanceError(IO): ", "").replace(&format!("Generic {} error: ", bucket::STORE), "")
+    bucket::without_labels(message.replace("LanceError(IO): ", ""))
 }
 
 pub(crate) fn backoff() -> ExponentialBackoff {

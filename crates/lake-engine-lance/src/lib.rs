@@ -27,6 +27,7 @@ mod facts;
 mod failure;
 #[cfg(feature = "fixture")]
 mod fixture;
+mod notices;
 mod operations;
 mod parallel;
 mod policy;

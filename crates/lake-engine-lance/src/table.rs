@@ -212,7 +212,8 @@ impl Table for LanceTable {
     }
 
     async fn remains(&mut self) -> Result<Vec<String>> {
-        retrying!(self, self.try_remains())
+        let remains = retrying!(self, self.try_remains())?;
+        Ok(remains.iter().map(ToString::to_string).collect())
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

@@ -11,6 +11,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::layout::{ColdName, MoveId, OWNER, RESTORED, Witness, is_cold, short_hash};
 use crate::failure::{Attempt, Failure};
+use crate::notices::{Remains, Warning};
 use crate::storage::bucket;
 use crate::storage::table_store::Root;
 use crate::versions::loaded::Head;
@@ -135,10 +136,17 @@ impl OwnListings {
             let files = manifest.fragments.iter().flat_map(|fragment| &fragment.files).filter(|file| is_cold(file));
             let in_use =
                 files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
-            match Listing::of(table, prefix).await {
-                Ok(listing) => own.listings.push(listing),
-                // Lance cannot remove a base, so the manifest still names a tier that was emptied and then deleted.
-                Err(Failure::Final(error)) if !in_use && bucket::is_missing(&error.to_string()) => {}
+            let list = async {
+                let prefix = table.elsewhere(prefix).await?;
+                match prefix.list(None).await {
+                    Ok(files) => Ok(Some(Listing { prefix, files })),
+                    // Lance cannot remove a base, so the manifest still names a tier that was emptied and then deleted.
+                    Err(Failure::Lance(error)) if !in_use && bucket::is_missing(&error) => Ok(None),
+                    Err(failure) => Err(prefix.blame(failure)),
+                }
+            };
+            match list.await {
+                Ok(listing) => own.listings.extend(listing),
                 Err(failure) => own.unreachable.push((failure, in_use)),
             }
         }
@@ -179,40 +187,28 @@ pub(crate) async fn has_had(table: &Root, head: &Head, witness: Witness) -> Atte
 }
 
 /// The reasons why lake may never be able to delete some of the table's cold files.
-pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<String>> {
+pub(crate) async fn doubts(table: &Root, head: &Head) -> Attempt<Vec<Remains>> {
     let manifest = head.dataset.manifest();
     let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
-    let unlisted =
-        |(failure, _): (Failure, bool)| format!("a cold tier cannot be read: {}", failure.into_error(&table.location));
-    let mut doubts: Vec<_> = unreachable.into_iter().map(unlisted).collect();
-    doubts.extend(doubt(table, head, &listings).await?);
-    let shared = manifest
-        .base_paths
-        .values()
-        .filter(|base| is_cold_base(base) && !own_prefixes(manifest).contains(base.path.as_str()));
-    doubts.extend(
-        shared.map(|base| {
-            format!("it has had files in {}, which belongs to the table that it was copied from", base.path)
-        }),
-    );
-    Ok(doubts)
+    let unreadable = |(failure, _): (Failure, bool)| Warning::ColdTierUnreadable {
+        cause: failure.into_error(&table.location).to_string(),
+    };
+    let problem = doubt(table, head, &listings).await?;
+    let mut remains: Vec<_> = unreachable.into_iter().map(unreadable).chain(problem).map(Remains::ColdTier).collect();
+    let own = own_prefixes(manifest);
+    let inherited = manifest.base_paths.values().filter(|base| is_cold_base(base) && !own.contains(base.path.as_str()));
+    remains.extend(inherited.map(|base| Remains::InheritedColdPrefix { prefix: base.path.clone() }));
+    Ok(remains)
 }
 
 /// Why lake must neither add to these prefixes nor delete from them, if there is such a reason.
-pub(crate) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<String>> {
-    const STOPPED: &str = "so nothing is moved to or deleted from its cold tier";
-    if let Some(was) = other_places(table, head, listings).await?.first() {
-        return Ok(Some(format!(
-            "the table was renamed or copied from {was}, {STOPPED}. If it was renamed, run `lake dataset adopt`. A copy \
-             shares its cold files until `lake dataset recall` gives it its own"
-        )));
+pub(crate) async fn doubt(table: &Root, head: &Head, listings: &[Listing]) -> Attempt<Option<Warning>> {
+    if let Some(from) = other_places(table, head, listings).await?.into_iter().next() {
+        return Ok(Some(Warning::RenamedOrCopied { from }));
     }
     for listing in listings {
         if listing.shows_a_restore(table, head).await? {
-            return Ok(Some(format!(
-                "the table seems restored from a backup, {STOPPED}. Once its later state is no longer needed, run \
-                 `lake dataset adopt`"
-            )));
+            return Ok(Some(Warning::RestoredFromBackup));
         }
     }
     Ok(None)

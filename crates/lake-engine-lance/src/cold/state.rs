@@ -9,6 +9,7 @@ use super::blobs;
 use super::layout::{is_cold, shelf};
 use super::ownership::{Listing, OwnListings, doubt, has_cold_base, id_of, is_cold_base, own_prefixes};
 use crate::failure::{Attempt, Failure};
+use crate::notices::Warning;
 use crate::storage::table_store::Root;
 use crate::versions::loaded::Head;
 use crate::versions::refs::Ref;
@@ -33,7 +34,7 @@ pub(crate) struct Survey {
     pub(crate) summary: Summary,
     /// The size of each cold data file together with its sidecars.
     pub(crate) sizes: HashMap<String, u64>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
     /// Whether a tier could not be read. The state is then incomplete, and must not be reused from the cache.
     pub(crate) partial: bool,
 }
@@ -63,22 +64,15 @@ impl Survey {
         if let Some(tier) = tier {
             let immovable = blobs::immovable_column(&head.dataset);
             survey.summary.may_move = doubt.is_none() && immovable.is_none();
-            survey.warnings.extend(immovable.map(|column| {
-                format!("nothing moves to the cold tier, where Lance could not read the legacy blob column `{column}`")
-            }));
+            survey.warnings.extend(immovable.map(|column| Warning::LegacyBlobColumn { column: column.to_owned() }));
             let (shelf, id) = (shelf(tier, &table.location), id_of(manifest));
             let has_base = |id: &str| manifest.base_paths.values().any(|base| base.path == format!("{shelf}/{id}"));
             survey.summary.set_up = id.map_or(2, |id| (!has_base(id)).into());
             if let Some(listing) = survey.unless_unreachable(table, Listing::of(table, &shelf).await) {
                 let ids = listing.entries().filter_map(|(path, _)| Some(path.split_once('/')?.0));
-                survey.warnings.extend(ids.filter(|found| Some(*found) != id || !has_base(found)).collect::<BTreeSet<_>>().iter().map(
-                    |id| {
-                        format!(
-                            "the table was recreated, or restored to before its first move there, so nothing is deleted from \
-                         {shelf}/{id}. Delete that yourself, once no old version, backup or renamed table needs it"
-                        )
-                    },
-                ));
+                let abandoned: BTreeSet<_> = ids.filter(|found| Some(*found) != id || !has_base(found)).collect();
+                let warning = |id| Warning::AbandonedColdFiles { prefix: format!("{shelf}/{id}") };
+                survey.warnings.extend(abandoned.into_iter().map(warning));
             }
         }
         survey.warnings.extend(doubt);
@@ -91,7 +85,7 @@ impl Survey {
             Err(failure) => failure.into_error(&table.location),
         };
         if !std::mem::replace(&mut self.partial, true) {
-            self.warnings.push(format!("a cold tier cannot be read: {error}"));
+            self.warnings.push(Warning::ColdTierUnreadable { cause: error.to_string() });
         }
         None
     }
@@ -99,7 +93,7 @@ impl Survey {
 
 /// Warns of the tags and branches that still read from a tier after the current version has stopped doing so. A recall
 /// cannot change an old version.
-async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> {
+async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<Warning>> {
     let has_cold =
         |version: &lance::Dataset| version.iter_fragments().flat_map(|fragment| &fragment.files).any(is_cold);
     if !has_cold_base(head.dataset.manifest()) || has_cold(&head.dataset) {
@@ -109,10 +103,10 @@ async fn pinned_in_a_tier(head: &Head, refs: &[Ref]) -> Attempt<Option<String>> 
     for found in refs {
         match head.dataset.checkout_version(found.version).await.map_err(Failure::from) {
             Err(failure) if failure.is_missing() => {}
-            version => names.extend(has_cold(&version?).then_some(found.name.as_str())),
+            version => names.extend(has_cold(&version?).then(|| found.name.clone())),
         }
     }
-    Ok((!names.is_empty()).then(|| format!("these tags or branches still need the cold tier: {}", names.join(", "))))
+    Ok((!names.is_empty()).then_some(Warning::ColdTierPinned { refs: names }))
 }
 
 /// The URI of a cold prefix in which hot fragments still have managed blobs, if there is one.
@@ -126,11 +120,7 @@ pub(crate) async fn fixed_blobs(head: &Head) -> Attempt<Option<String>> {
     {
         let blobs = blobs::of_fragment(fragment).await?;
         if let Some(base) = blobs.iter().filter_map(|blob| bases.get(&blob.base?)).find(|base| is_cold_base(base)) {
-            return Ok(Some(format!(
-                "another program's compaction left rows that name their managed blobs in {}. Those blobs stay there \
-                 until the rows expire or are written again",
-                base.path
-            )));
+            return Ok(Some(base.path.clone()));
         }
     }
     Ok(None)

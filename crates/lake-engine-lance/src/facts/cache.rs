@@ -10,12 +10,13 @@ use lance_table::format::Fragment;
 use serde::{Deserialize, Serialize};
 
 use crate::cold::{Summary, is_cold};
+use crate::notices::Warning;
 use crate::time::scan::Times;
 use crate::versions::refs::Ref;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 3";
+const FORMAT: &str = "lake-engine-lance cache 4";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Memory {
@@ -39,7 +40,7 @@ pub(crate) struct Shape {
     pub(crate) scrubbed_below: u64,
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
-    pub(crate) warnings: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
     pub(crate) stored_bytes: u64,
     pub(crate) cold: Summary,
     /// When the next file that may be an orphan is old enough for a cleanup to delete.

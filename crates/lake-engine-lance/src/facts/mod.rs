@@ -15,6 +15,7 @@ use object_store::ObjectMeta;
 use self::cache::{Memory, PartShape, Shape};
 use crate::cold::{Summary, Survey, is_cold, is_cold_base};
 use crate::failure::Attempt;
+use crate::notices::Warning;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::time::column::TimeField;
@@ -146,7 +147,9 @@ impl LanceTable {
         facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
         (facts.holds, facts.needs_scrub) = (holds(&shape.refs), shape.needs_scrub);
         facts.indices.clone_from(&shape.indices);
-        facts.warnings.clone_from(&shape.warnings);
+        for warning in &shape.warnings {
+            facts.add_notice(warning.to_notice());
+        }
         facts.stored_bytes = shape.stored_bytes;
         let Summary { collects, unsettled, set_up, stored_bytes, is_still_needed, .. } = shape.cold;
         facts.unreconciled = (self.root.records.is_some() || collects) && !is_reconciled || collects && unsettled;
@@ -206,28 +209,20 @@ pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -
     hasher.finalize().to_hex().to_string()
 }
 
-fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<String> {
+fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if dataset.config().contains_key("lance.auto_cleanup.interval") {
-        warnings.push(
-            "the table's config has lance.auto_cleanup.*, so its other writers remove old versions without regard to \
-             lake's count or grace period"
-                .to_owned(),
-        );
+        warnings.push(Warning::AutoCleanup);
     }
-    warnings.extend(coverage.opaque.iter().map(|name| {
-        format!("this lake cannot update the index `{name}`, and does not compact the fragments that it covers")
-    }));
+    warnings.extend(coverage.opaque.iter().map(|name| Warning::UnsupportedIndex { name: name.clone() }));
     if !memory.unmergeable.is_empty() {
-        warnings
-            .push("some fragments are not compacted: together they overflow the keys of a dictionary column".into());
+        warnings.push(Warning::DictionaryOverflow);
     }
     let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);
     let bases = bases
         .filter_map(|id| dataset.manifest().base_paths.get(&id))
         .filter(|base| base.is_dataset_root && !is_cold_base(base));
-    warnings.extend(bases.map(|base| &base.path).collect::<BTreeSet<_>>().into_iter().map(|source| {
-        format!("it reads files of {source}, whose cleanup deletes them unless the cloned version is tagged there")
-    }));
+    let sources: BTreeSet<_> = bases.map(|base| &base.path).collect();
+    warnings.extend(sources.into_iter().map(|source| Warning::ShallowClone { source: source.clone() }));
     warnings
 }

@@ -44,8 +44,8 @@ impl LanceTable {
             let shelf = shelf(tier, &self.root.location);
             let prefix = id_of(manifest).map(|id| format!("{shelf}/{id}"));
             let listing = Listing::of(&self.root, prefix.as_ref().unwrap_or(&shelf)).await?;
-            if let Some(reason) = doubt(&self.root, &head, std::slice::from_ref(&listing)).await? {
-                return Err(self.refusal(reason));
+            if let Some(problem) = doubt(&self.root, &head, std::slice::from_ref(&listing)).await? {
+                return Err(self.refusal(problem.to_string()));
             }
             let base = manifest.base_paths.values().find(|base| Some(&base.path) == prefix.as_ref());
             let set_up = match (prefix, base) {

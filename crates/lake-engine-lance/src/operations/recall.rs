@@ -49,8 +49,11 @@ impl LanceTable {
     }
 
     async fn finish_recall(&self, head: &Head, provenance: &Provenance) -> Attempt<()> {
-        if let Some(reason) = fixed_blobs(head).await? {
-            return Err(self.refusal(reason));
+        if let Some(prefix) = fixed_blobs(head).await? {
+            return Err(self.refusal(format!(
+                "another program's compaction left rows that refer to managed blobs in {prefix}. Those blobs stay \
+                 there until the rows expire or are written again"
+            )));
         }
         // A copied table drops the id that it inherited. It gets an id of its own with its next move.
         let listings = OwnListings::of(&self.root, head.dataset.manifest()).await.listings;

@@ -13,6 +13,7 @@ use object_store::ObjectStoreExt;
 
 use crate::cold::{self, is_cold_base};
 use crate::failure::Attempt;
+use crate::notices::Remains;
 use crate::table::LanceTable;
 use crate::versions::loaded::stored_indices;
 use crate::versions::scrub_mark::Mark;
@@ -21,62 +22,43 @@ use crate::versions::scrub_mark::Mark;
 const NAMED: usize = 10;
 
 impl LanceTable {
-    pub(crate) async fn try_remains(&mut self) -> Attempt<Vec<String>> {
+    pub(crate) async fn try_remains(&mut self) -> Attempt<Vec<Remains>> {
         let inspection = self.try_inspect().await?;
         let head = self.head().await?;
         let segments = stored_indices(&head.dataset).await?;
         let stale = Mark::of(head.dataset.manifest()).stale_index(&segments);
-        let mut remains = Vec::from_iter(
-            stale.map(|name| format!("the index `{name}` was built from an older version; purge again")),
-        );
+        let mut remains = Vec::from_iter(stale.map(|name| Remains::StaleIndex { name: name.to_owned() }));
 
-        let orphans = inspection.orphans.iter().filter(|orphan| orphan.may_hold_rows);
-        let mut files: Vec<_> = orphans
-            .map(|orphan| {
-                let (path, due) = (&orphan.path, orphan.due.format("%Y-%m-%d %H:%M UTC"));
-                format!("the orphaned file {path} may hold rows; a writer may yet commit it, so it stays until {due}")
-            })
-            .collect();
+        let orphans = inspection.orphans.into_iter().filter(|orphan| orphan.may_hold_rows);
+        let mut files: Vec<_> = orphans.map(|orphan| Remains::Orphan { path: orphan.path, due: orphan.due }).collect();
         for ((base, path), used) in cold::managed_bytes(&head.dataset).await? {
             let root = match base {
                 Some(uri) => self.root.elsewhere(&uri).await?,
                 None => self.root.clone(),
             };
             if root.store.head(&root.path_of(&path)?).await?.size > used {
-                files.push(format!(
-                    "the managed blob file {path} holds deleted blobs beside live ones; write those again"
-                ));
+                files.push(Remains::PartlyLiveBlobFile { path });
             }
         }
         if files.len() > NAMED {
-            let more = files.split_off(NAMED).len();
-            files.push(format!("so may {more} more files"));
+            let count = files.split_off(NAMED).len();
+            files.push(Remains::MoreFiles { count });
         }
         remains.extend(files);
 
         remains.extend(Box::pin(cold::doubts(&self.root, &head)).await?);
-        let foreign =
-            head.dataset.manifest().base_paths.values().filter(|base| !is_cold_base(base)).map(|base| &base.path);
-        remains.extend(
-            foreign
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(|base| format!("the table has had files in {base}, where lake deletes nothing")),
-        );
+        let bases = head.dataset.manifest().base_paths.values();
+        let foreign: BTreeSet<_> = bases.filter(|base| !is_cold_base(base)).map(|base| base.path.clone()).collect();
+        remains.extend(foreign.into_iter().map(|base| Remains::ForeignBase { base }));
         if !self.root.list(Some("_mem_wal")).await?.is_empty() {
-            remains
-                .push("the table's write-ahead log in _mem_wal may hold rows, and lake does not clean it".to_owned());
+            remains.push(Remains::WriteAheadLog);
         }
         if !self.root.list(Some("tree")).await?.is_empty() {
-            remains
-                .push("the table's branches have rows of their own, which lake neither expires nor erases".to_owned());
+            remains.push(Remains::Branches);
         }
         for column in head.dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
             if Box::pin(has_spare_values(&head.dataset, &column.name)).await? {
-                remains.push(format!(
-                    "the dictionary of the column `{}` has values that no live row has; cast it to a plain type",
-                    column.name
-                ));
+                remains.push(Remains::UnusedDictionaryValues { column: column.name.clone() });
             }
         }
         Ok(remains)

@@ -1,8 +1,8 @@
 //! lake's commits carry its transaction properties, and do not trigger Lance's automatic cleanup.
 
 use lake_engine::testing::Fixture;
-use lake_engine::{FactsOptions, Group, Location, Provenance};
-use lake_engine_lance::LanceFixture;
+use lake_engine::{FactsOptions, Group, Location, Provenance, TableEngine};
+use lake_engine_lance::{LanceEngine, LanceFixture};
 
 use crate::scratch::{Scratch, append, before_day, day, ids, open, stock, versions};
 
@@ -53,4 +53,18 @@ async fn the_tables_auto_cleanup_does_not_run_in_lakes_commits() {
 
     append(&table, 5..6).await;
     assert!(versions(&table).await.len() <= 4, "the setting is intact, and other writers still set it off");
+}
+
+#[tokio::test]
+async fn a_warning_keeps_its_kind_when_the_facts_come_from_the_cache() {
+    let scratch = Scratch::new();
+    let table = scratch.table(0..1).await;
+    stock(&table).await.update_config([("lance.auto_cleanup.interval", "100")]).await.unwrap();
+    let mut first = open(&table).await;
+    let read = first.facts(&FactsOptions::default()).await.unwrap().notices();
+    assert_eq!(read.iter().map(|notice| notice.kind).collect::<Vec<_>>(), ["auto_cleanup"]);
+
+    let mut second = LanceEngine::local().open(&table, first.cache()).await.unwrap();
+    assert_eq!(second.facts(&FactsOptions::default()).await.unwrap().notices(), read);
+    assert_eq!(second.cache(), first.cache(), "the table was not read again");
 }

@@ -54,10 +54,9 @@ impl LanceTable {
         let refs = refs(&head.dataset, &ref_files).await?;
         unless_held(&refs)?;
         let mut snapshots = self.snapshots(&history, &refs, Mark::of(head.dataset.manifest()).below);
-        snapshots
-            .iter_mut()
-            .filter(|snapshot| erasing && snapshot.has_remains)
-            .for_each(|snapshot| snapshot.spared_for = 0);
+        if erasing {
+            snapshots = snapshots.into_iter().map(Snapshot::when_erasing).collect();
+        }
         let fates = Self::fates(&head.dataset, &history, snapshots, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =

@@ -9,19 +9,34 @@ use object_store::Error;
 use object_store::client::{HttpError, HttpErrorKind};
 use url::Url;
 
-const TIMED_OUT: &str = "the request timed out";
-const MISSING: &str = "does not exist at";
-const CUT_OFF: &str = "the connection was cut";
+/// Labels that [`explain`] puts in an error's text, where the store's name would be.
+///
+/// Lance often turns an error into a string as it passes it on, so a type would not survive. Code tests for a label and
+/// never for a message's wording, and [`without_labels`] removes the labels before a user sees them.
+const TRANSIENT: &str = "bucket:transient";
+const MISSING_BUCKET: &str = "bucket:missing";
+const OTHER: &str = "bucket";
 
-/// Whether the message describes a timeout or a cut connection. The store's client does not retry these, although
-/// another attempt may well succeed.
-pub(crate) fn is_passing(message: &str) -> bool {
-    message.contains(TIMED_OUT) || message.contains(CUT_OFF)
+/// How `object_store` displays the store's name.
+fn displayed(label: &str) -> String {
+    format!("Generic {label} error: ")
 }
 
-/// Whether the message says that the bucket does not exist.
-pub(crate) fn is_missing(message: &str) -> bool {
-    message.contains(MISSING)
+/// Whether a request timed out or its connection was cut. The store's client does not retry these, although another
+/// attempt may well succeed.
+pub(crate) fn is_passing(error: &lance::Error) -> bool {
+    error.to_string().contains(&displayed(TRANSIENT))
+}
+
+/// Whether the bucket itself does not exist.
+pub(crate) fn is_missing(error: &lance::Error) -> bool {
+    error.to_string().contains(&displayed(MISSING_BUCKET))
+}
+
+pub(crate) fn without_labels(message: String) -> String {
+    [TRANSIENT, MISSING_BUCKET, OTHER]
+        .into_iter()
+        .fold(message, |message, label| message.replace(&displayed(label), ""))
 }
 
 /// Returns the same kind of error with a one-line cause. A missing bucket is the exception: it is not reported as
@@ -29,7 +44,8 @@ pub(crate) fn is_missing(message: &str) -> bool {
 pub(super) fn explain(error: Error, bucket: &str) -> Error {
     let text = error.to_string();
     let code = between(&text, "<Code>", "</Code>").or_else(|| between(&text, "(code: ", ")"));
-    let source = cause(&error, &text, code, bucket).into();
+    let (label, message) = cause(&error, &text, code, bucket);
+    let source = message.into();
     match error {
         Error::NotFound { path, .. } if code != Some("NoSuchBucket") => Error::NotFound { path, source },
         Error::AlreadyExists { path, .. } => Error::AlreadyExists { path, source },
@@ -37,7 +53,7 @@ pub(super) fn explain(error: Error, bucket: &str) -> Error {
         Error::NotFound { .. }
         | Error::Generic { .. }
         | Error::PermissionDenied { .. }
-        | Error::Unauthenticated { .. } => Error::Generic { store: STORE, source },
+        | Error::Unauthenticated { .. } => Error::Generic { store: label, source },
         error => error,
     }
 }
@@ -50,10 +66,8 @@ pub(crate) fn unopened(error: lance::Error, bucket: &str) -> lance::Error {
     lance::Error::io(format!("cannot reach AWS to learn the region of `{bucket}`; set AWS_REGION, or AWS_ENDPOINT"))
 }
 
-/// The store name in the errors that `explain` makes. `message_of` removes it from their text again.
-pub(crate) const STORE: &str = "bucket";
-
-fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String {
+/// The error's label, and one line that says what happened.
+fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> (&'static str, String) {
     let chain = || std::iter::successors(Some(error as &dyn StdError), |&error| error.source());
     let url = text.split_whitespace().find(|word| word.starts_with("http")).and_then(|word| Url::parse(word).ok());
     let endpoint = url.map_or_else(|| "the endpoint".to_owned(), |url| url.origin().ascii_serialization());
@@ -65,28 +79,35 @@ fn cause(error: &Error, text: &str, code: Option<&str>, bucket: &str) -> String 
     let root = chain().last().map(ToString::to_string).unwrap_or_default();
     let transport = chain().find_map(|error| error.downcast_ref::<HttpError>()).map(HttpError::kind);
     let denied = status.is_some_and(|status| status.starts_with("401") || status.starts_with("403"));
-    match (code, transport) {
-        (Some("NoSuchBucket"), _) => format!("the bucket `{bucket}` {MISSING} {endpoint}"),
+    let message = match (code, transport) {
+        (Some("NoSuchBucket"), _) => {
+            return (MISSING_BUCKET, format!("the bucket `{bucket}` does not exist at {endpoint}"));
+        }
         (Some("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken"), _) => {
             format!("access to `{bucket}` was denied because of the credentials ({answer})")
         }
         _ if denied || code == Some("AccessDenied") => format!("access to `{bucket}` was denied ({answer})"),
         _ if !answer.is_empty() => format!("{endpoint} answered {answer}"),
-        (_, Some(HttpErrorKind::Timeout)) => format!("{endpoint} did not answer: {TIMED_OUT}"),
+        (_, Some(HttpErrorKind::Timeout)) => {
+            return (TRANSIENT, format!("{endpoint} did not answer: the request timed out"));
+        }
         (_, Some(HttpErrorKind::Interrupted | HttpErrorKind::Decode)) => {
-            format!("{endpoint} did not finish: {CUT_OFF}")
+            return (TRANSIENT, format!("{endpoint} did not finish: the connection was cut"));
         }
         (_, Some(_)) if root.contains("scheme is not allowed") => {
             format!("the endpoint {endpoint} has no TLS; set AWS_ALLOW_HTTP=true to use it")
         }
-        (_, Some(HttpErrorKind::Request)) => format!("{endpoint} did not answer: {CUT_OFF} ({root})"),
+        (_, Some(HttpErrorKind::Request)) => {
+            return (TRANSIENT, format!("{endpoint} did not answer: the connection was cut ({root})"));
+        }
         (_, Some(_)) => format!("cannot reach the endpoint {endpoint}: {root}"),
         _ if text.contains("Failed to get AWS credentials") => {
             "found no AWS credentials in the variables, the profile or the machine's role".to_owned()
         }
         _ if text.contains("invalid list response") => format!("{endpoint} does not answer like an S3 endpoint"),
         _ => root,
-    }
+    };
+    (OTHER, message)
 }
 
 fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
@@ -96,8 +117,10 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use object_store::Error;
+    use object_store::client::{HttpError, HttpErrorKind};
 
-    use super::explain;
+    use super::{explain, is_missing, is_passing};
+    use crate::failure::message_of;
 
     #[test]
     fn only_the_code_and_the_message_of_a_response_are_kept() {
@@ -114,5 +137,18 @@ mod tests {
         let missing = |code| Error::NotFound { path: "k".into(), source: format!("<Code>{code}</Code>").into() };
         assert!(matches!(explain(missing("NoSuchKey"), "b"), Error::NotFound { .. }));
         assert!(matches!(explain(missing("NoSuchBucket"), "b"), Error::Generic { .. }));
+        assert!(is_missing(&explain(missing("NoSuchBucket"), "b").into()));
+        assert!(!is_missing(&explain(missing("NoSuchKey"), "b").into()));
+    }
+
+    #[test]
+    fn a_timeout_is_still_transient_as_text_and_users_do_not_see_its_label() {
+        let as_text = |kind| {
+            let source = HttpError::new(kind, std::io::Error::other("no luck")).into();
+            lance::Error::io(explain(Error::Generic { store: "S3", source }, "b").to_string())
+        };
+        let (timeout, refused) = (as_text(HttpErrorKind::Timeout), as_text(HttpErrorKind::Connect));
+        assert!(is_passing(&timeout) && !is_passing(&refused));
+        assert_eq!(message_of(&timeout), "the endpoint did not answer: the request timed out");
     }
 }

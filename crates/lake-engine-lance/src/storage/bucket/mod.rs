@@ -5,5 +5,5 @@ mod errors;
 mod explaining_store;
 
 pub(crate) use check_uploads::uploaded_bytes;
-pub(crate) use errors::{STORE, is_missing, is_passing, unopened};
+pub(crate) use errors::{is_missing, is_passing, unopened, without_labels};
 pub(crate) use explaining_store::Explained;

@@ -1,0 +1,166 @@
+//! Every warning that the engine puts in a table's facts, and every sentence that `remains` returns.
+//!
+//! Other code passes these values around, and the cache stores them. They are worded only here.
+
+use std::fmt;
+
+use lake_engine::{Notice, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Something that a table's operator should know. A change to a variant is a change to the cache's format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Warning {
+    /// Other writers run Lance's automatic cleanup when they commit.
+    AutoCleanup,
+    /// The index has an unknown type, or does not record which fragments it covers.
+    UnsupportedIndex { name: String },
+    /// Merging some fragments gave a dictionary with more values than its keys can number.
+    DictionaryOverflow,
+    /// The table is a shallow clone, and reads data files of the table at `source`.
+    ShallowClone { source: String },
+    /// Listing or reading a cold tier failed.
+    ColdTierUnreadable { cause: String },
+    /// Only tags or branches still refer to cold files.
+    ColdTierPinned { refs: Vec<String> },
+    /// The column keeps the table from moving to a cold tier.
+    LegacyBlobColumn { column: String },
+    /// The tier has files of an earlier table at this location, which the present table does not know.
+    AbandonedColdFiles { prefix: String },
+    /// The table's config or its tier names the table at `from` as the owner of the cold files.
+    RenamedOrCopied { from: String },
+    /// The tier records a version that the table has never had.
+    RestoredFromBackup,
+}
+
+impl Warning {
+    /// Scripts rely on these words, so they must not change.
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::AutoCleanup => "auto_cleanup",
+            Self::UnsupportedIndex { .. } => "unsupported_index",
+            Self::DictionaryOverflow => "dictionary_overflow",
+            Self::ShallowClone { .. } => "shallow_clone",
+            Self::ColdTierUnreadable { .. } => "cold_tier_unreadable",
+            Self::ColdTierPinned { .. } => "cold_tier_pinned",
+            Self::LegacyBlobColumn { .. } => "legacy_blob_column",
+            Self::AbandonedColdFiles { .. } => "abandoned_cold_files",
+            Self::RenamedOrCopied { .. } => "renamed_or_copied",
+            Self::RestoredFromBackup => "restored_from_backup",
+        }
+    }
+
+    pub(crate) fn to_notice(&self) -> Notice {
+        Notice::new(self.kind(), self.to_string())
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const TIER_IS_FROZEN: &str = "so nothing is moved to or deleted from its cold tier";
+        match self {
+            Self::AutoCleanup => f.write_str(
+                "the table's config has lance.auto_cleanup.*, so its other writers remove old versions regardless of \
+                 lake's version count and grace period",
+            ),
+            Self::UnsupportedIndex { name } => write!(
+                f,
+                "this version of lake cannot update the index `{name}`, and does not compact the fragments that the \
+                 index covers"
+            ),
+            Self::DictionaryOverflow => f.write_str(
+                "some fragments are not compacted, because merging them would overflow the keys of a dictionary column",
+            ),
+            Self::ShallowClone { source } => write!(
+                f,
+                "the table reads files of {source}, whose cleanup deletes them unless the cloned version is tagged \
+                 there"
+            ),
+            Self::ColdTierUnreadable { cause } => write!(f, "a cold tier cannot be read: {cause}"),
+            Self::ColdTierPinned { refs } => {
+                write!(f, "these tags or branches still need the cold tier: {}", refs.join(", "))
+            }
+            Self::LegacyBlobColumn { column } => write!(
+                f,
+                "nothing moves to the cold tier, because Lance could not read the legacy blob column `{column}` there"
+            ),
+            Self::AbandonedColdFiles { prefix } => write!(
+                f,
+                "the table was recreated, or restored to a time before its first move to this tier, so lake deletes \
+                 nothing from {prefix}. Delete that prefix yourself once no old version, backup or renamed table \
+                 needs it"
+            ),
+            Self::RenamedOrCopied { from } => write!(
+                f,
+                "the table was renamed or copied from {from}, {TIER_IS_FROZEN}. If it was renamed, run `lake dataset \
+                 adopt`. If it is a copy, it shares the original's cold files until you run `lake dataset recall`"
+            ),
+            Self::RestoredFromBackup => write!(
+                f,
+                "the table seems to have been restored from a backup, {TIER_IS_FROZEN}. Once you no longer need the \
+                 versions made after that backup, run `lake dataset adopt`"
+            ),
+        }
+    }
+}
+
+/// A place where deleted rows may still be stored after a scrub, and after the older versions have been removed.
+#[derive(Debug)]
+pub(crate) enum Remains {
+    /// A writer with an old handle committed the index after the scrub.
+    StaleIndex { name: String },
+    /// No version names the file. A cleanup deletes it from the time `due`.
+    Orphan { path: String, due: Timestamp },
+    /// The file is larger than the blobs that live rows have in it.
+    PartlyLiveBlobFile { path: String },
+    /// How many orphans and blob files there are besides those that are reported by name.
+    MoreFiles { count: usize },
+    /// lake cannot delete from a cold tier, for the reason that the warning gives.
+    ColdTier(Warning),
+    /// A cold prefix that the table inherited when it was copied.
+    InheritedColdPrefix { prefix: String },
+    /// A base that lake did not create.
+    ForeignBase { base: String },
+    /// The table has files under `_mem_wal`.
+    WriteAheadLog,
+    /// The table's branches have files of their own.
+    Branches,
+    /// The column's dictionary has values that no live row uses.
+    UnusedDictionaryValues { column: String },
+}
+
+impl fmt::Display for Remains {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StaleIndex { name } => {
+                write!(f, "the index `{name}` was built from a version before the scrub; run `lake purge` again")
+            }
+            Self::Orphan { path, due } => write!(
+                f,
+                "the orphaned file {path} may hold rows; a writer may still commit it, so it stays until {}",
+                due.format("%Y-%m-%d %H:%M UTC")
+            ),
+            Self::PartlyLiveBlobFile { path } => write!(
+                f,
+                "the managed blob file {path} holds deleted blobs as well as live ones; write the live ones again"
+            ),
+            Self::MoreFiles { count: 1 } => f.write_str("1 more file may hold deleted rows"),
+            Self::MoreFiles { count } => write!(f, "{count} more files may hold deleted rows"),
+            Self::ColdTier(warning) => warning.fmt(f),
+            Self::InheritedColdPrefix { prefix } => {
+                write!(f, "the table has had files in {prefix}, which belongs to the table that it was copied from")
+            }
+            Self::ForeignBase { base } => write!(f, "the table has had files in {base}, where lake deletes nothing"),
+            Self::WriteAheadLog => {
+                f.write_str("the table's write-ahead log in _mem_wal may hold rows, and lake does not clean it")
+            }
+            Self::Branches => {
+                f.write_str("the table's branches have rows of their own, which lake neither expires nor erases")
+            }
+            Self::UnusedDictionaryValues { column } => write!(
+                f,
+                "the dictionary of the column `{column}` has values that no live row has; cast the column to a plain \
+                 type"
+            ),
+        }
+    }
+}
