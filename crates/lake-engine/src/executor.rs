@@ -210,3 +210,6 @@ impl Executor<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,8 +3,11 @@
 #![cfg(test)]
 
 mod brake;
+mod capabilities;
 mod compaction;
 mod consent;
 mod discover;
+mod layout;
+mod notices;
 mod setup;
 mod sweep;

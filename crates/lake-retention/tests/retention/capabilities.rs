@@ -1,0 +1,84 @@
+use std::sync::Arc;
+
+use lake_catalog::Target;
+use lake_engine::testing::MemoryEngine;
+use lake_engine::{Cache, Capability, Discovered, Location, Support, Table, TableEngine, async_trait};
+use lake_retention::{Consent, Error, Result, Retention, SetPolicy};
+
+use crate::setup::{NOW, Setup, keep, worker};
+
+/// Gives one answer for every capability. Like a careless wrapper, it does not forward the cold tier.
+struct Answering(MemoryEngine, Support);
+
+#[async_trait]
+impl TableEngine for Answering {
+    fn supports(&self, _: Capability) -> Support {
+        self.1
+    }
+
+    async fn locate(&self, uri: &str) -> lake_engine::Result<Location> {
+        self.0.locate(uri).await
+    }
+
+    async fn discover(&self, root: &Location) -> lake_engine::Result<Vec<Discovered>> {
+        self.0.discover(root).await
+    }
+
+    async fn open(&self, location: &Location, cache: Option<Cache>) -> lake_engine::Result<Box<dyn Table>> {
+        self.0.open(location, cache).await
+    }
+}
+
+async fn answering(setup: &Setup, support: Support) -> Retention {
+    worker(&setup.home, Arc::new(Answering(setup.memory.clone(), support))).await
+}
+
+fn lacking<T>(result: Result<T>) -> Option<Capability> {
+    match result {
+        Ok(_) => None,
+        Err(Error::Engine { source: lake_engine::Error::Unsupported { capability } }) => Some(capability),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+async fn set_erasure(retention: &Retention, target: &str, days: &str) -> Option<Capability> {
+    let mut edit = SetPolicy::new(target.parse().unwrap(), None);
+    edit.erase_after = Some(days.parse().unwrap());
+    lacking(retention.apply(&edit, &Consent::Anything, NOW).await)
+}
+
+#[tokio::test]
+async fn a_setting_that_the_engine_cannot_honour_is_refused_when_it_is_made() {
+    let setup = Setup::new().await;
+    let table = setup.dataset("a", 0..100).await;
+    let (retention, id) = (answering(&setup, Support::No).await, "prod/a".parse().unwrap());
+    let before = retention.environment(&"prod".parse().unwrap()).await.unwrap();
+
+    assert_eq!(set_erasure(&retention, "prod", "30").await, Some(Capability::Erasure));
+    assert_eq!(set_erasure(&retention, "prod/a", "30").await, Some(Capability::Erasure));
+    assert_eq!(lacking(retention.cold_tier("prod".parse().unwrap(), Some("cold")).await), Some(Capability::ColdTier));
+    assert_eq!(lacking(retention.add_hold(&"prod".parse().unwrap(), "case 1").await), Some(Capability::Holds));
+    assert_eq!(lacking(retention.plan_purge(&id, NOW, None).await), Some(Capability::Erasure));
+    assert_eq!(retention.environment(&"prod".parse().unwrap()).await.unwrap().datasets, before.datasets);
+    assert_eq!(setup.rows(&table).await, 100);
+}
+
+#[tokio::test]
+async fn such_a_setting_can_still_be_turned_off_and_others_changed() {
+    let setup = Setup::new().await;
+    assert_eq!(set_erasure(&setup.retention, "prod", "30").await, None);
+    let retention = answering(&setup, Support::No).await;
+    assert_eq!(lacking(retention.apply(&keep("prod", 365), &Consent::Anything, NOW).await), None);
+    assert_eq!(set_erasure(&retention, "prod", "off").await, None);
+    assert_eq!(lacking(retention.cold_tier("prod".parse().unwrap(), None).await), None);
+}
+
+#[tokio::test]
+async fn an_engine_that_does_not_answer_is_tried() {
+    let setup = Setup::new().await;
+    setup.dataset("a", 0..100).await;
+    let (retention, prod) = (answering(&setup, Support::Unknown).await, "prod".parse::<Target>().unwrap());
+    assert_eq!(set_erasure(&retention, "prod", "30").await, None);
+    assert_eq!(retention.add_hold(&prod, "case 1").await.unwrap().tables, 1);
+    assert_eq!(lacking(retention.cold_tier("prod".parse().unwrap(), Some("cold")).await), Some(Capability::ColdTier));
+}

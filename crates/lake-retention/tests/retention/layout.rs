@@ -1,0 +1,31 @@
+use std::fs;
+use std::path::Path;
+
+/// Each may use only those before it.
+const FOLDERS: [&str; 5] = ["datasets", "plan", "config", "sweep", "operations"];
+/// What every folder may use. Any other name after `crate::` would be a re-export, which hides its folder.
+const SHARED: [&str; 6] = ["Error", "Result", "Retention", "format", "notices", "retention"];
+
+/// The first segment of each path that starts with `crate::`, outside comments.
+fn used_in(source: &str) -> Vec<&str> {
+    let code = source.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let paths = code.flat_map(|line| line.split("crate::").skip(1));
+    let names = paths.flat_map(|path| match path.strip_prefix('{') {
+        Some(list) => list.split('}').next().unwrap().split(',').collect(),
+        None => vec![path],
+    });
+    names.map(|name| name.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()).collect()
+}
+
+#[test]
+fn the_folders_depend_on_each_other_in_one_direction() {
+    assert_eq!(used_in("use crate::{Plan, Result};\nuse crate::sweep::brake;"), ["Plan", "Result", "sweep"]);
+    for (position, folder) in FOLDERS.into_iter().enumerate() {
+        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder)).unwrap() {
+            let path = entry.unwrap().path();
+            for name in used_in(&fs::read_to_string(&path).unwrap()) {
+                assert!(SHARED.contains(&name) || FOLDERS[..=position].contains(&name), "{path:?} uses crate::{name}");
+            }
+        }
+    }
+}
