@@ -9,8 +9,8 @@ use crate::LanceMaintenancePolicy;
 use crate::failure::Failure;
 use crate::operations::check_tier;
 use crate::operations::discover;
-use crate::storage::clients::Stores;
-use crate::storage::rate_limit::Pace;
+use crate::storage::clients::StoreClients;
+use crate::storage::rate_limit::RateLimit;
 use crate::storage::uri;
 use crate::table::LanceTable;
 
@@ -18,14 +18,14 @@ use crate::table::LanceTable;
 #[derive(Clone, Debug)]
 pub struct LanceEngine {
     pub(crate) policy: LanceMaintenancePolicy,
-    pub(crate) stores: Arc<Stores>,
-    pub(crate) pace: Pace,
+    pub(crate) clients: Arc<StoreClients>,
+    pub(crate) delete_rate: RateLimit,
 }
 
 impl LanceEngine {
     /// An engine for paths and `file://` URIs, with the default maintenance policy.
     pub fn local() -> Self {
-        Self::reaching(Stores::new(None))
+        Self::with_clients(StoreClients::new(None))
     }
 
     /// An engine that also accepts `s3://` and `s3+ddb://` URIs. The features `gcs` and `azure` add `gs://` and
@@ -35,20 +35,24 @@ impl LanceEngine {
     /// anything that they omit comes from the `AWS_*` variables and the standard credential chain. The engine connects
     /// to a service only when it first needs it.
     pub fn cloud(storage_options: HashMap<String, String>) -> Self {
-        Self::reaching(Stores::new(Some(storage_options)))
+        Self::with_clients(StoreClients::new(Some(storage_options)))
     }
 
     /// An engine whose `s3://` buckets come from `provider`, for tests that inject faults.
     #[cfg(feature = "fixture")]
     #[doc(hidden)]
     pub fn on_store(provider: Arc<dyn lance_io::object_store::ObjectStoreProvider>) -> Self {
-        let stores = Stores::new(Some(HashMap::new()));
-        stores.registry.insert("s3", provider);
-        Self::reaching(stores)
+        let clients = StoreClients::new(Some(HashMap::new()));
+        clients.registry.insert("s3", provider);
+        Self::with_clients(clients)
     }
 
-    fn reaching(stores: Stores) -> Self {
-        Self { policy: LanceMaintenancePolicy::default(), stores: Arc::new(stores), pace: Pace::default() }
+    fn with_clients(clients: StoreClients) -> Self {
+        Self {
+            policy: LanceMaintenancePolicy::default(),
+            clients: Arc::new(clients),
+            delete_rate: RateLimit::default(),
+        }
     }
 
     /// Sets how many versions a cleanup keeps.
@@ -60,7 +64,7 @@ impl LanceEngine {
     /// Limits how many files and external manifest records the engine deletes per second, across all of its tables.
     #[must_use]
     pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
-        Self { pace: Pace::new(per_second), ..self }
+        Self { delete_rate: RateLimit::new(per_second), ..self }
     }
 }
 
@@ -75,7 +79,7 @@ impl TableEngine for LanceEngine {
     }
 
     async fn locate(&self, uri: &str) -> Result<Location> {
-        match self.stores.parse(uri)? {
+        match self.clients.parse(uri)? {
             Some(remote) => Ok(remote.location()),
             None => uri::locate_local(uri).await,
         }
@@ -86,11 +90,11 @@ impl TableEngine for LanceEngine {
     }
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
-        let Some(remote) = self.stores.parse(root.as_str())? else {
+        let Some(remote) = self.clients.parse(root.as_str())? else {
             return discover::local::tables_under(root, known.clone()).await;
         };
         let search =
-            async { Ok(discover::bucket::tables_under(&self.stores.bucket(&remote).await?, &remote, known).await?) };
+            async { Ok(discover::bucket::tables_under(&self.clients.bucket(&remote).await?, &remote, known).await?) };
         search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 

@@ -8,7 +8,7 @@ use lake_engine::{Error, Location};
 use crate::storage::bucket;
 
 /// The result of one attempt at an operation, on one version of the table.
-pub(crate) type Attempt<T> = Result<T, Failure>;
+pub(crate) type AttemptResult<T> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -43,7 +43,7 @@ impl From<Error> for Failure {
 }
 
 /// Wraps one of lake's errors so that it passes through Lance's code. [`Failure::from`] unwraps it unchanged.
-pub(crate) fn through_lance(error: Error) -> lance::Error {
+pub(crate) fn wrap_for_lance(error: Error) -> lance::Error {
     lance::Error::external(error.into())
 }
 
@@ -73,14 +73,14 @@ impl Failure {
     }
 
     /// Whether a request timed out or its connection was cut.
-    pub(crate) fn is_passing(&self) -> bool {
-        matches!(self, Self::Lance(error) if bucket::is_passing(error))
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Lance(error) if bucket::is_transient(error))
     }
 
     pub(crate) fn into_lance(self) -> lance::Error {
         match self {
             Self::Lance(error) => *error,
-            Self::Final(error) => through_lance(error),
+            Self::Final(error) => wrap_for_lance(error),
         }
     }
 
@@ -118,16 +118,16 @@ pub(crate) fn backoff() -> ExponentialBackoff {
 /// delay. A transient storage failure is retried once.
 macro_rules! retrying {
     ($table:ident, $attempt:expr) => {{
-        let (mut delays, mut spare) = ($crate::failure::backoff(), true);
+        let (mut delays, mut may_retry_transient) = ($crate::failure::backoff(), true);
         loop {
             let failure = match $attempt.await {
                 Ok(value) => break Ok(value),
                 Err(failure) => failure,
             };
-            let raced = failure.is_conflict() || (failure.is_missing() && $table.has_moved().await);
-            let passing = failure.is_passing() && std::mem::take(&mut spare);
-            let delay = delays.next().filter(|_| raced || passing);
-            let error = failure.into_error(&$table.root.location);
+            let raced = failure.is_conflict() || (failure.is_missing() && $table.has_new_history().await);
+            let transient = failure.is_transient() && std::mem::take(&mut may_retry_transient);
+            let delay = delays.next().filter(|_| raced || transient);
+            let error = failure.into_error(&$table.store.location);
             let Some(delay) = delay else { break Err(error) };
             tracing::info!(%error, "trying again");
             tokio::time::sleep(delay).await;

@@ -8,134 +8,135 @@ use lake_engine::{
 };
 
 use crate::LanceEngine;
-use crate::facts::cache::Memory;
-use crate::failure::{Attempt, Failure, retrying};
-use crate::operations::compact::{COMPACTION_ROUNDS, Reach, Round};
-use crate::storage::table_store::{History, Root, Version};
+use crate::facts::cache::TableCache;
+use crate::failure::{AttemptResult, Failure, retrying};
+use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope};
+use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::column;
-use crate::time::range_cache::Ranges;
-use crate::versions::commit_log::Trail;
-use crate::versions::files::Files;
-use crate::versions::loaded::Head;
+use crate::time::range_cache::TimeRangeCache;
+use crate::versions::commit_log::CommitLog;
+use crate::versions::files::FileListing;
+use crate::versions::loaded::LoadedVersion;
 
 /// An open table. Each operation is one attempt on the newest version, and has its own file in `operations`.
 pub(crate) struct LanceTable {
-    pub(crate) root: Root,
-    pub(crate) memory: Memory,
-    pub(crate) ranges: Ranges,
-    pub(crate) trail: Trail,
+    pub(crate) store: TableStore,
+    pub(crate) cache: TableCache,
+    pub(crate) time_ranges: TimeRangeCache,
+    pub(crate) commit_log: CommitLog,
     /// The cache as it was passed to `open`. It is handed back unchanged unless a version has been loaded.
     unchanged: Option<Cache>,
-    head: Option<Arc<Head>>,
+    latest: Option<Arc<LoadedVersion>>,
     /// The last listing of all files, and the version that was the newest at that time.
-    files: Option<(Version, Arc<Files>)>,
+    files: Option<(Version, Arc<FileListing>)>,
     /// The versions that the last attempt worked from.
     pub(crate) history: Option<History>,
     /// Whether the table's external records have been checked and brought up to date.
-    pub(crate) settled: bool,
+    pub(crate) records_caught_up: bool,
 }
 
 impl LanceTable {
-    pub(crate) async fn open(engine: &LanceEngine, location: &Location, cache: Option<Cache>) -> Attempt<Self> {
-        let root = Root::open(engine, location).await?;
+    pub(crate) async fn open(engine: &LanceEngine, location: &Location, stored: Option<Cache>) -> AttemptResult<Self> {
+        let store = TableStore::open(engine, location).await?;
         // A table that has a cache is known to have existed. Skipping the check saves a listing for every idle table.
-        let history = match cache {
+        let history = match stored {
             Some(_) => None,
-            None => Some(root.history().await?),
+            None => Some(store.history().await?),
         };
-        let memory = cache.as_ref().and_then(Memory::decode).unwrap_or_default();
-        let parts = memory.shape.iter().flat_map(|shape| &shape.parts);
-        let ranges = Ranges::remembering(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
+        let cache = stored.as_ref().and_then(TableCache::decode).unwrap_or_default();
+        let parts = cache.facts.iter().flat_map(|cached| &cached.parts);
+        let time_ranges = TimeRangeCache::with_cached(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
         Ok(Self {
-            root,
-            memory,
-            ranges,
-            trail: Trail::default(),
-            unchanged: cache,
-            head: None,
+            store,
+            cache,
+            time_ranges,
+            commit_log: CommitLog::default(),
+            unchanged: stored,
+            latest: None,
             files: None,
             history,
-            settled: false,
+            records_caught_up: false,
         })
     }
 
-    pub(crate) async fn list_versions(&mut self) -> Attempt<History> {
-        Ok(self.history.insert(self.root.history().await?).clone())
+    pub(crate) async fn list_versions(&mut self) -> AttemptResult<History> {
+        Ok(self.history.insert(self.store.history().await?).clone())
     }
 
     /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that
     /// the newest version has one.
-    pub(crate) async fn settled_versions(&mut self) -> Attempt<History> {
-        let Some(records) = self.root.records.clone() else { return self.list_versions().await };
-        let history = records.settle(&self.root).await?;
-        self.settled = true;
+    pub(crate) async fn catch_up_records(&mut self) -> AttemptResult<History> {
+        let Some(records) = self.store.records.clone() else { return self.list_versions().await };
+        let history = records.catch_up(&self.store).await?;
+        self.records_caught_up = true;
         Ok(self.history.insert(history).clone())
     }
 
     /// Loads the newest version in `history`, unless it is already loaded.
-    pub(crate) async fn head_of(&mut self, history: &History) -> Attempt<Arc<Head>> {
-        if let Some(head) = self.head.as_ref().filter(|head| head.version == *history.newest()) {
-            return Ok(head.clone());
+    pub(crate) async fn load_latest_in(&mut self, history: &History) -> AttemptResult<Arc<LoadedVersion>> {
+        if let Some(latest) = self.latest.as_ref().filter(|latest| latest.version == *history.newest()) {
+            return Ok(latest.clone());
         }
         self.unchanged = None;
-        if self.head.take().is_none_or(|old| history.find(old.version.number) != Some(&old.version)) {
-            self.ranges.forget_contents();
+        if self.latest.take().is_none_or(|old| history.find(old.version.number) != Some(&old.version)) {
+            self.time_ranges.forget_contents();
         }
-        let head = Box::pin(Head::load(&self.root, history)).await?;
-        Ok(self.head.insert(Arc::new(head)).clone())
+        let latest = Box::pin(LoadedVersion::load(&self.store, history)).await?;
+        Ok(self.latest.insert(Arc::new(latest)).clone())
     }
 
-    pub(crate) async fn head(&mut self) -> Attempt<Arc<Head>> {
+    pub(crate) async fn load_latest(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
         let history = self.list_versions().await?;
-        self.head_of(&history).await
+        self.load_latest_in(&history).await
     }
 
-    pub(crate) fn last_head(&self) -> Option<&Head> {
-        self.head.as_deref()
+    pub(crate) fn last_loaded(&self) -> Option<&LoadedVersion> {
+        self.latest.as_deref()
     }
 
     /// Loads the newest version for an operation that commits, after bringing any external records up to date.
-    pub(crate) async fn head_to_change(&mut self) -> Attempt<Arc<Head>> {
-        let history = if self.settled { self.list_versions().await? } else { self.settled_versions().await? };
-        self.head_of(&history).await
+    pub(crate) async fn load_for_commit(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
+        let history =
+            if self.records_caught_up { self.list_versions().await? } else { self.catch_up_records().await? };
+        self.load_latest_in(&history).await
     }
 
-    pub(crate) async fn list_files(&mut self, head: &Head) -> Attempt<Arc<Files>> {
-        let files = Arc::new(Files::list(&self.root).await?);
-        self.files = Some((head.version.clone(), files.clone()));
+    pub(crate) async fn list_files(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
+        let files = Arc::new(FileListing::list(&self.store).await?);
+        self.files = Some((latest.version.clone(), files.clone()));
         Ok(files)
     }
 
-    /// A listing that includes every file of `head`.
-    pub(crate) async fn files_of(&mut self, head: &Head) -> Attempt<Arc<Files>> {
+    /// A listing that includes every file of `latest`.
+    pub(crate) async fn files_of(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
         match &self.files {
-            Some((version, files)) if *version == head.version => Ok(files.clone()),
-            _ => self.list_files(head).await,
+            Some((version, files)) if *version == latest.version => Ok(files.clone()),
+            _ => self.list_files(latest).await,
         }
     }
 
     /// A listing that may be out of date. That is good enough for sizes, because manifests record them too.
-    pub(crate) async fn recent_files(&mut self, head: &Head) -> Attempt<Arc<Files>> {
+    pub(crate) async fn recent_files(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
         match &self.files {
             Some((_, files)) => Ok(files.clone()),
-            None => self.list_files(head).await,
+            None => self.list_files(latest).await,
         }
     }
 
     pub(crate) fn refusal(&self, reason: String) -> Failure {
-        Error::Refused { location: self.root.location.to_string(), reason }.into()
+        Error::Refused { location: self.store.location.to_string(), reason }.into()
     }
 
-    async fn has_moved(&self) -> bool {
-        self.root.history().await.is_ok_and(|history| Some(history) != self.history)
+    async fn has_new_history(&self) -> bool {
+        self.store.history().await.is_ok_and(|history| Some(history) != self.history)
     }
 }
 
 #[async_trait]
 impl Table for LanceTable {
     async fn columns(&mut self) -> Result<Vec<Column>> {
-        let head = retrying!(self, self.head())?;
-        Ok(column::columns(head.dataset.schema()))
+        let latest = retrying!(self, self.load_latest())?;
+        Ok(column::columns(latest.dataset.schema()))
     }
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
@@ -149,7 +150,8 @@ impl Table for LanceTable {
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
         let mut total = Work::default();
         for _ in 0..COMPACTION_ROUNDS {
-            let Round { work, lost_a_race } = retrying!(self, self.try_compact(groups, Reach::Hot, provenance))?;
+            let CompactionRound { work, lost_a_race } =
+                retrying!(self, self.try_compact(groups, RewriteScope::HotOnly, provenance))?;
             total += work;
             if !lost_a_race {
                 break;
@@ -221,10 +223,10 @@ impl Table for LanceTable {
     }
 
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {
-        self.root.set_gate(gate);
+        self.store.set_gate(gate);
     }
 
     fn cache(&self) -> Option<Cache> {
-        self.unchanged.clone().or_else(|| self.memory.encode())
+        self.unchanged.clone().or_else(|| self.cache.encode())
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Blob {
     pub(crate) base: Option<u32>,
     pub(crate) path: String,
     /// Whether the row itself names the base. If it does not, Lance looks in the base of the row's data file.
-    pub(crate) fixed: bool,
+    pub(crate) names_its_base: bool,
 }
 
 /// The positions and sizes of the blobs in each file.
@@ -38,14 +38,14 @@ fn blob_field(field: &Field) -> Option<&Field> {
 
 /// The managed blobs of a fragment's live rows.
 pub(crate) async fn of_fragment(fragment: &FileFragment) -> lance::Result<BTreeSet<Blob>> {
-    Ok(spans(fragment, Kinds::Managed).await?.into_keys().collect())
+    Ok(spans(fragment, WantedBlobs::Managed).await?.into_keys().collect())
 }
 
 /// How many bytes of each managed blob file live rows use, keyed by the URI of the file's base and its path.
 pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(Option<String>, String), u64>> {
     let mut files = BTreeMap::<_, BTreeSet<_>>::new();
     for fragment in dataset.get_fragments() {
-        for (blob, spans) in spans(&fragment, Kinds::Managed).await? {
+        for (blob, spans) in spans(&fragment, WantedBlobs::Managed).await? {
             let base = blob.base.and_then(|id| dataset.manifest().base_paths.get(&id)).map(|base| base.path.clone());
             files.entry((base, blob.path)).or_default().extend(spans);
         }
@@ -56,7 +56,7 @@ pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(
 /// The sidecar files that a fragment's live rows need, each with its base, its path and its minimum size.
 pub(crate) async fn sidecars(fragment: &FileFragment) -> lance::Result<Vec<(Option<u32>, String, u64)>> {
     let end = |spans: BTreeSet<(u64, u64)>| spans.iter().map(|(position, size)| position + size).max().unwrap_or(0);
-    Ok(spans(fragment, Kinds::Sidecars)
+    Ok(spans(fragment, WantedBlobs::Sidecars)
         .await?
         .into_iter()
         .map(|(blob, spans)| (blob.base, blob.path, end(spans)))
@@ -64,14 +64,14 @@ pub(crate) async fn sidecars(fragment: &FileFragment) -> lance::Result<Vec<(Opti
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kinds {
+enum WantedBlobs {
     Managed,
     Sidecars,
 }
 
-async fn spans(fragment: &FileFragment, wanted: Kinds) -> lance::Result<Spans> {
+async fn spans(fragment: &FileFragment, wanted: WantedBlobs) -> lance::Result<Spans> {
     let mut blobs = Spans::new();
-    if wanted == Kinds::Managed && !fragment.dataset().manifest().has_managed_blobs() {
+    if wanted == WantedBlobs::Managed && !fragment.dataset().manifest().has_managed_blobs() {
         return Ok(blobs);
     }
     for column in &fragment.dataset().schema().fields {
@@ -103,7 +103,13 @@ pub(crate) async fn of_version(
     Ok(blobs)
 }
 
-fn collect(field: &Field, values: &dyn Array, file: &DataFile, wanted: Kinds, blobs: &mut Spans) -> lance::Result<()> {
+fn collect(
+    field: &Field,
+    values: &dyn Array,
+    file: &DataFile,
+    wanted: WantedBlobs,
+    blobs: &mut Spans,
+) -> lance::Result<()> {
     let unreadable =
         || lance::Error::not_supported(format!("lake cannot tell where the blobs of `{}` are", field.name));
     if field.is_blob_v2() {
@@ -118,7 +124,7 @@ fn collect(field: &Field, values: &dyn Array, file: &DataFile, wanted: Kinds, bl
     Ok(())
 }
 
-fn descriptors(rows: &StructArray, file: &DataFile, wanted: Kinds, blobs: &mut Spans) -> Option<()> {
+fn descriptors(rows: &StructArray, file: &DataFile, wanted: WantedBlobs, blobs: &mut Spans) -> Option<()> {
     let [kinds, positions, sizes, bases, paths, ..] = rows.columns() else { return None };
     let (kinds, bases) = (kinds.as_primitive_opt::<UInt8Type>()?, bases.as_primitive_opt::<UInt32Type>()?);
     let (positions, sizes) = (positions.as_primitive_opt::<UInt64Type>()?, sizes.as_primitive_opt::<UInt64Type>()?);
@@ -126,11 +132,13 @@ fn descriptors(rows: &StructArray, file: &DataFile, wanted: Kinds, blobs: &mut S
     for row in (0..rows.len()).filter(|&row| rows.is_valid(row) && kinds.is_valid(row)) {
         let (number, path) = (bases.value(row), paths.value(row).to_owned());
         let blob = match (BlobKind::try_from(kinds.value(row)).ok()?, wanted) {
-            (BlobKind::Managed, Kinds::Managed) => Blob { base: file.base_id, path, fixed: false },
-            (BlobKind::ManagedWithBase, Kinds::Managed) => Blob { base: Some(number), path, fixed: true },
-            (BlobKind::Packed | BlobKind::Dedicated, Kinds::Sidecars) => {
+            (BlobKind::Managed, WantedBlobs::Managed) => Blob { base: file.base_id, path, names_its_base: false },
+            (BlobKind::ManagedWithBase, WantedBlobs::Managed) => {
+                Blob { base: Some(number), path, names_its_base: true }
+            }
+            (BlobKind::Packed | BlobKind::Dedicated, WantedBlobs::Sidecars) => {
                 let path = blob_path(&Default::default(), file.path.trim_end_matches(".lance"), number).to_string();
-                Blob { base: file.base_id, path, fixed: false }
+                Blob { base: file.base_id, path, names_its_base: false }
             }
             _ => continue,
         };

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutPayload, WriteMultipart};
 use tokio::task::spawn_blocking;
 
-use crate::storage::table_store::Root;
+use crate::storage::table_store::TableStore;
 
 const PART_BYTES: u64 = 8 << 20;
 const PARTS_AT_ONCE: usize = 2;
@@ -24,21 +24,21 @@ const COMPARED_AT_ONCE: usize = 256 << 10;
 
 /// A file in a table's directory or in a cold prefix.
 #[derive(Clone, Copy)]
-pub(crate) struct Spot<'a> {
-    pub(crate) root: &'a Root,
+pub(crate) struct StoreFile<'a> {
+    pub(crate) store: &'a TableStore,
     pub(crate) path: &'a str,
 }
 
-impl Spot<'_> {
+impl StoreFile<'_> {
     fn local(self) -> Option<PathBuf> {
-        Some(self.root.directory.as_ref()?.join(self.path))
+        Some(self.store.directory.as_ref()?.join(self.path))
     }
 }
 
 /// Copies a file of `bytes` bytes and verifies the copy. On a local disk the copy is written to `staging` and then
 /// renamed, so that `to` is never seen half written.
-pub(crate) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
-    let Some((target, staged)) = to.local().zip(Spot { path: staging, ..to }.local()) else {
+pub(crate) async fn copy(from: StoreFile<'_>, to: StoreFile<'_>, staging: &str, bytes: u64) -> lance::Result<()> {
+    let Some((target, staged)) = to.local().zip(StoreFile { path: staging, ..to }.local()) else {
         upload(from, to, bytes).await?;
         return check_object(from, to, bytes).await;
     };
@@ -55,7 +55,7 @@ pub(crate) async fn copy(from: Spot<'_>, to: Spot<'_>, staging: &str, bytes: u64
     Ok(tokio::fs::rename(staged, target).await?)
 }
 
-fn differs(from: Spot<'_>) -> lance::Error {
+fn differs(from: StoreFile<'_>) -> lance::Error {
     lance::Error::io(format!("the copy of {} differs from the original", from.path))
 }
 
@@ -98,9 +98,9 @@ fn pieces(bytes: u64, size: u64) -> impl Iterator<Item = Range<u64>> {
     (0..bytes).step_by(size as usize).map(move |start| start..bytes.min(start + size))
 }
 
-async fn download(from: Spot<'_>, target: PathBuf, bytes: u64) -> lance::Result<bool> {
-    let source = from.root.path_of(from.path)?;
-    let ranges: Vec<_> = pieces(bytes, PART_BYTES).map(|range| from.root.store.get_range(&source, range)).collect();
+async fn download(from: StoreFile<'_>, target: PathBuf, bytes: u64) -> lance::Result<bool> {
+    let source = from.store.path_of(from.path)?;
+    let ranges: Vec<_> = pieces(bytes, PART_BYTES).map(|range| from.store.objects.get_range(&source, range)).collect();
     let mut chunks = stream::iter(ranges).buffered(PARTS_AT_ONCE);
     let (file, mut hasher) = (Arc::new(File::create(&target)?), blake3::Hasher::new());
     while let Some(chunk) = chunks.try_next().await? {
@@ -116,23 +116,23 @@ async fn download(from: Spot<'_>, target: PathBuf, bytes: u64) -> lance::Result<
 }
 
 /// The store detects a corrupted upload, because each request is signed with a hash of its body.
-async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
-    let (source, target) = (from.root.path_of(from.path)?, to.root.path_of(to.path)?);
-    if from.root.shares_a_bucket_with(to.root) && bytes <= MAX_SERVER_COPY_BYTES {
-        match to.root.store.copy(&source, &target).await {
+async fn upload(from: StoreFile<'_>, to: StoreFile<'_>, bytes: u64) -> lance::Result<()> {
+    let (source, target) = (from.store.path_of(from.path)?, to.store.path_of(to.path)?);
+    if from.store.shares_a_bucket_with(to.store) && bytes <= MAX_SERVER_COPY_BYTES {
+        match to.store.objects.copy(&source, &target).await {
             Ok(()) => return Ok(()),
             Err(error) => tracing::debug!(%error, "the server did not copy a file, so it is streamed"),
         }
     }
     let part = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
     if bytes <= part {
-        let content = from.root.store.get(&source).await?.bytes().await?;
-        return Ok(to.root.store.put(&target, PutPayload::from(content)).await.map(drop)?);
+        let content = from.store.objects.get(&source).await?.bytes().await?;
+        return Ok(to.store.objects.put(&target, PutPayload::from(content)).await.map(drop)?);
     }
-    let mut parts = WriteMultipart::new_with_chunk_size(to.root.store.put_multipart(&target).await?, part as usize);
+    let mut parts = WriteMultipart::new_with_chunk_size(to.store.objects.put_multipart(&target).await?, part as usize);
     let sent = async {
         for range in pieces(bytes, part) {
-            let content = from.root.store.get_range(&source, range).await?;
+            let content = from.store.objects.get_range(&source, range).await?;
             parts.wait_for_capacity(PARTS_AT_ONCE).await?;
             parts.put(content);
         }
@@ -147,10 +147,11 @@ async fn upload(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
     }
 }
 
-async fn check_object(from: Spot<'_>, to: Spot<'_>, bytes: u64) -> lance::Result<()> {
-    let tail = async |spot: Spot<'_>| {
+async fn check_object(from: StoreFile<'_>, to: StoreFile<'_>, bytes: u64) -> lance::Result<()> {
+    let tail = async |file: StoreFile<'_>| {
         let range = (bytes > TAIL_BYTES).then(|| GetRange::Offset(bytes - TAIL_BYTES));
-        let found = spot.root.store.get_opts(&spot.root.path_of(spot.path)?, GetOptions::new().with_range(range)).await;
+        let found =
+            file.store.objects.get_opts(&file.store.path_of(file.path)?, GetOptions::new().with_range(range)).await;
         match found {
             Ok(found) => Ok::<_, lance::Error>(Some((found.meta.size, found.bytes().await?))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),

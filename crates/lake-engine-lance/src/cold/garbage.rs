@@ -7,22 +7,22 @@ use lance::Dataset;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::blobs;
-use super::copy::{Spot, copy};
-use super::layout::{ColdName, MoveId, Witness, is_managed_blob};
-use super::ownership::{Listing, OwnListings, doubt};
-use crate::failure::{Attempt, stale};
+use super::copy::{StoreFile, copy};
+use super::layout::{ColdName, MoveId, SeenVersion, is_managed_blob};
+use super::ownership::{OwnListings, PrefixListing, ownership_problem};
+use crate::failure::{AttemptResult, stale};
 use crate::storage::table_store::{History, VERSIONS_DIR, version_of};
 use crate::table::LanceTable;
-use crate::versions::files::LEFTOVER_WAIT;
-use crate::versions::loaded::Head;
+use crate::versions::files::ORPHAN_MIN_AGE;
+use crate::versions::loaded::LoadedVersion;
 
 const BRANCHES_DIR: &str = "tree";
 /// How many times the versions are listed, to catch those that were committed while the others were being read.
-const LOOKS: usize = 4;
+const MAX_LISTINGS: usize = 4;
 
 /// The files that the versions read so far refer to.
 #[derive(Default)]
-struct Needed {
+struct ReferencedFiles {
     /// Data files, by name alone. Their names are unique across all bases.
     files: HashSet<String>,
     /// Managed blobs, each with the URI of its base.
@@ -31,7 +31,7 @@ struct Needed {
     read: HashSet<(Option<String>, u64)>,
 }
 
-impl Needed {
+impl ReferencedFiles {
     async fn add(&mut self, version: &Dataset) -> lance::Result<()> {
         let files = version.iter_fragments().flat_map(|fragment| fragment.referenced_lance_files());
         self.files.extend(files.filter(|file| file.base_id.is_some()).map(|file| file.path.clone()));
@@ -43,21 +43,21 @@ impl Needed {
 
 impl LanceTable {
     /// Deletes unreferenced cold files. Returns the bytes freed, and whether every prefix could be listed.
-    pub(crate) async fn collect_cold(&mut self, head: &Head) -> Attempt<(u64, bool)> {
+    pub(crate) async fn delete_unused_cold_files(&mut self, latest: &LoadedVersion) -> AttemptResult<(u64, bool)> {
         // The tier is listed before the versions. If the tier shows a move as finished, the versions therefore include
         // its commit.
-        let own = OwnListings::of(&self.root, head.dataset.manifest()).await;
+        let own = OwnListings::of(&self.store, latest.dataset.manifest()).await;
         let (is_complete, listings) = (own.unreachable.is_empty(), own.in_use()?);
         if listings.iter().all(|listing| listing.files.is_empty())
-            || doubt(&self.root, head, &listings).await?.is_some()
+            || ownership_problem(&self.store, latest, &listings).await?.is_some()
         {
             return Ok((0, is_complete));
         }
-        let (now, mut needed) = (wall_clock(), Needed::default());
-        needed.add(&head.dataset).await?;
-        let is_spare = |listing: &Listing| listing.data().any(|(name, _)| !needed.files.contains(&name.file));
-        if head.dataset.manifest().has_managed_blobs() || listings.iter().any(is_spare) {
-            self.read_every_version(head, &mut needed).await?;
+        let (now, mut needed) = (wall_clock(), ReferencedFiles::default());
+        needed.add(&latest.dataset).await?;
+        let is_unused = |listing: &PrefixListing| listing.data().any(|(name, _)| !needed.files.contains(&name.file));
+        if latest.dataset.manifest().has_managed_blobs() || listings.iter().any(is_unused) {
+            self.read_every_version(latest, &mut needed).await?;
         }
 
         let mut freed = 0;
@@ -66,32 +66,34 @@ impl LanceTable {
             let gone: HashSet<_> = garbage.iter().map(|file| &file.location).collect();
             let mut moves = HashMap::new();
             for (name, _) in listing.data().filter(|(_, file)| !gone.contains(&file.location)) {
-                *moves.entry(name.by).or_insert(false) |= needed.files.contains(&name.file);
+                *moves.entry(name.move_id).or_insert(false) |= needed.files.contains(&name.file);
             }
             let is_emptied = moves.is_empty()
-                && listing.entries().all(|(path, file)| !is_managed_blob(path) || gone.contains(&file.location));
-            let mut spent: Vec<_> = (listing.markers().filter(|(by, ..)| !moves.contains_key(by)))
+                && listing
+                    .paths_and_files()
+                    .all(|(path, file)| !is_managed_blob(path) || gone.contains(&file.location));
+            let mut obsolete: Vec<_> = (listing.markers().filter(|(move_id, ..)| !moves.contains_key(move_id)))
                 .map(|(.., marker)| marker.location.clone())
                 .collect();
-            spent.extend(listing.owner_marks().filter(|_| is_emptied).map(|mark| mark.location.clone()));
-            moves.retain(|by, committed| *committed && !listing.markers().any(|(marked, ..)| marked == *by));
-            if garbage.is_empty() && spent.is_empty() && moves.is_empty() {
+            obsolete.extend(listing.owner_marks().filter(|_| is_emptied).map(|mark| mark.location.clone()));
+            moves.retain(|move_id, committed| *committed && !listing.markers().any(|(marked, ..)| marked == *move_id));
+            if garbage.is_empty() && obsolete.is_empty() && moves.is_empty() {
                 continue;
             }
 
-            self.root.ask().await?;
-            self.memory.forget_fingerprint();
+            self.store.check_gate().await?;
+            self.cache.forget_fingerprint();
             let prefix = &listing.prefix;
             let change = async {
-                for by in moves.into_keys() {
-                    listing.claim(&self.root).await?;
-                    let marker = prefix.path_of(&Witness::of(head.dataset.manifest()).marker(by))?;
-                    prefix.store.put(&marker, Default::default()).await?;
+                for move_id in moves.into_keys() {
+                    listing.claim(&self.store).await?;
+                    let marker = prefix.path_of(&SeenVersion::of(latest.dataset.manifest()).marker(move_id))?;
+                    prefix.objects.put(&marker, Default::default()).await?;
                 }
                 prefix.delete_all(garbage.iter().map(|file| file.location.clone()).collect()).await?;
-                prefix.delete_all(spent).await
+                prefix.delete_all(obsolete).await
             };
-            change.await.map_err(|error| prefix.blame(error.into()))?;
+            change.await.map_err(|error| prefix.name_in_error(error.into()))?;
             freed += garbage.iter().map(|file| file.size).sum::<u64>();
             if let Some(directory) = prefix.directory.clone() {
                 drop(tokio::task::spawn_blocking(move || remove_empty_directories(&directory)).await);
@@ -101,20 +103,20 @@ impl LanceTable {
     }
 
     /// Reads the versions of the table and of its branches, and lists them again until few or none are unread.
-    async fn read_every_version(&self, head: &Head, needed: &mut Needed) -> Attempt<()> {
-        for _ in 0..LOOKS {
-            let (history, branches) = futures::try_join!(self.root.history(), self.root.list(Some(BRANCHES_DIR)))?;
-            if history.find(head.version.number) != Some(&head.version) {
-                return Err(stale(head.version.number, "the table was replaced").into());
+    async fn read_every_version(&self, latest: &LoadedVersion, needed: &mut ReferencedFiles) -> AttemptResult<()> {
+        for _ in 0..MAX_LISTINGS {
+            let (history, branches) = futures::try_join!(self.store.history(), self.store.list(Some(BRANCHES_DIR)))?;
+            if history.find(latest.version.number) != Some(&latest.version) {
+                return Err(stale(latest.version.number, "the table was replaced").into());
             }
             let mut unread = self.versions_in(&history, &branches);
             unread.retain(|version| !needed.read.contains(version));
             // A busy table always has one more version, so one unread version does not call for another listing.
-            let is_last_look = unread.len() <= 1;
+            let is_last_listing = unread.len() <= 1;
             for (branch, number) in unread {
-                needed.add(&head.dataset.checkout_version((branch.as_deref(), Some(number))).await?).await?;
+                needed.add(&latest.dataset.checkout_version((branch.as_deref(), Some(number))).await?).await?;
             }
-            if is_last_look {
+            if is_last_listing {
                 break;
             }
         }
@@ -123,7 +125,7 @@ impl LanceTable {
 
     fn versions_in(&self, history: &History, branch_files: &[ObjectMeta]) -> Vec<(Option<String>, u64)> {
         let of_branch = |file: &ObjectMeta| {
-            let path = self.root.relative(&file.location).strip_prefix(BRANCHES_DIR)?.strip_prefix('/')?;
+            let path = self.store.relative(&file.location).strip_prefix(BRANCHES_DIR)?.strip_prefix('/')?;
             let (branch, manifest) = path.rsplit_once(&format!("/{VERSIONS_DIR}/"))?;
             Some((Some(branch.to_owned()), version_of(manifest)?))
         };
@@ -137,26 +139,27 @@ impl LanceTable {
 
     async fn garbage_in<'a>(
         &self,
-        listing: &'a Listing,
-        needed: &Needed,
+        listing: &'a PrefixListing,
+        needed: &ReferencedFiles,
         now: Timestamp,
-    ) -> Attempt<Vec<&'a ObjectMeta>> {
+    ) -> AttemptResult<Vec<&'a ObjectMeta>> {
         // A move commits at most once, so it has finished if any version refers to one of its files.
-        let committed = listing.data().filter(|(name, _)| needed.files.contains(&name.file)).map(|(name, _)| name.by);
-        let over: HashSet<_> = listing.markers().map(|(by, ..)| by).chain(committed).collect();
+        let committed =
+            listing.data().filter(|(name, _)| needed.files.contains(&name.file)).map(|(name, _)| name.move_id);
+        let finished: HashSet<_> = listing.markers().map(|(move_id, ..)| move_id).chain(committed).collect();
         let base = Some(listing.prefix.location.to_string());
         let mut garbage = Vec::new();
-        for (path, file) in listing.entries() {
+        for (path, file) in listing.paths_and_files() {
             let is_needed_in = |base: &Option<String>| needed.blobs.contains(&(base.clone(), path.to_owned()));
-            let has_waited = file.last_modified + LEFTOVER_WAIT <= now;
-            let is_spare = match ColdName::in_prefix(path) {
-                Some(name) => !needed.files.contains(&name.file) && (over.contains(&name.by) || has_waited),
+            let has_waited = file.last_modified + ORPHAN_MIN_AGE <= now;
+            let is_unused = match ColdName::in_prefix(path) {
+                Some(name) => !needed.files.contains(&name.file) && (finished.contains(&name.move_id) || has_waited),
                 // A hot row uses this blob. Only a move of that row could be about to commit a reference to the cold
                 // copy.
-                None if is_needed_in(&None) => self.is_home(listing, path, file.size).await? && has_waited,
+                None if is_needed_in(&None) => self.has_hot_copy(listing, path, file.size).await? && has_waited,
                 None => is_managed_blob(path),
             };
-            let goes = is_spare && !is_needed_in(&base);
+            let goes = is_unused && !is_needed_in(&base);
             garbage.extend(goes.then_some(file));
         }
         Ok(garbage)
@@ -166,11 +169,17 @@ impl LanceTable {
     ///
     /// A recall reuses the blob's name, so a cleanup that runs at the same time can delete the recalled copy. In that
     /// case the blob is copied again here, and the result is false.
-    async fn is_home(&self, listing: &Listing, path: &str, bytes: u64) -> Attempt<bool> {
-        match self.root.store.head(&self.root.path_of(path)?).await {
+    async fn has_hot_copy(&self, listing: &PrefixListing, path: &str, bytes: u64) -> AttemptResult<bool> {
+        match self.store.objects.head(&self.store.path_of(path)?).await {
             Err(object_store::Error::NotFound { .. }) => {
                 let staging = format!("data/{}.lance", MoveId::random().hot_stem(0));
-                copy(Spot { root: &listing.prefix, path }, Spot { root: &self.root, path }, &staging, bytes).await?;
+                copy(
+                    StoreFile { store: &listing.prefix, path },
+                    StoreFile { store: &self.store, path },
+                    &staging,
+                    bytes,
+                )
+                .await?;
                 Ok(false)
             }
             found => Ok(found?.size == bytes),

@@ -8,11 +8,11 @@ use object_store::ObjectStoreExt;
 
 use super::blobs;
 use super::layout::{ColdName, RESTORED};
-use super::ownership::{Listing, has_cold_base, is_cold_base, other_places, own_prefixes};
-use crate::failure::{Attempt, Failure};
-use crate::storage::table_store::Root;
-use crate::versions::files::data_owner;
-use crate::versions::loaded::Head;
+use super::ownership::{PrefixListing, has_cold_base, is_cold_base, other_owner_locations, own_prefixes};
+use crate::failure::{AttemptResult, Failure};
+use crate::storage::table_store::TableStore;
+use crate::versions::files::data_entry;
+use crate::versions::loaded::LoadedVersion;
 
 const CHECKS_AT_ONCE: usize = 16;
 
@@ -34,16 +34,20 @@ fn lost(prefix: &str, path: &str) -> lance::Error {
 
 /// Checks that the cold files which a commit has `added` exist with their recorded sizes. It runs just before the
 /// commit is sent.
-pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, added: &[String]) -> lance::Result<()> {
+pub(crate) async fn committed_files_exist(
+    table: &TableStore,
+    manifest: &Manifest,
+    added: &[String],
+) -> lance::Result<()> {
     let added: HashSet<_> = added.iter().collect();
     for (uri, mut files) in by_prefix(manifest) {
-        files.retain(|(file, _)| data_owner(file).is_some_and(|owner| added.contains(&owner)));
+        files.retain(|(file, _)| data_entry(file).is_some_and(|entry| added.contains(&entry)));
         if files.is_empty() {
             continue;
         }
-        let prefix = &table.elsewhere(uri).await.map_err(Failure::into_lance)?;
+        let prefix = &table.open_other(uri).await.map_err(Failure::into_lance)?;
         let check = |path: String, size: Option<u64>| async move {
-            let found = prefix.store.head(&prefix.path_of(&path)?).await?.size;
+            let found = prefix.objects.head(&prefix.path_of(&path)?).await?.size;
             if size.is_none_or(|size| size == found) { Ok(()) } else { Err(lost(uri, &path)) }
         };
         let checks: Vec<_> = files
@@ -60,32 +64,32 @@ pub(crate) async fn committed_files_exist(table: &Root, manifest: &Manifest, add
 ///
 /// Both must happen before a cleanup, because old versions may hold the only good copy of a cold file's rows, and the
 /// only evidence of the restore.
-pub(crate) async fn before_cleanup(table: &Root, head: &Head) -> Attempt<()> {
-    let manifest = head.dataset.manifest();
+pub(crate) async fn before_cleanup(table: &TableStore, latest: &LoadedVersion) -> AttemptResult<()> {
+    let manifest = latest.dataset.manifest();
     if !has_cold_base(manifest) {
         return Ok(());
     }
     let (files, own) = (by_prefix(manifest), own_prefixes(manifest));
-    let blobs = blobs::of_version(&head.dataset, &mut HashSet::new()).await?;
+    let blobs = blobs::of_version(&latest.dataset, &mut HashSet::new()).await?;
     for uri in manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str()) {
         let files = files.get(uri).map_or(&[][..], Vec::as_slice);
         let blobs: Vec<_> = blobs.iter().filter(|(base, _)| base.as_deref() == Some(uri)).collect();
-        let listing = match Listing::of(table, uri).await {
+        let listing = match PrefixListing::of(table, uri).await {
             Err(_) if files.is_empty() && blobs.is_empty() => continue,
             listing => listing?,
         };
-        let (sizes, paths) = (listing.sizes(), listing.entries().map(|(path, _)| path).collect::<HashSet<_>>());
+        let (sizes, paths) = (listing.sizes(), listing.paths_and_files().map(|(path, _)| path).collect::<HashSet<_>>());
         let incomplete = files.iter().filter(|(_, name)| sizes.get(&name.file) != Some(&name.bytes));
         let absent = blobs.iter().map(|(_, path)| path).filter(|path| !paths.contains(path.as_str()));
         if let Some(path) = incomplete.map(|(file, _)| format!("data/{}", file.path)).chain(absent.cloned()).next() {
             return Err(lost(uri, &path).into());
         }
         if own.contains(uri)
-            && other_places(table, head, std::slice::from_ref(&listing)).await?.is_empty()
+            && other_owner_locations(table, latest, std::slice::from_ref(&listing)).await?.is_empty()
             && !listing.is_marked_restored()
-            && listing.shows_a_restore(table, head).await?
+            && listing.shows_a_restore(table, latest).await?
         {
-            listing.prefix.store.put(&listing.prefix.path_of(RESTORED)?, Default::default()).await?;
+            listing.prefix.objects.put(&listing.prefix.path_of(RESTORED)?, Default::default()).await?;
         }
     }
     Ok(())

@@ -44,7 +44,7 @@ impl MoveId {
 /// The fields encoded in the name of a cold data file, or in the path of one of its sidecars.
 #[derive(Clone, Debug)]
 pub(crate) struct ColdName {
-    pub(crate) by: MoveId,
+    pub(crate) move_id: MoveId,
     /// The data file's name.
     pub(crate) file: String,
     /// The size of the data file and its sidecars together.
@@ -61,9 +61,9 @@ impl ColdName {
             Some((stem, sidecar)) => sidecar.ends_with(".blob").then_some(stem)?,
             None => path.strip_suffix(".lance")?,
         };
-        let ["lake", by, number, bytes] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
+        let ["lake", move_id, number, bytes] = stem.split('-').collect::<Vec<_>>()[..] else { return None };
         number.parse::<u64>().ok()?;
-        Some(Self { by: MoveId::parse(by)?, file: format!("{stem}.lance"), bytes: bytes.parse().ok()? })
+        Some(Self { move_id: MoveId::parse(move_id)?, file: format!("{stem}.lance"), bytes: bytes.parse().ok()? })
     }
 
     pub(crate) fn of(file: &DataFile) -> Option<Self> {
@@ -82,29 +82,29 @@ pub(crate) fn is_managed_blob(path: &str) -> bool {
 /// A version that the table once had, as recorded in a move's marker. A table that was restored from an earlier backup
 /// lacks that version, which is how lake detects the restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Witness {
+pub(crate) struct SeenVersion {
     pub(crate) version: u64,
     pub(crate) nanos: u128,
 }
 
-impl Witness {
+impl SeenVersion {
     pub(crate) fn of(manifest: &Manifest) -> Self {
         Self { version: manifest.version, nanos: manifest.timestamp_nanos }
     }
 
-    pub(crate) fn marker(self, by: MoveId) -> String {
-        format!("_lake/{:032x}-{}-{}.done", by.0, self.version, self.nanos)
+    pub(crate) fn marker(self, move_id: MoveId) -> String {
+        format!("_lake/{:032x}-{}-{}.done", move_id.0, self.version, self.nanos)
     }
 
     pub(crate) fn parse_marker(path: &str) -> Option<(MoveId, Self)> {
         let fields: Vec<_> = path.strip_prefix("_lake/")?.strip_suffix(".done")?.split('-').collect();
-        let [by, version, nanos] = fields[..] else { return None };
-        Some((MoveId::parse(by)?, Self { version: version.parse().ok()?, nanos: nanos.parse().ok()? }))
+        let [move_id, version, nanos] = fields[..] else { return None };
+        Some((MoveId::parse(move_id)?, Self { version: version.parse().ok()?, nanos: nanos.parse().ok()? }))
     }
 }
 
 /// The folder in `tier` that holds the prefix of every table that has ever been at the location `table`.
-pub(crate) fn shelf(tier: &Location, table: &Location) -> String {
+pub(crate) fn table_folder(tier: &Location, table: &Location) -> String {
     let place = table.place();
     let name = place.rsplit(['/', '\\']).next().unwrap_or_default().trim_end_matches(".lance");
     let name: String =
@@ -120,25 +120,25 @@ pub(crate) fn short_hash(text: &str) -> String {
 mod tests {
     use lake_engine::Location;
 
-    use super::{ColdName, MoveId, Witness, shelf};
+    use super::{ColdName, MoveId, SeenVersion, table_folder};
 
     #[test]
     fn the_stored_names_stay_as_they_are() {
-        let (by, hex) = (MoveId(255), format!("{}ff", "0".repeat(30)));
-        assert_eq!(by.cold_stem(3, 70), format!("lake-{hex}-3-70"));
+        let (move_id, hex) = (MoveId(255), format!("{}ff", "0".repeat(30)));
+        assert_eq!(move_id.cold_stem(3, 70), format!("lake-{hex}-3-70"));
         for path in [format!("lake-{hex}-3-70.lance"), format!("lake-{hex}-3-70/1.blob")] {
             let name = ColdName::parse(&path).unwrap();
-            assert_eq!((name.by, name.bytes, name.file), (by, 70, format!("lake-{hex}-3-70.lance")));
+            assert_eq!((name.move_id, name.bytes, name.file), (move_id, 70, format!("lake-{hex}-3-70.lance")));
         }
         for strangers in
             ["lake-1-3-70.lance".to_owned(), format!("lake-{hex}-3-70/notes"), format!("x/lake-{hex}-3-70.lance")]
         {
             assert!(ColdName::parse(&strangers).is_none());
         }
-        let (witness, marker) = (Witness { version: 9, nanos: 5 }, format!("_lake/{hex}-9-5.done"));
-        assert_eq!((witness.marker(by), Witness::parse_marker(&marker)), (marker.clone(), Some((by, witness))));
+        let (seen, marker) = (SeenVersion { version: 9, nanos: 5 }, format!("_lake/{hex}-9-5.done"));
+        assert_eq!((seen.marker(move_id), SeenVersion::parse_marker(&marker)), (marker.clone(), Some((move_id, seen))));
         let table = Location::new("s3+ddb://b/my%20events.lance?ddbTableName=commits");
         let hash = blake3::hash(b"s3://b/my%20events.lance").to_hex();
-        assert_eq!(shelf(&Location::new("/cold"), &table), format!("/cold/my20events-{}", &hash[..16]));
+        assert_eq!(table_folder(&Location::new("/cold"), &table), format!("/cold/my20events-{}", &hash[..16]));
     }
 }

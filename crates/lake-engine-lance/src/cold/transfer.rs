@@ -16,14 +16,14 @@ use lance_table::format::{DataFile, Fragment};
 use object_store::ObjectStoreExt;
 
 use super::blobs;
-use super::copy::{Spot, copy};
+use super::copy::{StoreFile, copy};
 use super::layout::MoveId;
-use crate::failure::{Attempt, Failure, stale};
+use crate::failure::{AttemptResult, Failure, stale};
 use crate::storage::fsync;
-use crate::storage::table_store::Root;
+use crate::storage::table_store::TableStore;
 use crate::table::LanceTable;
 use crate::versions::commit_guard::same_rows;
-use crate::versions::loaded::Head;
+use crate::versions::loaded::LoadedVersion;
 
 /// A transfer that takes longer than this is not committed. That leaves a wide margin before its copies are deleted as
 /// orphans, after seven days.
@@ -33,17 +33,17 @@ const COMMIT_ATTEMPTS: usize = 8;
 
 /// A place that holds data files: the table's own directory, or a cold prefix.
 #[derive(Clone)]
-pub(crate) struct Home {
+pub(crate) struct DataLocation {
     pub(crate) base: Option<u32>,
-    pub(crate) root: Root,
+    pub(crate) store: TableStore,
 }
 
 fn data(name: &str) -> String {
     format!("data/{name}")
 }
 
-struct Job {
-    from: Root,
+struct FileCopy {
+    from: TableStore,
     source: String,
     target: String,
     bytes: u64,
@@ -53,34 +53,39 @@ struct Job {
 
 struct Transfer {
     id: MoveId,
-    to: Home,
-    jobs: Vec<Job>,
+    to: DataLocation,
+    jobs: Vec<FileCopy>,
     /// The new name of each data file, keyed by its old base and name.
     renamed: HashMap<(Option<u32>, String), String>,
     deadline: Timestamp,
 }
 
 impl Transfer {
-    async fn plan(head: &Head, fragments: &[Fragment], from: &[Home], to: Home) -> Attempt<Self> {
+    async fn plan(
+        latest: &LoadedVersion,
+        fragments: &[Fragment],
+        from: &[DataLocation],
+        to: DataLocation,
+    ) -> AttemptResult<Self> {
         let deadline = wall_clock() + GIVE_UP_AFTER;
         let mut transfer = Self { id: MoveId::random(), to, jobs: Vec::new(), renamed: HashMap::new(), deadline };
-        let home_of = |base| from.iter().find(|home| home.base == base);
-        let has_sidecars = head.dataset.schema().fields_pre_order().any(|field| field.is_blob_v2());
+        let location_of = |base| from.iter().find(|location| location.base == base);
+        let has_sidecars = latest.dataset.schema().fields_pre_order().any(|field| field.is_blob_v2());
         let mut managed = BTreeSet::new();
         for fragment in fragments {
-            for (file, home) in fragment.files.iter().filter_map(|file| Some((file, home_of(file.base_id)?))) {
-                transfer.add_data_file(file, home, has_sidecars).await?;
+            for (file, location) in fragment.files.iter().filter_map(|file| Some((file, location_of(file.base_id)?))) {
+                transfer.add_data_file(file, location, has_sidecars).await?;
             }
-            managed.extend(blobs::of_fragment(&FileFragment::new(head.dataset.clone(), fragment.clone())).await?);
+            managed.extend(blobs::of_fragment(&FileFragment::new(latest.dataset.clone(), fragment.clone())).await?);
         }
-        for (blob, home) in managed
+        for (blob, location) in managed
             .into_iter()
-            .filter(|blob| !blob.fixed)
-            .filter_map(|blob| home_of(blob.base).map(|home| (blob, home)))
+            .filter(|blob| !blob.names_its_base)
+            .filter_map(|blob| location_of(blob.base).map(|location| (blob, location)))
         {
-            let bytes = home.root.store.head(&home.root.path_of(&blob.path)?).await?.size;
-            transfer.jobs.push(Job {
-                from: home.root.clone(),
+            let bytes = location.store.objects.head(&location.store.path_of(&blob.path)?).await?.size;
+            transfer.jobs.push(FileCopy {
+                from: location.store.clone(),
                 source: blob.path.clone(),
                 target: blob.path,
                 bytes,
@@ -90,19 +95,19 @@ impl Transfer {
         Ok(transfer)
     }
 
-    async fn add_data_file(&mut self, file: &DataFile, from: &Home, has_sidecars: bool) -> Attempt<()> {
+    async fn add_data_file(&mut self, file: &DataFile, from: &DataLocation, has_sidecars: bool) -> AttemptResult<()> {
         let source = data(&file.path);
-        let size = from.root.store.head(&from.root.path_of(&source)?).await?.size;
+        let size = from.store.objects.head(&from.store.path_of(&source)?).await?.size;
         if file.file_size_bytes.get().is_some_and(|recorded| recorded.get() != size) {
             return Err(lance::Error::corrupt_file_named(&source, "its size is not the one in the manifest").into());
         }
         let directory = source.trim_end_matches(".lance").to_owned();
         let mut pieces = vec![(".lance".to_owned(), size)];
         if has_sidecars {
-            let listed: Vec<_> = from.root.store.list(Some(&from.root.path_of(&directory)?)).try_collect().await?;
+            let listed: Vec<_> = from.store.objects.list(Some(&from.store.path_of(&directory)?)).try_collect().await?;
             let ends = listed
                 .iter()
-                .map(|sidecar| (from.root.relative(&sidecar.location)[directory.len()..].to_owned(), sidecar.size));
+                .map(|sidecar| (from.store.relative(&sidecar.location)[directory.len()..].to_owned(), sidecar.size));
             pieces.extend(ends.filter(|(end, _)| end.ends_with(".blob")));
         }
         let stem = match self.to.base {
@@ -112,27 +117,28 @@ impl Transfer {
         for (position, (end, bytes)) in pieces.into_iter().enumerate() {
             let source = if position == 0 { source.clone() } else { format!("{directory}{end}") };
             let target = data(&format!("{stem}{end}"));
-            self.jobs.push(Job { from: from.root.clone(), source, target, bytes, shared: false });
+            self.jobs.push(FileCopy { from: from.store.clone(), source, target, bytes, shared: false });
         }
         self.renamed.insert((file.base_id, file.path.clone()), format!("{stem}.lance"));
         Ok(())
     }
 
     async fn copy(&self) -> lance::Result<()> {
-        let copy_one = |(number, job): (usize, &Job)| {
+        let copy_one = |(number, job): (usize, &FileCopy)| {
             // A blob is staged under a data file's name, so that a later cleanup deletes it if the copy is interrupted.
             let stem = self.id.cold_stem(self.renamed.len() + number, 0);
             let staging = if job.shared { data(&format!("{stem}.lance")) } else { job.target.clone() };
             let (from, to, source, target, bytes) =
-                (job.from.clone(), &self.to.root, job.source.clone(), job.target.clone(), job.bytes);
+                (job.from.clone(), &self.to.store, job.source.clone(), job.target.clone(), job.bytes);
             async move {
                 tracing::debug!(source, target, "copying");
-                copy(Spot { root: &from, path: &source }, Spot { root: to, path: &target }, &staging, bytes).await
+                copy(StoreFile { store: &from, path: &source }, StoreFile { store: to, path: &target }, &staging, bytes)
+                    .await
             }
         };
         let copies: Vec<_> = self.jobs.iter().enumerate().map(copy_one).collect();
         stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
-        if let Some(directory) = &self.to.root.directory {
+        if let Some(directory) = &self.to.store.directory {
             fsync::sync_directories(directory, self.jobs.iter().map(|job| job.target.as_str()).collect()).await?;
         }
         Ok(())
@@ -152,13 +158,13 @@ impl Transfer {
 
     /// Deletes the copies, unless a commit that refers to them may have succeeded. A later cleanup deletes any that
     /// stay.
-    async fn discard(&self, tried: &[Arc<Head>]) {
-        let owner = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { data(name) };
-        if self.renamed.values().map(owner).any(|owner| tried.iter().any(|head| head.guard.has_sent(&owner))) {
+    async fn discard(&self, tried: &[Arc<LoadedVersion>]) {
+        let entry = |name: &String| if self.to.base.is_some() { format!("cold/{name}") } else { data(name) };
+        if self.renamed.values().map(entry).any(|entry| tried.iter().any(|latest| latest.guard.has_sent(&entry))) {
             return;
         }
         let own = self.jobs.iter().filter(|job| !job.shared);
-        self.to.root.discard(own.filter_map(|job| self.to.root.path_of(&job.target).ok()).collect()).await;
+        self.to.store.discard(own.filter_map(|job| self.to.store.path_of(&job.target).ok()).collect()).await;
     }
 }
 
@@ -166,19 +172,19 @@ impl LanceTable {
     /// Transfers to `to` those files of `fragments` that are in one of the locations `from`.
     pub(crate) async fn transfer(
         &mut self,
-        head: &Head,
+        latest: &LoadedVersion,
         fragments: &[Fragment],
-        from: &[Home],
-        to: Home,
+        from: &[DataLocation],
+        to: DataLocation,
         provenance: &Provenance,
-    ) -> Attempt<Work> {
-        let transfer = Transfer::plan(head, fragments, from, to).await?;
+    ) -> AttemptResult<Work> {
+        let transfer = Transfer::plan(latest, fragments, from, to).await?;
         let mut tried = Vec::new();
         let result = match transfer.copy().await {
-            Ok(()) => self.commit_transfer(&transfer, head, fragments, provenance, &mut tried).await,
+            Ok(()) => self.commit_transfer(&transfer, latest, fragments, provenance, &mut tried).await,
             // Another program's cleanup may have deleted a source. The error stays a Lance error so that it is retried.
             Err(error) if error.is_not_found() => Err(error.into()),
-            Err(error) => Err(transfer.to.root.blame(error.into())),
+            Err(error) => Err(transfer.to.store.name_in_error(error.into())),
         };
         if !result.as_ref().is_ok_and(|work| work.parts_moved > 0) {
             transfer.discard(&tried).await;
@@ -191,24 +197,26 @@ impl LanceTable {
     async fn commit_transfer(
         &mut self,
         transfer: &Transfer,
-        planned_on: &Head,
+        planned_on: &LoadedVersion,
         planned: &[Fragment],
         provenance: &Provenance,
-        tried: &mut Vec<Arc<Head>>,
-    ) -> Attempt<Work> {
-        let base = |head: &Head| transfer.to.base.map(|id| head.dataset.manifest().base_paths.get(&id).cloned());
+        tried: &mut Vec<Arc<LoadedVersion>>,
+    ) -> AttemptResult<Work> {
+        let base =
+            |latest: &LoadedVersion| transfer.to.base.map(|id| latest.dataset.manifest().base_paths.get(&id).cloned());
         let mut lost = None;
         for _ in 0..COMMIT_ATTEMPTS {
             let history = self.list_versions().await?;
-            let head = self.head_of(&history).await?;
-            if history.find(planned_on.version.number) != Some(&planned_on.version) || base(&head) != base(planned_on) {
+            let latest = self.load_latest_in(&history).await?;
+            if history.find(planned_on.version.number) != Some(&planned_on.version) || base(&latest) != base(planned_on)
+            {
                 return Err(stale(planned_on.version.number, "the table was replaced during the copy").into());
             }
             // Only the managed blobs of live rows were copied, so a fragment whose rows have changed may lack some.
             let fits = |now: &Fragment| {
-                !head.dataset.manifest().has_managed_blobs() || planned.iter().any(|then| same_rows(then, now))
+                !latest.dataset.manifest().has_managed_blobs() || planned.iter().any(|then| same_rows(then, now))
             };
-            let pairs = head
+            let pairs = latest
                 .dataset
                 .iter_fragments()
                 .filter_map(|now| Some((now.clone(), transfer.apply(now).filter(|_| fits(now))?)));
@@ -223,7 +231,7 @@ impl LanceTable {
                 .flat_map(|fragment| &fragment.files)
                 .map(|file| data(file.path.trim_end_matches(".lance")))
                 .collect();
-            let is_used = |job: &&Job| {
+            let is_used = |job: &&FileCopy| {
                 job.shared
                     || stems.contains(
                         job.target
@@ -234,11 +242,11 @@ impl LanceTable {
             };
             work.bytes_moved = transfer.jobs.iter().filter(is_used).map(|job| job.bytes).sum();
             for (old, new) in sources.iter().zip(&updated_fragments) {
-                self.ranges.derive(std::slice::from_ref(old), new);
+                self.time_ranges.derive(std::slice::from_ref(old), new);
             }
 
-            tried.push(head.clone());
-            match Box::pin(head.commit_tiering(update(updated_fragments), sources, provenance, transfer.deadline))
+            tried.push(latest.clone());
+            match Box::pin(latest.commit_tiering(update(updated_fragments), sources, provenance, transfer.deadline))
                 .await
                 .map_err(Failure::from)
             {
@@ -250,7 +258,7 @@ impl LanceTable {
         // Report a final error. A conflict would be retried from the start, which would copy everything again.
         Err(lost.map_or_else(
             || lance::Error::internal("no commit was tried").into(),
-            |failure| failure.into_error(&self.root.location).into(),
+            |failure| failure.into_error(&self.store.location).into(),
         ))
     }
 }

@@ -1,7 +1,7 @@
 //! What the engine caches about a table between runs.
 //!
-//! Nothing here is used without a check. [`Shape`] is valid only while its fingerprint matches a fresh listing, and a
-//! fragment's times only while their key matches the fragment.
+//! Nothing here is used without a check. [`CachedFacts`] is valid only while its fingerprint matches a fresh listing,
+//! and a fragment's times only while their key matches the fragment.
 
 use std::collections::BTreeSet;
 
@@ -9,9 +9,9 @@ use lake_engine::{Cache, Timestamp};
 use lance_table::format::Fragment;
 use serde::{Deserialize, Serialize};
 
-use crate::cold::{Summary, is_cold};
+use crate::cold::{ColdSummary, is_cold};
 use crate::notices::Warning;
-use crate::time::scan::Times;
+use crate::time::scan::TimeStats;
 use crate::versions::refs::Ref;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
@@ -19,36 +19,36 @@ use crate::versions::refs::Ref;
 const FORMAT: &str = "lake-engine-lance cache 4";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Memory {
+pub(crate) struct TableCache {
     /// When a cleanup last ran to completion.
     pub(crate) cleaned_at: Option<Timestamp>,
     /// The data files that Lance could not merge into a readable file. Remembering them avoids a retry on every sweep.
     pub(crate) unmergeable: BTreeSet<String>,
     /// The fingerprint that the versions, tags and branches had when the table was last reconciled.
     pub(crate) reconciled: Option<String>,
-    pub(crate) shape: Option<Shape>,
+    pub(crate) facts: Option<CachedFacts>,
 }
 
 /// The part of a table's facts that a listing of its versions does not give.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Shape {
+pub(crate) struct CachedFacts {
     /// A hash of the listings of versions, tags and branches, and of the requested time column and cold tier.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
-    pub(crate) parts: Vec<PartShape>,
+    pub(crate) parts: Vec<CachedFragment>,
     pub(crate) refs: Vec<Ref>,
     pub(crate) scrubbed_below: u64,
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) stored_bytes: u64,
-    pub(crate) cold: Summary,
+    pub(crate) cold: ColdSummary,
     /// When the next file that may be an orphan is old enough for a cleanup to delete.
-    pub(crate) leftovers_due: Option<Timestamp>,
+    pub(crate) orphans_due: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct PartShape {
+pub(crate) struct CachedFragment {
     pub(crate) id: u64,
     pub(crate) rows: u64,
     pub(crate) deleted_rows: u64,
@@ -59,13 +59,13 @@ pub(crate) struct PartShape {
     pub(crate) class: Option<u64>,
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,
-    pub(crate) fragile: bool,
+    pub(crate) loses_index_on_rewrite: bool,
     /// A hash of everything that `times` depends on. `None` if the times cannot be cached.
     pub(crate) key: Option<String>,
-    pub(crate) times: Times,
+    pub(crate) times: TimeStats,
 }
 
-impl Memory {
+impl TableCache {
     /// Returns `None` for a cache that is damaged or has another format. Either one fails the checksum.
     pub(crate) fn decode(cache: &Cache) -> Option<Self> {
         let (sum, body) = cache.as_bytes().split_first_chunk()?;
@@ -74,8 +74,8 @@ impl Memory {
 
     /// Makes the next request for facts read the table again. The fragments' cached times are kept.
     pub(crate) fn forget_fingerprint(&mut self) {
-        if let Some(shape) = &mut self.shape {
-            shape.fingerprint.clear();
+        if let Some(cached) = &mut self.facts {
+            cached.fingerprint.clear();
         }
     }
 

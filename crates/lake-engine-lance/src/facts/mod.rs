@@ -12,75 +12,75 @@ use lance::Dataset;
 use lance_table::format::DataFile;
 use object_store::ObjectMeta;
 
-use self::cache::{Memory, PartShape, Shape};
-use crate::cold::{Summary, Survey, is_cold, is_cold_base};
-use crate::failure::Attempt;
+use self::cache::{CachedFacts, CachedFragment, TableCache};
+use crate::cold::{ColdState, ColdSummary, is_cold, is_cold_base};
+use crate::failure::AttemptResult;
 use crate::notices::Warning;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::time::column::TimeField;
-use crate::time::range_cache::Surveyed;
-use crate::time::scan::{Due, Times};
-use crate::versions::files::{LEFTOVER_WAIT, named_by};
+use crate::time::range_cache::FragmentTimes;
+use crate::time::scan::{DueRows, TimeStats};
+use crate::versions::files::{ORPHAN_MIN_AGE, named_by};
 use crate::versions::holds::holds;
-use crate::versions::index_coverage::Coverage;
+use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::refs::{Ref, refs};
-use crate::versions::scrub_mark::Mark;
+use crate::versions::scrub_mark::ScrubMark;
 
 impl LanceTable {
-    pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> Attempt<Facts> {
+    pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
         let expiry = options.expiry.as_ref();
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
         let history = self.list_versions().await?;
-        let ref_files = self.root.list_refs().await?;
+        let ref_files = self.store.list_refs().await?;
         let is_reconciled =
-            self.memory.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
-        let asked = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier));
-        let fingerprint = fingerprint(&history, &ref_files, &asked);
+            self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
+        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier));
+        let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
-            && let Some(facts) = self.remembered_facts(&history, &fingerprint, expiry, is_reconciled)
+            && let Some(facts) = self.cached_facts(&history, &fingerprint, expiry, is_reconciled)
         {
             return Ok(facts);
         }
-        if let Some(records) = self.root.records.as_ref().filter(|_| !self.settled) {
-            records.survey(&history).await?;
+        if let Some(records) = self.store.records.as_ref().filter(|_| !self.records_caught_up) {
+            records.validate(&history).await?;
         }
 
         let seen_at = wall_clock();
-        let head = self.head_of(&history).await?;
-        let dataset = &head.dataset;
+        let latest = self.load_latest_in(&history).await?;
+        let dataset = &latest.dataset;
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
-        let files = self.list_files(&head).await?;
-        let coverage = Coverage::of(dataset).await?;
+        let files = self.list_files(&latest).await?;
+        let coverage = IndexCoverage::of(dataset).await?;
         let refs = refs(dataset, &ref_files).await?;
-        let cold = Box::pin(Survey::of(&self.root, &head, &refs, options.cold_tier.as_ref())).await?;
+        let cold = Box::pin(ColdState::of(&self.store, &latest, &refs, options.cold_tier.as_ref())).await?;
         let fragments = dataset.get_fragments();
-        let surveyed = match field.as_ref().zip(expiry) {
-            Some((field, expiry)) => self.ranges.survey(&fragments, &files, field, expiry.cutoff).await?,
-            None => vec![Surveyed { key: None, times: Times::default(), due: Due::None }; fragments.len()],
+        let fragment_times = match field.as_ref().zip(expiry) {
+            Some((field, expiry)) => self.time_ranges.refresh(&fragments, &files, field, expiry.cutoff).await?,
+            None => vec![FragmentTimes { key: None, times: TimeStats::default(), due: DueRows::None }; fragments.len()],
         };
 
         let data_files: HashSet<_> =
             dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
-        self.memory.unmergeable.retain(|path| data_files.contains(path));
+        self.cache.unmergeable.retain(|path| data_files.contains(path));
         let mut parts = Vec::new();
-        for (fragment, Surveyed { key, times, .. }) in fragments.iter().zip(&surveyed) {
+        for (fragment, FragmentTimes { key, times, .. }) in fragments.iter().zip(&fragment_times) {
             let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
             let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
                 fragment.metadata().files.iter().filter(|file| is_there(file)).map(|file| files.file_bytes(file)).sum()
             };
-            parts.push(PartShape {
+            parts.push(CachedFragment {
                 id,
                 rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
                 deleted_rows,
                 bytes: files.fragment_bytes(fragment.metadata()),
                 cold_bytes: bytes_where(is_cold),
                 movable_bytes: if cold.summary.may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
-                class: coverage.class(id).filter(|_| self.memory.may_rewrite(fragment.metadata())),
+                class: coverage.class(id).filter(|_| self.cache.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
-                fragile: coverage.is_fragile(id),
+                loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
                 key: key.clone(),
                 times: *times,
             });
@@ -88,9 +88,9 @@ impl LanceTable {
         // An orphan cannot be told from an old version's file without reading every manifest. So any file that the
         // current version does not name triggers one cleanup when it is old enough to delete.
         let named = named_by(dataset.manifest(), &coverage.stored);
-        let coming_of_age = files.unnamed(&named).map(|(_, due)| due);
-        let mark = Mark::of(dataset.manifest());
-        let shape = Shape {
+        let deletable_at = files.unnamed(&named).map(|(_, due)| due);
+        let mark = ScrubMark::of(dataset.manifest());
+        let cached = CachedFacts {
             fingerprint: if cold.partial { String::new() } else { fingerprint },
             seen_at,
             parts,
@@ -98,64 +98,66 @@ impl LanceTable {
             scrubbed_below: mark.below,
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
-            warnings: [warnings(dataset, &coverage, &self.memory), cold.warnings].concat(),
+            warnings: [warnings(dataset, &coverage, &self.cache), cold.warnings].concat(),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
             cold: cold.summary,
-            leftovers_due: coming_of_age.filter(|due| self.memory.cleaned_at.is_none_or(|at| *due > at)).min(),
+            orphans_due: deletable_at.filter(|due| self.cache.cleaned_at.is_none_or(|at| *due > at)).min(),
         };
         let mut facts =
-            self.facts_from(&shape, &history, surveyed.into_iter().map(|fragment| fragment.due), is_reconciled);
-        facts.unread_parts = self.ranges.unread().filter(|_| expiry.is_some());
-        self.memory.shape = Some(shape);
+            self.facts_from(&cached, &history, fragment_times.into_iter().map(|fragment| fragment.due), is_reconciled);
+        facts.unread_parts = self.time_ranges.unread().filter(|_| expiry.is_some());
+        self.cache.facts = Some(cached);
         if options.usage {
             let files = files.with_cold(cold.sizes);
-            Box::pin(usage::account(&mut facts, &self.root, dataset, &history, &files, expiry)).await?;
+            Box::pin(usage::account(&mut facts, &self.store, dataset, &history, &files, expiry)).await?;
         }
         Ok(facts)
     }
 
-    fn remembered_facts(
+    fn cached_facts(
         &self,
         history: &History,
         fingerprint: &str,
         expiry: Option<&Expiry>,
         is_reconciled: bool,
     ) -> Option<Facts> {
-        let shape = self.memory.shape.as_ref().filter(|shape| shape.fingerprint == fingerprint)?;
+        let cached = self.cache.facts.as_ref().filter(|cached| cached.fingerprint == fingerprint)?;
         // A writer that crashes leaves orphans but no new version, so the fingerprint still matches. The cache
         // therefore expires by the time that such an orphan could be deleted.
-        if !(shape.seen_at..shape.seen_at + LEFTOVER_WAIT).contains(&wall_clock()) {
+        if !(cached.seen_at..cached.seen_at + ORPHAN_MIN_AGE).contains(&wall_clock()) {
             return None;
         }
-        let due = |part: &PartShape| match expiry {
+        let due = |part: &CachedFragment| match expiry {
             Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(expiry.cutoff)),
-            None => Some(Due::None),
+            None => Some(DueRows::None),
         };
-        let due: Vec<_> = shape.parts.iter().map(due).collect::<Option<_>>()?;
-        Some(self.facts_from(shape, history, due.into_iter(), is_reconciled))
+        let due: Vec<_> = cached.parts.iter().map(due).collect::<Option<_>>()?;
+        Some(self.facts_from(cached, history, due.into_iter(), is_reconciled))
     }
 
     fn facts_from(
         &self,
-        shape: &Shape,
+        cached: &CachedFacts,
         history: &History,
-        due: impl Iterator<Item = Due>,
+        due: impl Iterator<Item = DueRows>,
         is_reconciled: bool,
     ) -> Facts {
         let mut facts = Facts::default();
-        facts.parts = shape.parts.iter().zip(due).map(|(shape, due)| part(shape, &due)).collect();
-        facts.snapshots = self.snapshots(history, &shape.refs, shape.scrubbed_below);
-        (facts.holds, facts.needs_scrub) = (holds(&shape.refs), shape.needs_scrub);
-        facts.indices.clone_from(&shape.indices);
-        for warning in &shape.warnings {
+        facts.parts = cached.parts.iter().zip(due).map(|(cached, due)| part(cached, &due)).collect();
+        facts.snapshots = self.snapshots(history, &cached.refs, cached.scrubbed_below);
+        (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
+        facts.indices.clone_from(&cached.indices);
+        for warning in &cached.warnings {
             facts.add_notice(warning.to_notice());
         }
-        facts.stored_bytes = shape.stored_bytes;
-        let Summary { collects, unsettled, set_up, stored_bytes, is_still_needed, .. } = shape.cold;
-        facts.unreconciled = (self.root.records.is_some() || collects) && !is_reconciled || collects && unsettled;
-        facts.needs_cold_tier = is_still_needed || shape.parts.iter().any(|part| part.cold_bytes > 0);
-        (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, set_up);
-        facts.leftovers_due = shape.leftovers_due;
+        facts.stored_bytes = cached.stored_bytes;
+        let ColdSummary { may_delete, has_unfinished_moves, setup_commits, stored_bytes, is_still_needed, .. } =
+            cached.cold;
+        facts.unreconciled =
+            (self.store.records.is_some() || may_delete) && !is_reconciled || may_delete && has_unfinished_moves;
+        facts.needs_cold_tier = is_still_needed || cached.parts.iter().any(|part| part.cold_bytes > 0);
+        (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, setup_commits);
+        facts.leftovers_due = cached.orphans_due;
         facts
     }
 
@@ -169,7 +171,7 @@ impl LanceTable {
             let mut snapshot = Snapshot::default();
             snapshot.id = number.to_string();
             snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
-            snapshot.spared_for = self.root.engine.policy.retained_versions().saturating_sub(newer);
+            snapshot.spared_for = self.store.engine.policy.retained_versions().saturating_sub(newer);
             snapshot.has_remains = number < scrubbed_below;
             snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
             snapshot
@@ -178,28 +180,28 @@ impl LanceTable {
     }
 }
 
-fn part(shape: &PartShape, due: &Due) -> Part {
+fn part(cached: &CachedFragment, due: &DueRows) -> Part {
     let mut part = Part::default();
-    part.id = PartId(shape.id);
-    part.rows = shape.rows;
-    part.deleted_rows = shape.deleted_rows;
-    part.bytes = shape.bytes;
-    (part.cold_bytes, part.movable_bytes) = (shape.cold_bytes, shape.movable_bytes);
-    part.time = shape.times.range();
-    part.due_rows = due.count(shape.rows);
-    part.null_times = shape.times.nulls;
-    part.unreadable_times = shape.times.unreadable;
-    part.unindexed_rows = if shape.unindexed { shape.rows } else { 0 };
-    part.merge_class = shape.class;
-    part.extra_snapshots = shape.remapped.into();
-    part.rewrite_unindexes = shape.fragile && !shape.unindexed;
+    part.id = PartId(cached.id);
+    part.rows = cached.rows;
+    part.deleted_rows = cached.deleted_rows;
+    part.bytes = cached.bytes;
+    (part.cold_bytes, part.movable_bytes) = (cached.cold_bytes, cached.movable_bytes);
+    part.time = cached.times.range();
+    part.due_rows = due.count(cached.rows);
+    part.null_times = cached.times.nulls;
+    part.unreadable_times = cached.times.unreadable;
+    part.unindexed_rows = if cached.unindexed { cached.rows } else { 0 };
+    part.merge_class = cached.class;
+    part.extra_snapshots = cached.remapped.into();
+    part.rewrite_unindexes = cached.loses_index_on_rewrite && !cached.unindexed;
     part
 }
 
-/// A hash of the listed manifests, tags and branches, and of the text `asked`.
-pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -> String {
+/// A hash of the listed manifests, tags and branches, and of the text `request`.
+pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str) -> String {
     let mut hasher = blake3::Hasher::new();
-    hasher.update(asked.as_bytes());
+    hasher.update(request.as_bytes());
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());
@@ -209,13 +211,13 @@ pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], asked: &str) -
     hasher.finalize().to_hex().to_string()
 }
 
-fn warnings(dataset: &Dataset, coverage: &Coverage, memory: &Memory) -> Vec<Warning> {
+fn warnings(dataset: &Dataset, coverage: &IndexCoverage, cache: &TableCache) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if dataset.config().contains_key("lance.auto_cleanup.interval") {
         warnings.push(Warning::AutoCleanup);
     }
-    warnings.extend(coverage.opaque.iter().map(|name| Warning::UnsupportedIndex { name: name.clone() }));
-    if !memory.unmergeable.is_empty() {
+    warnings.extend(coverage.unsupported.iter().map(|name| Warning::UnsupportedIndex { name: name.clone() }));
+    if !cache.unmergeable.is_empty() {
         warnings.push(Warning::DictionaryOverflow);
     }
     let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);

@@ -8,22 +8,22 @@ use lance::Dataset;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 
 use crate::cold::is_cold;
-use crate::failure::{Attempt, Failure};
-use crate::storage::table_store::{History, Root};
+use crate::failure::{AttemptResult, Failure};
+use crate::storage::table_store::{History, TableStore};
 use crate::time::column::TimeField;
 use crate::time::scan::{SCANS_AT_ONCE, scan};
-use crate::versions::files::{Files, data_owner, named_by};
+use crate::versions::files::{FileListing, data_entry, named_by};
 use crate::versions::loaded::stored_indices;
 
 /// Counts each file towards the version that will be the last to name it. Files that no version names are orphans.
 pub(crate) async fn account(
     facts: &mut Facts,
-    root: &Root,
+    store: &TableStore,
     current: &Dataset,
     history: &History,
-    files: &Files,
+    files: &FileListing,
     expiry: Option<&Expiry>,
-) -> Attempt<()> {
+) -> AttemptResult<()> {
     let versions = history.versions();
     let mut last_to_go_first: Vec<_> = (0..versions.len()).rev().collect();
     last_to_go_first[1..].sort_by_key(|&position| facts.snapshots[position].pins.is_empty());
@@ -36,14 +36,14 @@ pub(crate) async fn account(
             dataset => dataset?,
         };
         let mut owned = named_by(dataset.manifest(), &stored_indices(&dataset).await?);
-        owned.retain(|owner| !seen.contains(owner));
-        owned.insert(root.relative(&version.file.location).to_owned());
+        owned.retain(|entry| !seen.contains(entry));
+        owned.insert(store.relative(&version.file.location).to_owned());
 
         if let Some(expiry) = expiry {
             let parts = if position + 1 == versions.len() { &facts.parts[..] } else { &[] };
             facts.snapshots[position].expired_bytes = expired_bytes(&dataset, parts, &owned, files, expiry).await?;
         }
-        facts.snapshots[position].bytes = owned.iter().map(|owner| files.bytes_of(owner)).sum();
+        facts.snapshots[position].bytes = owned.iter().map(|entry| files.bytes_of(entry)).sum();
         if let Some(previous) = position.checked_sub(1) {
             let superseded_at = &mut facts.snapshots[previous].superseded_at;
             *superseded_at = (*superseded_at).max(Some(dataset.manifest().timestamp()));
@@ -67,17 +67,17 @@ async fn expired_bytes(
     dataset: &Dataset,
     parts: &[Part],
     owned: &HashSet<String>,
-    files: &Files,
+    files: &FileListing,
     expiry: &Expiry,
-) -> Attempt<u64> {
+) -> AttemptResult<u64> {
     // An old version may predate the time column.
     let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column) else {
         return Ok(0);
     };
     let mut shares = Vec::new();
     for (position, fragment) in dataset.get_fragments().into_iter().enumerate() {
-        let owners = fragment.metadata().referenced_lance_files().filter_map(data_owner);
-        let bytes: u64 = owners.filter(|owner| owned.contains(owner)).map(|owner| files.bytes_of(&owner)).sum();
+        let entries = fragment.metadata().referenced_lance_files().filter_map(data_entry);
+        let bytes: u64 = entries.filter(|entry| owned.contains(entry)).map(|entry| files.bytes_of(&entry)).sum();
         if bytes > 0 {
             shares.push(expired_share(fragment, bytes, parts.get(position), &field, expiry.cutoff));
         }
@@ -91,7 +91,7 @@ async fn expired_share(
     known: Option<&Part>,
     field: &TimeField,
     cutoff: Timestamp,
-) -> Attempt<u64> {
+) -> AttemptResult<u64> {
     let expired = match known.filter(|part| part.deleted_rows == 0) {
         Some(part) => part.due_rows,
         None => {

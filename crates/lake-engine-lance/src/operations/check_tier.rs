@@ -8,15 +8,15 @@ use object_store::ObjectStoreExt;
 use uuid::Uuid;
 
 use crate::LanceEngine;
-use crate::failure::Attempt;
-use crate::storage::table_store::Root;
+use crate::failure::AttemptResult;
+use crate::storage::table_store::TableStore;
 use crate::storage::uri::{io_error, local_path, location_of};
 
 /// Returns the canonical location of a tier, which need not exist yet. It refuses a location inside a table, and writes
 /// nothing.
 pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Location> {
     let refuse = |uri: &Location, reason: String| Error::BadUri { uri: uri.to_string(), reason };
-    let levels: Vec<_> = match engine.stores.parse(uri)? {
+    let levels: Vec<_> = match engine.clients.parse(uri)? {
         Some(remote) if remote.records.is_some() => {
             return Err(refuse(&remote.location(), "a cold tier needs no DynamoDB table; use s3://".to_owned()));
         }
@@ -24,12 +24,12 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
             let above = |count| remote.at(remote.path.parts().take(count).collect()).location();
             (0..=remote.path.parts().count()).rev().map(above).collect()
         }
-        None => within_its_disk(resolve(local_path(uri)?)?).ancestors().map(location_of).collect::<Result<_>>()?,
+        None => below_mount_point(resolve(local_path(uri)?)?).ancestors().map(location_of).collect::<Result<_>>()?,
     };
     for level in &levels {
         // Failures are ignored, because a role need not be allowed to list the parent prefixes. `probe_tier` reports
         // any failure that matters.
-        if async { Root::open(engine, level).await?.history().await }.await.is_ok() {
+        if async { TableStore::open(engine, level).await?.history().await }.await.is_ok() {
             return Err(refuse(
                 &levels[0],
                 format!("it is inside the table {level}, whose cleanup would delete its files"),
@@ -41,7 +41,7 @@ pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Locat
 
 /// Replaces a mount point with a directory inside it. A mount point exists even when its disk is not mounted, but a
 /// directory inside it does not, so a move then fails instead of filling the wrong disk.
-fn within_its_disk(directory: PathBuf) -> PathBuf {
+fn below_mount_point(directory: PathBuf) -> PathBuf {
     #[cfg(unix)]
     {
         let device =
@@ -64,18 +64,18 @@ fn resolve(path: PathBuf) -> Result<PathBuf> {
 }
 
 /// Writes, reads, lists and deletes a file in the tier. A local tier's directory is created if it is missing.
-pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> Attempt<()> {
-    let root = Root::open(engine, tier).await?;
+pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> AttemptResult<()> {
+    let store = TableStore::open(engine, tier).await?;
     let name = format!("lake-probe-{}", Uuid::new_v4().simple());
-    let path = root.path_of(&format!("{name}/probe"))?;
+    let path = store.path_of(&format!("{name}/probe"))?;
     let failed = |verb: &'static str| {
         move |error: object_store::Error| lance::Error::io(format!("cannot {verb} a file there: {error}"))
     };
-    root.store.put(&path, name.clone().into()).await.map_err(failed("write"))?;
-    let read = async { root.store.get(&path).await?.bytes().await }.await.map_err(failed("read"));
-    let listed = root.store.list(Some(&root.path_of(&name)?)).try_next().await.map_err(failed("list"));
-    root.store.delete(&path).await.map_err(failed("delete"))?;
-    if let Some(directory) = &root.directory {
+    store.objects.put(&path, name.clone().into()).await.map_err(failed("write"))?;
+    let read = async { store.objects.get(&path).await?.bytes().await }.await.map_err(failed("read"));
+    let listed = store.objects.list(Some(&store.path_of(&name)?)).try_next().await.map_err(failed("list"));
+    store.objects.delete(&path).await.map_err(failed("delete"))?;
+    if let Some(directory) = &store.directory {
         drop(tokio::fs::remove_dir(directory.join(&name)).await);
     }
     if read? != name || listed?.is_none() {
@@ -86,10 +86,10 @@ pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> Attempt
 
 /// Fails if the tier is inside the table, or if its directory is missing. A missing directory is not created again,
 /// because its disk may not be mounted.
-pub(crate) async fn ensure_usable(table: &Root, tier: &Location) -> Attempt<()> {
+pub(crate) async fn ensure_usable(table: &TableStore, tier: &Location) -> AttemptResult<()> {
     let refuse = |reason| Err(Error::Refused { location: table.location.to_string(), reason }.into());
     let mut place = tier.place();
-    if let Some(directory) = table.elsewhere(tier.as_str()).await?.directory {
+    if let Some(directory) = table.open_other(tier.as_str()).await?.directory {
         match tokio::fs::canonicalize(&directory).await {
             Ok(real) if real.is_dir() => place = location_of(&real)?.place(),
             _ => return refuse(format!("the cold tier {tier} does not exist; is its disk mounted?")),

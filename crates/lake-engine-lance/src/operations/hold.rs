@@ -1,50 +1,50 @@
 //! Places and releases holds, which are stored as [tags](crate::versions::holds).
 
-use crate::failure::{Attempt, stale};
+use crate::failure::{AttemptResult, stale};
 use crate::storage::fsync;
 use crate::table::LanceTable;
 use crate::versions::holds::{TAG, unless_held};
-use crate::versions::loaded::Head;
+use crate::versions::loaded::LoadedVersion;
 use crate::versions::refs::{Ref, refs};
 
 impl LanceTable {
-    async fn tag_of(&self, head: &Head, hold: &str) -> Attempt<Option<Ref>> {
-        let refs = refs(&head.dataset, &self.root.list_refs().await?).await?;
+    async fn tag_of(&self, latest: &LoadedVersion, hold: &str) -> AttemptResult<Option<Ref>> {
+        let refs = refs(&latest.dataset, &self.store.list_refs().await?).await?;
         Ok(refs.into_iter().find(|found| !found.is_branch && found.name.strip_prefix(TAG) == Some(hold)))
     }
 
-    pub(crate) async fn refuse_if_held(&self, head: &Head) -> Attempt<()> {
-        unless_held(&refs(&head.dataset, &self.root.list_refs().await?).await?)
+    pub(crate) async fn refuse_if_held(&self, latest: &LoadedVersion) -> AttemptResult<()> {
+        unless_held(&refs(&latest.dataset, &self.store.list_refs().await?).await?)
     }
 
-    pub(crate) async fn try_hold(&mut self, name: &str) -> Attempt<()> {
-        let (head, tag) = (self.head().await?, format!("{TAG}{name}"));
-        if self.tag_of(&head, name).await?.is_none() {
-            let made = Box::pin(head.dataset.tags().create(&tag, head.version.number)).await;
+    pub(crate) async fn try_hold(&mut self, name: &str) -> AttemptResult<()> {
+        let (latest, tag) = (self.load_latest().await?, format!("{TAG}{name}"));
+        if self.tag_of(&latest, name).await?.is_none() {
+            let made = Box::pin(latest.dataset.tags().create(&tag, latest.version.number)).await;
             // Another process may have created the tag first, or the store may have created it and still reported an
             // error.
-            if made.is_err() && self.tag_of(&head, name).await?.is_none() {
+            if made.is_err() && self.tag_of(&latest, name).await?.is_none() {
                 made?;
             }
         }
-        if let Some(directory) = &self.root.directory {
+        if let Some(directory) = &self.store.directory {
             fsync::sync(directory.clone(), vec![format!("_refs/tags/{tag}.json")]).await?;
         }
         // A cleanup that read the tags just before this one existed can still remove the tagged version, if that is no
         // longer the newest.
-        let (version, history) = (self.tag_of(&head, name).await?, self.list_versions().await?);
+        let (version, history) = (self.tag_of(&latest, name).await?, self.list_versions().await?);
         if version.is_some_and(|tagged| history.find(tagged.version).is_some()) {
             return Ok(());
         }
         self.try_release(name).await?;
-        Err(stale(head.version.number, "the version was removed as it was being tagged").into())
+        Err(stale(latest.version.number, "the version was removed as it was being tagged").into())
     }
 
-    pub(crate) async fn try_release(&mut self, name: &str) -> Attempt<bool> {
-        let head = self.head().await?;
-        let is_held = self.tag_of(&head, name).await?.is_some();
+    pub(crate) async fn try_release(&mut self, name: &str) -> AttemptResult<bool> {
+        let latest = self.load_latest().await?;
+        let is_held = self.tag_of(&latest, name).await?.is_some();
         if is_held {
-            head.dataset.tags().delete(&format!("{TAG}{name}")).await?;
+            latest.dataset.tags().delete(&format!("{TAG}{name}")).await?;
         }
         Ok(is_held)
     }

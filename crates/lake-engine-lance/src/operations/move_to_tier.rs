@@ -9,10 +9,10 @@ use uuid::Uuid;
 
 use super::check_tier;
 use crate::cold::blobs;
-use crate::cold::layout::{shelf, short_hash};
-use crate::cold::ownership::{BASE_NAME, ID_KEY, Listing, PLACE_KEY, doubt, id_of};
-use crate::cold::transfer::Home;
-use crate::failure::Attempt;
+use crate::cold::layout::{short_hash, table_folder};
+use crate::cold::ownership::{BASE_NAME, ID_KEY, LOCATION_KEY, PrefixListing, id_of, ownership_problem};
+use crate::cold::transfer::DataLocation;
+use crate::failure::AttemptResult;
 use crate::table::LanceTable;
 use crate::versions::loaded::set_config;
 
@@ -24,45 +24,48 @@ impl LanceTable {
         parts: &[PartId],
         tier: &Location,
         provenance: &Provenance,
-    ) -> Attempt<Work> {
+    ) -> AttemptResult<Work> {
         let parts: HashSet<_> = parts.iter().map(|part| part.0).collect();
         let mut claimed = false;
         loop {
-            let head = self.head_to_change().await?;
-            let manifest = head.dataset.manifest();
+            let latest = self.load_for_commit().await?;
+            let manifest = latest.dataset.manifest();
             let is_due = |fragment: &&Fragment| {
                 parts.contains(&fragment.id) && fragment.files.iter().any(|file| file.base_id.is_none())
             };
-            let fragments: Vec<_> = head.dataset.iter_fragments().filter(is_due).cloned().collect();
-            if fragments.is_empty() || blobs::immovable_column(&head.dataset).is_some() {
+            let fragments: Vec<_> = latest.dataset.iter_fragments().filter(is_due).cloned().collect();
+            if fragments.is_empty() || blobs::immovable_column(&latest.dataset).is_some() {
                 return Ok(Work::default());
             }
 
             // The tier is checked first, so that nothing is committed for one that cannot be used. Tiers that the table
             // used earlier are not checked, and need not exist.
-            check_tier::ensure_usable(&self.root, tier).await?;
-            let shelf = shelf(tier, &self.root.location);
-            let prefix = id_of(manifest).map(|id| format!("{shelf}/{id}"));
-            let listing = Listing::of(&self.root, prefix.as_ref().unwrap_or(&shelf)).await?;
-            if let Some(problem) = doubt(&self.root, &head, std::slice::from_ref(&listing)).await? {
+            check_tier::ensure_usable(&self.store, tier).await?;
+            let table_folder = table_folder(tier, &self.store.location);
+            let prefix = id_of(manifest).map(|id| format!("{table_folder}/{id}"));
+            let listing = PrefixListing::of(&self.store, prefix.as_ref().unwrap_or(&table_folder)).await?;
+            if let Some(problem) = ownership_problem(&self.store, &latest, std::slice::from_ref(&listing)).await? {
                 return Err(self.refusal(problem.to_string()));
             }
             let base = manifest.base_paths.values().find(|base| Some(&base.path) == prefix.as_ref());
-            let set_up = match (prefix, base) {
+            let setup = match (prefix, base) {
                 // Listing the prefix again shows whether another table has claimed it at the same moment.
                 (_, Some(_))
                     if !claimed
-                        && listing.claim(&self.root).await.map_err(|error| listing.prefix.blame(error.into()))? =>
+                        && listing
+                            .claim(&self.store)
+                            .await
+                            .map_err(|error| listing.prefix.name_in_error(error.into()))? =>
                 {
                     claimed = true;
                     continue;
                 }
                 (_, Some(base)) => {
                     let (hot, cold) = (
-                        Home { base: None, root: self.root.clone() },
-                        Home { base: Some(base.id), root: listing.prefix },
+                        DataLocation { base: None, store: self.store.clone() },
+                        DataLocation { base: Some(base.id), store: listing.prefix },
                     );
-                    return Box::pin(self.transfer(&head, &fragments, &[hot], cold, provenance)).await;
+                    return Box::pin(self.transfer(&latest, &fragments, &[hot], cold, provenance)).await;
                 }
                 (Some(prefix), None) => {
                     let name = format!("{BASE_NAME}{}", short_hash(&prefix));
@@ -71,11 +74,11 @@ impl LanceTable {
                     Operation::UpdateBases { new_bases: vec![BasePath::new(0, prefix, Some(name), true)] }
                 }
                 (None, None) => {
-                    let (id, place) = (Uuid::new_v4().simple().to_string(), self.root.location.place());
-                    set_config([(ID_KEY, Some(&id)), (PLACE_KEY, Some(&place))])
+                    let (id, place) = (Uuid::new_v4().simple().to_string(), self.store.location.place());
+                    set_config([(ID_KEY, Some(&id)), (LOCATION_KEY, Some(&place))])
                 }
             };
-            Box::pin(head.commit_tiering(set_up, Vec::new(), provenance, Timestamp::MAX_UTC)).await?;
+            Box::pin(latest.commit_tiering(setup, Vec::new(), provenance, Timestamp::MAX_UTC)).await?;
         }
     }
 }

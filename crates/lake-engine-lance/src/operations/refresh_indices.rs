@@ -8,10 +8,10 @@ use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices, plan_o
 use lance_index::optimize::OptimizeOptions;
 use roaring::RoaringBitmap;
 
-use crate::failure::Attempt;
+use crate::failure::AttemptResult;
 use crate::parallel;
 use crate::table::LanceTable;
-use crate::versions::index_coverage::Coverage;
+use crate::versions::index_coverage::IndexCoverage;
 
 const INDICES_AT_ONCE: usize = 2;
 /// An index with fewer rows than this is cheap to keep in one segment.
@@ -20,11 +20,11 @@ const SMALL_INDEX_ROWS: u64 = 100_000;
 const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
 impl LanceTable {
-    pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> Attempt<Work> {
-        let head = self.head_to_change().await?;
-        let coverage = Coverage::of(&head.dataset).await?;
+    pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> AttemptResult<Work> {
+        let latest = self.load_for_commit().await?;
+        let coverage = IndexCoverage::of(&latest.dataset).await?;
         let refresh = |(name, segments): (&String, &Vec<_>)| {
-            Box::pin(refresh(head.dataset.clone(), name.clone(), segments.clone(), coverage.is_full_text(name)))
+            Box::pin(refresh(latest.dataset.clone(), name.clone(), segments.clone(), coverage.is_full_text(name)))
         };
         let refreshes = coverage.indices.iter().map(refresh).collect();
         let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
@@ -40,10 +40,10 @@ impl LanceTable {
         let mut work = Work::default();
         if !results.is_empty() {
             let mut options = OptimizeOptions::new();
-            options.transaction_properties = Some(head.guard.permit_commits(provenance, Vec::new()));
-            Box::pin(commit_optimize_indices(&mut Dataset::clone(&head.dataset), results, &options)).await?;
-            work.rows_indexed = rows_in(&head.dataset, &gained);
-            work.bytes_written = head.guard.take_bytes_written();
+            options.transaction_properties = Some(latest.guard.allow_commits(provenance, Vec::new()));
+            Box::pin(commit_optimize_indices(&mut Dataset::clone(&latest.dataset), results, &options)).await?;
+            work.rows_indexed = rows_in(&latest.dataset, &gained);
+            work.bytes_written = latest.guard.take_bytes_written();
         }
         Ok(work)
     }
@@ -67,10 +67,10 @@ async fn refresh(
     let merged = match dataset.manifest().uses_stable_row_ids() {
         true => sizes.len(),
         false => {
-            let is_eroded = |segment: &RoaringBitmap| !segment.is_subset(dataset.fragment_bitmap());
-            let eroded: Vec<_> = segments.iter().map(is_eroded).collect();
+            let has_lost_fragments = |segment: &RoaringBitmap| !segment.is_subset(dataset.fragment_bitmap());
+            let lost_fragments: Vec<_> = segments.iter().map(has_lost_fragments).collect();
             segments_to_merge(
-                &sizes[usize::from(is_full_text && is_left_to_expire(&sizes, &eroded))..],
+                &sizes[usize::from(is_full_text && is_left_to_expire(&sizes, &lost_fragments))..],
                 rows_in(&dataset, &missing),
             )
         }
@@ -107,8 +107,10 @@ fn segments_to_merge(sizes: &[u64], new: u64) -> usize {
 ///
 /// To merge such a segment Lance remaps every posting, which takes seconds. If the next segment is losing fragments
 /// too, then expiry is not the cause, and waiting would not help.
-fn is_left_to_expire(sizes: &[u64], eroded: &[bool]) -> bool {
-    eroded.first() == Some(&true) && eroded.get(1) != Some(&true) && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
+fn is_left_to_expire(sizes: &[u64], lost_fragments: &[bool]) -> bool {
+    lost_fragments.first() == Some(&true)
+        && lost_fragments.get(1) != Some(&true)
+        && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
 }
 
 fn rows_in(dataset: &Dataset, fragments: &RoaringBitmap) -> u64 {

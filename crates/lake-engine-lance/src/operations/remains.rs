@@ -12,52 +12,52 @@ use lance_core::datatypes::Field;
 use object_store::ObjectStoreExt;
 
 use crate::cold::{self, is_cold_base};
-use crate::failure::Attempt;
+use crate::failure::AttemptResult;
 use crate::notices::Remains;
 use crate::table::LanceTable;
 use crate::versions::loaded::stored_indices;
-use crate::versions::scrub_mark::Mark;
+use crate::versions::scrub_mark::ScrubMark;
 
 /// How many files are reported by name. The rest are only counted.
-const NAMED: usize = 10;
+const MAX_NAMED_FILES: usize = 10;
 
 impl LanceTable {
-    pub(crate) async fn try_remains(&mut self) -> Attempt<Vec<Remains>> {
+    pub(crate) async fn try_remains(&mut self) -> AttemptResult<Vec<Remains>> {
         let inspection = self.try_inspect().await?;
-        let head = self.head().await?;
-        let segments = stored_indices(&head.dataset).await?;
-        let stale = Mark::of(head.dataset.manifest()).stale_index(&segments);
+        let latest = self.load_latest().await?;
+        let segments = stored_indices(&latest.dataset).await?;
+        let stale = ScrubMark::of(latest.dataset.manifest()).stale_index(&segments);
         let mut remains = Vec::from_iter(stale.map(|name| Remains::StaleIndex { name: name.to_owned() }));
 
         let orphans = inspection.orphans.into_iter().filter(|orphan| orphan.may_hold_rows);
         let mut files: Vec<_> = orphans.map(|orphan| Remains::Orphan { path: orphan.path, due: orphan.due }).collect();
-        for ((base, path), used) in cold::managed_bytes(&head.dataset).await? {
-            let root = match base {
-                Some(uri) => self.root.elsewhere(&uri).await?,
-                None => self.root.clone(),
+        for ((base, path), used) in cold::managed_bytes(&latest.dataset).await? {
+            let store = match base {
+                Some(uri) => self.store.open_other(&uri).await?,
+                None => self.store.clone(),
             };
-            if root.store.head(&root.path_of(&path)?).await?.size > used {
+            if store.objects.head(&store.path_of(&path)?).await?.size > used {
                 files.push(Remains::PartlyLiveBlobFile { path });
             }
         }
-        if files.len() > NAMED {
-            let count = files.split_off(NAMED).len();
+        if files.len() > MAX_NAMED_FILES {
+            let count = files.split_off(MAX_NAMED_FILES).len();
             files.push(Remains::MoreFiles { count });
         }
         remains.extend(files);
 
-        remains.extend(Box::pin(cold::doubts(&self.root, &head)).await?);
-        let bases = head.dataset.manifest().base_paths.values();
+        remains.extend(Box::pin(cold::undeletable_files(&self.store, &latest)).await?);
+        let bases = latest.dataset.manifest().base_paths.values();
         let foreign: BTreeSet<_> = bases.filter(|base| !is_cold_base(base)).map(|base| base.path.clone()).collect();
         remains.extend(foreign.into_iter().map(|base| Remains::ForeignBase { base }));
-        if !self.root.list(Some("_mem_wal")).await?.is_empty() {
+        if !self.store.list(Some("_mem_wal")).await?.is_empty() {
             remains.push(Remains::WriteAheadLog);
         }
-        if !self.root.list(Some("tree")).await?.is_empty() {
+        if !self.store.list(Some("tree")).await?.is_empty() {
             remains.push(Remains::Branches);
         }
-        for column in head.dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
-            if Box::pin(has_spare_values(&head.dataset, &column.name)).await? {
+        for column in latest.dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
+            if Box::pin(has_unused_values(&latest.dataset, &column.name)).await? {
                 remains.push(Remains::UnusedDictionaryValues { column: column.name.clone() });
             }
         }
@@ -71,7 +71,7 @@ fn has_dictionary(field: &Field) -> bool {
 
 /// Whether the column's dictionary has values that no live row uses. A rewrite copies a dictionary whole, whichever
 /// rows it drops.
-async fn has_spare_values(dataset: &Dataset, column: &str) -> lance::Result<bool> {
+async fn has_unused_values(dataset: &Dataset, column: &str) -> lance::Result<bool> {
     let (mut stored, mut used) = (HashSet::new(), HashSet::new());
     let mut batches = dataset.scan().project(&[format!("`{}`", column.replace('`', "``"))])?.try_into_stream().await?;
     while let Some(batch) = batches.try_next().await? {

@@ -13,7 +13,7 @@ use lance_io::object_store::{
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::storage::bucket::{Explained, unopened};
+use crate::storage::bucket::{ExplainingStore, explain_open_error};
 use crate::storage::dynamodb;
 use crate::storage::uri::BucketUri;
 
@@ -21,7 +21,7 @@ use crate::storage::uri::BucketUri;
 const RETRIES: [(&str, &str); 2] = [("client_max_retries", "6"), ("client_retry_timeout", "20")];
 
 /// Its `Debug` output omits the fields, because the options may hold credentials.
-pub(crate) struct Stores {
+pub(crate) struct StoreClients {
     /// The registry through which Lance opens a table and its other bases.
     pub(crate) registry: Arc<ObjectStoreRegistry>,
     /// `None` in an engine for local tables only.
@@ -29,13 +29,13 @@ pub(crate) struct Stores {
     dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
 }
 
-impl fmt::Debug for Stores {
+impl fmt::Debug for StoreClients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.options.is_some() { "cloud" } else { "local" })
     }
 }
 
-impl Stores {
+impl StoreClients {
     pub(crate) fn new(options: Option<HashMap<String, String>>) -> Self {
         let mut all = HashMap::from(RETRIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
         all.extend(options.clone().unwrap_or_default());
@@ -43,9 +43,13 @@ impl Stores {
         let params = ObjectStoreParams { storage_options_accessor: Some(accessor), ..ObjectStoreParams::default() };
         let registry = ObjectStoreRegistry::default();
         for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
-            if let Some(stock) = registry.get_provider(schemes[0]) {
-                let buckets =
-                    Arc::new(Buckets { scheme: schemes[0], stock, params: params.clone(), opened: Mutex::default() });
+            if let Some(inner) = registry.get_provider(schemes[0]) {
+                let buckets = Arc::new(CachingProvider {
+                    scheme: schemes[0],
+                    inner,
+                    params: params.clone(),
+                    opened: Mutex::default(),
+                });
                 schemes.iter().for_each(|scheme| registry.insert(scheme, buckets.clone()));
             }
         }
@@ -73,37 +77,38 @@ impl Stores {
 }
 
 /// Wraps Lance's provider for a scheme, so that each bucket is opened only once.
-struct Buckets {
+struct CachingProvider {
     /// Lance's cleanup compares stores by name to learn which blobs are in use, so `s3+ddb` must get the same store as
     /// `s3`.
     scheme: &'static str,
-    stock: Arc<dyn ObjectStoreProvider>,
+    inner: Arc<dyn ObjectStoreProvider>,
     params: ObjectStoreParams,
     opened: Mutex<HashMap<String, Arc<OnceCell<ObjectStore>>>>,
 }
 
-impl fmt::Debug for Buckets {
+impl fmt::Debug for CachingProvider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.stock.fmt(f)
+        self.inner.fmt(f)
     }
 }
 
 #[async_trait]
-impl ObjectStoreProvider for Buckets {
+impl ObjectStoreProvider for CachingProvider {
     async fn new_store(&self, url: Url, _: &ObjectStoreParams) -> lance::Result<ObjectStore> {
         let bucket = url.authority().to_owned();
         let cell =
             self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry(bucket.clone()).or_default().clone();
         let open = || async {
             let url = lance_io::object_store::uri_to_url(&format!("{}://{bucket}", self.scheme))?;
-            let mut store = self.stock.new_store(url, &self.params).await.map_err(|error| unopened(error, &bucket))?;
-            store.inner = Arc::new(Explained::new(store.inner, bucket));
+            let mut store =
+                self.inner.new_store(url, &self.params).await.map_err(|error| explain_open_error(error, &bucket))?;
+            store.inner = Arc::new(ExplainingStore::new(store.inner, bucket));
             Ok(store)
         };
         cell.get_or_try_init(open).await.cloned()
     }
 
     fn calculate_object_store_prefix(&self, url: &Url, _: Option<&HashMap<String, String>>) -> lance::Result<String> {
-        self.stock.calculate_object_store_prefix(url, self.params.storage_options())
+        self.inner.calculate_object_store_prefix(url, self.params.storage_options())
     }
 }

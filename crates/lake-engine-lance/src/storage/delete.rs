@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt};
 
-use crate::storage::table_store::Root;
+use crate::storage::table_store::TableStore;
 
 /// Deleting a local file mostly waits on the disk.
 const UNLINKS_AT_ONCE: usize = 32;
@@ -17,12 +17,12 @@ const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_
 
 /// How many files could not be deleted, and the first error.
 #[derive(Debug, Default)]
-pub(crate) struct Undeleted {
+pub(crate) struct FailedDeletes {
     pub(crate) count: usize,
     pub(crate) cause: Option<Error>,
 }
 
-impl Undeleted {
+impl FailedDeletes {
     pub(crate) fn add(&mut self, other: Self) {
         self.count += other.count;
         self.cause = self.cause.take().or(other.cause);
@@ -39,20 +39,20 @@ fn failure(result: Result<(), Error>) -> Option<Error> {
     result.err().filter(|error| !matches!(error, Error::NotFound { .. }))
 }
 
-impl Root {
-    /// Deletes up to one [batch](super::rate_limit::Pace::batch) of files. A file that is already gone counts as
+impl TableStore {
+    /// Deletes up to one [batch](super::rate_limit::RateLimit::batch) of files. A file that is already gone counts as
     /// deleted.
-    pub(crate) async fn delete(&self, paths: Vec<Path>) -> Undeleted {
-        self.engine.pace.wait(paths.len()).await;
+    pub(crate) async fn delete(&self, paths: Vec<Path>) -> FailedDeletes {
+        self.engine.delete_rate.wait(paths.len()).await;
         if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
     }
 
     pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> lance::Result<()> {
-        let mut undeleted = Undeleted::default();
-        for batch in paths.chunks(self.engine.pace.batch()) {
-            undeleted.add(self.delete(batch.to_vec()).await);
+        let mut failed = FailedDeletes::default();
+        for batch in paths.chunks(self.engine.delete_rate.batch()) {
+            failed.add(self.delete(batch.to_vec()).await);
         }
-        undeleted.into_result()
+        failed.into_result()
     }
 
     /// Deletes files that were never committed. If that fails, a cleanup deletes them as orphans after a week.
@@ -62,8 +62,8 @@ impl Root {
         }
     }
 
-    async fn unlink(&self, paths: Vec<Path>) -> Undeleted {
-        let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.store.delete(&path).await) });
+    async fn unlink(&self, paths: Vec<Path>) -> FailedDeletes {
+        let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.objects.delete(&path).await) });
         let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;
         // An index and a data file's blobs each have their own directory, which is removed with its last file.
         let own_directories: std::collections::BTreeSet<_> = (paths.iter())
@@ -74,21 +74,21 @@ impl Root {
         for directory in own_directories.into_iter().rev() {
             drop(tokio::fs::remove_dir(directory).await);
         }
-        Undeleted { count: failures.iter().flatten().count(), cause: failures.into_iter().flatten().next() }
+        FailedDeletes { count: failures.iter().flatten().count(), cause: failures.into_iter().flatten().next() }
     }
 
-    async fn delete_objects(&self, mut paths: Vec<Path>) -> Undeleted {
+    async fn delete_objects(&self, mut paths: Vec<Path>) -> FailedDeletes {
         let mut delays = RETRY_DELAYS.into_iter();
         loop {
             let (mut deleted, mut cause) = (HashSet::new(), None);
-            let mut results = self.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            let mut results = self.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
             while let Some(result) = results.next().await {
                 cause = cause.or(failure(result.map(|path| deleted.extend([path]))));
             }
             paths.retain(|path| !deleted.contains(path));
             match delays.next().filter(|_| cause.is_some()) {
                 Some(delay) => tokio::time::sleep(delay).await,
-                None => return Undeleted { count: paths.len(), cause },
+                None => return FailedDeletes { count: paths.len(), cause },
             }
         }
     }

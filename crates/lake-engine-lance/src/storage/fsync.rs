@@ -19,8 +19,8 @@ const WRITE_BEHIND_PAUSE: Duration = Duration::from_millis(5);
 /// size.
 ///
 /// A missing data or deletion file is an error, since Lance commits without checking that they exist.
-pub(crate) async fn sync(directory: PathBuf, owners: Vec<String>) -> lance::Result<u64> {
-    let (paths, bytes) = spawn_blocking(move || expand(&directory, &owners)).await.map_err(io::Error::other)??;
+pub(crate) async fn sync(directory: PathBuf, entries: Vec<String>) -> lance::Result<u64> {
+    let (paths, bytes) = spawn_blocking(move || expand(&directory, &entries)).await.map_err(io::Error::other)??;
     sync_all(paths).await?;
     Ok(bytes)
 }
@@ -45,7 +45,7 @@ async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
 /// Runs `work`, and meanwhile asks the kernel to start writing out the files that Lance is creating in `directory`.
 ///
 /// This adds no durability. It only shortens the wait for the sync before the commit.
-pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Output = T>) -> T {
+pub(crate) async fn with_write_behind<T>(directory: PathBuf, work: impl Future<Output = T>) -> T {
     let (_working, ended) = mpsc::channel::<()>();
     spawn_blocking(move || {
         let mut pause = WRITE_BEHIND_PAUSE;
@@ -64,7 +64,7 @@ pub(crate) async fn writing_behind<T>(directory: PathBuf, work: impl Future<Outp
 
 /// Drops replaced files from the page cache, so that a long compaction reuses that memory instead of evicting the pages
 /// of other programs.
-pub(crate) async fn release(paths: Vec<PathBuf>) {
+pub(crate) async fn evict(paths: Vec<PathBuf>) {
     let all = move || paths.iter().filter_map(|path| File::open(path).ok()).for_each(|file| uncache(&file));
     drop(spawn_blocking(all).await);
 }
@@ -76,14 +76,14 @@ fn uncache(file: &File) {
     let _ = file;
 }
 
-fn expand(directory: &Path, owners: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {
+fn expand(directory: &Path, entries: &[String]) -> io::Result<(BTreeSet<PathBuf>, u64)> {
     let mut tops = Vec::new();
-    for owner in owners {
-        let path = directory.join(owner);
-        let sidecars = owner.starts_with("data/").then(|| path.with_extension("")).filter(|path| path.is_dir());
+    for entry in entries {
+        let path = directory.join(entry);
+        let sidecars = entry.starts_with("data/").then(|| path.with_extension("")).filter(|path| path.is_dir());
         // Other entries may have no file: some indices exist only in the manifest, and a table opens without its
         // transaction files.
-        if owner.starts_with("data/") || owner.starts_with("_deletions/") || path.exists() {
+        if entry.starts_with("data/") || entry.starts_with("_deletions/") || path.exists() {
             tops.push(path);
         }
         tops.extend(sidecars);

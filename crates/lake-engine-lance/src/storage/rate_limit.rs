@@ -10,13 +10,13 @@ use tokio::time::Instant;
 const LARGEST_BATCH: u32 = 1000;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pace {
+pub(crate) struct RateLimit {
     per_second: Option<NonZeroU32>,
     /// The time from which the next delete may start without exceeding the rate.
     free_at: Arc<Mutex<Option<Instant>>>,
 }
 
-impl Pace {
+impl RateLimit {
     pub(crate) fn new(per_second: NonZeroU32) -> Self {
         Self { per_second: Some(per_second), ..Self::default() }
     }

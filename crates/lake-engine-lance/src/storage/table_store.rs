@@ -12,29 +12,29 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::LanceEngine;
-use crate::failure::{Attempt, Failure, through_lance};
-use crate::storage::dynamodb::Records;
+use crate::failure::{AttemptResult, Failure, wrap_for_lance};
+use crate::storage::dynamodb::CommitRecords;
 use crate::storage::uri::io_error;
 
 pub(crate) const VERSIONS_DIR: &str = "_versions";
 
 #[derive(Clone)]
-pub(crate) struct Root {
+pub(crate) struct TableStore {
     pub(crate) engine: LanceEngine,
     pub(crate) location: Location,
     /// The URI that Lance opens.
     pub(crate) uri: String,
     pub(crate) base: Path,
     /// Unlike the local store that Lance creates for itself, this one syncs what it writes.
-    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) objects: Arc<dyn ObjectStore>,
     /// The local directory, or `None` for a location in a bucket.
     pub(crate) directory: Option<PathBuf>,
     /// The DynamoDB records of an `s3+ddb://` table.
-    pub(crate) records: Option<Arc<Records>>,
+    pub(crate) records: Option<Arc<CommitRecords>>,
     gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
 }
 
-impl fmt::Debug for Root {
+impl fmt::Debug for TableStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.location.fmt(f)
     }
@@ -75,36 +75,36 @@ pub(crate) fn version_of(filename: &str) -> Option<u64> {
     ManifestNamingScheme::detect_scheme(filename)?.parse_version(filename)
 }
 
-impl Root {
-    pub(crate) async fn open(engine: &LanceEngine, location: &Location) -> Attempt<Self> {
-        let (uri, base, store, directory, records) = match engine.stores.parse(location.as_str())? {
+impl TableStore {
+    pub(crate) async fn open(engine: &LanceEngine, location: &Location) -> AttemptResult<Self> {
+        let (uri, base, objects, directory, records) = match engine.clients.parse(location.as_str())? {
             None => {
                 let base = Path::from_absolute_path(location.as_str())
                     .map_err(|error| Error::BadUri { uri: location.to_string(), reason: error.to_string() })?;
-                let store: Arc<dyn ObjectStore> = Arc::new(LocalFileSystem::new().with_fsync(true));
-                (location.to_string(), base, store, Some(location.as_str().into()), None)
+                let objects: Arc<dyn ObjectStore> = Arc::new(LocalFileSystem::new().with_fsync(true));
+                (location.to_string(), base, objects, Some(location.as_str().into()), None)
             }
             Some(remote) => {
-                let store = Box::pin(engine.stores.bucket(&remote)).await?;
+                let objects = Box::pin(engine.clients.bucket(&remote)).await?;
                 let records = match remote.records.clone() {
                     None => None,
-                    Some(table) => Some(Arc::new(Records {
-                        client: Box::pin(engine.stores.dynamodb()).await?,
+                    Some(table) => Some(Arc::new(CommitRecords {
+                        client: Box::pin(engine.clients.dynamodb()).await?,
                         table,
                         bucket: remote.bucket.authority().to_owned(),
                         base: remote.path.clone(),
-                        store: store.clone(),
+                        store: objects.clone(),
                     })),
                 };
-                (remote.plain(), remote.path, store, None, records)
+                (remote.plain(), remote.path, objects, None, records)
             }
         };
         let (engine, location) = (engine.clone(), location.clone());
-        Ok(Self { engine, location, uri, base, store, directory, records, gate: Arc::default() })
+        Ok(Self { engine, location, uri, base, objects, directory, records, gate: Arc::default() })
     }
 
     /// Opens another location with the same engine, such as a prefix in a cold tier.
-    pub(crate) async fn elsewhere(&self, uri: &str) -> Attempt<Self> {
+    pub(crate) async fn open_other(&self, uri: &str) -> AttemptResult<Self> {
         Self::open(&self.engine, &Location::new(uri)).await
     }
 
@@ -113,7 +113,7 @@ impl Root {
     }
 
     /// Makes a failure final, with a message that names this location instead of the table's.
-    pub(crate) fn blame(&self, failure: Failure) -> Failure {
+    pub(crate) fn name_in_error(&self, failure: Failure) -> Failure {
         failure.into_error(&self.location).into()
     }
 
@@ -122,26 +122,26 @@ impl Root {
     }
 
     /// Asks the caller's gate, if there is one, whether a write may go ahead.
-    pub(crate) async fn ask(&self) -> lance::Result<()> {
+    pub(crate) async fn check_gate(&self) -> lance::Result<()> {
         let Some(gate) = self.gate.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
-        gate.check().await.map_err(|reason| through_lance(Error::Stopped { reason }))
+        gate.check().await.map_err(|reason| wrap_for_lance(Error::Stopped { reason }))
     }
 
     /// Lists every file under `directory`, or under the whole location, sorted by path.
-    pub(crate) async fn list(&self, directory: Option<&str>) -> Attempt<Vec<ObjectMeta>> {
+    pub(crate) async fn list(&self, directory: Option<&str>) -> AttemptResult<Vec<ObjectMeta>> {
         let prefix = directory.map_or_else(|| self.base.clone(), |directory| self.base.clone().join(directory));
         tracing::debug!(%prefix, "listing");
-        let mut files: Vec<_> = self.store.list(Some(&prefix)).try_collect().await?;
+        let mut files: Vec<_> = self.objects.list(Some(&prefix)).try_collect().await?;
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         Ok(files)
     }
 
     /// Lists the files that define the table's tags and branches.
-    pub(crate) async fn list_refs(&self) -> Attempt<Vec<ObjectMeta>> {
+    pub(crate) async fn list_refs(&self) -> AttemptResult<Vec<ObjectMeta>> {
         self.list(Some("_refs")).await
     }
 
-    pub(crate) async fn history(&self) -> Attempt<History> {
+    pub(crate) async fn history(&self) -> AttemptResult<History> {
         let listed = self.list(Some(VERSIONS_DIR)).await;
         let version =
             |file: &ObjectMeta| Some(Version { number: version_of(file.location.filename()?)?, file: file.clone() });
@@ -156,7 +156,7 @@ impl Root {
                 }
                 None => {
                     listed?;
-                    if self.store.list(Some(&self.base)).try_next().await?.is_none() {
+                    if self.objects.list(Some(&self.base)).try_next().await?.is_none() {
                         return Err(Error::NotFound { location }.into());
                     }
                 }

@@ -11,38 +11,38 @@ use crate::cold::is_cold;
 use crate::failure::message_of;
 use crate::parallel;
 use crate::time::column::TimeField;
-use crate::time::scan::{Due, SCANS_AT_ONCE, Times, scan};
-use crate::versions::files::Files;
+use crate::time::scan::{DueRows, SCANS_AT_ONCE, TimeStats, scan};
+use crate::versions::files::FileListing;
 
 /// The times of one fragment, and which of its rows are due.
 #[derive(Clone, Debug)]
-pub(crate) struct Surveyed {
+pub(crate) struct FragmentTimes {
     /// A hash of everything that the times depend on. A fragment without a key is read every time.
     pub(crate) key: Option<String>,
-    pub(crate) times: Times,
-    pub(crate) due: Due,
+    pub(crate) times: TimeStats,
+    pub(crate) due: DueRows,
 }
 
 /// The times that have been read so far, or that came from the table's cache.
 #[derive(Debug, Default)]
-pub(crate) struct Ranges {
+pub(crate) struct TimeRangeCache {
     /// Each fragment's times, by its key.
-    times: HashMap<String, Times>,
+    times: HashMap<String, TimeStats>,
     /// The due rows of the fragments that straddled the last cutoff. Planning and expiry therefore share one read of
     /// each.
-    straddlers: HashMap<(String, Timestamp), Due>,
+    straddlers: HashMap<(String, Timestamp), DueRows>,
     /// The times from the last refresh, by the fragment's [content](content_of).
-    contents: HashMap<String, Times>,
+    contents: HashMap<String, TimeStats>,
     /// The times of the fragments that lake has rewritten or moved since the last refresh, by content.
-    derived: HashMap<String, Times>,
+    derived: HashMap<String, TimeStats>,
     /// The time field of the last refresh.
     field: String,
     /// The error for each cold fragment that could not be read, by content. Such a fragment is not tried again.
     unread: HashMap<String, String>,
 }
 
-impl Ranges {
-    pub(crate) fn remembering(times: impl IntoIterator<Item = (String, Times)>) -> Self {
+impl TimeRangeCache {
+    pub(crate) fn with_cached(times: impl IntoIterator<Item = (String, TimeStats)>) -> Self {
         Self { times: times.into_iter().collect(), ..Self::default() }
     }
 
@@ -68,13 +68,13 @@ impl Ranges {
     }
 
     /// Returns the times of `fragments`. It reads only those that are new, have changed or straddle the cutoff.
-    pub(crate) async fn survey(
+    pub(crate) async fn refresh(
         &mut self,
         fragments: &[FileFragment],
-        files: &Files,
+        files: &FileListing,
         field: &TimeField,
         cutoff: Timestamp,
-    ) -> lance::Result<Vec<Surveyed>> {
+    ) -> lance::Result<Vec<FragmentTimes>> {
         let mut next = Self { field: format!("{:?}", field.identity), ..Self::default() };
         if next.field != self.field {
             self.forget_contents();
@@ -87,16 +87,16 @@ impl Ranges {
             let known = times.and_then(|times| Some((times, times.due(cutoff).or_else(straddler)?)));
             let known = known.map(Ok).or_else(|| self.unread.get(&content).map(|cause| Err(cause.clone())));
             if known.is_none() {
-                scans.push(Box::pin(learn(fragment.clone(), shared.clone(), cutoff)));
+                scans.push(Box::pin(read_times(fragment.clone(), shared.clone(), cutoff)));
             }
             states.push((key, content, times, known));
         }
 
-        let (mut learned, mut surveyed) = (parallel::run(scans, SCANS_AT_ONCE).await.into_iter(), Vec::new());
+        let (mut scanned, mut fragment_times) = (parallel::run(scans, SCANS_AT_ONCE).await.into_iter(), Vec::new());
         for (fragment, (key, content, old, known)) in fragments.iter().zip(states) {
             let found = match known {
                 Some(known) => known,
-                None => match learned.next().ok_or_else(|| lance::Error::internal("a fragment was not scanned"))? {
+                None => match scanned.next().ok_or_else(|| lance::Error::internal("a fragment was not scanned"))? {
                     // An unreachable tier delays the expiry of its own rows only.
                     Err(error) if fragment.metadata().files.iter().any(is_cold) => Err(message_of(&error)),
                     found => Ok(found?),
@@ -106,26 +106,30 @@ impl Ranges {
                 Ok((times, due)) => (Some(times), due),
                 Err(cause) => {
                     next.unread.insert(content.clone(), cause);
-                    (old, Due::None)
+                    (old, DueRows::None)
                 }
             };
             if let Some((key, times)) = key.clone().zip(times) {
-                if matches!(due, Due::Some(_)) {
+                if matches!(due, DueRows::Some(_)) {
                     next.straddlers.insert((key.clone(), cutoff), due.clone());
                 }
                 next.times.insert(key, times);
                 next.contents.insert(content, times);
             }
-            surveyed.push(Surveyed { key: times.and(key), times: times.unwrap_or_default(), due });
+            fragment_times.push(FragmentTimes { key: times.and(key), times: times.unwrap_or_default(), due });
         }
         *self = next;
-        Ok(surveyed)
+        Ok(fragment_times)
     }
 }
 
-async fn learn(fragment: FileFragment, field: Arc<TimeField>, cutoff: Timestamp) -> lance::Result<(Times, Due)> {
+async fn read_times(
+    fragment: FileFragment,
+    field: Arc<TimeField>,
+    cutoff: Timestamp,
+) -> lance::Result<(TimeStats, DueRows)> {
     let (times, offsets) = scan(&fragment, &field, cutoff, FragReadConfig::default()).await?;
-    Ok((times, times.due(cutoff).unwrap_or(Due::Some(Arc::new(offsets)))))
+    Ok((times, times.due(cutoff).unwrap_or(DueRows::Some(Arc::new(offsets)))))
 }
 
 /// Identifies a fragment's rows by its files in the manifest. The id is left out, because a new fragment gets one only
@@ -140,7 +144,7 @@ fn content_of(fragment: &Fragment) -> String {
 ///
 /// The id is not enough: a fragment keeps it through updates, column replacements and restores, and a recreated table
 /// reuses ids. The file names distinguish these cases, and the files' sizes and times catch a writer that reuses names.
-fn key_of(fragment: &Fragment, files: &Files, field: &TimeField) -> Option<String> {
+fn key_of(fragment: &Fragment, files: &FileListing, field: &TimeField) -> Option<String> {
     if !fragment.overlays.is_empty() {
         return None;
     }

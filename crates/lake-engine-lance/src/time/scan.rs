@@ -13,14 +13,14 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::time::column::TimeField;
-use crate::time::value::{Reading, is_first_day, nanos_of, read_any, timestamp_of};
+use crate::time::value::{TimeValue, is_first_day, nanos_of, read_any, timestamp_of};
 
 const BATCH_ROWS: u32 = 65_536;
 pub(crate) const SCANS_AT_ONCE: usize = 8;
 
 /// A summary of the times of a fragment's live rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Times {
+pub(crate) struct TimeStats {
     range: Option<(Timestamp, Timestamp)>,
     pub(crate) nulls: u64,
     pub(crate) unreadable: u64,
@@ -28,14 +28,14 @@ pub(crate) struct Times {
 
 /// Which of a fragment's live rows are before a cutoff.
 #[derive(Clone, Debug)]
-pub(crate) enum Due {
+pub(crate) enum DueRows {
     None,
     All,
     /// The offsets of the due rows in the fragment.
     Some(Arc<RoaringBitmap>),
 }
 
-impl Due {
+impl DueRows {
     pub(crate) fn count(&self, live_rows: u64) -> u64 {
         match self {
             Self::None => 0,
@@ -45,7 +45,7 @@ impl Due {
     }
 }
 
-impl Times {
+impl TimeStats {
     pub(crate) fn range(&self) -> Option<TimeRange> {
         self.range.map(|(min, max)| TimeRange { min, max })
     }
@@ -57,11 +57,11 @@ impl Times {
     }
 
     /// Returns `None` if the range does not tell which rows are due, so that the fragment must be read.
-    pub(crate) fn due(&self, cutoff: Timestamp) -> Option<Due> {
+    pub(crate) fn due(&self, cutoff: Timestamp) -> Option<DueRows> {
         match self.range() {
-            Some(range) if range.max < cutoff && self.nulls + self.unreadable == 0 => Some(Due::All),
+            Some(range) if range.max < cutoff && self.nulls + self.unreadable == 0 => Some(DueRows::All),
             Some(range) if range.min < cutoff => None,
-            _ => Some(Due::None),
+            _ => Some(DueRows::None),
         }
     }
 }
@@ -72,11 +72,11 @@ pub(crate) async fn scan(
     field: &TimeField,
     cutoff: Timestamp,
     config: FragReadConfig,
-) -> lance::Result<(Times, RoaringBitmap)> {
+) -> lance::Result<(TimeStats, RoaringBitmap)> {
     tracing::debug!(fragment = fragment.id(), "reading the time column");
     let reader = fragment.open(&field.projection, config.with_row_address(true)).await?;
     let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
-    let (mut times, mut due) = (Times::default(), RoaringBitmap::new());
+    let (mut times, mut due) = (TimeStats::default(), RoaringBitmap::new());
     let (cutoff, mut min, mut max) = (nanos_of(cutoff), i128::MAX, i128::MIN);
     while let Some(batch) = batches.try_next().await? {
         let levels = TimeField::levels(&batch);
@@ -88,10 +88,10 @@ pub(crate) async fn scan(
         for (row, reading) in read_any(values, field.unit).into_iter().enumerate() {
             match reading {
                 _ if structs.iter().any(|level| level.is_null(row)) => times.nulls += 1,
-                Reading::Null => times.nulls += 1,
-                Reading::At(time) if field.zero_is_null && is_first_day(time) => times.nulls += 1,
-                Reading::Unreadable => times.unreadable += 1,
-                Reading::At(time) => {
+                TimeValue::Null => times.nulls += 1,
+                TimeValue::At(time) if field.zero_is_null && is_first_day(time) => times.nulls += 1,
+                TimeValue::Unreadable => times.unreadable += 1,
+                TimeValue::At(time) => {
                     (min, max) = (min.min(time), max.max(time));
                     if time < cutoff {
                         // The low half of an address is the row's offset in its fragment.

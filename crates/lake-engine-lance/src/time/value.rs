@@ -23,7 +23,7 @@ const AROUND_1970: Range<i128> = -365 * DAY..365 * DAY;
 const PLAUSIBLE: Range<i128> = -98_615 * DAY..84_006 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub(crate) enum TimeValue {
     Null,
     Unreadable,
     At(i128),
@@ -38,13 +38,13 @@ pub(crate) fn is_first_day(nanos: i128) -> bool {
     (0..DAY).contains(&nanos)
 }
 
-/// Never returns `None` for the value of a [`Reading::At`].
+/// Never returns `None` for the value of a [`TimeValue::At`].
 pub(crate) fn timestamp_of(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_timestamp(nanos.div_euclid(SECOND).try_into().ok()?, nanos.rem_euclid(SECOND).try_into().ok()?)
 }
 
 /// Decodes each value of the array. `unit` applies to a column of numbers.
-fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
+fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<TimeValue> {
     let unit = i128::from(unit.map_or(0, TimeUnit::nanos));
     match array.data_type() {
         DataType::Timestamp(ArrowUnit::Second, _) => each::<TimestampSecondType>(array, |at| instant(at, SECOND)),
@@ -66,30 +66,30 @@ fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
         DataType::Utf8 => readings(array.as_string::<i32>(), iso_8601),
         DataType::LargeUtf8 => readings(array.as_string::<i64>(), iso_8601),
         DataType::Utf8View => readings(array.as_string_view(), iso_8601),
-        _ => vec![Reading::Unreadable; array.len()],
+        _ => vec![TimeValue::Unreadable; array.len()],
     }
 }
 
 /// Like [`read`], for a column that may be dictionary-encoded.
-pub(crate) fn read_any(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<Reading> {
+pub(crate) fn read_any(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<TimeValue> {
     let Some(dictionary) = array.as_any_dictionary_opt() else {
         return read(array, unit);
     };
     let values = read(dictionary.values(), unit);
     if values.is_empty() {
-        return vec![Reading::Null; array.len()];
+        return vec![TimeValue::Null; array.len()];
     }
     let keys = dictionary.normalized_keys().into_iter().enumerate();
-    keys.map(|(row, key)| if array.is_null(row) { Reading::Null } else { values[key] }).collect()
+    keys.map(|(row, key)| if array.is_null(row) { TimeValue::Null } else { values[key] }).collect()
 }
 
-fn each<T: ArrowPrimitiveType>(array: &dyn Array, nanos: impl Fn(T::Native) -> Option<i128>) -> Vec<Reading> {
+fn each<T: ArrowPrimitiveType>(array: &dyn Array, nanos: impl Fn(T::Native) -> Option<i128>) -> Vec<TimeValue> {
     readings(array.as_primitive::<T>(), nanos)
 }
 
-fn readings<T>(values: impl IntoIterator<Item = Option<T>>, nanos: impl Fn(T) -> Option<i128>) -> Vec<Reading> {
-    let reading = |value| nanos(value).filter(|at| CALENDAR.contains(at)).map_or(Reading::Unreadable, Reading::At);
-    values.into_iter().map(|value| value.map_or(Reading::Null, reading)).collect()
+fn readings<T>(values: impl IntoIterator<Item = Option<T>>, nanos: impl Fn(T) -> Option<i128>) -> Vec<TimeValue> {
+    let reading = |value| nanos(value).filter(|at| CALENDAR.contains(at)).map_or(TimeValue::Unreadable, TimeValue::At);
+    values.into_iter().map(|value| value.map_or(TimeValue::Null, reading)).collect()
 }
 
 fn instant(count: i64, unit: i128) -> Option<i128> {

@@ -8,14 +8,14 @@ use lance::dataset::transaction::{Operation, Transaction};
 
 use crate::storage::table_store::{History, Version};
 use crate::versions::commit_guard::{CUTOFF_KEY, RUN_KEY};
-use crate::versions::loaded::Head;
+use crate::versions::loaded::LoadedVersion;
 
 const READS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Commit {
     pub(crate) version: Version,
-    pub(crate) kind: Kind,
+    pub(crate) kind: CommitKind,
     /// The run that made the commit, or `None` if another program made it.
     pub(crate) run_id: Option<String>,
     pub(crate) cutoff: Option<Timestamp>,
@@ -24,9 +24,9 @@ pub(crate) struct Commit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum CommitKind {
     /// The commit left every existing row and column as it was.
-    Keeps,
+    KeepsRows,
     Deletes,
     Updates,
     ChangesColumns,
@@ -40,14 +40,16 @@ impl Commit {
         let run_id = property(RUN_KEY);
         use Operation::*;
         let kind = match transaction.map(|transaction| &transaction.operation) {
-            Some(Append { .. } | CreateIndex { .. } | Rewrite { .. } | ReserveFragments { .. }) => Kind::Keeps,
-            Some(UpdateConfig { .. } | UpdateBases { .. } | UpdateMemWalState { .. }) => Kind::Keeps,
+            Some(Append { .. } | CreateIndex { .. } | Rewrite { .. } | ReserveFragments { .. }) => {
+                CommitKind::KeepsRows
+            }
+            Some(UpdateConfig { .. } | UpdateBases { .. } | UpdateMemWalState { .. }) => CommitKind::KeepsRows,
             // lake's only updates are moves and recalls.
-            Some(Update { .. }) if run_id.is_some() => Kind::Keeps,
-            Some(Delete { .. }) => Kind::Deletes,
-            Some(Update { .. } | DataReplacement { .. } | DataOverlay { .. }) => Kind::Updates,
-            Some(Merge { .. } | Project { .. }) => Kind::ChangesColumns,
-            _ => Kind::Replaces,
+            Some(Update { .. }) if run_id.is_some() => CommitKind::KeepsRows,
+            Some(Delete { .. }) => CommitKind::Deletes,
+            Some(Update { .. } | DataReplacement { .. } | DataOverlay { .. }) => CommitKind::Updates,
+            Some(Merge { .. } | Project { .. }) => CommitKind::ChangesColumns,
+            _ => CommitKind::Replaces,
         };
         let indexed_version = match transaction.map(|transaction| &transaction.operation) {
             Some(CreateIndex { new_indices, .. }) => new_indices.iter().map(|index| index.dataset_version).min(),
@@ -65,16 +67,21 @@ impl Commit {
 
 /// The commits that have been read so far, so that reading again costs only the new ones.
 #[derive(Debug, Default)]
-pub(crate) struct Trail(HashMap<u64, Commit>);
+pub(crate) struct CommitLog(HashMap<u64, Commit>);
 
-impl Trail {
+impl CommitLog {
     /// The commits of the newest run of consecutive versions, starting no earlier than version `first`.
-    pub(crate) async fn read(&mut self, head: &Head, history: &History, first: u64) -> lance::Result<Vec<Commit>> {
+    pub(crate) async fn read(
+        &mut self,
+        latest: &LoadedVersion,
+        history: &History,
+        first: u64,
+    ) -> lance::Result<Vec<Commit>> {
         let unbroken = history.versions().chunk_by(|a, b| a.number + 1 == b.number).next_back().unwrap_or_default();
         let versions = unbroken.iter().filter(|version| version.number >= first);
         let is_new = |version: &&Version| self.0.get(&version.number).is_none_or(|known| known.version != **version);
         let read = |version: Version| async move {
-            let transaction = Box::pin(head.dataset.read_transaction_by_version(version.number)).await?;
+            let transaction = Box::pin(latest.dataset.read_transaction_by_version(version.number)).await?;
             Ok::<_, lance::Error>((version.number, Commit::of(version, transaction.as_ref())))
         };
         let reads: Vec<_> = versions.clone().filter(is_new).cloned().map(read).collect();

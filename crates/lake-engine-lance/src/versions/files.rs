@@ -12,36 +12,37 @@ use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
 use lance_table::io::deletion::relative_deletion_file_path;
 
 use crate::cold::{ColdName, is_cold};
-use crate::failure::Attempt;
-use crate::storage::table_store::Root;
+use crate::failure::AttemptResult;
+use crate::storage::table_store::TableStore;
 
 /// How long Lance's cleanup keeps an orphan, a file that no version names, because a writer may be about to commit it.
-pub(crate) const LEFTOVER_WAIT: TimeDelta = TimeDelta::days(7);
+pub(crate) const ORPHAN_MIN_AGE: TimeDelta = TimeDelta::days(7);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stored {
+pub(crate) struct FileStats {
     pub(crate) bytes: u64,
     pub(crate) modified: Timestamp,
 }
 
 #[derive(Debug)]
-pub(crate) struct Files(HashMap<String, Stored>);
+pub(crate) struct FileListing(HashMap<String, FileStats>);
 
-impl Files {
-    pub(crate) async fn list(root: &Root) -> Attempt<Self> {
-        let mut owners: HashMap<String, Stored> = HashMap::new();
-        for file in root.list(None).await? {
-            let stored = owners.entry(owner_of(root.relative(&file.location))).or_default();
+impl FileListing {
+    pub(crate) async fn list(store: &TableStore) -> AttemptResult<Self> {
+        let mut entries: HashMap<String, FileStats> = HashMap::new();
+        for file in store.list(None).await? {
+            let stored = entries.entry(entry_of(store.relative(&file.location))).or_default();
             stored.bytes += file.size;
             stored.modified = stored.modified.max(file.last_modified);
         }
-        Ok(Self(owners))
+        Ok(Self(entries))
     }
 
     /// Returns this listing with the given cold data files added.
     pub(crate) fn with_cold(&self, sizes: HashMap<String, u64>) -> Self {
-        let cold =
-            sizes.into_iter().map(|(name, bytes)| (format!("cold/{name}"), Stored { bytes, ..Stored::default() }));
+        let cold = sizes
+            .into_iter()
+            .map(|(name, bytes)| (format!("cold/{name}"), FileStats { bytes, ..FileStats::default() }));
         Self(self.0.clone().into_iter().chain(cold).collect())
     }
 
@@ -49,14 +50,14 @@ impl Files {
         self.0.values().map(|stored| stored.bytes).sum()
     }
 
-    pub(crate) fn bytes_of(&self, owner: &str) -> u64 {
-        self.0.get(owner).map_or(0, |stored| stored.bytes)
+    pub(crate) fn bytes_of(&self, entry: &str) -> u64 {
+        self.0.get(entry).map_or(0, |stored| stored.bytes)
     }
 
-    pub(crate) fn data_file(&self, file: &DataFile) -> Option<Stored> {
+    pub(crate) fn data_file(&self, file: &DataFile) -> Option<FileStats> {
         // A cold file's name is never reused and contains the file's size, so the tier need not be reachable.
-        let cold = ColdName::of(file).map(|name| Stored { bytes: name.bytes, ..Stored::default() });
-        cold.or_else(|| self.0.get(&data_owner(file)?).copied())
+        let cold = ColdName::of(file).map(|name| FileStats { bytes: name.bytes, ..FileStats::default() });
+        cold.or_else(|| self.0.get(&data_entry(file)?).copied())
     }
 
     pub(crate) fn fragment_bytes(&self, fragment: &Fragment) -> u64 {
@@ -73,13 +74,13 @@ impl Files {
     pub(crate) fn unnamed<'a>(&'a self, named: &'a HashSet<String>) -> impl Iterator<Item = (u64, Timestamp)> + 'a {
         let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp"];
         (self.0.iter())
-            .filter(move |(owner, _)| collected.iter().any(|prefix| owner.starts_with(prefix)))
-            .filter(|(owner, _)| !named.contains(*owner))
-            .map(|(_, stored)| (stored.bytes, stored.modified + LEFTOVER_WAIT))
+            .filter(move |(entry, _)| collected.iter().any(|prefix| entry.starts_with(prefix)))
+            .filter(|(entry, _)| !named.contains(*entry))
+            .map(|(_, stored)| (stored.bytes, stored.modified + ORPHAN_MIN_AGE))
     }
 }
 
-pub(crate) fn owner_of(path: &str) -> String {
+pub(crate) fn entry_of(path: &str) -> String {
     match path.splitn(3, '/').collect::<Vec<_>>()[..] {
         ["_indices", uuid, _] => format!("_indices/{uuid}"),
         ["data", stem, _] => format!("data/{stem}.lance"),
@@ -88,7 +89,7 @@ pub(crate) fn owner_of(path: &str) -> String {
 }
 
 /// Returns `None` for a file in a base that lake did not create.
-pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
+pub(crate) fn data_entry(file: &DataFile) -> Option<String> {
     match file.base_id {
         None => Some(format!("data/{}", file.path)),
         Some(_) => is_cold(file).then(|| format!("cold/{}", file.path)),
@@ -99,7 +100,7 @@ pub(crate) fn data_owner(file: &DataFile) -> Option<String> {
 pub(crate) fn named_by(manifest: &Manifest, indices: &[IndexMetadata]) -> HashSet<String> {
     let mut named = HashSet::new();
     for fragment in manifest.fragments.iter() {
-        named.extend(fragment.referenced_lance_files().filter_map(data_owner));
+        named.extend(fragment.referenced_lance_files().filter_map(data_entry));
         let deletions = fragment.deletion_file.iter().filter(|file| file.base_id.is_none());
         named.extend(deletions.map(|file| relative_deletion_file_path(fragment.id, file)));
     }

@@ -4,7 +4,7 @@
 use lake_engine::Error;
 
 use super::refs::Ref;
-use crate::failure::Attempt;
+use crate::failure::AttemptResult;
 
 /// The start of a hold's tag, followed by the hold's name. It is a stored format.
 pub(crate) const TAG: &str = "lake-hold-";
@@ -17,7 +17,7 @@ pub(crate) fn holds(refs: &[Ref]) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn unless_held(refs: &[Ref]) -> Attempt<()> {
+pub(crate) fn unless_held(refs: &[Ref]) -> AttemptResult<()> {
     match holds(refs).first() {
         Some(name) => Err(Error::Stopped { reason: format!("the table is on hold, by its tag {TAG}{name}") }.into()),
         None => Ok(()),

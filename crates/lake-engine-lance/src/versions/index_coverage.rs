@@ -12,26 +12,27 @@ use roaring::RoaringBitmap;
 use crate::versions::loaded::stored_indices;
 
 #[derive(Debug)]
-pub(crate) struct Coverage {
+pub(crate) struct IndexCoverage {
     /// For each index that lake can update, the set of fragments that each of its segments covers, oldest segment
     /// first.
     pub(crate) indices: BTreeMap<String, Vec<RoaringBitmap>>,
     /// The indices that lake cannot update, because their type is unknown or they do not record what they cover.
-    pub(crate) opaque: Vec<String>,
+    pub(crate) unsupported: Vec<String>,
     /// Every index segment in the manifest.
     pub(crate) stored: Vec<IndexMetadata>,
     classes: HashMap<u64, u64>,
     /// The fragments covered by an index that cannot be remapped. Their rows drop out of that index when they are
     /// rewritten.
-    fragile: RoaringBitmap,
+    loses_index_on_rewrite: RoaringBitmap,
 }
 
-impl Coverage {
+impl IndexCoverage {
     pub(crate) async fn of(dataset: &Dataset) -> lance::Result<Self> {
         let stored = stored_indices(dataset).await?;
         let readable = dataset.load_indices().await?;
         let mut indices: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let (mut opaque, mut frozen, mut fragile) = (Vec::new(), RoaringBitmap::new(), RoaringBitmap::new());
+        let (mut unsupported, mut frozen, mut loses_index_on_rewrite) =
+            (Vec::new(), RoaringBitmap::new(), RoaringBitmap::new());
         for segment in stored.iter().filter(|segment| !is_system_index(segment)) {
             let read = readable.iter().find(|read| read.uuid == segment.uuid && read.covering_fields.is_empty());
             if let Some(fragments) = read.and_then(|read| read.fragment_bitmap.clone()) {
@@ -41,16 +42,16 @@ impl Coverage {
                     frozen |= &fragments;
                 }
                 if !can_remap(segment) {
-                    fragile |= &fragments;
+                    loses_index_on_rewrite |= &fragments;
                 }
                 indices.entry(segment.name.clone()).or_default().push(fragments);
             } else {
-                opaque.push(segment.name.clone());
+                unsupported.push(segment.name.clone());
                 frozen |= segment.fragment_bitmap.as_ref().unwrap_or(dataset.fragment_bitmap());
             }
         }
-        opaque.dedup();
-        indices.retain(|name, _| !opaque.contains(name));
+        unsupported.dedup();
+        indices.retain(|name, _| !unsupported.contains(name));
 
         // A segment must cover either all of a compaction's sources or none. So fragments share a class if the same
         // segments cover them.
@@ -62,7 +63,7 @@ impl Coverage {
             let next = numbers.len() as u64;
             classes.insert(u64::from(fragment), *numbers.entry(segments).or_insert(next));
         }
-        Ok(Self { indices, opaque, stored, classes, fragile })
+        Ok(Self { indices, unsupported, stored, classes, loses_index_on_rewrite })
     }
 
     /// Fragments can be merged only if they have the same class. `None` if rewriting the fragment would break an index.
@@ -80,8 +81,8 @@ impl Coverage {
         self.indices.values().any(|segments| !covers(segments, fragment))
     }
 
-    pub(crate) fn is_fragile(&self, fragment: u64) -> bool {
-        covers(std::slice::from_ref(&self.fragile), fragment)
+    pub(crate) fn loses_index_on_rewrite(&self, fragment: u64) -> bool {
+        covers(std::slice::from_ref(&self.loses_index_on_rewrite), fragment)
     }
 
     /// Whether a writer has compacted the table with `defer_index_remap`. lake must then defer too, because an

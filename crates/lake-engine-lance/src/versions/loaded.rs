@@ -12,33 +12,33 @@ use lance_table::feature_flags::ensure_can_write_manifest;
 use lance_table::format::{Fragment, IndexMetadata};
 use lance_table::io::manifest::read_manifest_indexes;
 
-use crate::failure::{Attempt, Failure, message_of};
-use crate::storage::table_store::{History, Root, Version};
-use crate::versions::commit_guard::{Guard, Properties};
+use crate::failure::{AttemptResult, Failure, message_of};
+use crate::storage::table_store::{History, TableStore, Version};
+use crate::versions::commit_guard::{CommitGuard, Properties};
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 const METADATA_CACHE_BYTES: usize = 16 << 20;
 
 /// The version that was the newest when it was loaded. Other writers may have committed since.
-pub(crate) struct Head {
+pub(crate) struct LoadedVersion {
     pub(crate) version: Version,
     pub(crate) dataset: Arc<Dataset>,
     /// The dataset's commit handler.
-    pub(crate) guard: Arc<Guard>,
+    pub(crate) guard: Arc<CommitGuard>,
 }
 
-impl Head {
-    pub(crate) async fn load(root: &Root, history: &History) -> Attempt<Self> {
+impl LoadedVersion {
+    pub(crate) async fn load(store: &TableStore, history: &History) -> AttemptResult<Self> {
         let version = history.newest();
         tracing::debug!(version = version.number, "loading the manifest");
         let too_new = |error: lance::Error| {
-            Failure::from(Error::TooNew { location: root.location.to_string(), reason: message_of(&error) })
+            Failure::from(Error::TooNew { location: store.location.to_string(), reason: message_of(&error) })
         };
-        let guard = Arc::new(Guard::new(root.clone(), history.clone()).await?);
+        let guard = Arc::new(CommitGuard::new(store.clone(), history.clone()).await?);
         // Lance keys its caches by URI and version number, and a recreated table reuses both. So each loaded version
         // gets a new session.
-        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, root.engine.stores.registry.clone());
-        let loaded = DatasetBuilder::from_uri(&root.uri)
+        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
+        let loaded = DatasetBuilder::from_uri(&store.uri)
             .with_session(Arc::new(session))
             .with_commit_handler(guard.clone())
             .with_version(version.number)
@@ -54,7 +54,7 @@ impl Head {
         }
         if let Some(branch) = &dataset.manifest().branch {
             let reason = format!("it is the branch `{branch}` of a table; name the table itself");
-            return Err(Error::BadUri { uri: root.location.to_string(), reason }.into());
+            return Err(Error::BadUri { uri: store.location.to_string(), reason }.into());
         }
         Ok(Self { version: version.clone(), dataset: Arc::new(dataset), guard })
     }
@@ -66,7 +66,7 @@ impl Head {
         sources: Vec<Fragment>,
         provenance: &Provenance,
     ) -> lance::Result<()> {
-        self.send(operation, self.guard.permit_commits(provenance, sources)).await
+        self.send(operation, self.guard.allow_commits(provenance, sources)).await
     }
 
     /// Like [`Self::commit`], for a commit that may add a base. It is refused after `deadline`.
@@ -77,12 +77,12 @@ impl Head {
         provenance: &Provenance,
         deadline: Timestamp,
     ) -> lance::Result<()> {
-        self.send(operation, self.guard.permit_tiering(provenance, sources, Some(deadline))).await
+        self.send(operation, self.guard.allow_tier_commits(provenance, sources, Some(deadline))).await
     }
 
     /// Commits `operation` as the very next version, or not at all.
     pub(crate) async fn commit_next(&self, operation: Operation, provenance: &Provenance) -> lance::Result<()> {
-        self.send(operation, self.guard.permit_next(provenance)).await
+        self.send(operation, self.guard.allow_next_commit(provenance)).await
     }
 
     async fn send(&self, operation: Operation, properties: Properties) -> lance::Result<()> {

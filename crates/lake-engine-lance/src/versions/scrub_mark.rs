@@ -11,7 +11,7 @@ const KEY: &str = "lake.scrubbed";
 
 /// The JSON of this struct is a stored format. A table that was never scrubbed has the default value.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub(crate) struct Mark {
+pub(crate) struct ScrubMark {
     /// Versions below this number may hold rows that the scrub removed.
     pub(crate) below: u64,
     /// An index that was built from a version below this number may also hold those rows.
@@ -20,7 +20,7 @@ pub(crate) struct Mark {
     pub(crate) whole: bool,
 }
 
-impl Mark {
+impl ScrubMark {
     pub(crate) fn of(manifest: &Manifest) -> Self {
         let mark = manifest.config.get(KEY).and_then(|text| serde_json::from_str::<Self>(text).ok());
         mark.filter(|mark| mark.below <= manifest.version).unwrap_or_default()
@@ -41,11 +41,11 @@ impl Mark {
 
 #[cfg(test)]
 mod tests {
-    use super::{KEY, Mark};
+    use super::{KEY, ScrubMark};
 
     #[test]
     fn the_mark_of_the_first_release_is_read() {
-        let mark: Mark = serde_json::from_str(r#"{"below":7,"indices_from":5,"whole":true}"#).unwrap();
+        let mark: ScrubMark = serde_json::from_str(r#"{"below":7,"indices_from":5,"whole":true}"#).unwrap();
         assert_eq!((KEY, mark.below, mark.indices_from, mark.whole), ("lake.scrubbed", 7, 5, true));
     }
 }

@@ -7,15 +7,15 @@ use lance::Dataset;
 use lance::dataset::cleanup::{CleanupCandidateFile, CleanupFileKind, CleanupPolicy};
 use object_store::path::Path;
 
-use crate::failure::Attempt;
+use crate::failure::AttemptResult;
 use crate::parallel;
-use crate::storage::table_store::{History, Root, version_of};
-use crate::versions::loaded::Head;
+use crate::storage::table_store::{History, TableStore, version_of};
+use crate::versions::loaded::LoadedVersion;
 
 /// Lance decodes all manifests on one core. So the versions to remove are split across cores, in shards of at least
 /// this many.
-const VERSIONS_A_SHARE: usize = 128;
-const MAX_SHARES: usize = 8;
+const VERSIONS_PER_SHARD: usize = 128;
+const MAX_SHARDS: usize = 8;
 
 #[derive(Debug, Default)]
 pub(crate) struct Garbage {
@@ -25,31 +25,36 @@ pub(crate) struct Garbage {
     pub(crate) bytes: u64,
 }
 
-pub(crate) async fn find(root: &Root, head: &Head, history: &History, removed: &HashSet<u64>) -> Attempt<Garbage> {
-    let (going, kept): (Vec<_>, Vec<_>) =
+pub(crate) async fn find(
+    store: &TableStore,
+    latest: &LoadedVersion,
+    history: &History,
+    removed: &HashSet<u64>,
+) -> AttemptResult<Garbage> {
+    let (to_remove, kept): (Vec<_>, Vec<_>) =
         history.versions().iter().cloned().partition(|version| removed.contains(&version.number));
     // Each shard also reads all the versions that are kept, so that it never lists a file that they name.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARES);
-    let shares = (going.len() / VERSIONS_A_SHARE.max(kept.len())).clamp(1, cores);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
+    let shards = (to_remove.len() / VERSIONS_PER_SHARD.max(kept.len())).clamp(1, cores);
     let mut jobs = Vec::new();
-    for share in 0..shares {
-        let versions = going.iter().skip(share).step_by(shares).chain(&kept).cloned().collect();
-        let dataset = match share {
+    for shard in 0..shards {
+        let versions = to_remove.iter().skip(shard).step_by(shards).chain(&kept).cloned().collect();
+        let dataset = match shard {
             0 => {
-                head.guard.permit_cleanup(versions);
-                head.dataset.clone()
+                latest.guard.allow_cleanup(versions);
+                latest.dataset.clone()
             }
             _ => {
-                let twin = Box::pin(Head::load(root, history)).await?;
-                twin.guard.permit_cleanup(versions);
-                twin.dataset
+                let reloaded = Box::pin(LoadedVersion::load(store, history)).await?;
+                reloaded.guard.allow_cleanup(versions);
+                reloaded.dataset
             }
         };
         jobs.push(Box::pin(explain(dataset, removed.clone())));
     }
 
     let mut candidates = BTreeMap::new();
-    for found in parallel::run(jobs, shares).await {
+    for found in parallel::run(jobs, shards).await {
         candidates.extend(found?.into_iter().map(|file| (file.path, (file.kind, file.size_bytes))));
     }
     let mut garbage = Garbage::default();

@@ -17,109 +17,115 @@ use object_store::ObjectMeta;
 
 use self::garbage::Garbage;
 use crate::cold;
-use crate::failure::{Attempt, stale};
-use crate::storage::delete::Undeleted;
+use crate::failure::{AttemptResult, stale};
+use crate::storage::delete::FailedDeletes;
 use crate::storage::fsync;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
-use crate::versions::files::{named_by, owner_of};
+use crate::versions::files::{entry_of, named_by};
 use crate::versions::holds::unless_held;
-use crate::versions::loaded::{Head, stored_indices};
+use crate::versions::loaded::{LoadedVersion, stored_indices};
 use crate::versions::refs::refs;
-use crate::versions::scrub_mark::Mark;
+use crate::versions::scrub_mark::ScrubMark;
 
 /// How long deleting may continue before the table is checked again.
-const TRUSTED_FOR: Duration = Duration::from_secs(5);
+const RECHECK_AFTER: Duration = Duration::from_secs(5);
 
 /// What a cleanup is about to delete, and the state of the table that this decision rests on.
-struct Basis {
-    head: Arc<Head>,
+struct DeletionPlan {
+    latest: Arc<LoadedVersion>,
     ref_files: Vec<ObjectMeta>,
     /// The paths of the files to delete, and their [entries](crate::versions::files).
-    owners: HashSet<String>,
+    entries: HashSet<String>,
     /// The fragments whose managed blobs have been checked.
     scanned: HashSet<String>,
-    /// The newest version that is known to name none of `owners`.
+    /// The newest version that is known to name none of `entries`.
     checked: u64,
     checked_at: Option<Instant>,
 }
 
 impl LanceTable {
     /// When `erasing`, the version count does not keep versions from before the last scrub.
-    pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> Attempt<Work> {
+    pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> AttemptResult<Work> {
         let now = wall_clock();
-        let history = self.settled_versions().await?;
-        let head = self.head_of(&history).await?;
-        let ref_files = self.root.list_refs().await?;
-        let refs = refs(&head.dataset, &ref_files).await?;
+        let history = self.catch_up_records().await?;
+        let latest = self.load_latest_in(&history).await?;
+        let ref_files = self.store.list_refs().await?;
+        let refs = refs(&latest.dataset, &ref_files).await?;
         unless_held(&refs)?;
-        let mut snapshots = self.snapshots(&history, &refs, Mark::of(head.dataset.manifest()).below);
+        let mut snapshots = self.snapshots(&history, &refs, ScrubMark::of(latest.dataset.manifest()).below);
         if erasing {
             snapshots = snapshots.into_iter().map(Snapshot::when_erasing).collect();
         }
-        let fates = Self::fates(&head.dataset, &history, snapshots, grace, now).await?;
+        let fates = Self::fates(&latest.dataset, &history, snapshots, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =
             versions.filter(|(_, fate)| **fate == Fate::Removed).map(|(version, _)| version.number).collect();
 
         let mut work = Work::default();
         work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
-        let shape = self.memory.shape.as_ref();
+        let cached = self.cache.facts.as_ref();
         match removed.iter().min() {
-            Some(oldest) => self.sync_changes_since(*oldest, &head).await?,
+            Some(oldest) => self.sync_changes_since(*oldest, &latest).await?,
             // Lance's cleanup reads every manifest even when it has nothing to do.
-            None if !erasing && shape.is_some_and(|shape| shape.leftovers_due.is_none_or(|due| due > now)) => {
+            None if !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) => {
                 return Ok(work);
             }
             None => {}
         }
 
-        Box::pin(cold::before_cleanup(&self.root, &head)).await?;
-        let Garbage { files, manifests, bytes } = garbage::find(&self.root, &head, &history, &removed).await?;
+        Box::pin(cold::before_cleanup(&self.store, &latest)).await?;
+        let Garbage { files, manifests, bytes } = garbage::find(&self.store, &latest, &history, &removed).await?;
         (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
-        let owners = files
+        let entries = files
             .iter()
-            .map(|path| self.root.relative(path))
-            .flat_map(|path| [path.to_owned(), owner_of(path)])
+            .map(|path| self.store.relative(path))
+            .flat_map(|path| [path.to_owned(), entry_of(path)])
             .collect();
-        let mut basis =
-            Basis { checked: head.version.number, checked_at: None, head, ref_files, owners, scanned: HashSet::new() };
-        self.memory.forget_fingerprint();
+        let mut plan = DeletionPlan {
+            checked: latest.version.number,
+            checked_at: None,
+            latest,
+            ref_files,
+            entries,
+            scanned: HashSet::new(),
+        };
+        self.cache.forget_fingerprint();
         for paths in [files, manifests] {
-            let mut undeleted = Undeleted::default();
-            for batch in paths.chunks(self.root.engine.pace.batch()) {
-                self.confirm(&mut basis).await?;
-                undeleted.add(self.root.delete(batch.to_vec()).await);
+            let mut failed = FailedDeletes::default();
+            for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
+                self.recheck(&mut plan).await?;
+                failed.add(self.store.delete(batch.to_vec()).await);
             }
-            undeleted.into_result()?;
+            failed.into_result()?;
         }
-        self.memory.cleaned_at = Some(now);
+        self.cache.cleaned_at = Some(now);
         Ok(work)
     }
 
     /// Fails if the table has been replaced, tagged, branched or restored since the plan was made, so that it may need
     /// the files that are about to be deleted.
-    async fn confirm(&self, basis: &mut Basis) -> Attempt<()> {
-        if basis.checked_at.is_some_and(|at| at.elapsed() < TRUSTED_FOR) {
+    async fn recheck(&self, plan: &mut DeletionPlan) -> AttemptResult<()> {
+        if plan.checked_at.is_some_and(|at| at.elapsed() < RECHECK_AFTER) {
             return Ok(());
         }
-        self.root.ask().await?;
-        let (history, ref_files) = futures::try_join!(self.root.history(), self.root.list_refs())?;
-        basis.checked_at = Some(Instant::now());
-        let base = &basis.head.version;
-        if history.find(base.number) != Some(base) || ref_files != basis.ref_files {
+        self.store.check_gate().await?;
+        let (history, ref_files) = futures::try_join!(self.store.history(), self.store.list_refs())?;
+        plan.checked_at = Some(Instant::now());
+        let base = &plan.latest.version;
+        if history.find(base.number) != Some(base) || ref_files != plan.ref_files {
             return Err(stale(base.number, "the table was replaced, or its tags or branches changed").into());
         }
-        for version in history.versions().iter().filter(|version| version.number > basis.checked) {
-            let newer = basis.head.dataset.checkout_version(version.number).await?;
+        for version in history.versions().iter().filter(|version| version.number > plan.checked) {
+            let newer = plan.latest.dataset.checkout_version(version.number).await?;
             let mut named = named_by(newer.manifest(), &stored_indices(&newer).await?);
-            let blobs = cold::managed_blobs(&newer, &mut basis.scanned).await?;
+            let blobs = cold::managed_blobs(&newer, &mut plan.scanned).await?;
             named.extend(blobs.into_iter().filter(|(base, _)| base.is_none()).map(|(_, path)| path));
-            if !named.is_disjoint(&basis.owners) {
+            if !named.is_disjoint(&plan.entries) {
                 return Err(stale(version.number, "a new version names files that were about to be deleted").into());
             }
         }
-        basis.checked = history.newest().number;
+        plan.checked = history.newest().number;
         Ok(())
     }
 
@@ -133,7 +139,7 @@ impl LanceTable {
         mut snapshots: Vec<Snapshot>,
         grace: Duration,
         now: Timestamp,
-    ) -> Attempt<Vec<Fate>> {
+    ) -> AttemptResult<Vec<Fate>> {
         let mut checked = None;
         loop {
             let fates = Fate::of(&snapshots, grace, now);
@@ -150,13 +156,13 @@ impl LanceTable {
 
     /// Syncs the files that were added since the version `oldest`. Other writers do not sync, and the new files must be
     /// on the disk before the files that they replace are deleted.
-    async fn sync_changes_since(&self, oldest: u64, head: &Head) -> Attempt<()> {
-        let Some(directory) = &self.root.directory else { return Ok(()) };
-        let oldest = head.dataset.checkout_version(oldest).await?;
+    async fn sync_changes_since(&self, oldest: u64, latest: &LoadedVersion) -> AttemptResult<()> {
+        let Some(directory) = &self.store.directory else { return Ok(()) };
+        let oldest = latest.dataset.checkout_version(oldest).await?;
         let old = named_by(oldest.manifest(), &stored_indices(&oldest).await?);
-        let mut new = named_by(head.dataset.manifest(), &stored_indices(&head.dataset).await?);
-        new.insert(self.root.relative(&head.version.file.location).to_owned());
-        fsync::sync(directory.clone(), new.into_iter().filter(|owner| !old.contains(owner)).collect()).await?;
+        let mut new = named_by(latest.dataset.manifest(), &stored_indices(&latest.dataset).await?);
+        new.insert(self.store.relative(&latest.version.file.location).to_owned());
+        fsync::sync(directory.clone(), new.into_iter().filter(|entry| !old.contains(entry)).collect()).await?;
         Ok(())
     }
 }

@@ -16,36 +16,36 @@ use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
 
 use self::rewrite::Rewrite;
-use crate::failure::{Attempt, Failure};
+use crate::failure::{AttemptResult, Failure};
 use crate::parallel;
 use crate::storage::fsync;
 use crate::table::LanceTable;
 use crate::versions::commit_guard::same_rows;
-use crate::versions::files::data_owner;
-use crate::versions::index_coverage::Coverage;
-use crate::versions::loaded::Head;
+use crate::versions::files::data_entry;
+use crate::versions::index_coverage::IndexCoverage;
+use crate::versions::loaded::LoadedVersion;
 
 /// How many times a group is rewritten before lake gives up because other writers keep changing it.
 pub(crate) const COMPACTION_ROUNDS: usize = 4;
 /// How many times a round tries to commit the rewrites whose sources are still unchanged.
-const COMMITS_A_ROUND: usize = 5;
+const COMMITS_PER_ROUND: usize = 5;
 const REWRITES_AT_ONCE: usize = 2;
 
 /// Which fragments may be rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum RewriteScope {
     /// Hot fragments only, except those known to be unmergeable.
-    Hot,
+    HotOnly,
     /// Any fragment. Rows are re-encoded, so that only live values are copied.
-    Everything,
+    All,
 }
 
-pub(crate) struct Round {
+pub(crate) struct CompactionRound {
     pub(crate) work: Work,
     pub(crate) lost_a_race: bool,
 }
 
-enum Rewritten {
+enum RewriteOutcome {
     Done(Box<RewriteResult>),
     /// Merging these sources gives a file that Lance cannot read. The outputs must be discarded.
     Unmergeable {
@@ -64,118 +64,118 @@ impl LanceTable {
     pub(crate) async fn try_compact(
         &mut self,
         groups: &[Group],
-        reach: Reach,
+        scope: RewriteScope,
         provenance: &Provenance,
-    ) -> Attempt<Round> {
-        let head = self.head_to_change().await?;
-        let coverage = Coverage::of(&head.dataset).await?;
+    ) -> AttemptResult<CompactionRound> {
+        let base = self.load_for_commit().await?;
+        let coverage = IndexCoverage::of(&base.dataset).await?;
         let options = CompactionOptions {
-            compaction_mode: (reach == Reach::Everything).then_some(CompactionMode::Reencode),
+            compaction_mode: (scope == RewriteScope::All).then_some(CompactionMode::Reencode),
             index_remap_mode: IndexRemapMode::Compact,
             defer_index_remap: coverage.defers_remaps(),
             ..CompactionOptions::default()
         };
-        let mut pending = self.rewrite_groups(&head, groups, reach, &coverage, &options).await?;
+        let mut pending = self.rewrite_groups(&base, groups, scope, &coverage, &options).await?;
 
         let (rewritten, mut work) = (pending.len(), Work::default());
-        for _ in 0..COMMITS_A_ROUND {
-            let newest = self.head().await?;
+        for _ in 0..COMMITS_PER_ROUND {
+            let newest = self.load_latest().await?;
             let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
             let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
             let outdated: Vec<_> =
                 pending.extract_if(.., |result| result.original_fragments.iter().any(changed)).collect();
-            self.discard(&head, outputs(&outdated)).await;
+            self.discard(&base, outputs(&outdated)).await;
             if pending.is_empty() {
                 break;
             }
-            match Box::pin(commit(&head, pending.clone(), &coverage, &options, provenance)).await.map_err(Failure::from)
+            match Box::pin(commit(&base, pending.clone(), &coverage, &options, provenance)).await.map_err(Failure::from)
             {
                 Ok(()) => {
                     work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
-                    work.bytes_written = head.guard.take_bytes_written();
-                    self.release_sources(&pending).await;
-                    return Ok(Round { work, lost_a_race: pending.len() < rewritten });
+                    work.bytes_written = base.guard.take_bytes_written();
+                    self.evict_sources(&pending).await;
+                    return Ok(CompactionRound { work, lost_a_race: pending.len() < rewritten });
                 }
                 Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
                 Err(failure) => {
-                    self.discard(&head, outputs(&pending)).await;
+                    self.discard(&base, outputs(&pending)).await;
                     return Err(failure);
                 }
             }
         }
-        self.discard(&head, outputs(&pending)).await;
-        Ok(Round { work, lost_a_race: rewritten > 0 })
+        self.discard(&base, outputs(&pending)).await;
+        Ok(CompactionRound { work, lost_a_race: rewritten > 0 })
     }
 
     async fn rewrite_groups(
         &mut self,
-        head: &Arc<Head>,
+        base: &Arc<LoadedVersion>,
         groups: &[Group],
-        reach: Reach,
-        coverage: &Coverage,
+        scope: RewriteScope,
+        coverage: &IndexCoverage,
         options: &CompactionOptions,
-    ) -> Attempt<Vec<RewriteResult>> {
-        let files = self.recent_files(head).await?;
-        let fragments = head
+    ) -> AttemptResult<Vec<RewriteResult>> {
+        let files = self.recent_files(base).await?;
+        let fragments = base
             .dataset
             .iter_fragments()
-            .filter(|fragment| reach == Reach::Everything || self.memory.may_rewrite(fragment));
+            .filter(|fragment| scope == RewriteScope::All || self.cache.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
         let rewrites: Vec<_> = (groups.iter())
             .filter_map(|group| sources(group, &mut unclaimed, coverage))
-            .map(|fragments| Rewrite::new(head, &self.root, fragments, &files, options))
+            .map(|fragments| Rewrite::new(base, &self.store, fragments, &files, options))
             .collect();
         let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
-        let tasks = rewrites.into_iter().map(|rewrite| execute(head.clone(), rewrite)).collect();
+        let tasks = rewrites.into_iter().map(|rewrite| execute(base.clone(), rewrite)).collect();
 
         let (mut done, mut failure) = (Vec::new(), None);
         let rewrites = parallel::run(tasks, at_once);
-        let results = match &self.root.directory {
-            Some(directory) => fsync::writing_behind(directory.join("data"), rewrites).await,
+        let results = match &self.store.directory {
+            Some(directory) => fsync::with_write_behind(directory.join("data"), rewrites).await,
             None => rewrites.await,
         };
         for result in results {
             match result {
-                Rewritten::Done(result) => {
+                RewriteOutcome::Done(result) => {
                     if let [merged] = &result.new_fragments[..] {
-                        self.ranges.derive(&result.original_fragments, merged);
+                        self.time_ranges.derive(&result.original_fragments, merged);
                     }
                     done.push(*result);
                 }
-                Rewritten::Failed { error, outputs } => {
-                    self.discard(head, outputs).await;
+                RewriteOutcome::Failed { error, outputs } => {
+                    self.discard(base, outputs).await;
                     failure = failure.or(Some(error));
                 }
-                Rewritten::Unmergeable { sources, outputs } => {
-                    self.discard(head, outputs).await;
-                    self.memory
+                RewriteOutcome::Unmergeable { sources, outputs } => {
+                    self.discard(base, outputs).await;
+                    self.cache
                         .unmergeable
                         .extend(sources.into_iter().flat_map(|found| found.files).map(|file| file.path));
-                    self.memory.forget_fingerprint();
+                    self.cache.forget_fingerprint();
                 }
             }
         }
         if let Some(failure) = failure {
-            self.discard(head, outputs(&done)).await;
+            self.discard(base, outputs(&done)).await;
             return Err(failure.into());
         }
         Ok(done)
     }
 
-    async fn release_sources(&self, committed: &[RewriteResult]) {
-        let Some(directory) = &self.root.directory else { return };
+    async fn evict_sources(&self, committed: &[RewriteResult]) {
+        let Some(directory) = &self.store.directory else { return };
         let files = committed.iter().flat_map(|result| &result.original_fragments).flat_map(|source| &source.files);
         let own = files.filter(|file| file.base_id.is_none()).map(|file| directory.join("data").join(&file.path));
-        fsync::release(own.collect()).await;
+        fsync::evict(own.collect()).await;
     }
 
     /// Deletes the files that this attempt wrote, unless a commit that refers to them was sent. Otherwise every
     /// conflict would leave orphans that take up space for a week.
-    pub(crate) async fn discard(&self, head: &Head, outputs: Vec<Fragment>) {
+    pub(crate) async fn discard(&self, base: &LoadedVersion, outputs: Vec<Fragment>) {
         let files = outputs.iter().flat_map(|fragment| &fragment.files);
-        let unsent = files.filter(|file| data_owner(file).is_some_and(|owner| !head.guard.has_sent(&owner)));
-        let paths: Vec<_> = unsent.map(|file| self.root.base.clone().join("data").join(file.path.as_str())).collect();
-        self.root.discard(paths).await;
+        let unsent = files.filter(|file| data_entry(file).is_some_and(|entry| !base.guard.has_sent(&entry)));
+        let paths: Vec<_> = unsent.map(|file| self.store.base.clone().join("data").join(file.path.as_str())).collect();
+        self.store.discard(paths).await;
     }
 }
 
@@ -184,7 +184,7 @@ fn outputs(results: &[RewriteResult]) -> Vec<Fragment> {
 }
 
 /// The group's fragments, if all of them still exist and can be merged with each other.
-fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Coverage) -> Option<Vec<Fragment>> {
+fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &IndexCoverage) -> Option<Vec<Fragment>> {
     let mut fragments: Vec<_> = group.parts.iter().map(|id| unclaimed.remove(&id.0).cloned()).collect::<Option<_>>()?;
     // An index remap pairs old and new rows in order of address.
     fragments.sort_unstable_by_key(|fragment: &Fragment| fragment.id);
@@ -192,40 +192,40 @@ fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &Co
     fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
 }
 
-async fn execute(head: Arc<Head>, rewrite: Rewrite) -> Rewritten {
-    let dictionaries = rewrite::narrow_dictionaries(&head.dataset);
+async fn execute(base: Arc<LoadedVersion>, rewrite: Rewrite) -> RewriteOutcome {
+    let dictionaries = rewrite::narrow_dictionaries(&base.dataset);
     let mut result = RewriteResult {
         metrics: CompactionMetrics::default(),
         new_fragments: Vec::new(),
-        read_version: head.version.number,
+        read_version: base.version.number,
         original_fragments: Vec::new(),
         row_addrs: None,
     };
     let checked = match Box::pin(rewrite.execute(&mut result)).await {
-        Ok(()) => Box::pin(rewrite::read_back(&head, &result.new_fragments, &dictionaries)).await,
+        Ok(()) => Box::pin(rewrite::read_back(&base, &result.new_fragments, &dictionaries)).await,
         failed => failed,
     };
-    let Err(error) = checked else { return Rewritten::Done(Box::new(result)) };
+    let Err(error) = checked else { return RewriteOutcome::Done(Box::new(result)) };
     if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
-        return Rewritten::Failed { error, outputs: result.new_fragments };
+        return RewriteOutcome::Failed { error, outputs: result.new_fragments };
     }
     tracing::info!(%error, "leaving some fragments unmerged");
-    Rewritten::Unmergeable { sources: rewrite.into_sources(), outputs: result.new_fragments }
+    RewriteOutcome::Unmergeable { sources: rewrite.into_sources(), outputs: result.new_fragments }
 }
 
 async fn commit(
-    head: &Head,
+    base: &LoadedVersion,
     rewritten: Vec<RewriteResult>,
-    coverage: &Coverage,
+    coverage: &IndexCoverage,
     options: &CompactionOptions,
     provenance: &Provenance,
 ) -> lance::Result<()> {
     let sources: Vec<_> = rewritten.iter().flat_map(|result| result.original_fragments.clone()).collect();
     if sources.iter().any(|fragment| coverage.is_remapped(fragment.id)) {
-        let transaction_properties = Some(head.guard.permit_commits(provenance, sources));
+        let transaction_properties = Some(base.guard.allow_commits(provenance, sources));
         let options = CompactionOptions { transaction_properties, ..options.clone() };
         let remapper = Arc::new(DatasetIndexRemapperOptions::default());
-        return commit_compaction(&mut Dataset::clone(&head.dataset), rewritten, remapper, &options).await.map(drop);
+        return commit_compaction(&mut Dataset::clone(&base.dataset), rewritten, remapper, &options).await.map(drop);
     }
     // `commit_compaction` first commits an extra version to reserve the new fragments' ids. Only an index needs that,
     // so this commits directly.
@@ -235,5 +235,5 @@ async fn commit(
     };
     let groups = rewritten.into_iter().map(group).collect();
     let operation = Operation::Rewrite { groups, rewritten_indices: Vec::new(), frag_reuse_index: None };
-    head.commit(operation, sources, provenance).await
+    base.commit(operation, sources, provenance).await
 }

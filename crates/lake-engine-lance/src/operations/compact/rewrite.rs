@@ -14,9 +14,9 @@ use lance_table::io::deletion::relative_deletion_file_path;
 use roaring::RoaringTreemap;
 
 use super::slices;
-use crate::storage::table_store::Root;
-use crate::versions::files::Files;
-use crate::versions::loaded::Head;
+use crate::storage::table_store::TableStore;
+use crate::versions::files::FileListing;
+use crate::versions::loaded::LoadedVersion;
 
 /// Lance sizes its batches in rows, so wide rows need a smaller count to stay near this many bytes.
 const BATCH_BYTES: u64 = 8 << 20;
@@ -27,20 +27,20 @@ const IO_BUFFER_BYTES: u64 = 64 << 20;
 const BINARY_COPY_MIN_BYTES: u64 = 1 << 20;
 const HEAVY_BYTES: u64 = 128 << 20;
 
-fn widest_row(fragments: &[Fragment], files: &Files) -> u64 {
+fn widest_row(fragments: &[Fragment], files: &FileListing) -> u64 {
     let row_bytes =
         |fragment: &Fragment| files.fragment_bytes(fragment) / fragment.physical_rows.unwrap_or(1).max(1) as u64;
     fragments.iter().map(row_bytes).max().unwrap_or(0).max(1)
 }
 
-pub(crate) fn batch_rows(fragments: &[Fragment], files: &Files) -> usize {
+pub(crate) fn batch_rows(fragments: &[Fragment], files: &FileListing) -> usize {
     (BATCH_BYTES / widest_row(fragments, files)).clamp(1, MAX_BATCH_ROWS) as usize
 }
 
 /// The rewrite of one group of fragments.
 pub(crate) struct Rewrite {
-    head: Arc<Head>,
-    root: Root,
+    base: Arc<LoadedVersion>,
+    store: TableStore,
     /// The source fragments in order of id, each with its size in bytes.
     sources: Vec<(Fragment, u64)>,
     options: CompactionOptions,
@@ -48,10 +48,10 @@ pub(crate) struct Rewrite {
 
 impl Rewrite {
     pub(crate) fn new(
-        head: &Arc<Head>,
-        root: &Root,
+        base: &Arc<LoadedVersion>,
+        store: &TableStore,
         fragments: Vec<Fragment>,
-        files: &Files,
+        files: &FileListing,
         options: &CompactionOptions,
     ) -> Self {
         let sizes: Vec<_> = fragments.iter().map(|fragment| files.fragment_bytes(fragment)).collect();
@@ -68,7 +68,7 @@ impl Rewrite {
             io_buffer_size: Some(IO_BUFFER_BYTES.max(widest_row(&fragments, files) * 4)),
             ..options.clone()
         };
-        Self { head: head.clone(), root: root.clone(), sources: fragments.into_iter().zip(sizes).collect(), options }
+        Self { base: base.clone(), store: store.clone(), sources: fragments.into_iter().zip(sizes).collect(), options }
     }
 
     pub(crate) fn into_sources(self) -> Vec<Fragment> {
@@ -89,7 +89,7 @@ impl Rewrite {
     pub(crate) async fn execute(&self, done: &mut RewriteResult) -> lance::Result<()> {
         let mut together = Vec::new();
         for (source, bytes) in &self.sources {
-            let fragment = FileFragment::new(self.head.dataset.clone(), source.clone());
+            let fragment = FileFragment::new(self.base.dataset.clone(), source.clone());
             let slices = slices::of(&fragment, *bytes).await?;
             if slices.is_empty() {
                 together.push(source.clone());
@@ -117,10 +117,10 @@ impl Rewrite {
     ) -> lance::Result<()> {
         let (source, earlier) = (fragment.metadata(), done.new_fragments.len());
         for slice in slices {
-            let Some(masked) = slices::only(fragment, slice).await? else { continue };
+            let Some(masked) = slices::mask_outside(fragment, slice).await? else { continue };
             let written = self.write(vec![masked.metadata().clone()], done).await;
             if let Some(mask) = masked.metadata().deletion_file.as_ref().filter(|mask| is_new(mask, source)) {
-                self.root.discard(vec![self.root.path_of(&relative_deletion_file_path(source.id, mask))?]).await;
+                self.store.discard(vec![self.store.path_of(&relative_deletion_file_path(source.id, mask))?]).await;
             }
             written?;
         }
@@ -134,9 +134,9 @@ impl Rewrite {
 
     /// Rewrites `fragments`, and returns them with the row counts that an old table lacks filled in.
     async fn write(&self, fragments: Vec<Fragment>, done: &mut RewriteResult) -> lance::Result<Vec<Fragment>> {
-        let (read_version, options) = (self.head.version.number, self.options.clone());
+        let (read_version, options) = (self.base.version.number, self.options.clone());
         let task = CompactionTask { task: TaskData { fragments }, read_version, options };
-        let result = Box::pin(task.execute(&self.head.dataset)).await?;
+        let result = Box::pin(task.execute(&self.base.dataset)).await?;
         done.new_fragments.extend(result.new_fragments);
         done.row_addrs = match (done.row_addrs.take(), result.row_addrs) {
             (Some(earlier), Some(more)) => Some(union(&earlier, &more)?),
@@ -167,10 +167,10 @@ pub(crate) fn narrow_dictionaries(dataset: &Dataset) -> Vec<i32> {
 
 /// Checks that these columns of the new fragments can be read. Lance writes a dictionary that has overflowed its keys,
 /// but cannot read it.
-pub(crate) async fn read_back(head: &Head, fragments: &[Fragment], columns: &[i32]) -> lance::Result<()> {
-    let projection = head.dataset.schema().project_by_ids(columns, true);
+pub(crate) async fn read_back(base: &LoadedVersion, fragments: &[Fragment], columns: &[i32]) -> lance::Result<()> {
+    let projection = base.dataset.schema().project_by_ids(columns, true);
     for fragment in fragments.iter().filter(|_| !columns.is_empty()) {
-        let fragment = FileFragment::new(head.dataset.clone(), fragment.clone());
+        let fragment = FileFragment::new(base.dataset.clone(), fragment.clone());
         let reader = fragment.open(&projection, FragReadConfig::default()).await?;
         // Read the whole fragment as one batch, which is the worst case for a scan.
         let batches = reader.read_all(u32::MAX).await?.buffered(1);

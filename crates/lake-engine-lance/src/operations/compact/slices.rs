@@ -35,7 +35,7 @@ pub(crate) async fn of(fragment: &FileFragment, bytes: u64) -> lance::Result<Vec
 
 /// The fragment with every row outside `slice` marked as deleted, or `None` if no row is left. The caller must remove
 /// the new deletion file.
-pub(crate) async fn only(fragment: &FileFragment, slice: Range<u32>) -> lance::Result<Option<FileFragment>> {
+pub(crate) async fn mask_outside(fragment: &FileFragment, slice: Range<u32>) -> lance::Result<Option<FileFragment>> {
     let rows = fragment.physical_rows().await? as u32;
     fragment.clone().extend_deletions((0..slice.start).chain(slice.end..rows)).await
 }

@@ -13,9 +13,9 @@ use crate::storage::uri::BucketUri;
 
 const LISTINGS_AT_ONCE: usize = 16;
 
-enum Found {
+enum PrefixContent {
     Table(Path),
-    Levels(Vec<Path>),
+    Prefixes(Vec<Path>),
 }
 
 pub(crate) async fn tables_under(
@@ -26,11 +26,11 @@ pub(crate) async fn tables_under(
     let (mut tables, mut level) = (Vec::new(), vec![root.path.clone()]);
     while !level.is_empty() {
         level.retain(|path| !known.contains(&root.at(path.clone()).plain()));
-        let looks = stream::iter(std::mem::take(&mut level)).map(|path| look(store, path));
-        for found in looks.buffer_unordered(LISTINGS_AT_ONCE).try_collect::<Vec<_>>().await? {
+        let listings = stream::iter(std::mem::take(&mut level)).map(|path| classify(store, path));
+        for found in listings.buffer_unordered(LISTINGS_AT_ONCE).try_collect::<Vec<_>>().await? {
             match found {
-                Found::Levels(below) => level.extend(below),
-                Found::Table(path) => {
+                PrefixContent::Prefixes(below) => level.extend(below),
+                PrefixContent::Table(path) => {
                     let below_root = path.as_ref()[root.path.as_ref().len()..].trim_start_matches('/');
                     let own = path.filename().unwrap_or(root.bucket.authority());
                     let name = table_name(if below_root.is_empty() { own } else { below_root }).to_owned();
@@ -43,13 +43,13 @@ pub(crate) async fn tables_under(
     Ok(tables)
 }
 
-async fn look(store: &dyn ObjectStore, path: Path) -> Result<Found> {
+async fn classify(store: &dyn ObjectStore, path: Path) -> Result<PrefixContent> {
     let mut manifests = (store.list(Some(&path.clone().join(VERSIONS_DIR))))
         .try_filter(|file| future::ready(file.location.filename().and_then(version_of).is_some()));
     if manifests.try_next().await?.is_some() {
-        return Ok(Found::Table(path));
+        return Ok(PrefixContent::Table(path));
     }
     let mut below = store.list_with_delimiter(Some(&path)).await?.common_prefixes;
     below.retain(|prefix| prefix.as_ref().len() > path.as_ref().len() && !prefix.filename().is_some_and(is_hidden));
-    Ok(Found::Levels(below))
+    Ok(PrefixContent::Prefixes(below))
 }

@@ -4,61 +4,61 @@ mod expected_files;
 
 use lake_engine::{Fault, Inspection, Orphan};
 
-use self::expected_files::{Named, Place, compare};
+use self::expected_files::{BaseUri, ExpectedFiles, compare};
 use crate::cold;
-use crate::failure::{Attempt, Failure};
-use crate::storage::table_store::{History, Root};
+use crate::failure::{AttemptResult, Failure};
+use crate::storage::table_store::{History, TableStore};
 use crate::table::LanceTable;
-use crate::versions::files::{LEFTOVER_WAIT, owner_of};
-use crate::versions::loaded::Head;
+use crate::versions::files::{ORPHAN_MIN_AGE, entry_of};
+use crate::versions::loaded::LoadedVersion;
 use crate::versions::refs::{Ref, refs};
 
 /// How many missing or damaged files are reported by name. The rest are only counted.
-const NAMED: usize = 20;
-const WITH_ROWS: [&str; 3] = ["data/", "_indices/", "_blobs/"];
-const WITHOUT_ROWS: [&str; 3] = ["_deletions/", "_transactions/", "_versions/.tmp"];
+const MAX_NAMED_FILES: usize = 20;
+const DIRS_WITH_ROWS: [&str; 3] = ["data/", "_indices/", "_blobs/"];
+const DIRS_WITHOUT_ROWS: [&str; 3] = ["_deletions/", "_transactions/", "_versions/.tmp"];
 
 impl LanceTable {
     /// Files are listed twice: before the versions are read, to find orphans, and afterwards, to find missing files. A
     /// concurrent writer's work is therefore never reported as a fault.
-    pub(crate) async fn try_inspect(&mut self) -> Attempt<Inspection> {
+    pub(crate) async fn try_inspect(&mut self) -> AttemptResult<Inspection> {
         let mut present = Vec::new();
-        let prefixes = cold::own_prefixes(self.head().await?.dataset.manifest())
+        let prefixes = cold::own_prefixes(self.load_latest().await?.dataset.manifest())
             .into_iter()
             .map(str::to_owned)
             .collect::<Vec<_>>();
         for place in [None].into_iter().chain(prefixes.into_iter().map(Some)) {
             // A tier that is needed and cannot be listed is reported below.
-            if let Ok((root, files)) = self.listing(&place).await {
-                present.push((place, root, files));
+            if let Ok((store, files)) = self.listing(&place).await {
+                present.push((place, store, files));
             }
         }
         let history = self.list_versions().await?;
-        let head = self.head_of(&history).await?;
-        let (mut named, mut unread, mut inspection) = (Named::default(), Vec::new(), Inspection::default());
+        let latest = self.load_latest_in(&history).await?;
+        let (mut named, mut unread, mut inspection) = (ExpectedFiles::default(), Vec::new(), Inspection::default());
         for version in history.versions().iter().rev() {
-            let read = async { Box::pin(named.add(&head.dataset.checkout_version(version.number).await?)).await };
+            let read = async { Box::pin(named.add(&latest.dataset.checkout_version(version.number).await?)).await };
             if let Err(error) = read.await {
-                unread.push((version.number, Failure::from(error).into_error(&self.root.location)));
+                unread.push((version.number, Failure::from(error).into_error(&self.store.location)));
             }
         }
 
-        for (place, root, files) in present.iter().filter(|_| unread.is_empty()) {
+        for (place, store, files) in present.iter().filter(|_| unread.is_empty()) {
             let is_named = |path: &str| {
                 named
                     .files
                     .get(place)
-                    .is_some_and(|named| named.contains_key(path) || named.contains_key(&owner_of(path)))
+                    .is_some_and(|named| named.contains_key(path) || named.contains_key(&entry_of(path)))
             };
             for (path, file) in
-                files.iter().map(|file| (root.relative(&file.location), file)).filter(|(path, _)| !is_named(path))
+                files.iter().map(|file| (store.relative(&file.location), file)).filter(|(path, _)| !is_named(path))
             {
                 let mut orphan = Orphan::default();
-                orphan.may_hold_rows = WITH_ROWS.iter().any(|directory| path.starts_with(directory));
-                (orphan.path, orphan.bytes) = (format!("{}/{path}", root.location.place()), file.size);
-                orphan.due = file.last_modified + LEFTOVER_WAIT;
+                orphan.may_hold_rows = DIRS_WITH_ROWS.iter().any(|directory| path.starts_with(directory));
+                (orphan.path, orphan.bytes) = (format!("{}/{path}", store.location.place()), file.size);
+                orphan.due = file.last_modified + ORPHAN_MIN_AGE;
                 let is_collected =
-                    orphan.may_hold_rows || WITHOUT_ROWS.iter().any(|directory| path.starts_with(directory));
+                    orphan.may_hold_rows || DIRS_WITHOUT_ROWS.iter().any(|directory| path.starts_with(directory));
                 inspection.orphans.extend(is_collected.then_some(orphan));
             }
         }
@@ -67,34 +67,37 @@ impl LanceTable {
         for (place, files) in &named.files {
             inspection.files += files.values().filter(|wanted| !wanted.optional).count() as u64;
             match self.listing(place).await {
-                Ok((root, listed)) => bad.extend(compare(&root, &listed, files)),
+                Ok((store, listed)) => bad.extend(compare(&store, &listed, files)),
                 Err(failure) if place.is_none() => return Err(failure),
                 Err(failure) => {
                     let what = format!(
                         "{} cannot be listed: {}",
                         place.as_deref().unwrap_or_default(),
-                        failure.into_error(&self.root.location)
+                        failure.into_error(&self.store.location)
                     );
                     inspection.faults.push(Fault::new(what, "give lake access to it, or mount it"));
                 }
             }
         }
-        let (now, refs) = (self.list_versions().await?, refs(&head.dataset, &self.root.list_refs().await?).await?);
+        let (now, refs) = (self.list_versions().await?, refs(&latest.dataset, &self.store.list_refs().await?).await?);
         bad.extend(
             unread.into_iter().map(|(number, error)| (format!("a version cannot be read: {error}"), vec![number])),
         );
-        inspection.faults.extend(faults(bad, &head, &now, &refs));
-        for branch in head.dataset.branches().list().await?.into_keys() {
-            let mend = "put the file back from a backup, or delete the branch";
-            let wrong = Box::pin(self.check_branch(&head, &branch))
+        inspection.faults.extend(faults(bad, &latest, &now, &refs));
+        for branch in latest.dataset.branches().list().await?.into_keys() {
+            let advice = "put the file back from a backup, or delete the branch";
+            let wrong = Box::pin(self.check_branch(&latest, &branch))
                 .await
-                .unwrap_or_else(|failure| vec![failure.into_error(&self.root.location).to_string()]);
+                .unwrap_or_else(|failure| vec![failure.into_error(&self.store.location).to_string()]);
             inspection.faults.extend(
-                wrong.iter().take(NAMED).map(|what| Fault::new(format!("on the branch `{branch}`, {what}"), mend)),
+                wrong
+                    .iter()
+                    .take(MAX_NAMED_FILES)
+                    .map(|what| Fault::new(format!("on the branch `{branch}`, {what}"), advice)),
             );
         }
-        if let Some(records) = &self.root.records {
-            inspection.faults.extend(records.faults(&self.root).await?);
+        if let Some(records) = &self.store.records {
+            inspection.faults.extend(records.faults(&self.store).await?);
         }
         inspection.snapshots = history.versions().len() as u64;
         Ok(inspection)
@@ -102,33 +105,33 @@ impl LanceTable {
 
     /// Describes what is wrong with the files of a branch's newest version. The branch's older versions are not
     /// checked.
-    async fn check_branch(&self, head: &Head, branch: &str) -> Attempt<Vec<String>> {
-        let (mut named, mut wrong) = (Named::default(), Vec::new());
-        named.add(&head.dataset.checkout_version((Some(branch), None)).await?).await?;
+    async fn check_branch(&self, latest: &LoadedVersion, branch: &str) -> AttemptResult<Vec<String>> {
+        let (mut named, mut wrong) = (ExpectedFiles::default(), Vec::new());
+        named.add(&latest.dataset.checkout_version((Some(branch), None)).await?).await?;
         for (place, files) in &named.files {
-            let (root, listed) = self
-                .listing(&Some(place.clone().unwrap_or_else(|| format!("{}/tree/{branch}", self.root.uri))))
+            let (store, listed) = self
+                .listing(&Some(place.clone().unwrap_or_else(|| format!("{}/tree/{branch}", self.store.uri))))
                 .await?;
-            wrong.extend(compare(&root, &listed, files).into_iter().map(|(what, _)| what));
+            wrong.extend(compare(&store, &listed, files).into_iter().map(|(what, _)| what));
         }
         Ok(wrong)
     }
 
-    async fn listing(&self, place: &Place) -> Attempt<(Root, Vec<object_store::ObjectMeta>)> {
-        let root = match place {
-            None => self.root.clone(),
+    async fn listing(&self, place: &BaseUri) -> AttemptResult<(TableStore, Vec<object_store::ObjectMeta>)> {
+        let store = match place {
+            None => self.store.clone(),
             Some(uri) => {
-                let location = lake_engine::TableEngine::locate(&self.root.engine, uri).await;
-                self.root.elsewhere(location.as_ref().map_or(uri, |location| location.as_str())).await?
+                let location = lake_engine::TableEngine::locate(&self.store.engine, uri).await;
+                self.store.open_other(location.as_ref().map_or(uri, |location| location.as_str())).await?
             }
         };
-        let files = root.list(None).await?;
-        Ok((root, files))
+        let files = store.list(None).await?;
+        Ok((store, files))
     }
 }
 
 /// Turns bad files into faults with advice. It ignores the versions that a cleanup has removed meanwhile.
-fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[Ref]) -> Vec<Fault> {
+fn faults(mut bad: Vec<(String, Vec<u64>)>, latest: &LoadedVersion, now: &History, refs: &[Ref]) -> Vec<Fault> {
     bad.iter_mut().for_each(|(_, versions)| versions.retain(|number| now.find(*number).is_some()));
     bad.retain(|(_, versions)| !versions.is_empty());
     bad.sort_by_key(|(_, versions)| std::cmp::Reverse(versions[0]));
@@ -136,7 +139,7 @@ fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[
         .iter()
         .find(|found| versions.contains(&found.version))
     {
-        _ if versions.contains(&head.version.number) => Fault::new(
+        _ if versions.contains(&latest.version.number) => Fault::new(
             format!("{what}, and the current version needs it"),
             "put the file back from a backup, or restore a version that does not need it; do not clean up until then",
         ),
@@ -150,10 +153,10 @@ fn faults(mut bad: Vec<(String, Vec<u64>)>, head: &Head, now: &History, refs: &[
              a cleanup removes the version",
         ),
     };
-    let mut faults: Vec<_> = bad.iter().take(NAMED).map(fault).collect();
-    if bad.len() > NAMED {
+    let mut faults: Vec<_> = bad.iter().take(MAX_NAMED_FILES).map(fault).collect();
+    if bad.len() > MAX_NAMED_FILES {
         faults.push(Fault::new(
-            format!("{} more files are missing or damaged", bad.len() - NAMED),
+            format!("{} more files are missing or damaged", bad.len() - MAX_NAMED_FILES),
             "fix the problems above, then run `lake verify` again",
         ));
     }

@@ -17,31 +17,39 @@ use uuid::Uuid;
 
 use super::vector_settings;
 use crate::operations::refresh_indices::build;
-use crate::versions::loaded::Head;
+use crate::versions::loaded::LoadedVersion;
 
 /// The fewest rows on which product quantisation can be trained.
 const MIN_ROWS: usize = 256;
 
-pub(super) async fn index(head: &Head, name: &str, provenance: &Provenance) -> lance::Result<()> {
-    let segments = head.dataset.load_indices_by_name(name).await?;
+pub(super) async fn rebuild(latest: &LoadedVersion, name: &str, provenance: &Provenance) -> lance::Result<()> {
+    let segments = latest.dataset.load_indices_by_name(name).await?;
     // Another program may have dropped the index meanwhile.
     let Some(last) = segments.last() else { return Ok(()) };
-    let column = head.dataset.schema().field_path(*last.fields.first().unwrap_or(&-1))?;
+    let column = latest.dataset.schema().field_path(*last.fields.first().unwrap_or(&-1))?;
     let is_vector = match &last.index_details {
         Some(details) => details.type_url.ends_with("VectorIndexDetails"),
-        None => {
-            head.dataset.open_generic_index(&column, &last.uuid, &NoOpMetricsCollector).await?.index_type().is_vector()
-        }
+        None => latest
+            .dataset
+            .open_generic_index(&column, &last.uuid, &NoOpMetricsCollector)
+            .await?
+            .index_type()
+            .is_vector(),
     };
     if is_vector {
-        vector(head, segments, &column, provenance).await
+        rebuild_vector(latest, segments, &column, provenance).await
     } else {
-        scalar(head, last, &column, provenance).await
+        rebuild_scalar(latest, last, &column, provenance).await
     }
 }
 
-async fn scalar(head: &Head, segment: &IndexMetadata, column: &str, provenance: &Provenance) -> lance::Result<()> {
-    let old = head.dataset.open_scalar_index(column, &segment.uuid, &NoOpMetricsCollector).await?;
+async fn rebuild_scalar(
+    latest: &LoadedVersion,
+    segment: &IndexMetadata,
+    column: &str,
+    provenance: &Provenance,
+) -> lance::Result<()> {
+    let old = latest.dataset.open_scalar_index(column, &segment.uuid, &NoOpMetricsCollector).await?;
     let derived = old.derive_index_params()?;
     let params: Box<dyn IndexParams> = match old.index_type() {
         IndexType::Inverted => {
@@ -49,22 +57,26 @@ async fn scalar(head: &Head, segment: &IndexMetadata, column: &str, provenance: 
         }
         _ => Box::new(derived),
     };
-    let (mut dataset, columns) = (Dataset::clone(&head.dataset), [column]);
+    let (mut dataset, columns) = (Dataset::clone(&latest.dataset), [column]);
     let builder = dataset.create_index_builder(&columns, old.index_type(), params.as_ref()).name(segment.name.clone());
-    let properties = HashMap::clone(&head.guard.permit_commits(provenance, Vec::new()));
+    let properties = HashMap::clone(&latest.guard.allow_commits(provenance, Vec::new()));
     builder.replace(true).transaction_properties(properties).await.map(drop)
 }
 
 /// Trains a new segment with the settings and the partition count of the index's `first` segment. Returns `None` if
 /// those settings are unknown or the table has too few rows.
-async fn like(head: &Head, first: &IndexMetadata, column: &str) -> lance::Result<Option<IndexMetadata>> {
+async fn train_with_same_settings(
+    latest: &LoadedVersion,
+    first: &IndexMetadata,
+    column: &str,
+) -> lance::Result<Option<IndexMetadata>> {
     if first.files.as_ref().is_some_and(Vec::is_empty) {
         return Ok(None);
     }
-    let old = head.dataset.open_vector_index(column, &first.uuid, &NoOpMetricsCollector).await?;
-    let has_rows = head.dataset.count_rows(None).await? >= MIN_ROWS.max(old.ivf_model().num_partitions() * 2);
+    let old = latest.dataset.open_vector_index(column, &first.uuid, &NoOpMetricsCollector).await?;
+    let has_rows = latest.dataset.count_rows(None).await? >= MIN_ROWS.max(old.ivf_model().num_partitions() * 2);
     let Some(params) = vector_settings::of(first, old.as_ref()).filter(|_| has_rows) else { return Ok(None) };
-    let (mut dataset, columns) = (Dataset::clone(&head.dataset), [column]);
+    let (mut dataset, columns) = (Dataset::clone(&latest.dataset), [column]);
     let builder = dataset.create_index_builder(&columns, IndexType::Vector, &params).name(first.name.clone());
     match builder.replace(true).execute_uncommitted().await {
         Ok(built) => Ok(Some(IndexMetadata { index_details: first.index_details.clone(), ..built })),
@@ -74,21 +86,26 @@ async fn like(head: &Head, first: &IndexMetadata, column: &str) -> lance::Result
     }
 }
 
-async fn vector(head: &Head, segments: Vec<IndexMetadata>, column: &str, provenance: &Provenance) -> lance::Result<()> {
+async fn rebuild_vector(
+    latest: &LoadedVersion,
+    segments: Vec<IndexMetadata>,
+    column: &str,
+    provenance: &Provenance,
+) -> lance::Result<()> {
     let Some(last) = segments.last().cloned() else { return Ok(()) };
-    if let Some(built) = Box::pin(like(head, &segments[0], column)).await? {
+    if let Some(built) = Box::pin(train_with_same_settings(latest, &segments[0], column)).await? {
         let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments };
-        return Box::pin(head.commit(operation, Vec::new(), provenance)).await;
+        return Box::pin(latest.commit(operation, Vec::new(), provenance)).await;
     }
     let mut options = OptimizeOptions::retrain().index_names(vec![last.name.clone()]);
-    let built = Box::pin(build(&head.dataset, &options)).await?;
+    let built = Box::pin(build(&latest.dataset, &options)).await?;
     if !built.is_empty() {
-        options.transaction_properties = Some(head.guard.permit_commits(provenance, Vec::new()));
-        return Box::pin(commit_optimize_indices(&mut Dataset::clone(&head.dataset), built, &options)).await;
+        options.transaction_properties = Some(latest.guard.allow_commits(provenance, Vec::new()));
+        return Box::pin(commit_optimize_indices(&mut Dataset::clone(&latest.dataset), built, &options)).await;
     }
     let covered =
-        || segments.iter().map(|segment| segment.fragment_bitmap.as_ref().unwrap_or(head.dataset.fragment_bitmap()));
-    if covered().any(|fragments| !fragments.is_disjoint(head.dataset.fragment_bitmap())) {
+        || segments.iter().map(|segment| segment.fragment_bitmap.as_ref().unwrap_or(latest.dataset.fragment_bitmap()));
+    if covered().any(|fragments| !fragments.is_disjoint(latest.dataset.fragment_bitmap())) {
         return Err(lance::Error::not_supported(format!("Lance did not rebuild the index `{}`", last.name)));
     }
     if segments.iter().all(|segment| segment.files.as_ref().is_some_and(Vec::is_empty)) {
@@ -98,7 +115,7 @@ async fn vector(head: &Head, segments: Vec<IndexMetadata>, column: &str, provena
     // empty table.
     let (fragment_bitmap, files) = (Some(RoaringBitmap::new()), Some(Vec::new()));
     let empty =
-        IndexMetadata { uuid: Uuid::new_v4(), dataset_version: head.version.number, fragment_bitmap, files, ..last };
+        IndexMetadata { uuid: Uuid::new_v4(), dataset_version: latest.version.number, fragment_bitmap, files, ..last };
     let operation = Operation::CreateIndex { new_indices: vec![empty], removed_indices: segments };
-    Box::pin(head.commit(operation, Vec::new(), provenance)).await
+    Box::pin(latest.commit(operation, Vec::new(), provenance)).await
 }

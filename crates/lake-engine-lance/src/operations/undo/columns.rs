@@ -11,7 +11,7 @@ use lance_core::datatypes::{Field, Schema};
 /// Maps each present column to the old column that it comes from. Lance reuses field ids, so every schema change has to
 /// be followed in turn.
 #[derive(Clone, Debug)]
-pub(super) struct Lineage {
+pub(super) struct ColumnLineage {
     /// For each present field id, the present name and the old field.
     sources: HashMap<i32, (String, Field)>,
 }
@@ -20,7 +20,7 @@ fn has_nested_blobs(field: &Field) -> bool {
     !field.is_blob_v2() && field.children.iter().any(|child| child.is_blob_v2() || has_nested_blobs(child))
 }
 
-impl Lineage {
+impl ColumnLineage {
     pub(super) fn of(schema: &Schema) -> Self {
         Self { sources: schema.fields.iter().map(|field| (field.id, (field.name.clone(), field.clone()))).collect() }
     }

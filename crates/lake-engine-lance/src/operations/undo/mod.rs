@@ -13,12 +13,12 @@ use lake_engine::{Expired, Provenance};
 use lance::dataset::transaction::Operation;
 use lance_table::format::Fragment;
 
-use self::columns::Lineage;
-use self::rows::Removed;
-use crate::failure::{Attempt, Failure, stale};
+use self::columns::ColumnLineage;
+use self::rows::RemovedRows;
+use crate::failure::{AttemptResult, Failure, stale};
 use crate::table::LanceTable;
-use crate::versions::commit_log::{Commit, Kind};
-use crate::versions::loaded::Head;
+use crate::versions::commit_log::{Commit, CommitKind};
+use crate::versions::loaded::LoadedVersion;
 
 /// The start of an undo's run id, followed by the id of the run that it undoes. It is a stored format.
 const UNDO: &str = "undo-";
@@ -27,39 +27,41 @@ const UNDO: &str = "undo-";
 const COMMIT_ATTEMPTS: usize = 50;
 
 /// The deletes that one run committed.
-struct Found {
+struct RunExpiry {
     expired: Expired,
     /// The versions that those deletes created.
     versions: Vec<u64>,
 }
 
 /// The expiries in the log, newest first. The log's first commit is skipped, because the version before it is gone.
-fn find(trail: &[Commit]) -> Vec<Found> {
-    let mut all: Vec<Found> = Vec::new();
-    for commit in trail.iter().skip(1) {
+fn expiries_in(log: &[Commit]) -> Vec<RunExpiry> {
+    let mut all: Vec<RunExpiry> = Vec::new();
+    for commit in log.iter().skip(1) {
         let number = commit.version.number;
-        let of_run = |found: &&mut Found, run_id: &str| {
+        let of_run = |found: &&mut RunExpiry, run_id: &str| {
             found.expired.run_id == run_id && Some(found.expired.cutoff) == commit.cutoff
         };
         match (commit.kind, commit.run_id.as_deref().zip(commit.cutoff)) {
-            (Kind::Deletes, Some((run_id, cutoff))) => {
+            (CommitKind::Deletes, Some((run_id, cutoff))) => {
                 match all.iter_mut().find(|found| of_run(found, run_id) && !found.expired.undone) {
                     Some(found) => found.versions.push(number),
                     None => {
                         let mut expired = Expired::default();
                         (expired.run_id, expired.cutoff) = (run_id.to_owned(), cutoff);
                         expired.at = commit.version.file.last_modified;
-                        all.push(Found { expired, versions: vec![number] });
+                        all.push(RunExpiry { expired, versions: vec![number] });
                     }
                 }
             }
-            (Kind::Keeps, Some((run_id, _))) => {
+            (CommitKind::KeepsRows, Some((run_id, _))) => {
                 let undone =
                     all.iter_mut().filter(|found| run_id.strip_prefix(UNDO).is_some_and(|id| of_run(found, id)));
                 undone.for_each(|found| found.expired.undone = true);
             }
-            (Kind::Deletes | Kind::Updates, _) => all.iter_mut().for_each(|found| found.expired.later_changes += 1),
-            (Kind::Replaces, _) => {
+            (CommitKind::Deletes | CommitKind::Updates, _) => {
+                all.iter_mut().for_each(|found| found.expired.later_changes += 1)
+            }
+            (CommitKind::Replaces, _) => {
                 let why = format!(
                     "version {number} has overwritten or restored the table since, so an undo might duplicate rows"
                 );
@@ -73,19 +75,23 @@ fn find(trail: &[Commit]) -> Vec<Found> {
 }
 
 impl LanceTable {
-    async fn read_trail(&mut self) -> Attempt<(Arc<Head>, Vec<Commit>)> {
+    async fn read_log(&mut self) -> AttemptResult<(Arc<LoadedVersion>, Vec<Commit>)> {
         let history = self.list_versions().await?;
-        let head = self.head_of(&history).await?;
-        let trail = self.trail.read(&head, &history, 0).await?;
-        Ok((head, trail))
+        let latest = self.load_latest_in(&history).await?;
+        let log = self.commit_log.read(&latest, &history, 0).await?;
+        Ok((latest, log))
     }
 
     /// For each delete in `found`, the rows that it removed and how their columns map to the present ones. It also
     /// fills in the row count and any obstacle in `found`.
-    async fn removed(head: &Head, trail: &[Commit], found: &mut Found) -> Attempt<Vec<(Removed, Lineage)>> {
+    async fn removed(
+        latest: &LoadedVersion,
+        log: &[Commit],
+        found: &mut RunExpiry,
+    ) -> AttemptResult<Vec<(RemovedRows, ColumnLineage)>> {
         let mut all = Vec::new();
         for &version in &found.versions {
-            let removed = match Box::pin(Removed::by(head, version)).await.map_err(Failure::from) {
+            let removed = match Box::pin(RemovedRows::by(latest, version)).await.map_err(Failure::from) {
                 Err(failure) if failure.is_missing() => {
                     found
                         .expired
@@ -96,85 +102,87 @@ impl LanceTable {
                 removed => removed?,
             };
             found.expired.rows += removed.count();
-            let mut lineage = Lineage::of(removed.before.schema());
+            let mut lineage = ColumnLineage::of(removed.before.schema());
             for commit in
-                trail.iter().filter(|commit| commit.version.number > version && commit.kind == Kind::ChangesColumns)
+                log.iter().filter(|commit| commit.version.number > version && commit.kind == CommitKind::ChangesColumns)
             {
-                lineage.follow(head.dataset.checkout_version(commit.version.number).await?.schema());
+                lineage.follow(latest.dataset.checkout_version(commit.version.number).await?.schema());
             }
-            found.expired.obstacle = found.expired.obstacle.take().or_else(|| lineage.obstacle(head.dataset.schema()));
+            found.expired.obstacle =
+                found.expired.obstacle.take().or_else(|| lineage.obstacle(latest.dataset.schema()));
             if all.is_empty() {
-                found.expired.null_columns = lineage.null_columns(head.dataset.schema());
+                found.expired.null_columns = lineage.null_columns(latest.dataset.schema());
             }
             all.push((removed, lineage));
         }
         Ok(all)
     }
 
-    pub(crate) async fn try_expiries(&mut self) -> Attempt<Vec<Expired>> {
-        let (head, trail) = self.read_trail().await?;
+    pub(crate) async fn try_expiries(&mut self) -> AttemptResult<Vec<Expired>> {
+        let (latest, log) = self.read_log().await?;
         let mut expiries = Vec::new();
-        for mut found in find(&trail) {
-            Self::removed(&head, &trail, &mut found).await?;
+        for mut found in expiries_in(&log) {
+            Self::removed(&latest, &log, &mut found).await?;
             expiries.push(found.expired);
         }
         Ok(expiries)
     }
 
-    pub(crate) async fn try_undo(&mut self, expired: &Expired) -> Attempt<u64> {
-        self.head_to_change().await?;
-        let (head, trail) = self.read_trail().await?;
-        let Some(mut found) = self.pending(&trail, expired)? else { return Ok(0) };
-        let removed = Self::removed(&head, &trail, &mut found).await?;
+    pub(crate) async fn try_undo(&mut self, expired: &Expired) -> AttemptResult<u64> {
+        self.load_for_commit().await?;
+        let (latest, log) = self.read_log().await?;
+        let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
+        let removed = Self::removed(&latest, &log, &mut found).await?;
         if let Some(reason) = found.expired.obstacle.clone() {
             return Err(self.refusal(reason));
         }
-        let (files, mut copies, mut sent) = (self.recent_files(&head).await?, Vec::new(), Vec::new());
+        let (files, mut copies, mut sent) = (self.recent_files(&latest).await?, Vec::new(), Vec::new());
         let copy_and_commit = async {
             for (removed, lineage) in removed {
-                copies.extend(Box::pin(removed.copy(&head, lineage, &files)).await?);
+                copies.extend(Box::pin(removed.copy(&latest, lineage, &files)).await?);
             }
-            self.commit_undo(&head, &found, &copies, &mut sent).await
+            self.commit_undo(&latest, &found, &copies, &mut sent).await
         };
         let result = copy_and_commit.await;
-        if !matches!(result, Ok(true)) && !sent.iter().any(|head: &Arc<Head>| head.guard.has_sent_any()) {
-            self.discard(&head, copies).await;
+        if !matches!(result, Ok(true)) && !sent.iter().any(|latest: &Arc<LoadedVersion>| latest.guard.has_sent_any()) {
+            self.discard(&latest, copies).await;
         }
         Ok(if result? { found.expired.rows } else { 0 })
     }
 
     /// Finds the `wanted` expiry in the log. Returns `None` if it has already been undone.
-    fn pending(&self, trail: &[Commit], wanted: &Expired) -> Attempt<Option<Found>> {
-        let is_wanted = |found: &Found| found.expired.run_id == wanted.run_id && found.expired.cutoff == wanted.cutoff;
+    fn pending(&self, log: &[Commit], wanted: &Expired) -> AttemptResult<Option<RunExpiry>> {
+        let is_wanted =
+            |found: &RunExpiry| found.expired.run_id == wanted.run_id && found.expired.cutoff == wanted.cutoff;
         let gone = || self.refusal("the versions from before that run have been cleaned up".to_owned());
-        Ok(Some(find(trail).into_iter().find(is_wanted).ok_or_else(gone)?).filter(|found| !found.expired.undone))
+        Ok(Some(expiries_in(log).into_iter().find(is_wanted).ok_or_else(gone)?).filter(|found| !found.expired.undone))
     }
 
     /// Appends the copies. Returns false if another undo of the same run committed first.
     async fn commit_undo(
         &mut self,
-        planned_on: &Head,
-        found: &Found,
+        planned_on: &LoadedVersion,
+        found: &RunExpiry,
         copies: &[Fragment],
-        tried: &mut Vec<Arc<Head>>,
-    ) -> Attempt<bool> {
+        tried: &mut Vec<Arc<LoadedVersion>>,
+    ) -> AttemptResult<bool> {
         let provenance = Provenance::new(format!("{UNDO}{}", found.expired.run_id), Some(found.expired.cutoff));
         let mut lost: Failure = stale(planned_on.version.number, "other writers kept committing first").into();
         for _ in 0..COMMIT_ATTEMPTS {
-            let (head, trail) = self.read_trail().await?;
-            let Some(now) = self.pending(&trail, &found.expired)? else {
+            let (latest, log) = self.read_log().await?;
+            let Some(now) = self.pending(&log, &found.expired)? else {
                 // An earlier attempt that seemed to fail may have succeeded.
                 let is_ours =
                     |fragment: &Fragment| copies.iter().any(|copy| copy.files[0].path == fragment.files[0].path);
-                return Ok(head.dataset.iter_fragments().any(is_ours));
+                return Ok(latest.dataset.iter_fragments().any(is_ours));
             };
-            let since = trail.iter().position(|commit| commit.version == planned_on.version).map(|at| &trail[at + 1..]);
-            let reshapes = |commit: &Commit| matches!(commit.kind, Kind::ChangesColumns | Kind::Replaces);
+            let since = log.iter().position(|commit| commit.version == planned_on.version).map(|at| &log[at + 1..]);
+            let reshapes = |commit: &Commit| matches!(commit.kind, CommitKind::ChangesColumns | CommitKind::Replaces);
             if now.versions != found.versions || since.is_none_or(|since| since.iter().any(reshapes)) {
-                return Err(stale(head.version.number, "the table changed while its rows were being copied").into());
+                return Err(stale(latest.version.number, "the table changed while its rows were being copied").into());
             }
-            tried.push(head.clone());
-            match Box::pin(head.commit_next(Operation::Append { fragments: copies.to_vec() }, &provenance))
+            tried.push(latest.clone());
+            match Box::pin(latest.commit_next(Operation::Append { fragments: copies.to_vec() }, &provenance))
                 .await
                 .map_err(Failure::from)
             {
@@ -184,6 +192,6 @@ impl LanceTable {
             }
         }
         // Report a final error. A conflict would be retried from the start, which would copy everything again.
-        Err(lost.into_error(&self.root.location).into())
+        Err(lost.into_error(&self.store.location).into())
     }
 }

@@ -19,17 +19,17 @@ use lance_core::datatypes::BlobHandling;
 use lance_table::format::Fragment;
 use roaring::RoaringBitmap;
 
-use super::columns::Lineage;
+use super::columns::ColumnLineage;
 use crate::operations::compact::rewrite::batch_rows;
-use crate::versions::files::Files;
-use crate::versions::loaded::Head;
+use crate::versions::files::FileListing;
+use crate::versions::loaded::LoadedVersion;
 
 /// The same limit on a file's size as in a compaction.
 const FILE_BYTES: usize = 512 << 20;
 /// Batches with managed blobs are kept small, because a fragment's size does not include those blobs.
 const BLOB_BATCH_ROWS: usize = 16;
 
-pub(super) struct Removed {
+pub(super) struct RemovedRows {
     /// The version before the delete.
     pub(super) before: Arc<Dataset>,
     /// The fragments of `before` that lost rows, each with the offsets of those rows.
@@ -40,10 +40,10 @@ async fn deleted(fragment: &FileFragment) -> lance::Result<RoaringBitmap> {
     Ok(fragment.get_deletion_vector().await?.iter().flat_map(|vector| vector.iter()).collect())
 }
 
-impl Removed {
-    pub(super) async fn by(head: &Head, version: u64) -> lance::Result<Self> {
-        let before = Arc::new(head.dataset.checkout_version(version - 1).await?);
-        let after = head.dataset.checkout_version(version).await?.get_fragments();
+impl RemovedRows {
+    pub(super) async fn by(latest: &LoadedVersion, version: u64) -> lance::Result<Self> {
+        let before = Arc::new(latest.dataset.checkout_version(version - 1).await?);
+        let after = latest.dataset.checkout_version(version).await?.get_fragments();
         let after: HashMap<_, _> = after.iter().map(|fragment| (fragment.id(), fragment)).collect();
         let mut offsets = Vec::new();
         for old in before.get_fragments() {
@@ -61,9 +61,14 @@ impl Removed {
         self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
     }
 
-    /// Writes the rows as new fragments with the schema of `head`. It commits nothing.
-    pub(super) async fn copy(self, head: &Head, lineage: Lineage, files: &Files) -> lance::Result<Vec<Fragment>> {
-        let (count, present) = (self.count(), head.dataset.schema().clone());
+    /// Writes the rows as new fragments with the schema of `latest`. It commits nothing.
+    pub(super) async fn copy(
+        self,
+        latest: &LoadedVersion,
+        lineage: ColumnLineage,
+        files: &FileListing,
+    ) -> lance::Result<Vec<Fragment>> {
+        let (count, present) = (self.count(), latest.dataset.schema().clone());
         let most_rows = if self.before.manifest().has_managed_blobs() { BLOB_BATCH_ROWS } else { usize::MAX };
         let read = |(fragment, offsets): (Fragment, RoaringBitmap)| {
             let mut scanner = self.before.scan();
@@ -71,7 +76,7 @@ impl Removed {
             scanner.with_fragments(vec![fragment]).with_row_address().blob_handling(BlobHandling::AllBinary);
             async move {
                 let batches = Box::pin(scanner.try_into_stream()).await?;
-                Ok::<_, lance::Error>(batches.map(move |batch| only(&batch?, &offsets)).boxed())
+                Ok::<_, lance::Error>(batches.map(move |batch| keep_offsets(&batch?, &offsets)).boxed())
             }
             .boxed()
         };
@@ -92,7 +97,7 @@ impl Removed {
             auto_cleanup: None,
             ..WriteParams::default()
         };
-        let insert = InsertBuilder::new(head.dataset.clone()).with_params(&params);
+        let insert = InsertBuilder::new(latest.dataset.clone()).with_params(&params);
         match Box::pin(insert.execute_uncommitted_stream(source)).await?.operation {
             Operation::Append { fragments }
                 if fragments.iter().filter_map(Fragment::num_rows).sum::<usize>() as u64 == count =>
@@ -104,7 +109,7 @@ impl Removed {
     }
 }
 
-fn only(batch: &RecordBatch, offsets: &RoaringBitmap) -> lance::Result<RecordBatch> {
+fn keep_offsets(batch: &RecordBatch, offsets: &RoaringBitmap) -> lance::Result<RecordBatch> {
     let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());
     let addresses = addresses.ok_or_else(|| lance::Error::internal("a scan came back without row addresses"))?;
     // The low half of an address is the row's offset in its fragment.

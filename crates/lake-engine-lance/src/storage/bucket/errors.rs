@@ -24,7 +24,7 @@ fn displayed(label: &str) -> String {
 
 /// Whether a request timed out or its connection was cut. The store's client does not retry these, although another
 /// attempt may well succeed.
-pub(crate) fn is_passing(error: &lance::Error) -> bool {
+pub(crate) fn is_transient(error: &lance::Error) -> bool {
     error.to_string().contains(&displayed(TRANSIENT))
 }
 
@@ -59,7 +59,7 @@ pub(super) fn explain(error: Error, bucket: &str) -> Error {
 }
 
 /// Explains a failure to open a bucket. With no region and no endpoint set, opening one asks AWS for its region.
-pub(crate) fn unopened(error: lance::Error, bucket: &str) -> lance::Error {
+pub(crate) fn explain_open_error(error: lance::Error, bucket: &str) -> lance::Error {
     if !error.to_string().contains("resolve region") {
         return error;
     }
@@ -119,7 +119,7 @@ mod tests {
     use object_store::Error;
     use object_store::client::{HttpError, HttpErrorKind};
 
-    use super::{explain, is_missing, is_passing};
+    use super::{explain, is_missing, is_transient};
     use crate::failure::message_of;
 
     #[test]
@@ -148,7 +148,7 @@ mod tests {
             lance::Error::io(explain(Error::Generic { store: "S3", source }, "b").to_string())
         };
         let (timeout, refused) = (as_text(HttpErrorKind::Timeout), as_text(HttpErrorKind::Connect));
-        assert!(is_passing(&timeout) && !is_passing(&refused));
+        assert!(is_transient(&timeout) && !is_transient(&refused));
         assert_eq!(message_of(&timeout), "the endpoint did not answer: the request timed out");
     }
 }

@@ -15,12 +15,12 @@ use object_store::{
 
 use super::errors::explain;
 
-pub(crate) struct Explained<T = Arc<dyn ObjectStore>> {
+pub(crate) struct ExplainingStore<T = Arc<dyn ObjectStore>> {
     inner: T,
     bucket: Arc<str>,
 }
 
-impl<T> Explained<T> {
+impl<T> ExplainingStore<T> {
     pub(crate) fn new(inner: T, bucket: impl Into<Arc<str>>) -> Self {
         Self { inner, bucket: bucket.into() }
     }
@@ -31,27 +31,27 @@ impl<T> Explained<T> {
     }
 }
 
-impl<T> fmt::Debug for Explained<T> {
+impl<T> fmt::Debug for ExplainingStore<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.bucket)
     }
 }
 
-impl fmt::Display for Explained {
+impl fmt::Display for ExplainingStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.bucket)
     }
 }
 
 #[async_trait]
-impl ObjectStore for Explained {
+impl ObjectStore for ExplainingStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.inner.put_opts(path, payload, options).await.map_err(self.explain())
     }
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
         let upload = self.inner.put_multipart_opts(path, options).await.map_err(self.explain())?;
-        Ok(Box::new(Explained::new(upload, self.bucket.clone())))
+        Ok(Box::new(ExplainingStore::new(upload, self.bucket.clone())))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -84,7 +84,7 @@ impl ObjectStore for Explained {
 }
 
 #[async_trait]
-impl MultipartUpload for Explained<Box<dyn MultipartUpload>> {
+impl MultipartUpload for ExplainingStore<Box<dyn MultipartUpload>> {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         self.inner.put_part(data).map_err(self.explain()).boxed()
     }

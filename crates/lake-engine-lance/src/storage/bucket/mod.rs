@@ -5,5 +5,5 @@ mod errors;
 mod explaining_store;
 
 pub(crate) use check_uploads::uploaded_bytes;
-pub(crate) use errors::{is_missing, is_passing, unopened, without_labels};
-pub(crate) use explaining_store::Explained;
+pub(crate) use errors::{explain_open_error, is_missing, is_transient, without_labels};
+pub(crate) use explaining_store::ExplainingStore;

@@ -11,9 +11,9 @@ use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStoreExt, PutMode};
 use uuid::Uuid;
 
-use super::records::{Record, Records};
+use super::records::{CommitRecords, Record};
 
-impl Records {
+impl CommitRecords {
     /// Completes a staged commit, whichever writer began it. Returns false if the version may hold another writer's
     /// manifest.
     pub(super) async fn finalise(&self, staged: &Record) -> lance::Result<bool> {
@@ -57,7 +57,7 @@ impl Records {
 
 /// After any failure, Lance reads the version back through this handler to learn whether its commit succeeded.
 #[async_trait]
-impl CommitHandler for Records {
+impl CommitHandler for CommitRecords {
     fn propagate_commit_error_after_success(&self) -> bool {
         false
     }

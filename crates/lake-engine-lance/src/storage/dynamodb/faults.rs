@@ -5,15 +5,15 @@ use std::pin::pin;
 use futures::TryStreamExt;
 use lake_engine::Fault;
 
-use super::records::Records;
-use crate::failure::{Attempt, message_of};
-use crate::storage::table_store::Root;
+use super::records::CommitRecords;
+use crate::failure::{AttemptResult, message_of};
+use crate::storage::table_store::TableStore;
 
-impl Records {
-    pub(crate) async fn faults(&self, root: &Root) -> Attempt<Vec<Fault>> {
-        let history = root.history().await?;
-        let latest = match self.survey(&history).await {
-            Ok(survey) => survey.latest.map_or(0, |latest| latest.version),
+impl CommitRecords {
+    pub(crate) async fn faults(&self, store: &TableStore) -> AttemptResult<Vec<Fault>> {
+        let history = store.history().await?;
+        let latest = match self.validate(&history).await {
+            Ok(state) => state.latest.map_or(0, |latest| latest.version),
             Err(error) => {
                 return Ok(vec![Fault::new(message_of(&error), "fix the DynamoDB records, or lake's access to them")]);
             }

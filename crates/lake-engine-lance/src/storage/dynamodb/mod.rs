@@ -12,4 +12,4 @@ mod prune;
 mod records;
 
 pub(crate) use connect::connect;
-pub(crate) use records::Records;
+pub(crate) use records::CommitRecords;

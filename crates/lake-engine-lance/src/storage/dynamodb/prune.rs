@@ -6,15 +6,20 @@ use std::pin::pin;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::records::{Record, Records};
-use crate::storage::table_store::{History, Root};
+use super::records::{CommitRecords, Record};
+use crate::storage::table_store::{History, TableStore};
 
 const DELETES_AT_ONCE: usize = 16;
 
-impl Records {
-    /// Returns how many records it deleted. `history` must come from [`Records::settle`], which ensures that a record
-    /// newer than every deleted one remains.
-    pub(crate) async fn prune(&self, root: &Root, history: &History, pinned: &HashSet<u64>) -> lance::Result<u64> {
+impl CommitRecords {
+    /// Returns how many records it deleted. `history` must come from [`CommitRecords::catch_up`], which ensures that
+    /// a record newer than every deleted one remains.
+    pub(crate) async fn prune(
+        &self,
+        store: &TableStore,
+        history: &History,
+        pinned: &HashSet<u64>,
+    ) -> lance::Result<u64> {
         let is_gone = |record: &Record| {
             record.version < history.newest().number
                 && history.find(record.version).is_none()
@@ -26,13 +31,13 @@ impl Records {
             if page.is_empty() {
                 continue;
             }
-            root.ask().await?;
+            store.check_gate().await?;
             let deletes = stream::iter(page).map(|record| async move {
                 // The listing may be out of date by now, so check the store again for each record.
                 if self.has_manifest(&record).await? {
                     return Ok(false);
                 }
-                root.engine.pace.wait(1).await;
+                store.engine.delete_rate.wait(1).await;
                 self.delete(&record).await
             });
             let deleted: Vec<_> = deletes.buffer_unordered(DELETES_AT_ONCE).try_collect().await?;

@@ -18,7 +18,7 @@ const LAST_VERSION: u64 = i64::MAX.cast_unsigned();
 const BUCKET_ATTRIBUTE: &str = "lake_bucket";
 
 #[derive(Clone)]
-pub(crate) struct Records {
+pub(crate) struct CommitRecords {
     pub(crate) client: Client,
     pub(crate) table: String,
     pub(crate) bucket: String,
@@ -26,7 +26,7 @@ pub(crate) struct Records {
     pub(crate) store: Arc<dyn ObjectStore>,
 }
 
-impl std::fmt::Debug for Records {
+impl std::fmt::Debug for CommitRecords {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Records({})", self.table)
     }
@@ -67,7 +67,7 @@ fn number(value: u64) -> AttributeValue {
     AttributeValue::N(value.to_string())
 }
 
-impl Records {
+impl CommitRecords {
     fn key(&self, version: u64) -> HashMap<String, AttributeValue> {
         HashMap::from([("base_uri".to_owned(), text(&self.base)), ("version".to_owned(), number(version))])
     }

@@ -29,7 +29,7 @@ use crate::cold;
 use crate::failure::{Failure, stale};
 use crate::storage::bucket;
 use crate::storage::fsync;
-use crate::storage::table_store::{History, Root, Version};
+use crate::storage::table_store::{History, TableStore, Version};
 use crate::versions::files::named_by;
 
 /// The reader features that a commit may turn on. Every client supports the first, and the table has opted in to the
@@ -41,12 +41,12 @@ pub(crate) const RUN_KEY: &str = "lake.run_id";
 pub(crate) const CUTOFF_KEY: &str = "lake.cutoff";
 
 #[derive(Debug)]
-pub(crate) struct Guard {
-    root: Root,
+pub(crate) struct CommitGuard {
+    store: TableStore,
     /// The versions at the time of loading. The work was planned on the newest of them, the base.
     history: History,
-    stock: Arc<dyn CommitHandler>,
-    permit: Mutex<Permit>,
+    inner: Arc<dyn CommitHandler>,
+    allowed: Mutex<Allowed>,
     bytes_written: AtomicU64,
     /// The entries added by every commit that was sent to the store. A commit that seemed to fail may have succeeded,
     /// or may still succeed.
@@ -56,7 +56,7 @@ pub(crate) struct Guard {
 
 /// What lake currently allows Lance to do through this handler.
 #[derive(Clone, Debug)]
-enum Permit {
+enum Allowed {
     Read,
     Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp>, only_next: bool },
     CleanUp(Vec<Version>),
@@ -64,22 +64,22 @@ enum Permit {
 
 pub(crate) type Properties = Arc<HashMap<String, String>>;
 
-impl Guard {
-    pub(crate) async fn new(root: Root, history: History) -> lance::Result<Self> {
-        let stock = match &root.records {
+impl CommitGuard {
+    pub(crate) async fn new(store: TableStore, history: History) -> lance::Result<Self> {
+        let inner = match &store.records {
             Some(records) => records.clone(),
-            None => commit_handler_from_url(&root.uri, &None).await?,
+            None => commit_handler_from_url(&store.uri, &None).await?,
         };
-        let (permit, sent) = (Mutex::new(Permit::Read), Mutex::default());
-        Ok(Self { root, history, stock, permit, bytes_written: 0.into(), sent, last_was_sent: false.into() })
+        let (allowed, sent) = (Mutex::new(Allowed::Read), Mutex::default());
+        Ok(Self { store, history, inner, allowed, bytes_written: 0.into(), sent, last_was_sent: false.into() })
     }
 
     fn base(&self) -> &Version {
         self.history.newest()
     }
 
-    pub(crate) fn has_sent(&self, owner: &str) -> bool {
-        self.sent.lock().unwrap_or_else(PoisonError::into_inner).contains(owner)
+    pub(crate) fn has_sent(&self, entry: &str) -> bool {
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner).contains(entry)
     }
 
     pub(crate) fn has_sent_any(&self) -> bool {
@@ -91,13 +91,13 @@ impl Guard {
     }
 
     /// Allows commits as long as the `sources` are unchanged. Returns the transaction properties that they must carry.
-    pub(crate) fn permit_commits(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
-        self.permit_tiering(provenance, sources, None)
+    pub(crate) fn allow_commits(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
+        self.allow_tier_commits(provenance, sources, None)
     }
 
-    /// Like [`Self::permit_commits`]. If `tiering_until` is set, the commits may also add a base, and are refused after
+    /// Like [`Self::allow_commits`]. If `tiering_until` is set, the commits may also add a base, and are refused after
     /// that time.
-    pub(crate) fn permit_tiering(
+    pub(crate) fn allow_tier_commits(
         &self,
         provenance: &Provenance,
         sources: Vec<Fragment>,
@@ -106,7 +106,7 @@ impl Guard {
         let mut properties = HashMap::from([(RUN_KEY.to_owned(), provenance.run_id.clone())]);
         properties.extend(provenance.cutoff.map(|cutoff| (CUTOFF_KEY.to_owned(), cutoff.to_rfc3339())));
         let properties = Arc::new(properties);
-        self.set(Permit::Commit {
+        self.set(Allowed::Commit {
             properties: properties.clone(),
             sources: sources.into(),
             tiering_until,
@@ -117,9 +117,9 @@ impl Guard {
 
     /// Allows a commit only as the version directly after the base. Lance would retry an append after any other commit,
     /// even after an identical append by another worker.
-    pub(crate) fn permit_next(&self, provenance: &Provenance) -> Properties {
-        let properties = self.permit_commits(provenance, Vec::new());
-        self.set(Permit::Commit {
+    pub(crate) fn allow_next_commit(&self, provenance: &Provenance) -> Properties {
+        let properties = self.allow_commits(provenance, Vec::new());
+        self.set(Allowed::Commit {
             properties: properties.clone(),
             sources: [].into(),
             tiering_until: None,
@@ -129,8 +129,8 @@ impl Guard {
     }
 
     /// Lets Lance's cleanup list exactly these versions. It treats any file that none of them names as an orphan.
-    pub(crate) fn permit_cleanup(&self, versions: Vec<Version>) {
-        self.set(Permit::CleanUp(versions));
+    pub(crate) fn allow_cleanup(&self, versions: Vec<Version>) {
+        self.set(Allowed::CleanUp(versions));
     }
 
     /// Returns the size of the files that commits have added since the last call.
@@ -138,12 +138,12 @@ impl Guard {
         self.bytes_written.swap(0, Ordering::Relaxed)
     }
 
-    fn set(&self, permit: Permit) {
-        *self.permit.lock().unwrap_or_else(PoisonError::into_inner) = permit;
+    fn set(&self, allowed: Allowed) {
+        *self.allowed.lock().unwrap_or_else(PoisonError::into_inner) = allowed;
     }
 
-    fn permit(&self) -> Permit {
-        self.permit.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    fn allowed(&self) -> Allowed {
+        self.allowed.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     fn replaced(&self) -> lance::Error {
@@ -152,7 +152,7 @@ impl Guard {
 
     /// Returns the newest version. Fails unless the base and every later version still exist.
     async fn newest_since_base(&self) -> lance::Result<Version> {
-        let history = self.root.history().await.map_err(|failure| match failure {
+        let history = self.store.history().await.map_err(|failure| match failure {
             Failure::Lance(error) => *error,
             Failure::Final(_) => self.replaced(),
         })?;
@@ -165,7 +165,7 @@ impl Guard {
     }
 
     /// Checks that `manifest` may follow the newest version, and returns the entries that it adds to that version.
-    async fn admit(
+    async fn check_manifest(
         &self,
         manifest: &Manifest,
         indices: &[IndexMetadata],
@@ -195,8 +195,8 @@ impl Guard {
 
         let location = newest.for_lance()?;
         let old: HashSet<_> = named_by(&previous, &read_manifest_indexes(store, &location, &previous).await?);
-        let mut added: Vec<_> = named_by(manifest, indices).into_iter().filter(|owner| !old.contains(owner)).collect();
-        if manifest.has_managed_blobs() && added.iter().any(|owner| owner.starts_with("data/")) {
+        let mut added: Vec<_> = named_by(manifest, indices).into_iter().filter(|entry| !old.contains(entry)).collect();
+        if manifest.has_managed_blobs() && added.iter().any(|entry| entry.starts_with("data/")) {
             added.push("_blobs".to_owned());
         }
         Ok(added)
@@ -215,13 +215,13 @@ pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
 }
 
 #[async_trait]
-impl CommitHandler for Guard {
+impl CommitHandler for CommitGuard {
     fn is_version_not_found_definitive(&self) -> bool {
-        !self.last_was_sent() || self.stock.is_version_not_found_definitive()
+        !self.last_was_sent() || self.inner.is_version_not_found_definitive()
     }
 
     fn propagate_commit_error_after_success(&self) -> bool {
-        self.stock.propagate_commit_error_after_success()
+        self.inner.propagate_commit_error_after_success()
     }
 
     /// A version that was already listed needs no request. Lance asks for other versions when it checks whether a
@@ -232,9 +232,9 @@ impl CommitHandler for Guard {
         version: u64,
         store: &dyn object_store::ObjectStore,
     ) -> lance::Result<ManifestLocation> {
-        match self.history.find(version).filter(|_| *base_path == self.root.base) {
+        match self.history.find(version).filter(|_| *base_path == self.store.base) {
             Some(listed) => listed.for_lance(),
-            None if self.last_was_sent() => self.stock.resolve_version_location(base_path, version, store).await,
+            None if self.last_was_sent() => self.inner.resolve_version_location(base_path, version, store).await,
             None => ConditionalPutCommitHandler.resolve_version_location(base_path, version, store).await,
         }
     }
@@ -249,12 +249,12 @@ impl CommitHandler for Guard {
         object_store: &'a ObjectStore,
         sorted_descending: bool,
     ) -> BoxStream<'a, lance::Result<ManifestLocation>> {
-        match self.permit() {
-            Permit::CleanUp(versions) if *base_path == self.root.base => {
+        match self.allowed() {
+            Allowed::CleanUp(versions) if *base_path == self.store.base => {
                 stream::iter(versions).map(|version| version.for_lance()).boxed()
             }
             // Any other base path is one of the table's branches.
-            Permit::CleanUp(_) => self.stock.list_manifest_locations(base_path, object_store, sorted_descending),
+            Allowed::CleanUp(_) => self.inner.list_manifest_locations(base_path, object_store, sorted_descending),
             _ => stream::iter([Err(lance::Error::not_supported("lake cleans up in a step of its own"))]).boxed(),
         }
     }
@@ -269,7 +269,7 @@ impl CommitHandler for Guard {
         naming_scheme: ManifestNamingScheme,
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        let Permit::Commit { properties, sources, tiering_until, only_next } = self.permit() else {
+        let Allowed::Commit { properties, sources, tiering_until, only_next } = self.allowed() else {
             return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
@@ -277,23 +277,24 @@ impl CommitHandler for Guard {
             return Err(stale(manifest.version, "another writer has committed").into());
         }
         let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
-        let mut added =
-            self.admit(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store).await?;
+        let mut added = self
+            .check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store)
+            .await?;
         // Lance reads the transaction from the manifest when it is there. So its separate file is not synced, which
         // would double the wait.
-        added.retain(|owner| transaction.is_none() || !owner.starts_with("_transactions/"));
+        added.retain(|entry| transaction.is_none() || !entry.starts_with("_transactions/"));
         let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
-        cold::committed_files_exist(&self.root, manifest, &added).await?;
-        let bytes = match &self.root.directory {
+        cold::committed_files_exist(&self.store, manifest, &added).await?;
+        let bytes = match &self.store.directory {
             Some(directory) => fsync::sync(directory.clone(), added.clone()).await?,
-            None => bucket::uploaded_bytes(&self.root, added.clone()).await?,
+            None => bucket::uploaded_bytes(&self.store, added.clone()).await?,
         };
-        self.root.ask().await?;
+        self.store.check_gate().await?;
         // The checks above can take long enough for the table to be replaced, so check the base again. Times are not
         // compared, because a bucket reports them more precisely in a listing than here.
         let base = &self.base().file;
         let is_base = |file: ObjectMeta| file.e_tag == base.e_tag && file.size == base.size;
-        match self.root.store.head(&base.location).await.map(is_base) {
+        match self.store.objects.head(&base.location).await.map(is_base) {
             Ok(true) => {}
             Ok(false) | Err(object_store::Error::NotFound { .. }) => return Err(self.replaced().into()),
             Err(error) => return Err(lance::Error::from(error).into()),
@@ -311,10 +312,10 @@ impl CommitHandler for Guard {
             transaction.inner.transaction_properties.extend(HashMap::clone(&properties));
         }
         let mut syncing = object_store.clone();
-        syncing.inner = self.root.store.clone();
+        syncing.inner = self.store.objects.clone();
         self.sent.lock().unwrap_or_else(PoisonError::into_inner).extend(added);
         self.last_was_sent.store(true, Ordering::Relaxed);
-        let location = (self.stock)
+        let location = (self.inner)
             .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
             .await?;
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);

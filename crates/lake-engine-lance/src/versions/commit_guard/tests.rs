@@ -8,8 +8,8 @@ use lance::dataset::transaction::Operation;
 use tempfile::TempDir;
 
 use crate::failure::Failure;
-use crate::storage::table_store::Root;
-use crate::versions::loaded::Head;
+use crate::storage::table_store::TableStore;
+use crate::versions::loaded::LoadedVersion;
 use crate::{LanceEngine, LanceFixture};
 
 async fn table(directory: &TempDir, parts: &[[i64; 2]]) -> Location {
@@ -20,26 +20,29 @@ async fn table(directory: &TempDir, parts: &[[i64; 2]]) -> Location {
     table
 }
 
-async fn stall(table: &Location) -> Head {
-    let root = Root::open(&LanceEngine::local(), table).await.unwrap();
-    Head::load(&root, &root.history().await.unwrap()).await.unwrap()
+async fn stall(table: &Location) -> LoadedVersion {
+    let store = TableStore::open(&LanceEngine::local(), table).await.unwrap();
+    LoadedVersion::load(&store, &store.history().await.unwrap()).await.unwrap()
 }
 
 /// Tries to drop the first fragment, and returns whether that ended in a conflict.
-async fn drop_conflicts(head: &Head) -> bool {
+async fn drop_conflicts(latest: &LoadedVersion) -> bool {
     let operation =
         Operation::Delete { updated_fragments: Vec::new(), deleted_fragment_ids: vec![0], predicate: String::new() };
-    let sources = head.dataset.fragments()[..1].to_vec();
-    head.commit(operation, sources, &Provenance::default()).await.is_err_and(|error| Failure::from(error).is_conflict())
+    let sources = latest.dataset.fragments()[..1].to_vec();
+    latest
+        .commit(operation, sources, &Provenance::default())
+        .await
+        .is_err_and(|error| Failure::from(error).is_conflict())
 }
 
 #[tokio::test]
 async fn a_stalled_commit_goes_through_after_other_writers_appended() {
     let directory = TempDir::new().unwrap();
     let table = table(&directory, &[[0, 1]]).await;
-    let head = stall(&table).await;
+    let latest = stall(&table).await;
     LanceFixture.append(&table, &[Row { id: 2, time: None }]).await.unwrap();
-    assert!(!drop_conflicts(&head).await);
+    assert!(!drop_conflicts(&latest).await);
     assert_eq!(LanceFixture.ids(&table).await.unwrap(), [2]);
 }
 
@@ -48,22 +51,22 @@ async fn a_stalled_commit_is_refused_once_versions_since_are_gone() {
     let directory = TempDir::new().unwrap();
     let table = table(&directory, &[[0, 1]]).await;
     LanceFixture.tag(&table, "keeps-the-base").await.unwrap();
-    let head = stall(&table).await;
+    let latest = stall(&table).await;
     for id in 2..4 {
         LanceFixture.append(&table, &[Row { id, time: None }]).await.unwrap();
     }
     let policy = CleanupPolicy { error_if_tagged_old_versions: false, ..CleanupPolicy::default() };
     Dataset::open(table.as_str()).await.unwrap().cleanup_with_policy(policy).await.unwrap();
-    assert!(drop_conflicts(&head).await);
+    assert!(drop_conflicts(&latest).await);
     assert_eq!(LanceFixture.ids(&table).await.unwrap(), [0, 1, 2, 3]);
 }
 
 #[tokio::test]
 async fn a_stalled_commit_is_refused_in_a_recreated_table_of_the_same_version() {
     let directory = TempDir::new().unwrap();
-    let head = stall(&table(&directory, &[[0, 1]]).await).await;
+    let latest = stall(&table(&directory, &[[0, 1]]).await).await;
     let recreated = table(&directory, &[[8, 9]]).await;
-    assert!(drop_conflicts(&head).await);
+    assert!(drop_conflicts(&latest).await);
     assert_eq!(LanceFixture.ids(&recreated).await.unwrap(), [8, 9]);
 }
 
@@ -71,10 +74,10 @@ async fn a_stalled_commit_is_refused_in_a_recreated_table_of_the_same_version() 
 async fn a_commit_that_names_a_missing_file_is_refused() {
     let directory = TempDir::new().unwrap();
     let table = table(&directory, &[[0, 1]]).await;
-    let head = stall(&table).await;
-    let mut fragments = head.dataset.fragments().to_vec();
+    let latest = stall(&table).await;
+    let mut fragments = latest.dataset.fragments().to_vec();
     fragments[0].files[0].path = "missing.lance".to_owned();
-    let error = head.commit(Operation::Append { fragments }, Vec::new(), &Provenance::default()).await.unwrap_err();
+    let error = latest.commit(Operation::Append { fragments }, Vec::new(), &Provenance::default()).await.unwrap_err();
     assert!(error.to_string().contains("missing.lance"), "{error}");
     assert_eq!(LanceFixture.ids(&table).await.unwrap(), [0, 1]);
 }
