@@ -1,231 +1,92 @@
-//! The promises of [`TableEngine`] and [`Table`], as checks that panic when one is broken.
+//! The promises of [`TableEngine`] and [`Table`](crate::Table), as checks that panic when one is broken.
+//!
+//! [`run`] checks all that an engine says of itself. [`run_core`] and [`run_capability`] each check one part, so that
+//! an engine can have a test for each.
+//!
+//! The checks make their own tables under `root`, and leave them there. The engine's own policy must keep fewer than 20
+//! snapshots. An error of the engine or the fixture that a check did not expect is returned.
 
-use std::ops::Range;
-use std::time::Duration;
+mod cold_tier;
+mod core;
+mod core_additions;
+mod erasure;
+mod gate;
+mod holds;
+mod inspection;
+mod step;
+mod suite;
+mod undo;
+mod unsupported;
 
-use chrono::TimeDelta;
+use self::suite::Suite;
+use super::Fixture;
+use crate::{Capability, Error, Location, Result, Support, TableEngine};
 
-use super::{Fixture, Row, TIME_COLUMN};
-use crate::{
-    Cache, ColumnKind, Error, Expiry, Facts, FactsOptions, Fate, Group, Location, MaintainOptions, Pin, Provenance,
-    Result, Table, TableEngine, TimeColumn, TimeRange, Timestamp, Work, wall_clock,
-};
-
-/// Runs every check on new tables under `root`, which must be empty.
+/// Checks the core, and then each capability by what the engine [answers](TableEngine::supports). `root` must be empty.
 ///
-/// The engine's own policy must keep fewer than 20 snapshots.
+/// | answer | what is checked |
+/// |---|---|
+/// | [`Support::Yes`] | the capability's promises |
+/// | [`Support::No`] | that its methods fail with [`Error::Unsupported`] and change nothing |
+/// | [`Support::Unknown`] | nothing |
 ///
 /// # Panics
 ///
 /// If the engine breaks a promise.
 pub async fn run(engine: &dyn TableEngine, fixture: &dyn Fixture, root: &Location) -> Result<()> {
+    run_core(engine, fixture, root).await?;
+    for &capability in Capability::ALL {
+        match engine.supports(capability) {
+            Support::Yes => run_capability(engine, fixture, root, capability).await?,
+            Support::No => Suite { engine, fixture, root }.check_unsupported(capability).await?,
+            Support::Unknown => {}
+        }
+    }
+    Ok(())
+}
+
+/// Checks the methods that belong to no capability. `root` must be empty.
+///
+/// An engine that answers [`Support::Unknown`] for every capability may be older than [`TableEngine::supports`], so it
+/// gets only the checks that the first release had.
+///
+/// # Panics
+///
+/// If the engine breaks a promise.
+pub async fn run_core(engine: &dyn TableEngine, fixture: &dyn Fixture, root: &Location) -> Result<()> {
     let suite = Suite { engine, fixture, root };
-    suite.tables_are_discovered_by_name().await?;
-    suite.facts_describe_the_live_rows().await?;
-    suite.expiry_removes_exactly_the_rows_before_the_cutoff().await?;
-    suite.a_bad_time_column_changes_nothing().await?;
-    suite.steps_see_what_others_wrote_since_the_table_was_opened().await?;
-    suite.compaction_keeps_the_rows_and_their_index().await?;
-    suite.cleanup_does_what_the_facts_forecast().await?;
-    suite.no_cache_changes_a_result().await?;
-    suite.maintain_keeps_every_row().await
+    suite.check_core().await?;
+    if Capability::ALL.iter().any(|&capability| engine.supports(capability) != Support::Unknown) {
+        suite.check_core_additions().await?;
+    }
+    Ok(())
 }
 
-struct Suite<'a> {
-    engine: &'a dyn TableEngine,
-    fixture: &'a dyn Fixture,
-    root: &'a Location,
-}
-
-fn day(number: i64) -> Timestamp {
-    Timestamp::UNIX_EPOCH + TimeDelta::days(20_000 + number)
-}
-
-/// One row for each of these days, with the day as its id.
-fn rows(days: Range<i64>) -> Vec<Row> {
-    days.map(|id| Row { id, time: Some(day(id)) }).collect()
-}
-
-fn before(cutoff: Timestamp) -> Expiry {
-    Expiry::new(TimeColumn::new(TIME_COLUMN, None), cutoff)
-}
-
-/// The location with `suffix` added to its path, which in a URL comes before the query.
-fn extended(location: &Location, suffix: &str) -> String {
-    match location.as_str().split_once('?').filter(|(path, _)| path.contains("://")) {
-        Some((path, query)) => format!("{path}{suffix}?{query}"),
-        None => format!("{location}{suffix}"),
+/// Checks the promises of one capability, whatever the engine answers for it.
+///
+/// A promise that involves a second capability, such as that a hold stops a scrub, is checked if the engine answers
+/// [`Support::Yes`] for the second.
+///
+/// # Panics
+///
+/// If the engine breaks a promise, or lacks a method of the capability.
+pub async fn run_capability(
+    engine: &dyn TableEngine,
+    fixture: &dyn Fixture,
+    root: &Location,
+    capability: Capability,
+) -> Result<()> {
+    let suite = Suite { engine, fixture, root };
+    let result = match capability {
+        Capability::ColdTier => suite.check_cold_tier().await,
+        Capability::Holds => suite.check_holds().await,
+        Capability::Undo => suite.check_undo().await,
+        Capability::Erasure => suite.check_erasure().await,
+        Capability::Inspection => suite.check_inspection().await,
+        Capability::Gate => suite.check_gate().await,
+    };
+    if let Err(Error::Unsupported { capability }) = result {
+        panic!("a method for {capability} failed with Unsupported: implement every one, and forward it in a wrapper");
     }
-}
-
-fn why() -> Provenance {
-    Provenance::new("conformance", None)
-}
-
-async fn facts(table: &mut dyn Table) -> Result<Facts> {
-    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: true, cold_tier: None }).await
-}
-
-impl Suite<'_> {
-    async fn table(&self, name: &str, parts: &[Vec<Row>]) -> Result<(Location, Box<dyn Table>)> {
-        let location = self.fixture.create(self.root, name).await?;
-        for rows in parts {
-            self.fixture.append(&location, rows).await?;
-        }
-        let table = self.engine.open(&location, None).await?;
-        Ok((location, table))
-    }
-
-    async fn tables_are_discovered_by_name(&self) -> Result<()> {
-        let b = self.fixture.create(self.root, "b").await?;
-        let a = self.fixture.create(self.root, "a").await?;
-        let found = self.engine.discover(self.root).await?;
-        let found: Vec<_> = found.iter().map(|table| (table.name.as_str(), &table.location)).collect();
-        assert_eq!(found, [("a", &a), ("b", &b)]);
-        assert_eq!(self.engine.locate(&extended(&a, "/")).await?, a);
-
-        let missing = self.engine.open(&Location::new(extended(self.root, "/missing")), None).await;
-        assert!(matches!(missing, Err(Error::NotFound { .. })));
-        Ok(())
-    }
-
-    async fn facts_describe_the_live_rows(&self) -> Result<()> {
-        let undated = vec![Row { id: 100, time: None }];
-        let (location, mut table) = self.table("facts", &[rows(0..10), undated]).await?;
-        self.fixture.delete(&location, &[0, 9]).await?;
-
-        let columns = table.columns().await?;
-        assert!(columns.iter().any(|column| column.name == TIME_COLUMN && column.kind == ColumnKind::Timestamp));
-        let facts = facts(table.as_mut()).await?;
-        let parts: Vec<_> =
-            facts.parts.iter().map(|part| (part.rows, part.due_rows, part.null_times, part.time)).collect();
-        assert_eq!(parts, [(8, 4, 0, Some(TimeRange { min: day(1), max: day(8) })), (1, 0, 1, None)]);
-        assert!(facts.stored_bytes >= facts.total(|part| part.bytes) && facts.parts.iter().all(|part| part.bytes > 0));
-        let superseded: Vec<_> = facts.snapshots.iter().map(|snapshot| snapshot.superseded_at.is_some()).collect();
-        assert_eq!(superseded, [true, true, true, false]);
-        assert!(facts.snapshots[3].expired_bytes > 0);
-        Ok(())
-    }
-
-    async fn expiry_removes_exactly_the_rows_before_the_cutoff(&self) -> Result<()> {
-        let mixed = vec![Row { id: 100, time: None }, Row { id: 101, time: Some(day(0)) }];
-        let (location, mut table) = self.table("expiry", &[rows(0..3), rows(3..8), mixed]).await?;
-
-        assert_eq!(table.expire(&before(day(5)), &why()).await?.rows_expired, 6);
-        assert_eq!(self.fixture.ids(&location).await?, [5, 6, 7, 100]);
-
-        let snapshots = facts(table.as_mut()).await?.snapshots.len();
-        assert_eq!(table.expire(&before(day(5)), &why()).await?, Work::default());
-        assert_eq!(facts(table.as_mut()).await?.snapshots.len(), snapshots, "an idle step makes no snapshot");
-
-        table.expire(&before(day(5) + TimeDelta::nanoseconds(1)), &why()).await?;
-        assert_eq!(self.fixture.ids(&location).await?, [6, 7, 100]);
-        Ok(())
-    }
-
-    async fn a_bad_time_column_changes_nothing(&self) -> Result<()> {
-        let (location, mut table) = self.table("bad_column", &[rows(0..2)]).await?;
-        for name in ["no_such_column", "id"] {
-            let result = table.expire(&Expiry::new(TimeColumn::new(name, None), day(9)), &why()).await;
-            assert!(matches!(&result, Err(error @ Error::BadTimeColumn { .. }) if error.to_string().contains("`ts`")));
-        }
-        assert_eq!(self.fixture.ids(&location).await?, [0, 1]);
-        Ok(())
-    }
-
-    async fn steps_see_what_others_wrote_since_the_table_was_opened(&self) -> Result<()> {
-        let (location, mut table) = self.table("others", &[rows(5..7), rows(7..9), rows(9..10)]).await?;
-        let parts = facts(table.as_mut()).await?.parts;
-        self.fixture.append(&location, &rows(0..2)).await?;
-        self.fixture.delete(&location, &[6, 9]).await?;
-
-        assert_eq!(table.expire(&before(day(5)), &why()).await?.rows_expired, 2);
-        let groups = [Group::of(&parts[..2]), Group::of(&parts[2..])];
-        assert_eq!(table.compact(&groups, &why()).await?.parts_compacted, 2, "the part that is gone is left out");
-        assert_eq!(self.fixture.ids(&location).await?, [5, 7, 8]);
-        Ok(())
-    }
-
-    async fn compaction_keeps_the_rows_and_their_index(&self) -> Result<()> {
-        let (location, mut table) = self.table("compaction", &[rows(0..3), rows(3..6), rows(6..9)]).await?;
-        self.fixture.index(&location).await?;
-        self.fixture.append(&location, &rows(9..11)).await?;
-        self.fixture.delete(&location, &[1]).await?;
-        let old = facts(table.as_mut()).await?;
-        assert_eq!((old.indices.len(), old.total(|part| part.unindexed_rows)), (1, 2));
-
-        let work = table.compact(&[Group::of([&old.parts[0], &old.parts[2]])], &why()).await?;
-        assert!(work.parts_compacted == 2 && work.bytes_written > 0);
-        let new = facts(table.as_mut()).await?;
-        assert_eq!(new.snapshots.len() as u64, old.snapshots.len() as u64 + 1 + old.parts[0].extra_snapshots);
-        assert_eq!((new.parts.len(), new.total(|part| part.deleted_rows)), (3, 0));
-        assert_eq!(new.total(|part| part.unindexed_rows), 2);
-
-        assert_eq!(table.refresh_indices(&why()).await?.rows_indexed, 2);
-        assert_eq!(table.refresh_indices(&why()).await?, Work::default());
-        let refreshed = facts(table.as_mut()).await?;
-        assert_eq!(refreshed.total(|part| part.unindexed_rows), 0);
-        assert_eq!(refreshed.snapshots.len(), new.snapshots.len() + 1);
-        assert_eq!(self.fixture.ids(&location).await?, [0, 2, 3, 4, 5, 6, 7, 8, 9, 10]);
-        Ok(())
-    }
-
-    async fn cleanup_does_what_the_facts_forecast(&self) -> Result<()> {
-        let (location, mut table) = self.table("cleanup", &[rows(0..1)]).await?;
-        self.fixture.tag(&location, "keep").await?;
-        self.fixture.append(&location, &rows(1..2)).await?;
-        table.expire(&before(day(5)), &why()).await?;
-        for id in 5..25 {
-            self.fixture.append(&location, &rows(id..id + 1)).await?;
-        }
-        let old = facts(table.as_mut()).await?;
-        let (fates, forecast) = old.forecast_cleanup(0, 0, Duration::ZERO, wall_clock());
-        assert_eq!(fates[1].1, Fate::Pinned(vec![Pin::Tag("keep".into())]));
-        assert!(forecast.versions_removed >= 3 && forecast.bytes_freed > 0);
-
-        let graced = table.clean_up(Duration::from_secs(3600)).await?;
-        assert_eq!(graced, Work { versions_kept_by_grace: forecast.versions_removed, ..Work::default() });
-
-        assert_eq!(table.clean_up(Duration::ZERO).await?, forecast);
-        table.reconcile().await?;
-        let new = facts(table.as_mut()).await?;
-        let kept = fates.iter().filter(|(_, fate)| *fate != Fate::Removed).map(|(snapshot, _)| &snapshot.id);
-        assert!(new.snapshots.iter().map(|snapshot| &snapshot.id).eq(kept));
-        assert_eq!(new.stored_bytes, old.stored_bytes - forecast.bytes_freed);
-        assert_eq!(self.fixture.ids(&location).await?, Vec::from_iter(5..25));
-        Ok(())
-    }
-
-    async fn no_cache_changes_a_result(&self) -> Result<()> {
-        let (_, mut table) = self.table("cache", &[rows(0..2), rows(10..12)]).await?;
-        facts(table.as_mut()).await?;
-        for cache in [table.cache(), Some(Cache::new(b"damaged".to_vec()))] {
-            // The same place, snapshot count, part ids and sizes, with the old and the new rows swapped.
-            let (location, _) = self.table("cache", &[rows(10..12), rows(0..2)]).await?;
-            let mut table = self.engine.open(&location, cache).await?;
-            let options = FactsOptions { expiry: Some(before(day(5))), usage: false, cold_tier: None };
-            let due: Vec<_> = table.facts(&options).await?.parts.iter().map(|part| part.due_rows).collect();
-            assert_eq!(due, [0, 2]);
-            table.expire(&before(day(5)), &why()).await?;
-            assert_eq!(self.fixture.ids(&location).await?, [10, 11]);
-        }
-        Ok(())
-    }
-
-    async fn maintain_keeps_every_row(&self) -> Result<()> {
-        let parts: Vec<_> = (0..20).map(|id| rows(id..id + 1)).collect();
-        let (location, mut table) = self.table("maintain", &parts).await?;
-        let old = facts(table.as_mut()).await?;
-
-        let dry_run = MaintainOptions { dry_run: true, ..MaintainOptions::default() };
-        let forecast = self.engine.maintain(&location, &dry_run).await?.work;
-        assert_eq!(facts(table.as_mut()).await?, old, "a dry run writes nothing");
-
-        let work = self.engine.maintain(&location, &MaintainOptions::default()).await?.work;
-        assert_eq!((work.parts_compacted, forecast.parts_compacted), (20, 20));
-        assert!(work.versions_removed > 0 && work.versions_removed == forecast.versions_removed);
-        assert_eq!(self.fixture.ids(&location).await?, Vec::from_iter(0..20));
-        assert_eq!(self.engine.maintain(&location, &MaintainOptions::default()).await?.work, Work::default());
-        Ok(())
-    }
+    result
 }

@@ -1,0 +1,34 @@
+//! Scrubs and erases. The engine's index stores no values, so only the data files can hold a deleted row.
+
+use std::time::Duration;
+
+use super::history::{History, Version};
+use crate::{Result, Snapshot, Work};
+
+impl History {
+    pub(super) fn scrub(&mut self) -> Result<Work> {
+        self.stop_if_held()?;
+        let (mut next, mut work) = (self.next(), Work::default());
+        if next.is_scrubbed {
+            return Ok(work);
+        }
+        let unclean: Vec<_> = next.parts.extract_if(.., |_, part| !part.deleted.is_empty()).collect();
+        for (_, part) in unclean {
+            work.parts_compacted += 1;
+            work.bytes_written += self.add_part(&mut next, part.live, part.indexed);
+        }
+        self.commit(Version { scrubbed_at: next.number, is_scrubbed: true, ..next });
+        Ok(work)
+    }
+
+    pub(super) fn erase(&mut self, grace: Duration) -> Result<Work> {
+        let snapshots: Vec<_> = self.snapshots(None).into_iter().map(Snapshot::when_erasing).collect();
+        self.remove_versions(&snapshots, grace)
+    }
+
+    pub(super) fn remains(&self) -> Vec<String> {
+        let orphans = self.orphans.iter().map(|(orphan, _)| format!("the orphan {} may hold rows", orphan.path));
+        let renamed = "the table was renamed, so its cold files stay until it is adopted";
+        orphans.chain((!self.owns_cold_files()).then(|| renamed.to_owned())).collect()
+    }
+}

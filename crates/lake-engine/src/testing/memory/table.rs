@@ -1,0 +1,129 @@
+//! An open table. It holds no data, so every call sees the table as it then is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::MemoryEngine;
+use super::facts::columns;
+use super::history::History;
+use crate::{
+    Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId, Provenance, Result,
+    Table, Work,
+};
+
+pub(super) struct MemoryTable {
+    engine: MemoryEngine,
+    location: Location,
+    gate: Option<Arc<dyn Gate>>,
+}
+
+impl MemoryTable {
+    pub(super) fn new(engine: MemoryEngine, location: Location) -> Self {
+        Self { engine, location, gate: None }
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut History) -> T) -> Result<T> {
+        self.engine.with(&self.location, work)
+    }
+
+    /// Runs a step. With a gate it first tries the step on a copy, and asks only if the step would change something.
+    async fn step<T>(&self, step: impl Fn(&mut History) -> Result<T>) -> Result<T> {
+        if let Some(gate) = &self.gate {
+            let old = self.with(|history| history.clone())?;
+            let mut copy = old.clone();
+            let outcome = step(&mut copy)?;
+            if copy == old {
+                return Ok(outcome);
+            }
+            gate.check().await.map_err(|reason| Error::Stopped { reason })?;
+        }
+        self.with(step)?
+    }
+}
+
+#[async_trait]
+impl Table for MemoryTable {
+    async fn columns(&mut self) -> Result<Vec<Column>> {
+        Ok(columns())
+    }
+
+    async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
+        self.with(|history| history.facts(options))?
+    }
+
+    async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
+        self.step(|history| history.expire(expiry, provenance)).await
+    }
+
+    async fn compact(&mut self, groups: &[Group], _provenance: &Provenance) -> Result<Work> {
+        self.step(|history| Ok(history.compact(groups))).await
+    }
+
+    async fn refresh_indices(&mut self, _provenance: &Provenance) -> Result<Work> {
+        self.step(|history| Ok(history.refresh_indices())).await
+    }
+
+    async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, _provenance: &Provenance) -> Result<Work> {
+        if !self.engine.storage().tiers.contains(tier) {
+            return Err(Error::NotFound { location: tier.to_string() });
+        }
+        self.step(|history| history.move_to_tier(parts)).await
+    }
+
+    async fn recall(&mut self, _provenance: &Provenance) -> Result<Work> {
+        self.step(|history| Ok(history.recall())).await
+    }
+
+    async fn adopt(&mut self, _provenance: &Provenance) -> Result<bool> {
+        self.step(|history| Ok(history.adopt())).await
+    }
+
+    async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
+        self.step(|history| history.clean_up(grace)).await
+    }
+
+    async fn reconcile(&mut self) -> Result<Work> {
+        self.step(|history| Ok(history.reconcile())).await
+    }
+
+    async fn hold(&mut self, name: &str) -> Result<()> {
+        self.with(|history| {
+            let current = history.current().number;
+            history.holds.entry(name.to_owned()).or_insert(current);
+        })
+    }
+
+    async fn release(&mut self, name: &str) -> Result<bool> {
+        self.with(|history| history.holds.remove(name).is_some())
+    }
+
+    async fn expiries(&mut self) -> Result<Vec<Expired>> {
+        self.with(|history| history.expiries())
+    }
+
+    async fn undo(&mut self, expired: &Expired) -> Result<u64> {
+        self.step(|history| history.undo(expired)).await
+    }
+
+    async fn scrub(&mut self, _provenance: &Provenance) -> Result<Work> {
+        self.step(History::scrub).await
+    }
+
+    async fn erase(&mut self, grace: Duration) -> Result<Work> {
+        self.step(|history| history.erase(grace)).await
+    }
+
+    async fn remains(&mut self) -> Result<Vec<String>> {
+        self.with(|history| history.remains())
+    }
+
+    async fn inspect(&mut self) -> Result<Inspection> {
+        self.with(|history| history.inspect())
+    }
+
+    fn set_gate(&mut self, gate: Arc<dyn Gate>) {
+        self.gate = Some(gate);
+    }
+}
