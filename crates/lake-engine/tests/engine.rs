@@ -1,10 +1,9 @@
-//! The in-memory engine, and the pure decisions that all engines share.
+//! The pure decisions that all engines share.
 
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_engine::testing::{MemoryEngine, conformance};
-use lake_engine::{Batch, Fate, Location, Merger, Part, PartId, Snapshot, Timestamp};
+use lake_engine::{Batch, Fate, Merger, Part, PartId, Snapshot, Timestamp};
 
 fn parts(rows: &[u64]) -> Vec<Part> {
     let part = |(id, &rows)| {
@@ -20,12 +19,6 @@ fn groups(parts: &[Part], budget: Option<u64>) -> Vec<Vec<u64>> {
     merger.merge(parts);
     let groups = merger.into_batches().into_iter().flat_map(|batch: Batch| batch.groups);
     groups.map(|group| group.parts.iter().map(|id| id.0).collect()).collect()
-}
-
-#[tokio::test]
-async fn the_memory_engine_conforms() {
-    let engine = MemoryEngine::default();
-    conformance::run(&engine, &engine, &Location::new("root")).await.unwrap();
 }
 
 #[test]
