@@ -92,7 +92,7 @@ pub struct Change {
 impl Change {
     /// Commits the change. A change that is dropped without a commit is rolled back.
     pub async fn commit(mut self) -> Result<()> {
-        for environment in &self.uncounted {
+        for environment in &self.stale_totals {
             totals::recount(self.view.connection(), environment).await?;
         }
         Ok(self.view.transaction.commit().await?)
