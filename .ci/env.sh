@@ -41,3 +41,11 @@ need_agent_spec() {
         CARGO_TARGET_DIR="$cache/tools/target" cargo install --debug --locked --force --root "$cache/tools" agent-spec@1.4.0
     fi
 }
+
+# This version reads the JSON of Rust 1.95's rustdoc.
+need_semver_checks() {
+    if [[ "$(cargo-semver-checks --version 2>/dev/null)" != *" 0.51.0" ]]; then
+        CARGO_TARGET_DIR="$cache/tools/target" cargo install --debug --locked --force --root "$cache/tools" \
+            --config profile.dev.debug=0 cargo-semver-checks@0.51.0
+    fi
+}

@@ -19,7 +19,8 @@ class Server:
         document = ""
         while not document.endswith("}\n") and (line := process.stdout.readline()):
             document += line
-        self.process, self.token, self.url = process, token, json.loads(document)["url"]
+        self.report = json.loads(document)
+        self.process, self.token, self.url = process, token, self.report["url"]
         self.opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(CookieJar())
         )

@@ -1,0 +1,30 @@
+"""Each tour uses one part of lake as a script would, and notes what it sees.
+
+A tour that a release has recorded must not change. What a later release adds goes in a new tour.
+"""
+
+from . import commands, help_pages, server, variables
+from .notes import Notes
+
+TOURS = {
+    "help": help_pages.tour,
+    "settings": commands.settings,
+    "tokens": commands.tokens,
+    "sweeps": commands.sweeps,
+    "cold_tier": commands.cold_tier,
+    "safety": commands.safety,
+    "maintain": commands.maintain,
+    "catalog_copy": commands.catalog_copy,
+    "demo": commands.demo,
+    "variables": variables.tour,
+    "api": server.api,
+    "pages": server.pages,
+    "monitoring": server.monitoring,
+}
+
+
+def take(name, program, postgres):
+    """The surface that the tour finds."""
+    notes = Notes(program, postgres)
+    TOURS[name](notes)
+    return notes.surface
