@@ -4,7 +4,7 @@
 
 pub(crate) mod bucket;
 pub(crate) mod clients;
-mod delete;
+pub(crate) mod delete;
 pub(crate) mod dynamodb;
 pub(crate) mod fsync;
 pub(crate) mod rate_limit;
