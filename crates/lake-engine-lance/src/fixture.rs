@@ -1,5 +1,6 @@
 //! Writes tables with stock Lance, as the programs that own them do.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,20 +10,25 @@ use arrow_array::{
     ArrayRef, FixedSizeListArray, Int64Array, RecordBatch, RecordBatchIterator, TimestampMicrosecondArray,
 };
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use lake_engine::testing::{Fixture, Row, TIME_COLUMN};
 use lake_engine::{Location, Result};
 use lance::Dataset;
-use lance::dataset::{WriteMode, WriteParams};
+use lance::dataset::fragment::{FileFragment, FragReadConfig};
+use lance::dataset::{InsertBuilder, WriteMode, WriteParams};
 use lance::index::DatasetIndexExt;
 use lance_index::IndexType;
 use lance_index::scalar::ScalarIndexParams;
 use lance_io::object_store::ObjectStore;
 use lance_table::io::commit::commit_handler_from_url;
+use object_store::ObjectStoreExt;
+use object_store::path::Path as ObjectPath;
 
 use crate::failure::Failure;
-use crate::uri::BucketUri;
+use crate::storage::uri::BucketUri;
 
 const DIMENSIONS: i32 = 32;
+const BATCH_ROWS: u32 = 8192;
 
 /// Fills Lance tables for tests and demonstrations. Beside its id and time, each row has a vector of 32 floats.
 ///
@@ -57,6 +63,46 @@ async fn drop_table(table: &Location) -> lance::Result<()> {
     }
 }
 
+/// Copies and then deletes, since a bucket cannot rename.
+async fn move_table(from: &Location, to: &Location) -> lance::Result<()> {
+    drop_table(to).await?;
+    let (store, source) = ObjectStore::from_uri(from.as_str()).await?;
+    let (_, target) = ObjectStore::from_uri(to.as_str()).await?;
+    let files: Vec<_> = store.list(Some(source.clone())).try_collect().await?;
+    for file in files {
+        let levels = file.location.parts().skip(source.parts().count());
+        store.inner.copy(&file.location, &target.parts().chain(levels).collect()).await?;
+    }
+    drop_table(from).await
+}
+
+/// Each file in the table's data directory with the ids in it, whatever the versions say of that file.
+async fn data_files(dataset: &Dataset) -> lance::Result<Vec<(ObjectPath, Vec<i64>)>> {
+    let store = dataset.object_store(None).await?;
+    let listed: Vec<_> = store.list(Some(dataset.data_dir())).try_collect().await?;
+    let (projection, mut files) = (dataset.schema().project(&["id"])?, Vec::new());
+    for (number, file) in listed.into_iter().enumerate() {
+        let name = file.location.filename().unwrap_or_default();
+        let fragment = FileFragment::create_from_file(name, dataset, number, None).await?;
+        let fragment = FileFragment::new(Arc::new(dataset.clone()), fragment);
+        let reader = fragment.open(&projection, FragReadConfig::default()).await?;
+        let batches: Vec<_> = reader.read_all(BATCH_ROWS).await?.buffered(1).try_collect().await?;
+        files.push((file.location, batches.iter().flat_map(ids_in).collect()));
+    }
+    Ok(files)
+}
+
+fn ids_in(batch: &RecordBatch) -> Vec<i64> {
+    batch.column(0).as_primitive::<Int64Type>().values().to_vec()
+}
+
+fn child(root: &Location, name: &str) -> Result<Location> {
+    Ok(match BucketUri::parse(root.as_str())? {
+        None => Location::new(Path::new(root.as_str()).join(name).to_string_lossy()),
+        Some(root) => root.at(name.split('/').fold(root.path.clone(), |path, level| path.join(level))).location(),
+    })
+}
+
 async fn on<T>(table: &Location, work: impl Future<Output = lance::Result<T>>) -> Result<T> {
     work.await.map_err(|error| Failure::from(error).into_error(table))
 }
@@ -68,11 +114,7 @@ async fn open(table: &Location) -> Result<Dataset> {
 #[async_trait]
 impl Fixture for LanceFixture {
     async fn create(&self, root: &Location, name: &str) -> Result<Location> {
-        let file = format!("{name}.lance");
-        let table = match BucketUri::parse(root.as_str())? {
-            None => Location::new(Path::new(root.as_str()).join(file).to_string_lossy()),
-            Some(root) => root.at(file.split('/').fold(root.path.clone(), |path, level| path.join(level))).location(),
-        };
+        let table = child(root, &format!("{name}.lance"))?;
         on(&table, drop_table(&table)).await?;
         on(&table, write(&table, &[], WriteMode::Create)).await?;
         Ok(table)
@@ -100,8 +142,46 @@ impl Fixture for LanceFixture {
     async fn ids(&self, table: &Location) -> Result<Vec<i64>> {
         let dataset = open(table).await?;
         let batch = on(table, async { dataset.scan().project(&["id"])?.try_into_batch().await }).await?;
-        let mut ids = batch.column(0).as_primitive::<Int64Type>().values().to_vec();
+        let mut ids = ids_in(&batch);
         ids.sort_unstable();
         Ok(ids)
+    }
+
+    async fn tier_uri(&self, root: &Location) -> Result<String> {
+        // A tier has no commits, so its URI names no DynamoDB table.
+        Ok(child(root, "cold")?.place())
+    }
+
+    async fn rename(&self, table: &Location, root: &Location, name: &str) -> Result<Location> {
+        let renamed = child(root, &format!("{name}.lance"))?;
+        on(table, move_table(table, &renamed)).await?;
+        Ok(renamed)
+    }
+
+    async fn stored_ids(&self, table: &Location) -> Result<Vec<i64>> {
+        let files = on(table, data_files(&open(table).await?)).await?;
+        Ok(files.into_iter().flat_map(|(_, ids)| ids).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    async fn leave_orphan(&self, table: &Location) -> Result<()> {
+        let dataset = open(table).await?;
+        let write_uncommitted = async {
+            let rows = dataset.scan().try_into_batch().await?;
+            let params = WriteParams { mode: WriteMode::Append, ..WriteParams::default() };
+            let insert = InsertBuilder::new(Arc::new(dataset.clone())).with_params(&params);
+            Box::pin(insert.execute_uncommitted(vec![rows])).await.map(drop)
+        };
+        on(table, write_uncommitted).await
+    }
+
+    async fn lose_file(&self, table: &Location, id: i64) -> Result<()> {
+        let dataset = open(table).await?;
+        let delete = async {
+            for (path, _) in data_files(&dataset).await?.into_iter().filter(|(_, ids)| ids.contains(&id)) {
+                dataset.object_store(None).await?.delete(&path).await?;
+            }
+            Ok(())
+        };
+        on(table, delete).await
     }
 }
