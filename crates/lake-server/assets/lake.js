@@ -9,7 +9,7 @@ function size(bytes) {
   return `${Number((bytes / 1000 ** power).toFixed(1))} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
 }
 
-/** The least of 1, 2, 5, 10, 20 and so on that is at least `value`. */
+/** The smallest of 1, 2, 5, 10, 20 and so on that is at least `value`. */
 function round(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= value);
@@ -31,7 +31,7 @@ function draw(chart, hot, cold) {
   const days = Math.ceil(Math.max(bytes.length, cold) * 1.08);
   const daysPerBar = round((days * 5) / inner);
 
-  // A bar that a line runs through is stacked from both sides of it.
+  // A bar that spans the hot or the cold line is stacked, with one part for each side of the line.
   const bars = [];
   const totals = { hot: 0, cold: 0, gone: 0 };
   bytes.forEach((amount, age) => {

@@ -1,4 +1,4 @@
-//! Who may do what. A route reaches the catalog only through a [`Caller`], by saying what it means to do.
+//! Who may do what. A route reaches the catalog only through a [`Caller`], by stating what access it needs.
 
 use std::sync::Arc;
 
@@ -22,7 +22,9 @@ impl Caller {
         Self { token, app: app.clone() }
     }
 
-    /// For reading one environment, or all. The answer is the same whether or not another's environment exists.
+    /// Checks that the caller may read one environment, or with `None` all of them.
+    ///
+    /// A refusal does not reveal whether the environment exists.
     pub(crate) fn reading(&self, environment: Option<&EnvName>) -> Result<Retention> {
         match self.token.environment.as_ref().filter(|own| Some(*own) != environment) {
             Some(own) => Err(Problem::forbidden(format!("this token is limited to the environment `{own}`"))),
@@ -30,25 +32,26 @@ impl Caller {
         }
     }
 
-    /// For changing one environment, or what needs an admin of all.
+    /// Checks that the caller may change one environment, or with `None` is an admin of all environments.
     pub(crate) fn changing(&self, environment: Option<&EnvName>) -> Result<Retention> {
         let retention = self.reading(environment)?;
         if self.app.demo {
             return Err(Problem::forbidden("this server is a demo, and changes nothing"));
         }
         if self.token.role != Role::Admin {
-            return Err(Problem::forbidden("this token is a viewer's, and changes need an admin's"));
+            return Err(Problem::forbidden("this token has the viewer role, and changes need the admin role"));
         }
         Ok(retention)
     }
 
-    /// For a list: the environment that it must be limited to, which is the one asked for or else the token's.
+    /// Checks that the caller may read a list. Returns the environment to limit the list to: the one that was asked
+    /// for, or else the token's.
     pub(crate) fn listing(&self, asked: Option<&str>) -> Result<(Retention, Option<EnvName>)> {
         let environment = asked.map(str::parse).transpose()?.or(self.token.environment.clone());
         Ok((self.reading(environment.as_ref())?, environment))
     }
 
-    /// The same for a list that an environment takes with it when it is deleted.
+    /// Like [`Self::listing`], but fails if the environment does not exist.
     pub(crate) async fn listing_existing(&self, asked: Option<&str>) -> Result<(Retention, Option<EnvName>)> {
         let (retention, only) = self.listing(asked)?;
         if let Some(only) = &only {
@@ -57,7 +60,7 @@ impl Caller {
         Ok((retention, only))
     }
 
-    /// Starts a sweep of `scope`, or else of all that the token is for.
+    /// Starts a sweep of `scope`, or with `None` of everything that the token covers.
     pub(crate) async fn start_sweep(&self, scope: Option<Target>) -> Result<u64> {
         let scope = scope.or(self.token.environment.clone().map(Target::Environment));
         let retention = self.changing(scope.as_ref().map(Target::environment))?;
@@ -73,7 +76,7 @@ impl Caller {
     }
 }
 
-/// The API takes no cookie, so no other site can have a browser call it.
+/// The API takes no cookie, so another site cannot make a signed-in browser call it.
 impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Problem;
 
@@ -81,7 +84,7 @@ impl FromRequestParts<Arc<App>> for Caller {
         let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
         let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let Some((_, secret)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
-            return Err(refuse("send a token as `Authorization: Bearer TOKEN`; `lake token create` makes one"));
+            return Err(refuse("send a token as `Authorization: Bearer TOKEN`; `lake token create` creates one"));
         };
         let token = app.retention.catalog().token(&Secret::new(secret.trim())).await?;
         Ok(Self::new(token.ok_or_else(|| refuse("this token is unknown, or has been revoked"))?, app))

@@ -6,7 +6,7 @@ use lake_retention::Retention;
 
 use crate::sweeper::Sweeper;
 
-/// What all requests share.
+/// The state that all requests share.
 pub(crate) struct App {
     pub(crate) retention: Retention,
     pub(crate) sweeper: Sweeper,

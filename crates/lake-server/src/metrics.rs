@@ -19,9 +19,9 @@ use crate::access::Caller;
 use crate::app::App;
 use crate::problem::{Problem, Result};
 
-const HEALTH_TIME: Duration = Duration::from_secs(5);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A name, what it means, and its value.
+/// A metric's name, its help text, and how to read its value.
 type Metric = (&'static str, &'static str, fn(&Totals) -> u64);
 
 const COUNTERS: [Metric; 4] = [
@@ -37,7 +37,7 @@ const GAUGES: [Metric; 7] = [
     }),
     ("datasets", "Registered datasets", |totals| totals.datasets),
     ("datasets_failing", "Datasets whose last sweep failed", |totals| totals.datasets_failing),
-    ("hot_bytes", "Bytes where the tables are, after their last sweep", |totals| totals.hot_bytes),
+    ("hot_bytes", "Bytes in the tables' own locations, after their last sweep", |totals| totals.hot_bytes),
     ("cold_bytes", "Bytes in cold tiers, after the last sweep", |totals| totals.cold_bytes),
     ("last_sweep_timestamp_seconds", "When a sweep last finished any dataset, or 0", |totals| {
         seconds(totals.last_swept_at)
@@ -53,7 +53,7 @@ fn seconds(time: Option<Timestamp>) -> u64 {
     time.map_or(0, |time| time.timestamp().unsigned_abs())
 }
 
-/// The encoder writes a label's value as it is given.
+/// Escapes the label's value, which the encoder does not do.
 fn labels(totals: &Totals) -> [(&'static str, String); 1] {
     [("environment", totals.environment.name.as_str().replace('\\', r"\\").replace('"', "\\\""))]
 }
@@ -83,7 +83,9 @@ pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
 
 /// Healthy while the catalog answers the query that every request starts with.
 pub(crate) async fn health(State(app): State<Arc<App>>) -> Result<Json<Value>> {
-    let silent = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the catalog does not answer");
-    tokio::time::timeout(HEALTH_TIME, app.retention.catalog().token(&Secret::new(""))).await.map_err(silent)??;
+    let timed_out = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the catalog does not answer");
+    tokio::time::timeout(HEALTH_TIMEOUT, app.retention.catalog().token(&Secret::new("")))
+        .await
+        .map_err(timed_out)??;
     Ok(Json(json!({ "status": "ok" })))
 }

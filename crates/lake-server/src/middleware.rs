@@ -1,4 +1,4 @@
-//! What goes for every request: a limit on its body, one form for its errors, and the headers of its answer.
+//! Wraps every request: limits its body, gives all errors one format, and adds the security headers.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use crate::pages;
 use crate::problem::{MEDIA_TYPE, Problem, Result};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-const BODY_TIME: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; form-action 'self'; \
-                      base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const HEADERS: [(HeaderName, &str); 5] = [
-    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::X_FRAME_OPTIONS, "DENY"),
     (header::REFERRER_POLICY, "same-origin"),
@@ -26,10 +26,10 @@ const HEADERS: [(HeaderName, &str); 5] = [
 ];
 
 pub(crate) fn wrap(routes: Routes) -> Routes {
-    routes.fallback(async || StatusCode::NOT_FOUND).layer(from_fn(around))
+    routes.fallback(async || StatusCode::NOT_FOUND).layer(from_fn(handle))
 }
 
-async fn around(request: Request, next: Next) -> Response {
+async fn handle(request: Request, next: Next) -> Response {
     let is_page = !["/api/", "/metrics", "/healthz"].iter().any(|prefix| request.uri().path().starts_with(prefix));
     let refuse = |problem: Problem| if is_page { pages::failure(problem) } else { problem.into_response() };
     let mut response = match with_whole_body(request).await {
@@ -37,14 +37,14 @@ async fn around(request: Request, next: Next) -> Response {
         Err(problem) => refuse(problem),
     };
 
-    // axum's own refusals, of a path, a query, a form or a method, are plain text or nothing.
+    // axum rejects a bad path, query, form or method with plain text or an empty body. Convert those to lake's format.
     let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     if response.status().is_client_error() && kind != MEDIA_TYPE && !kind.starts_with("text/html") {
         let (parts, body) = response.into_parts();
         let text = to_bytes(body, 2 * MAX_BODY_BYTES).await.unwrap_or_default();
         response = refuse(match parts.status {
             StatusCode::NOT_FOUND => Problem::new(parts.status, "nothing is at this address"),
-            StatusCode::METHOD_NOT_ALLOWED => Problem::new(parts.status, "this address does not take that method"),
+            StatusCode::METHOD_NOT_ALLOWED => Problem::new(parts.status, "this address does not accept that method"),
             status => Problem::new(status, String::from_utf8_lossy(&text)),
         });
         response.headers_mut().extend(parts.headers.get(header::ALLOW).map(|allow| (header::ALLOW, allow.clone())));
@@ -53,15 +53,18 @@ async fn around(request: Request, next: Next) -> Response {
     response
 }
 
-/// A body that says it is too long is refused unread.
+/// Buffers the body. One whose declared length is over the limit is refused without being read.
 async fn with_whole_body(request: Request) -> Result<Request> {
-    let too_long = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {MAX_BODY_BYTES} bytes"));
+    let too_long =
+        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have at most {MAX_BODY_BYTES} bytes"));
     let (parts, body) = request.into_parts();
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_long());
     }
-    match tokio::time::timeout(BODY_TIME, to_bytes(body, MAX_BODY_BYTES)).await {
+    match tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
         Ok(bytes) => Ok(Request::from_parts(parts, Body::from(bytes.map_err(|_| too_long())?))),
-        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_TIME:?}"))),
+        Err(_) => {
+            Err(Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_TIMEOUT:?}")))
+        }
     }
 }

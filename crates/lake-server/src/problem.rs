@@ -35,7 +35,7 @@ impl Problem {
         Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.to_string(), question: None }
     }
 
-    pub(crate) fn bad(detail: impl Display) -> Self {
+    pub(crate) fn bad_request(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
@@ -44,11 +44,11 @@ impl Problem {
     }
 
     pub(crate) fn internal(cause: impl Display) -> Self {
-        Self::hiding(StatusCode::INTERNAL_SERVER_ERROR, "lake has a bug", cause)
+        Self::with_logged_cause(StatusCode::INTERNAL_SERVER_ERROR, "lake has a bug", cause)
     }
 
-    /// The cause goes only to the log, since a caller with no token may be the one who meets it.
-    fn hiding(status: StatusCode, summary: &str, cause: impl Display) -> Self {
+    /// The cause goes only to the log, because the caller may have no token.
+    fn with_logged_cause(status: StatusCode, summary: &str, cause: impl Display) -> Self {
         tracing::error!(cause = ?cause.to_string(), "{summary}");
         Self::new(status, format!("{summary}; the server's log has the cause"))
     }
@@ -72,12 +72,12 @@ impl From<lake_catalog::Error> for Problem {
     fn from(error: lake_catalog::Error) -> Self {
         use lake_catalog::Error::*;
         match error {
-            Invalid { .. } => Self::bad(error),
+            Invalid { .. } => Self::bad_request(error),
             UnknownEnvironment { .. } | UnknownDataset { .. } => Self::new(StatusCode::NOT_FOUND, error),
             SystemEnvironment { .. } => Self::forbidden(error),
             Taken { .. } => Self::new(StatusCode::CONFLICT, error),
             Locked | ReadOnly => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
-            _ => Self::hiding(StatusCode::SERVICE_UNAVAILABLE, "the catalog cannot be used", error),
+            _ => Self::with_logged_cause(StatusCode::SERVICE_UNAVAILABLE, "the catalog cannot be used", error),
         }
     }
 }
@@ -90,11 +90,28 @@ impl From<lake_retention::Error> for Problem {
             Catalog { source } => source.into(),
             NeedsConfirmation { question } => Self {
                 question: Some(question),
-                ..Self::new(StatusCode::CONFLICT, format!("{detail}: repeat it with ?confirm=true"))
+                ..Self::new(StatusCode::CONFLICT, format!("{detail}: repeat the request with ?confirm=true"))
             },
-            Engine { source: lake_engine::Error::BadUri { .. } } => Self::bad(detail),
+            Engine { source: lake_engine::Error::BadUri { .. } | lake_engine::Error::Unsupported { .. } } => {
+                Self::bad_request(detail)
+            }
             Engine { .. } => Self::new(StatusCode::BAD_GATEWAY, detail),
             _ => Self::new(StatusCode::CONFLICT, detail),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lake_engine::{Capability, Error};
+
+    use super::Problem;
+
+    #[test]
+    fn a_setting_that_the_engine_does_not_support_is_a_bad_request() {
+        let error = lake_retention::Error::from(Error::Unsupported { capability: Capability::ColdTier });
+        let problem = Problem::from(error);
+        assert_eq!(problem.status, 400);
+        assert!(problem.detail.contains("cold tier"), "{problem:?}");
     }
 }

@@ -8,8 +8,9 @@ use lake_engine::{Timestamp, wall_clock};
 
 use crate::app::App;
 
-/// How often it looks for a pass that another server has left unfinished. A long sleep would also miss a suspend.
-const LOOK_AGAIN: Duration = Duration::from_secs(30);
+/// How often the server checks for a pass that another server has left unfinished. One long sleep would also overrun
+/// if the machine were suspended.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The latest time at which a sweep was due.
 pub(crate) fn last_due(at: NaiveTime, now: Timestamp) -> Timestamp {
@@ -17,7 +18,7 @@ pub(crate) fn last_due(at: NaiveTime, now: Timestamp) -> Timestamp {
     if today <= now { today } else { today - TimeDelta::days(1) }
 }
 
-pub(crate) async fn keep(app: &App) -> Infallible {
+pub(crate) async fn run(app: &App) -> Infallible {
     let Some(at) = app.sweep_at else { return std::future::pending().await };
     let mut joined = None;
     loop {
@@ -28,7 +29,7 @@ pub(crate) async fn keep(app: &App) -> Infallible {
             Err(_) => tracing::warn!("could not start the daily sweep, and will try again"),
         }
         let until_next = (due + TimeDelta::days(1) - wall_clock()).to_std().unwrap_or_default();
-        tokio::time::sleep(until_next.min(LOOK_AGAIN)).await;
+        tokio::time::sleep(until_next.min(POLL_INTERVAL)).await;
     }
 }
 

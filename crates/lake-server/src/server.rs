@@ -16,8 +16,8 @@ use crate::app::App;
 use crate::sweeper::Sweeper;
 use crate::{api, metrics, middleware, pages, schedule};
 
-/// How long the requests in progress have to end after a shutdown.
-const LAST_REQUESTS: Duration = Duration::from_secs(10);
+/// How long a shutdown waits for the requests in progress.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a server runs.
 #[derive(Clone, Debug)]
@@ -25,9 +25,9 @@ const LAST_REQUESTS: Duration = Duration::from_secs(10);
 pub struct ServerOptions {
     /// Refuses every change, and runs no sweep.
     pub demo: bool,
-    /// The time of the daily sweep, in UTC. With none, sweeps run only when asked for.
+    /// The time of the daily sweep, in UTC. If `None`, sweeps run only on request.
     pub sweep_at: Option<NaiveTime>,
-    /// How each sweep runs. Its time and scope are set anew for each.
+    /// The options of every sweep. The server overrides the time and the scope each time.
     pub sweep: SweepOptions,
 }
 
@@ -50,7 +50,7 @@ impl Server {
         Ok(Self(Arc::new(App { retention: requests, sweeper: Sweeper::new(sweeps, sweep)?, demo, sweep_at, grace })))
     }
 
-    /// Serves until `shutdown` ends. It then stops its sweep before the next commit, and lets requests finish.
+    /// Serves until `shutdown` resolves, then stops any sweep before its next commit and lets requests finish.
     pub async fn run(self, listener: TcpListener, shutdown: impl Future<Output = ()>) -> io::Result<()> {
         let (app, closing) = (self.0, Arc::new(Notify::new()));
         let routes = Router::new()
@@ -64,10 +64,10 @@ impl Server {
         let mut serving = std::pin::pin!(serve.into_future());
         tokio::select! {
             failed = &mut serving => return failed,
-            never = schedule::keep(&app) => match never {},
+            never = schedule::run(&app) => match never {},
             () = shutdown => closing.notify_one(),
         }
-        let ((), served) = tokio::join!(app.sweeper.stop(), tokio::time::timeout(LAST_REQUESTS, serving));
+        let ((), served) = tokio::join!(app.sweeper.stop(), tokio::time::timeout(SHUTDOWN_TIMEOUT, serving));
         served.unwrap_or(Ok(()))
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the server's sweeps, one at a time. They have their own threads, since Lance keeps whichever polls it busy.
+//! Runs the server's sweeps, one at a time. They have their own threads, because Lance blocks the thread that polls it.
 
 use std::io;
 use std::sync::Arc;
@@ -12,14 +12,14 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::problem::{Problem, Result};
 
-/// Lance's futures are deep, above all in a debug build.
+/// Lance's futures need a large stack, especially in a debug build.
 const STACK_BYTES: usize = 16 << 20;
 
 pub(crate) struct Sweeper {
     retention: Retention,
     options: SweepOptions,
     /// Locked for as long as a sweep runs.
-    turn: Arc<Mutex<()>>,
+    running: Arc<Mutex<()>>,
     threads: Handle,
     runtime: Option<Runtime>,
 }
@@ -28,7 +28,13 @@ impl Sweeper {
     pub(crate) fn new(retention: Retention, options: SweepOptions) -> io::Result<Self> {
         let runtime =
             Builder::new_multi_thread().enable_all().thread_name("sweep").thread_stack_size(STACK_BYTES).build()?;
-        Ok(Self { retention, options, turn: Arc::default(), threads: runtime.handle().clone(), runtime: Some(runtime) })
+        Ok(Self {
+            retention,
+            options,
+            running: Arc::default(),
+            threads: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
     }
 
     fn options(&self, scope: Option<Target>) -> SweepOptions {
@@ -37,27 +43,29 @@ impl Sweeper {
         options
     }
 
-    /// Starts a sweep and returns its run's number. The sweep goes on whatever becomes of the caller.
+    /// Starts a sweep and returns its run's number. The sweep continues even if the caller disconnects.
     pub(crate) async fn start(&self, actor: &str, scope: Option<Target>) -> Result<u64> {
         let busy = |_| Problem::new(StatusCode::CONFLICT, "this server is already sweeping; try again when it is done");
-        let turn = self.turn.clone().try_lock_owned().map_err(busy)?;
+        let running = self.running.clone().try_lock_owned().map_err(busy)?;
         let (retention, options) = (self.retention.acting_as(actor), self.options(scope));
         let start = async move {
             let sweep = retention.start_sweep(options).await?;
             let id = sweep.run_id().unwrap_or_default();
-            tokio::spawn(run(sweep, turn));
+            tokio::spawn(run(sweep, running));
             Ok(id)
         };
         self.threads.spawn(start).await.map_err(Problem::internal)?
     }
 
-    /// Does this server's share of the pass that was due at `due`, if there is any. Returns whether there was.
-    pub(crate) async fn daily(&self, due: Timestamp, help: bool) -> Result<bool> {
-        let turn = self.turn.clone().lock_owned().await;
+    /// Runs this server's share of the pass that was due at `due`. Returns false if no run was needed.
+    pub(crate) async fn daily(&self, due: Timestamp, join_live_pass: bool) -> Result<bool> {
+        let running = self.running.clone().lock_owned().await;
         let (retention, options) = (self.retention.acting_as(SCHEDULE), self.options(None));
         let share = async move {
-            let Some(sweep) = retention.start_daily_sweep(options, due, help).await? else { return Ok(false) };
-            run(sweep, turn).await;
+            let Some(sweep) = retention.start_daily_sweep(options, due, join_live_pass).await? else {
+                return Ok(false);
+            };
+            run(sweep, running).await;
             Ok(true)
         };
         self.threads.spawn(share).await.map_err(Problem::internal)?
@@ -66,11 +74,11 @@ impl Sweeper {
     /// Ends the sweep, if one is running, and waits until it has freed its leases.
     pub(crate) async fn stop(&self) {
         self.options.stop.request();
-        drop(self.turn.lock().await);
+        drop(self.running.lock().await);
     }
 }
 
-async fn run(sweep: Sweep, _turn: OwnedMutexGuard<()>) {
+async fn run(sweep: Sweep, _running: OwnedMutexGuard<()>) {
     let run = sweep.run_id();
     tracing::info!(run, "a sweep has started");
     match sweep.run(|_, _| ()).await {
@@ -87,7 +95,7 @@ async fn run(sweep: Sweep, _turn: OwnedMutexGuard<()>) {
 }
 
 impl Drop for Sweeper {
-    /// A dataset that timed out may have left a thread stuck on its disk.
+    /// Does not wait for the threads: a dataset that timed out may have left one blocked on its disk.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

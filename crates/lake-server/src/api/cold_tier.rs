@@ -7,14 +7,14 @@ use lake_retention::{ColdTierReport, Consent};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::input::{Confirm, InEnvironment, absolute, body};
+use super::input::{Confirm, EnvironmentPath, absolute, body};
 use crate::access::Caller;
 use crate::problem::Result;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct ColdTier {
     environment: EnvName,
-    /// With none, nothing moves.
+    /// The tier's URI. If it is null, nothing moves.
     cold_tier: Option<String>,
 }
 
@@ -26,10 +26,10 @@ struct NewColdTier {
 }
 
 /// Show where data older than the hot days goes
-#[utoipa::path(get, path = "/environments/{env}/cold-tier", params(InEnvironment), responses(
+#[utoipa::path(get, path = "/environments/{env}/cold-tier", params(EnvironmentPath), responses(
     (status = OK, body = ColdTier)
 ))]
-pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<InEnvironment>) -> Result<Json<ColdTier>> {
+pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Json<ColdTier>> {
     let environment = path.name()?;
     let cold_tier =
         caller.reading(Some(&environment))?.catalog().view().await?.environment(&environment).await?.cold_tier;
@@ -37,12 +37,12 @@ pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<InEnvironment
 }
 
 /// Set the cold tier; needs an admin of all environments
-#[utoipa::path(put, path = "/environments/{env}/cold-tier", params(InEnvironment, Confirm), request_body = NewColdTier,
-    responses((status = OK, body = ColdTierReport))
+#[utoipa::path(put, path = "/environments/{env}/cold-tier", params(EnvironmentPath, Confirm),
+    request_body = NewColdTier, responses((status = OK, body = ColdTierReport))
 )]
 pub(super) async fn set_cold_tier(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     Query(confirm): Query<Confirm>,
     bytes: Bytes,
 ) -> Result<Json<ColdTierReport>> {
@@ -51,13 +51,13 @@ pub(super) async fn set_cold_tier(
     Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
 }
 
-/// Stop moving data; needs an admin of all environments
-#[utoipa::path(delete, path = "/environments/{env}/cold-tier", params(InEnvironment), responses(
+/// Clear the cold tier, so that no more data moves; needs an admin of all environments
+#[utoipa::path(delete, path = "/environments/{env}/cold-tier", params(EnvironmentPath), responses(
     (status = OK, body = ColdTierReport)
 ))]
 pub(super) async fn clear_cold_tier(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     _: Query<Confirm>,
 ) -> Result<Json<ColdTierReport>> {
     let retention = caller.changing(None)?;

@@ -7,7 +7,7 @@ use lake_retention::{ClearReport, Explanation, PolicyView, SetReport};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Confirm, InDataset, InEnvironment, NewPolicy, Paging};
+use super::input::{Confirm, DatasetPath, EnvironmentPath, NewPolicy, Paging};
 use super::retention;
 use crate::access::Caller;
 use crate::problem::Result;
@@ -15,80 +15,80 @@ use crate::problem::Result;
 #[derive(Serialize, ToSchema)]
 pub(super) struct Datasets {
     datasets: Vec<Dataset>,
-    /// Pass it as `after` for the next page. It is null on the last.
+    /// Pass it as `after` to get the next page. It is null on the last page.
     next: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Filter {
-    /// Only those whose last sweep failed.
+    /// Only the datasets whose last sweep failed.
     failing: Option<bool>,
 }
 
 /// List an environment's datasets, in order of name
-#[utoipa::path(get, path = "/environments/{env}/datasets", params(InEnvironment, Filter, Paging), responses(
+#[utoipa::path(get, path = "/environments/{env}/datasets", params(EnvironmentPath, Filter, Paging), responses(
     (status = OK, body = Datasets)
 ))]
 pub(super) async fn list_datasets(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     Query(filter): Query<Filter>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Datasets>> {
     let (name, failing) = (path.name()?, filter.failing == Some(true));
     let mut view = caller.reading(Some(&name))?.catalog().view().await?;
-    let mut datasets = view.datasets_after(&name, paging.after_name()?, failing, paging.to_fetch()?).await?;
-    let next = paging.cut(&mut datasets, |dataset| dataset.id.name().to_owned());
+    let mut datasets = view.datasets_after(&name, paging.after_name()?, failing, paging.fetch_limit()?).await?;
+    let next = paging.truncate(&mut datasets, |dataset| dataset.id.name().to_owned());
     Ok(Json(Datasets { datasets, next }))
 }
 
 /// Show a dataset's settings
-#[utoipa::path(get, path = "/environments/{env}/datasets/{name}", params(InDataset), responses(
+#[utoipa::path(get, path = "/environments/{env}/datasets/{name}", params(DatasetPath), responses(
     (status = OK, body = Dataset)
 ))]
-pub(super) async fn get_dataset(caller: Caller, Path(path): Path<InDataset>) -> Result<Json<Dataset>> {
+pub(super) async fn get_dataset(caller: Caller, Path(path): Path<DatasetPath>) -> Result<Json<Dataset>> {
     let id = path.id()?;
     Ok(Json(caller.reading(Some(id.environment()))?.catalog().view().await?.dataset(&id).await?))
 }
 
 /// Say what the next sweep will do to a dataset, and why each old version is still kept
-#[utoipa::path(get, path = "/environments/{env}/datasets/{name}/explain", params(InDataset), responses(
+#[utoipa::path(get, path = "/environments/{env}/datasets/{name}/explain", params(DatasetPath), responses(
     (status = OK, body = Explanation)
 ))]
-pub(super) async fn explain_dataset(caller: Caller, Path(path): Path<InDataset>) -> Result<Json<Explanation>> {
+pub(super) async fn explain_dataset(caller: Caller, Path(path): Path<DatasetPath>) -> Result<Json<Explanation>> {
     let id = path.id()?;
     Ok(Json(caller.reading(Some(id.environment()))?.explain(&id, wall_clock(), caller.grace()).await?))
 }
 
 /// Show the policy in effect for a dataset
-#[utoipa::path(get, path = "/environments/{env}/datasets/{name}/retention", params(InDataset), responses(
+#[utoipa::path(get, path = "/environments/{env}/datasets/{name}/retention", params(DatasetPath), responses(
     (status = OK, body = PolicyView)
 ))]
-pub(super) async fn get_override(caller: Caller, Path(path): Path<InDataset>) -> Result<Json<PolicyView>> {
+pub(super) async fn get_override(caller: Caller, Path(path): Path<DatasetPath>) -> Result<Json<PolicyView>> {
     retention::get(&caller, Target::Dataset(path.id()?)).await
 }
 
 /// Set a dataset's override
-#[utoipa::path(put, path = "/environments/{env}/datasets/{name}/retention", params(InDataset, Confirm),
+#[utoipa::path(put, path = "/environments/{env}/datasets/{name}/retention", params(DatasetPath, Confirm),
     request_body = NewPolicy, responses((status = OK, body = SetReport))
 )]
 pub(super) async fn set_override(
     caller: Caller,
-    Path(path): Path<InDataset>,
+    Path(path): Path<DatasetPath>,
     Query(confirm): Query<Confirm>,
     bytes: Bytes,
 ) -> Result<Json<SetReport>> {
     retention::set(&caller, Target::Dataset(path.id()?), &confirm, &bytes).await
 }
 
-/// Go back to the environment's policy
-#[utoipa::path(delete, path = "/environments/{env}/datasets/{name}/retention", params(InDataset, Confirm), responses(
+/// Clear a dataset's override, so that its environment's policy applies
+#[utoipa::path(delete, path = "/environments/{env}/datasets/{name}/retention", params(DatasetPath, Confirm), responses(
     (status = OK, body = ClearReport)
 ))]
 pub(super) async fn clear_override(
     caller: Caller,
-    Path(path): Path<InDataset>,
+    Path(path): Path<DatasetPath>,
     Query(confirm): Query<Confirm>,
 ) -> Result<Json<ClearReport>> {
     retention::clear(&caller, Target::Dataset(path.id()?), &confirm).await

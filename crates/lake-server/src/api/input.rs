@@ -14,12 +14,12 @@ const MAX_LIMIT: u32 = 1000;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-pub(super) struct InEnvironment {
+pub(super) struct EnvironmentPath {
     /// The environment's name.
     env: String,
 }
 
-impl InEnvironment {
+impl EnvironmentPath {
     pub(super) fn name(&self) -> Result<EnvName> {
         Ok(self.env.parse()?)
     }
@@ -27,20 +27,20 @@ impl InEnvironment {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-pub(super) struct InDataset {
+pub(super) struct DatasetPath {
     /// The environment's name.
     env: String,
     /// The dataset's name within it, with `%2F` for any `/`.
     name: String,
 }
 
-impl InDataset {
+impl DatasetPath {
     pub(super) fn id(&self) -> Result<DatasetId> {
         Ok(DatasetId::new(self.env.parse()?, &self.name)?)
     }
 }
 
-/// A parameter that lake does not know may have been meant to hold the change back, so it is refused.
+/// Unknown parameters are refused, because one such as `dry_run` may have been meant to prevent the change.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +76,8 @@ impl Window {
 pub(super) struct NewPolicy {
     #[serde(flatten)]
     pub(super) window: Window,
-    /// Sweeps erase a row from every file within so many days of its expiry. Null is off, and no key is no change.
+    /// Sweeps erase a row from every file within this many days of its expiry. Null turns erasure off. Omit the key to
+    /// leave the setting unchanged.
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<u32>)]
     erase_after_days: Option<Value>,
@@ -93,15 +94,19 @@ impl NewPolicy {
     }
 }
 
-/// A path without its scheme, such as `bucket/path`, would land in the server's working directory.
+/// Refuses a relative path. `bucket/path`, with its scheme forgotten, would resolve in the server's working directory.
 pub(crate) fn absolute(uri: &str) -> Result<&str> {
     let is_absolute = uri.contains("://") || std::path::Path::new(uri).is_absolute();
-    if is_absolute { Ok(uri) } else { Err(Problem::bad("a cold tier is s3://BUCKET/PATH, or a directory's full path")) }
+    if is_absolute {
+        Ok(uri)
+    } else {
+        Err(Problem::bad_request("a cold tier must be s3://BUCKET/PATH or a directory's full path"))
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Only {
+pub(super) struct EnvironmentFilter {
     /// Only this environment.
     pub(super) environment: Option<String>,
 }
@@ -109,18 +114,18 @@ pub(super) struct Only {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Paging {
-    /// The most items on a page, from 1 to 1000. The default is 100.
+    /// The maximum number of items on a page, from 1 to 1000. The default is 100.
     limit: Option<u32>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     after: Option<String>,
 }
 
 impl Paging {
-    /// One more than a page, which shows whether there is a next.
-    pub(super) fn to_fetch(&self) -> Result<u32> {
+    /// One item more than the page size. The extra item shows whether there is a next page.
+    pub(super) fn fetch_limit(&self) -> Result<u32> {
         match self.limit.unwrap_or(DEFAULT_LIMIT) {
             limit @ 1..=MAX_LIMIT => Ok(limit + 1),
-            limit => Err(Problem::bad(format!("limit must be from 1 to {MAX_LIMIT}, not {limit}"))),
+            limit => Err(Problem::bad_request(format!("limit must be from 1 to {MAX_LIMIT}, not {limit}"))),
         }
     }
 
@@ -129,17 +134,17 @@ impl Paging {
         if name.contains(char::is_control) { Err(self.bad_cursor()) } else { Ok(name) }
     }
 
-    /// For lists that go from the newest to the oldest.
+    /// The cursor of a list that is ordered newest first.
     pub(super) fn before_id(&self) -> Result<u64> {
         self.after.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| self.bad_cursor())
     }
 
     fn bad_cursor(&self) -> Problem {
-        Problem::bad("`after` must be the `next` of the page before")
+        Problem::bad_request("`after` must be the `next` value of the previous page")
     }
 
-    /// Cuts what was fetched down to a page, and returns the cursor of the next.
-    pub(super) fn cut<T>(&self, items: &mut Vec<T>, key: impl Fn(&T) -> String) -> Option<String> {
+    /// Truncates the fetched items to one page, and returns the cursor of the next page.
+    pub(super) fn truncate<T>(&self, items: &mut Vec<T>, key: impl Fn(&T) -> String) -> Option<String> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT) as usize;
         let has_more = items.len() > limit;
         items.truncate(limit);
@@ -147,9 +152,10 @@ impl Paging {
     }
 }
 
-/// Reads a JSON object, whatever the request calls its type. No body at all is an empty object.
+/// Reads a JSON object, whatever the request's content type. An empty body counts as an empty object.
 pub(super) fn body<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let object = if bytes.is_empty() { Ok(Map::new()) } else { serde_json::from_slice(bytes) };
-    let object = object.map_err(|error| Problem::bad(format!("the body is no JSON object: {error}")))?;
-    serde_json::from_value(Value::Object(object)).map_err(|error| Problem::bad(format!("the body is wrong: {error}")))
+    let object = object.map_err(|error| Problem::bad_request(format!("the body is not a JSON object: {error}")))?;
+    serde_json::from_value(Value::Object(object))
+        .map_err(|error| Problem::bad_request(format!("the body is invalid: {error}")))
 }

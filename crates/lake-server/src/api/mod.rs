@@ -30,7 +30,7 @@ use crate::problem::{MEDIA_TYPE, Problem};
 struct Document;
 
 const PROBLEMS: &str = "400 a bad value; 401 no valid token; 403 the wrong role or environment, a system environment \
-                        or a demo; 404 no such thing; 409 needs confirmation, or is in use; 413 a body over 16 KiB; \
+                        or a demo; 404 not found; 409 needs confirmation, or is in use; 413 a body over 16 KiB; \
                         502 a table or a tier failed; 503 the catalog failed";
 
 pub(crate) fn routes() -> Routes {

@@ -5,7 +5,7 @@ use lake_catalog::Target;
 use lake_engine::wall_clock;
 use lake_retention::{ClearPolicy, ClearReport, PolicyView, Preview, SetPolicy, SetReport};
 
-use super::input::{Confirm, InEnvironment, NewPolicy, Window, body};
+use super::input::{Confirm, EnvironmentPath, NewPolicy, Window, body};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -27,45 +27,45 @@ pub(super) async fn clear(caller: &Caller, target: Target, confirm: &Confirm) ->
 }
 
 /// Show the policy in effect
-#[utoipa::path(get, path = "/environments/{env}/retention", params(InEnvironment), responses(
+#[utoipa::path(get, path = "/environments/{env}/retention", params(EnvironmentPath), responses(
     (status = OK, body = PolicyView)
 ))]
-pub(super) async fn get_retention(caller: Caller, Path(path): Path<InEnvironment>) -> Result<Json<PolicyView>> {
+pub(super) async fn get_retention(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Json<PolicyView>> {
     get(&caller, Target::Environment(path.name()?)).await
 }
 
 /// Set the environment's policy
-#[utoipa::path(put, path = "/environments/{env}/retention", params(InEnvironment, Confirm),
+#[utoipa::path(put, path = "/environments/{env}/retention", params(EnvironmentPath, Confirm),
     request_body = NewPolicy, responses((status = OK, body = SetReport))
 )]
 pub(super) async fn set_retention(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     Query(confirm): Query<Confirm>,
     bytes: Bytes,
 ) -> Result<Json<SetReport>> {
     set(&caller, Target::Environment(path.name()?), &confirm, &bytes).await
 }
 
-/// Go back to the defaults
-#[utoipa::path(delete, path = "/environments/{env}/retention", params(InEnvironment, Confirm), responses(
+/// Clear the environment's policy, so that the defaults apply
+#[utoipa::path(delete, path = "/environments/{env}/retention", params(EnvironmentPath, Confirm), responses(
     (status = OK, body = ClearReport)
 ))]
 pub(super) async fn clear_retention(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     Query(confirm): Query<Confirm>,
 ) -> Result<Json<ClearReport>> {
     clear(&caller, Target::Environment(path.name()?), &confirm).await
 }
 
 /// Count what the next sweep would delete under a proposed window
-#[utoipa::path(get, path = "/environments/{env}/retention/preview", params(InEnvironment, Window), responses(
+#[utoipa::path(get, path = "/environments/{env}/retention/preview", params(EnvironmentPath, Window), responses(
     (status = OK, body = Preview)
 ))]
 pub(super) async fn preview_retention(
     caller: Caller,
-    Path(path): Path<InEnvironment>,
+    Path(path): Path<EnvironmentPath>,
     Query(window): Query<Window>,
 ) -> Result<Json<Preview>> {
     let name = path.name()?;

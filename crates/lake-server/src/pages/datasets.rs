@@ -6,14 +6,14 @@ use lake_engine::wall_clock;
 use lake_retention::{Explanation, format};
 use serde::Deserialize;
 
-use super::layout::{Frame, Page, dataset_link, encoded, render};
+use super::layout::{Layout, PageResult, dataset_link, percent_encode, render};
 use super::session::Visitor;
 
-const PAGE: u32 = 50;
+const DATASETS_PER_PAGE: u32 = 50;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Position {
+pub(super) struct ListQuery {
     after: String,
     failing: bool,
 }
@@ -21,31 +21,31 @@ pub(super) struct Position {
 #[derive(Template)]
 #[template(path = "datasets.html")]
 struct List {
-    frame: Frame,
+    layout: Layout,
     datasets: Vec<Dataset>,
     /// How many of the environment's datasets are failing.
     failures: u64,
-    position: Position,
+    query: ListQuery,
     next: Option<String>,
 }
 
-pub(super) async fn list(visitor: Visitor, Path(name): Path<String>, Query(position): Query<Position>) -> Page {
+pub(super) async fn list(visitor: Visitor, Path(name): Path<String>, Query(query): Query<ListQuery>) -> PageResult {
     let name = name.parse()?;
     let mut view = visitor.reading(Some(&name))?.catalog().view().await?;
     let mut datasets =
-        view.datasets_after(&name, &position.after.replace('\0', ""), position.failing, PAGE + 1).await?;
-    let has_more = !datasets.split_off(datasets.len().min(PAGE as usize)).is_empty();
-    let next = datasets.last().filter(|_| has_more).map(|last| encoded(last.id.name()));
-    let (frame, failures) = (visitor.frame(Some(&name), "/datasets"), view.totals_of(&name).await?.datasets_failing);
-    Ok(render(StatusCode::OK, &List { frame, datasets, failures, position, next }))
+        view.datasets_after(&name, &query.after.replace('\0', ""), query.failing, DATASETS_PER_PAGE + 1).await?;
+    let has_more = !datasets.split_off(datasets.len().min(DATASETS_PER_PAGE as usize)).is_empty();
+    let next = datasets.last().filter(|_| has_more).map(|last| percent_encode(last.id.name()));
+    let (layout, failures) = (visitor.layout(Some(&name), "/datasets"), view.totals_of(&name).await?.datasets_failing);
+    Ok(render(StatusCode::OK, &List { layout, datasets, failures, query, next }))
 }
 
 #[derive(Template)]
 #[template(path = "explain.html")]
 struct Explain {
-    frame: Frame,
+    layout: Layout,
     dataset: Dataset,
-    /// Or why the table cannot be read.
+    /// The error says why the table cannot be read.
     explanation: Result<Explanation, String>,
 }
 
@@ -55,13 +55,13 @@ impl Explain {
     }
 }
 
-pub(super) async fn explain(visitor: Visitor, Path((environment, name)): Path<(String, String)>) -> Page {
+pub(super) async fn explain(visitor: Visitor, Path((environment, name)): Path<(String, String)>) -> PageResult {
     let id = DatasetId::new(environment.parse()?, &name)?;
     let retention = visitor.reading(Some(id.environment()))?;
     let dataset = retention.catalog().view().await?.dataset(&id).await?;
     let explanation = retention.explain(&id, wall_clock(), visitor.grace()).await.map_err(|error| error.to_string());
     Ok(render(
         StatusCode::OK,
-        &Explain { frame: visitor.frame(Some(id.environment()), "/datasets"), dataset, explanation },
+        &Explain { layout: visitor.layout(Some(id.environment()), "/datasets"), dataset, explanation },
     ))
 }

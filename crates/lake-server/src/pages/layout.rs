@@ -1,4 +1,4 @@
-//! What surrounds every page, and the page that stands for a failure.
+//! The layout that every page shares, the links between pages, and the error page.
 
 use askama::Template;
 use axum::http::StatusCode;
@@ -7,56 +7,56 @@ use lake_catalog::{DatasetId, EnvName, Token};
 
 use crate::problem::Problem;
 
-pub(super) type Page = Result<Response, Failed>;
+pub(super) type PageResult = Result<Response, PageError>;
 
-/// A problem, to be shown to a person.
-pub(super) struct Failed(Problem);
+/// A problem that is rendered as an HTML page instead of JSON.
+pub(super) struct PageError(Problem);
 
-impl<E: Into<Problem>> From<E> for Failed {
+impl<E: Into<Problem>> From<E> for PageError {
     fn from(error: E) -> Self {
         Self(error.into())
     }
 }
 
-impl IntoResponse for Failed {
+impl IntoResponse for PageError {
     fn into_response(self) -> Response {
         failure(self.0)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Frame {
+pub(super) struct Layout {
     pub(super) token: Option<Token>,
-    /// What each form must send back.
+    /// The CSRF token that each form must send back.
     pub(super) csrf: String,
     pub(super) demo: bool,
     /// The environment whose tabs to show.
     pub(super) environment: Option<EnvName>,
-    /// The last piece of the address of the current tab.
+    /// The current tab's path, relative to [`Layout::base`].
     pub(super) tab: &'static str,
 }
 
-impl Frame {
+impl Layout {
     pub(super) fn tabs(&self) -> [(&'static str, &'static str); 4] {
         [("", "Lake Storage"), ("/datasets", "Datasets"), ("/runs", "Runs"), ("/audit", "Audit log")]
     }
 
-    /// Where the tabs' addresses start.
+    /// The path that all tabs start with.
     pub(super) fn base(&self) -> String {
         self.environment.as_ref().map(environment_link).unwrap_or_default()
     }
 }
 
-pub(super) fn encoded(text: &str) -> String {
+pub(super) fn percent_encode(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
 pub(super) fn environment_link(name: &EnvName) -> String {
-    format!("/environments/{}", encoded(name.as_str()))
+    format!("/environments/{}", percent_encode(name.as_str()))
 }
 
 pub(super) fn dataset_link(id: &DatasetId) -> String {
-    format!("{}/datasets/{}", environment_link(id.environment()), encoded(id.name()))
+    format!("{}/datasets/{}", environment_link(id.environment()), percent_encode(id.name()))
 }
 
 /// An error's text, as a sentence.
@@ -75,10 +75,10 @@ pub(super) fn render(status: StatusCode, page: &impl Template) -> Response {
 #[derive(Template)]
 #[template(path = "failure.html")]
 struct Failure {
-    frame: Frame,
+    layout: Layout,
     problem: Problem,
 }
 
 pub(crate) fn failure(problem: Problem) -> Response {
-    render(problem.code(), &Failure { frame: Frame::default(), problem })
+    render(problem.code(), &Failure { layout: Layout::default(), problem })
 }

@@ -1,4 +1,6 @@
-//! The web page. It is rendered here and works by plain forms; its one script only checks numbers and draws the chart.
+//! The web page. It is rendered on the server and uses plain forms.
+//!
+//! Its one script only checks numbers and draws the chart.
 
 mod datasets;
 mod deletion_summary;

@@ -8,12 +8,12 @@ use lake_catalog::Totals;
 use lake_engine::{Timestamp, wall_clock};
 use lake_retention::format;
 
-use super::layout::{Frame, Page, environment_link, render};
+use super::layout::{Layout, PageResult, environment_link, render};
 use super::session::Visitor;
 use crate::app::App;
 use crate::schedule;
 
-/// A daily sweep with half a day to spare.
+/// One day between sweeps, plus half a day of slack.
 const OVERDUE_AFTER: TimeDelta = TimeDelta::hours(36);
 
 fn is_overdue(totals: &Totals) -> bool {
@@ -23,15 +23,15 @@ fn is_overdue(totals: &Totals) -> bool {
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview {
-    frame: Frame,
+    layout: Layout,
     environments: Vec<Totals>,
     next_sweep: Option<Timestamp>,
 }
 
-pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> Page {
+pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> PageResult {
     let (retention, only) = visitor.listing(None)?;
     let mut environments = retention.catalog().view().await?.totals(only.as_ref()).await?;
     environments.sort_by_key(|totals| (!totals.is_failing(), !is_overdue(totals)));
     let next_sweep = app.sweep_at.map(|at| schedule::last_due(at, wall_clock()) + TimeDelta::days(1));
-    Ok(render(StatusCode::OK, &Overview { frame: visitor.frame(None, ""), environments, next_sweep }))
+    Ok(render(StatusCode::OK, &Overview { layout: visitor.layout(None, ""), environments, next_sweep }))
 }

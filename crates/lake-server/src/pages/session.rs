@@ -17,15 +17,15 @@ use lake_engine::wall_clock;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::layout::{Frame, Page, encoded, failure, render};
+use super::layout::{Layout, PageResult, failure, percent_encode, render};
 use crate::access::Caller;
 use crate::app::App;
 use crate::problem::{Problem, Result};
 
 const COOKIE: &str = "lake_session";
-const SESSION_TIME: TimeDelta = TimeDelta::hours(12);
+const SESSION_LIFETIME: TimeDelta = TimeDelta::hours(12);
 
-/// Somebody who has signed in. Anyone else is sent to do so.
+/// A caller who has signed in. Extracting it redirects anyone else to the sign-in page.
 pub(super) struct Visitor {
     caller: Caller,
     session: Secret,
@@ -41,9 +41,9 @@ impl Deref for Visitor {
 }
 
 impl Visitor {
-    pub(super) fn frame(&self, environment: Option<&EnvName>, tab: &'static str) -> Frame {
+    pub(super) fn layout(&self, environment: Option<&EnvName>, tab: &'static str) -> Layout {
         let (token, environment) = (Some(self.token.clone()), environment.cloned());
-        Frame { token, csrf: self.session.proof(), demo: self.demo, environment, tab }
+        Layout { token, csrf: self.session.proof(), demo: self.demo, environment, tab }
     }
 }
 
@@ -59,28 +59,30 @@ impl FromRequestParts<Arc<App>> for Visitor {
                 return Ok(Self { caller: Caller::new(token, app), session, demo: app.demo });
             }
         }
-        let next = Some(parts.uri.path()).filter(|path| is_page(path)).map(|path| format!("?next={}", encoded(path)));
+        let next = Some(parts.uri.path())
+            .filter(|path| is_safe_redirect(path))
+            .map(|path| format!("?next={}", percent_encode(path)));
         Err(Redirect::to(&format!("/sign-in{}", next.unwrap_or_default())).into_response())
     }
 }
 
 /// Whether it is safe to send somebody to `path` once they have signed in.
-fn is_page(path: &str) -> bool {
+fn is_safe_redirect(path: &str) -> bool {
     ["/environments/", "/runs", "/audit"].iter().any(|start| path.starts_with(start))
         && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
 }
 
-/// A form from a page that this visitor was shown.
-pub(super) struct Posted<T>(pub(super) Visitor, pub(super) T);
+/// A posted form whose origin and CSRF token show that it came from a page served to this visitor.
+pub(super) struct VerifiedForm<T>(pub(super) Visitor, pub(super) T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<App>> for Posted<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for VerifiedForm<T> {
     type Rejection = Response;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
         let (mut parts, body) = request.into_parts();
         check_origin(&parts.headers).map_err(failure)?;
         let visitor = Visitor::from_request_parts(&mut parts, app).await?;
-        let bytes = to_bytes(body, usize::MAX).await.map_err(|error| failure(Problem::bad(error)))?;
+        let bytes = to_bytes(body, usize::MAX).await.map_err(|error| failure(Problem::bad_request(error)))?;
         if !url::form_urlencoded::parse(&bytes)
             .any(|(key, value)| key == "csrf" && visitor.session.is_proved_by(&value))
         {
@@ -95,7 +97,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// A SameSite cookie also goes with requests from other ports and sister hosts, and signing in has no cookie yet.
+/// SameSite is not enough: the cookie is also sent from other ports and sibling hosts, and sign-in has no cookie yet.
 fn check_origin(headers: &HeaderMap) -> Result<()> {
     let is_own = match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
@@ -112,7 +114,7 @@ fn cookie(value: &str) -> Cookie<'_> {
 #[derive(Template)]
 #[template(path = "sign_in.html")]
 struct SignIn {
-    frame: Frame,
+    layout: Layout,
     next: String,
     refused: bool,
 }
@@ -125,23 +127,33 @@ pub(super) struct Credentials {
 }
 
 pub(super) async fn form(Query(Credentials { next, .. }): Query<Credentials>) -> Response {
-    render(StatusCode::OK, &SignIn { frame: Frame::default(), next, refused: false })
+    render(StatusCode::OK, &SignIn { layout: Layout::default(), next, refused: false })
 }
 
-pub(super) async fn sign_in(State(app): State<Arc<App>>, headers: HeaderMap, Form(given): Form<Credentials>) -> Page {
+pub(super) async fn sign_in(
+    State(app): State<Arc<App>>,
+    headers: HeaderMap,
+    Form(given): Form<Credentials>,
+) -> PageResult {
     check_origin(&headers)?;
     let (token, now) = (Secret::new(given.token.trim()), wall_clock());
-    let Some(session) = app.retention.catalog().start_session(&token, now, now + SESSION_TIME).await? else {
-        return Ok(render(StatusCode::FORBIDDEN, &SignIn { frame: Frame::default(), next: given.next, refused: true }));
+    let Some(session) = app.retention.catalog().start_session(&token, now, now + SESSION_LIFETIME).await? else {
+        return Ok(render(
+            StatusCode::FORBIDDEN,
+            &SignIn { layout: Layout::default(), next: given.next, refused: true },
+        ));
     };
     let mut cookie = cookie(session.reveal());
-    // The browser knows whether a proxy in front speaks TLS.
+    // lake serves plain HTTP, so only the browser's Origin header shows whether a proxy in front uses TLS.
     cookie.set_secure(text(&headers, "origin").is_some_and(|origin| origin.starts_with("https://")));
-    let next = if is_page(&given.next) { &given.next } else { "/" };
+    let next = if is_safe_redirect(&given.next) { &given.next } else { "/" };
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
 }
 
-pub(super) async fn sign_out(State(app): State<Arc<App>>, Posted(visitor, _): Posted<IgnoredAny>) -> Page {
+pub(super) async fn sign_out(
+    State(app): State<Arc<App>>,
+    VerifiedForm(visitor, _): VerifiedForm<IgnoredAny>,
+) -> PageResult {
     app.retention.catalog().end_session(&visitor.session).await?;
     let mut cookie = cookie("");
     cookie.make_removal();

@@ -9,14 +9,14 @@ use lake_engine::wall_clock;
 use lake_retention::{Ages, ClearPolicy, Consent, Question, SetPolicy, format};
 use serde::Deserialize;
 
-use super::deletion_summary::Loss;
-use super::layout::{Frame, Page, environment_link, render, sentence};
-use super::session::{Posted, Visitor};
+use super::deletion_summary::DeletionSummary;
+use super::layout::{Layout, PageResult, environment_link, render, sentence};
+use super::session::{VerifiedForm, Visitor};
 use crate::api::absolute;
 use crate::problem::{Problem, Result};
 
 /// How many holds the tab lists.
-const LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,7 +37,7 @@ impl Action {
         }
     }
 
-    fn is_of_tier(self) -> bool {
+    fn changes_tier(self) -> bool {
         matches!(self, Self::SetTier | Self::ClearTier)
     }
 }
@@ -52,28 +52,28 @@ pub(super) struct Change {
     cold_days: String,
     #[serde(default)]
     uri: String,
-    /// The fingerprint of the question that was answered with yes.
+    /// The fingerprint of the question that the visitor confirmed.
     agreed: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
-pub(super) struct Done {
+pub(super) struct LastChange {
     done: Option<Action>,
-    /// The datasets that the policy applies to.
+    /// How many datasets the policy applies to.
     datasets: Option<u64>,
 }
 
 /// What one card says about the last change.
 #[derive(Default)]
-struct Outcome {
-    notice: Option<String>,
+struct CardMessage {
+    success: Option<String>,
     error: Option<String>,
 }
 
 #[derive(Template)]
 #[template(path = "storage.html")]
 struct Storage {
-    frame: Frame,
+    layout: Layout,
     totals: Totals,
     holds: Vec<Hold>,
     ages: Ages,
@@ -83,8 +83,8 @@ struct Storage {
     /// Why the card cannot be changed, if it cannot.
     retention_lock: Option<String>,
     tier_lock: Option<String>,
-    retention: Outcome,
-    tier: Outcome,
+    retention: CardMessage,
+    tier: CardMessage,
 }
 
 impl Storage {
@@ -97,22 +97,22 @@ impl Storage {
         let retention_lock = refusal.map(|problem| sentence(&problem.detail));
         let of_all = || "Only an admin of all environments can set the cold tier.".to_owned();
         Ok(Self {
-            frame: visitor.frame(Some(name), ""),
+            layout: visitor.layout(Some(name), ""),
             ages: retention.ages(name, wall_clock()).await?,
             hot_days: environment.policy.window.hot_days().to_string(),
             cold_days: environment.policy.window.cold_days().to_string(),
             uri: environment.cold_tier.clone().unwrap_or_default(),
             tier_lock: retention_lock.clone().or(visitor.changing(None).is_err().then(of_all)),
             retention_lock,
-            retention: Outcome::default(),
-            tier: Outcome::default(),
+            retention: CardMessage::default(),
+            tier: CardMessage::default(),
             totals,
             holds,
         })
     }
 
-    fn card(&mut self, action: Action) -> &mut Outcome {
-        if action.is_of_tier() { &mut self.tier } else { &mut self.retention }
+    fn card(&mut self, action: Action) -> &mut CardMessage {
+        if action.changes_tier() { &mut self.tier } else { &mut self.retention }
     }
 
     fn is_default(&self) -> bool {
@@ -120,16 +120,16 @@ impl Storage {
     }
 }
 
-pub(super) async fn show(visitor: Visitor, Path(name): Path<String>, Query(done): Query<Done>) -> Page {
+pub(super) async fn show(visitor: Visitor, Path(name): Path<String>, Query(done): Query<LastChange>) -> PageResult {
     let mut page = Storage::of(&visitor, &name.parse()?).await?;
     if let Some(action) = done.done {
         let datasets = format::count(done.datasets.unwrap_or(0), "dataset");
-        page.card(action).notice = Some(match action {
+        page.card(action).success = Some(match action {
             Action::Save => format!("Saved. The policy applies to {datasets}."),
             Action::Reset => format!("Reset. The defaults apply to {datasets}."),
             Action::SetTier => "Saved. The next sweep starts to move old data.".to_owned(),
             Action::ClearTier => {
-                "Cleared. What has moved stays readable, and is still deleted as it expires.".to_owned()
+                "Cleared. Data that has moved stays readable, and is still deleted as it expires.".to_owned()
             }
         });
     }
@@ -139,24 +139,27 @@ pub(super) async fn show(visitor: Visitor, Path(name): Path<String>, Query(done)
 #[derive(Template)]
 #[template(path = "confirm.html")]
 struct Confirmation {
-    frame: Frame,
+    layout: Layout,
     change: Change,
     question: Box<Question>,
-    loss: Loss,
+    deletions: DeletionSummary,
 }
 
-pub(super) async fn change(Path(name): Path<String>, Posted(visitor, change): Posted<Change>) -> Page {
+pub(super) async fn change(
+    Path(name): Path<String>,
+    VerifiedForm(visitor, change): VerifiedForm<Change>,
+) -> PageResult {
     let name = name.parse()?;
-    let problem = match make(&visitor, &name, &change).await {
+    let problem = match apply(&visitor, &name, &change).await {
         Ok(datasets) => {
             let done = format!("{}?done={}&datasets={datasets}", environment_link(&name), change.action.name());
             return Ok(Redirect::to(&done).into_response());
         }
         Err(Problem { question: Some(mut question), .. }) => {
-            let loss = Loss::of(std::mem::take(&mut question.datasets));
+            let deletions = DeletionSummary::of(std::mem::take(&mut question.datasets));
             return Ok(render(
                 StatusCode::OK,
-                &Confirmation { frame: visitor.frame(Some(&name), ""), change, question, loss },
+                &Confirmation { layout: visitor.layout(Some(&name), ""), change, question, deletions },
             ));
         }
         Err(problem) => problem,
@@ -170,13 +173,14 @@ pub(super) async fn change(Path(name): Path<String>, Posted(visitor, change): Po
     Ok(render(problem.code(), &page))
 }
 
-/// Returns how many datasets a changed policy applies to.
-async fn make(visitor: &Visitor, name: &EnvName, change: &Change) -> Result<u64> {
-    let retention = visitor.changing(Some(name).filter(|_| !change.action.is_of_tier()))?;
+/// Makes the change. Returns how many datasets a changed policy applies to.
+async fn apply(visitor: &Visitor, name: &EnvName, change: &Change) -> Result<u64> {
+    let retention = visitor.changing(Some(name).filter(|_| !change.action.changes_tier()))?;
     let (consent, now) = (change.agreed.map_or(Consent::None, Consent::Seen), wall_clock());
     let target = Target::Environment(name.clone());
-    let days =
-        |text: &str| text.trim().parse().map_err(|_| Problem::bad(format!("{text:?} is no whole number of days")));
+    let days = |text: &str| {
+        text.trim().parse().map_err(|_| Problem::bad_request(format!("{text:?} is not a whole number of days")))
+    };
     match change.action {
         Action::Save => {
             let window = RetentionWindow::new(days(&change.hot_days)?, days(&change.cold_days)?)?;

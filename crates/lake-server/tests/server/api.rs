@@ -52,8 +52,8 @@ async fn bad_requests_get_a_problem_document_and_change_nothing() {
         (format!(r#"PUT {RETENTION} {{"hot_days": 0, "cold_days": 8}}"#), 400, "from 1 to 3650"),
         (format!(r#"PUT {RETENTION} {{"hot_days": 1.5, "cold_days": 99}}"#), 400, "1.5"),
         (format!(r#"PUT {RETENTION} {{"hot_days": 1}}"#), 400, "cold_days"),
-        (format!("PUT {RETENTION} [7, 99]"), 400, "no JSON object"),
-        (format!("PUT {RETENTION} {{\"a\":{}", "[".repeat(9000)), 400, "no JSON object"),
+        (format!("PUT {RETENTION} [7, 99]"), 400, "not a JSON object"),
+        (format!("PUT {RETENTION} {{\"a\":{}", "[".repeat(9000)), 400, "not a JSON object"),
         (format!("PUT {RETENTION} {}", " ".repeat(17_000)), 413, "at most 16384 bytes"),
         (format!("PUT {RETENTION}?confirm=maybe {window}"), 400, "confirm"),
         (format!("PUT {RETENTION}?dry_run=true {window}"), 400, "dry_run"),
@@ -122,4 +122,17 @@ async fn the_pages_of_a_list_add_up_to_the_whole() {
         client.call("viewer", "GET /api/v1/environments/prod/datasets/b%2Fc").await.json()["dataset"],
         "prod/b/c"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_answer_that_has_warnings_has_notices() {
+    let world = World::new().await;
+    world.retention.add_hold(&"prod/t".parse().unwrap(), "a case").await.unwrap();
+    let client = world.serve(|_| ()).await;
+    let explanation = client.call("viewer", "GET /api/v1/environments/prod/datasets/t/explain").await.json();
+    assert_eq!(explanation["notices"], json!([{"kind": "held", "message": explanation["warnings"][0]}]));
+
+    let document = client.send("GET /api/v1/openapi.json", &[]).await.text;
+    let [warnings, notices] = [r#""warnings":{"#, r#""notices":{"#].map(|property| document.matches(property).count());
+    assert!(warnings > 0 && warnings == notices, "{warnings} schemas have warnings, and {notices} have notices");
 }

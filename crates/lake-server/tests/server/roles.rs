@@ -18,7 +18,7 @@ enum Needs {
 }
 use Needs::{Admin, AdminOfAll, Viewer};
 
-/// Each with the status for a caller who may. The in-memory engine has no cold tier, so it refuses any.
+/// Each route, with the status that a permitted caller gets. The cold tier is a relative path, which is refused.
 const API: &[(&str, Needs, u16)] = &[
     ("GET /metrics", Viewer, 200),
     ("GET /api/v1/environments", Viewer, 200),
