@@ -31,7 +31,7 @@ pub(crate) struct Cli {
     /// Answer yes to any question
     #[arg(long, short, global = true, help_heading = "Global options")]
     pub(crate) yes: bool,
-    /// Log each step to standard error; twice for more
+    /// Log each step to standard error; give it twice for more detail
     #[arg(long, short, global = true, action = ArgAction::Count, help_heading = "Global options")]
     pub(crate) verbose: u8,
 }

@@ -1,4 +1,4 @@
-//! Reads the environment, once and before anything is opened, and wires the libraries together.
+//! Reads the environment variables, once and before anything is opened, and wires the libraries together.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -76,8 +76,8 @@ impl Context {
 
     /// Opens the catalog with connections of its own.
     pub(crate) async fn open_retention(&self) -> Result<Retention> {
-        let homeless = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
-        retention_at(self.catalog_url.as_ref().ok_or_else(homeless)?, self.engine.clone()).await
+        let no_home = || Failure::usage("this user has no data directory").hint("set LAKE_HOME to a directory");
+        retention_at(self.catalog_url.as_ref().ok_or_else(no_home)?, self.engine.clone()).await
     }
 
     pub(crate) async fn close(&self) {
@@ -109,7 +109,7 @@ fn lance_maintenance_policy_from_value(value: Option<&OsStr>) -> Result<LanceMai
     })
 }
 
-/// Unlike other variables it is not repeated in an error, since it may hold a password.
+/// Unlike other variables, its value is not repeated in an error, since it may hold a password.
 fn catalog_url_from_env() -> Result<Option<CatalogUrl>> {
     let parse = |url: OsString| {
         url.to_string_lossy().parse().map_err(|error| {
@@ -120,7 +120,7 @@ fn catalog_url_from_env() -> Result<Option<CatalogUrl>> {
     env::var_os("LAKE_CATALOG_URL").map(parse).transpose()
 }
 
-/// The store's client panics on an endpoint that is no URL. The value is not repeated, since it may hold a password.
+/// The store's client panics on an endpoint that is not a URL. The error omits the value, which may hold a password.
 fn endpoint_from_env(name: &str) -> Result<Option<String>> {
     let Some(value) = env::var_os(name) else { return Ok(None) };
     let is_endpoint = |text: &&str| {
@@ -128,7 +128,7 @@ fn endpoint_from_env(name: &str) -> Result<Option<String>> {
         plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
     };
     let refuse = || {
-        Failure::usage(format!("{name} is no endpoint, which is https://HOST or http://HOST:PORT with no credentials"))
+        Failure::usage(format!("{name} must be https://HOST or http://HOST:PORT, with no credentials"))
             .hint("correct it, or unset it to use AWS")
     };
     value.to_str().filter(is_endpoint).map(|text| Some(text.to_owned())).ok_or_else(refuse)
@@ -145,7 +145,7 @@ fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<
 }
 
 fn start_logging(verbosity: u8) -> Result<()> {
-    let parse = |filter: &str| EnvFilter::try_new(filter).map_err(|error| format!("it is no log filter ({error})"));
+    let parse = |filter: &str| EnvFilter::try_new(filter).map_err(|error| format!("it is not a log filter ({error})"));
     let filter = variable("LAKE_LOG", parse)?.unwrap_or_else(|| {
         EnvFilter::new(["lake=warn", "lake=info", "warn,lake=debug"][usize::from(verbosity).min(2)])
     });

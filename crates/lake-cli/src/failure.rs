@@ -12,10 +12,10 @@ pub(crate) struct Failure {
     pub(crate) message: String,
     pub(crate) hint: Option<String>,
     pub(crate) exit_code: u8,
-    /// Whether the command has printed its report, which in JSON is then the only document.
+    /// Whether the command has already printed its report. With `--json`, no error document follows it.
     pub(crate) reported: bool,
     /// Whether the catalog is at fault, so that the message should say where it is.
-    pub(crate) of_catalog: bool,
+    pub(crate) is_catalog_error: bool,
     pub(crate) question: Option<Box<Question>>,
 }
 
@@ -27,7 +27,7 @@ impl Failure {
             hint: None,
             exit_code: 1,
             reported: false,
-            of_catalog: false,
+            is_catalog_error: false,
             question: None,
         }
     }
@@ -37,13 +37,13 @@ impl Failure {
         Self { exit_code: 2, ..Self::failed(message) }
     }
 
-    /// The report, already printed, says what failed.
+    /// An operation failed, and the report that was already printed has the details.
     pub(crate) fn reported(message: impl Display) -> Self {
         Self { reported: true, ..Self::failed(message) }
     }
 
-    /// Ok unless some of the datasets in a report, already printed, failed.
-    pub(crate) fn unless_none(failed: u64) -> Result<()> {
+    /// Fails if any dataset failed in a report that was already printed.
+    pub(crate) fn if_any_dataset_failed(failed: u64) -> Result<()> {
         match failed {
             0 => Ok(()),
             _ => Err(Self::reported(format!("{} failed", crate::format::count(failed, "dataset")))),
@@ -64,8 +64,9 @@ impl From<lake_engine::Error> for Failure {
         use lake_engine::Error::*;
         match error {
             BadUri { .. } => Self::usage(error).hint("give the path of a directory, or s3://BUCKET/PATH"),
+            Unsupported { .. } => Self::usage(error).hint("leave out the setting or the command that needs it"),
             NotFound { .. } => {
-                Self::usage(error).hint("check the path, and that its disk is mounted or its bucket the right one")
+                Self::usage(error).hint("check the path, and that its disk is mounted or its bucket name is right")
             }
             NotATable { .. } => Self::usage(error).hint(
                 "a Lance table has a _versions directory; for a directory of tables, use `lake dataset discover`",
@@ -85,9 +86,9 @@ impl From<lake_engine::Error> for Failure {
 impl From<lake_catalog::Error> for Failure {
     fn from(error: lake_catalog::Error) -> Self {
         use lake_catalog::Error::*;
-        let of_catalog = |hint| Self { of_catalog: true, ..Self::failed(&error).hint(hint) };
+        let catalog_failure = |hint| Self { is_catalog_error: true, ..Self::failed(&error).hint(hint) };
         match &error {
-            Invalid { .. } => Self::usage(error).hint("correct it and run the command again"),
+            Invalid { .. } => Self::usage(error).hint("correct the value and run the command again"),
             UnknownEnvironment { .. } => {
                 Self::usage(error).hint("`lake env list` shows the environments, and `lake env create` adds one")
             }
@@ -97,13 +98,13 @@ impl From<lake_catalog::Error> for Failure {
                 Self::usage(error).hint("register tables that need another policy in an ordinary environment")
             }
             Held { .. } => Self::usage(error).hint("`lake hold list` says why, and `lake hold release` ends it"),
-            Taken { .. } => Self::usage(error).hint("use what is there, or remove it first"),
-            Locked => of_catalog("wait for that program or end it, then run the command again"),
+            Taken { .. } => Self::usage(error).hint("use the existing one, or remove it first"),
+            Locked => catalog_failure("wait for that program or end it, then run the command again"),
             ReadOnly => {
-                of_catalog("make it and its directory writable, or name another in LAKE_HOME or LAKE_CATALOG_URL")
+                catalog_failure("make the catalog and its directory writable, or change LAKE_HOME or LAKE_CATALOG_URL")
             }
-            TooNew { .. } => of_catalog("upgrade lake"),
-            _ => of_catalog("check LAKE_HOME and LAKE_CATALOG_URL"),
+            TooNew { .. } => catalog_failure("upgrade lake"),
+            _ => catalog_failure("check LAKE_HOME and LAKE_CATALOG_URL"),
         }
     }
 }
@@ -114,10 +115,25 @@ impl From<lake_retention::Error> for Failure {
         match error {
             Catalog { source } => source.into(),
             Engine { source } => source.into(),
-            HasColdData { .. } => Self::usage(error).hint("bring it home with `lake dataset recall`, or add --force"),
+            HasColdData { .. } => Self::usage(error).hint("recall the data with `lake dataset recall`, or add --force"),
             CannotUndo { .. } => Self::failed(error).hint("nothing was changed; `lake runs` shows what can be undone"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
             _ => Self::failed(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lake_engine::{Capability, Error};
+
+    use super::Failure;
+
+    #[test]
+    fn a_setting_that_the_engine_does_not_support_exits_2() {
+        let error = lake_retention::Error::from(Error::Unsupported { capability: Capability::ColdTier });
+        let failure = Failure::from(error);
+        assert_eq!(failure.exit_code, 2);
+        assert!(failure.message.contains("cold tier"), "{failure:?}");
     }
 }

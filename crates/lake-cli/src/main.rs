@@ -19,11 +19,11 @@ use crate::failure::Failure;
 use crate::ui::Ui;
 
 /// A sweep is a short process, and with the system's allocator a tenth of its time goes to first touching its memory.
-/// It asks for no huge pages: each thread would have whole ones cleared and use little of them.
+/// Huge pages are off: the kernel would zero whole huge pages for each thread, which would use little of them.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Lance's futures are deep, above all in a debug build.
+/// Lance's futures need a large stack, especially in a debug build.
 const STACK_BYTES: usize = 16 << 20;
 
 fn main() -> ExitCode {
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
     let result = runtime.map_err(Failure::failed).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli, &ui));
-        // A dataset that timed out may have left a thread stuck on its disk.
+        // Do not wait for the threads: a dataset that timed out may have left one blocked on its disk.
         runtime.shutdown_background();
         result
     });

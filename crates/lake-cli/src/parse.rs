@@ -1,4 +1,4 @@
-//! Parses the values that people type.
+//! Parses the durations, sizes and times in flags and environment variables.
 
 use std::time::Duration;
 

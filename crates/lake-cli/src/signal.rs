@@ -1,11 +1,11 @@
-//! The requests to stop that a scheduler or a person sends before they kill.
+//! Catches SIGTERM and Ctrl-C, so that a sweep or a server can stop cleanly.
 
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Result;
 
-/// Resolves on a signal, which from this call on no longer ends the process.
+/// Resolves when the signal arrives. After this call, the signal no longer ends the process.
 #[cfg(unix)]
 fn caught(kind: SignalKind) -> Result<impl Future<Output = ()>> {
     let mut signals = signal(kind).map_err(crate::failure::Failure::failed)?;

@@ -15,12 +15,12 @@ use crate::failure::{Failure, Result};
 pub(crate) struct Ui {
     json: bool,
     yes: bool,
-    lost_output: OnceLock<String>,
+    output_error: OnceLock<String>,
 }
 
-/// Lines for a person. Control characters are escaped, since names come from other people's tables.
+/// Human-readable output. Control characters are escaped, since names come from other people's tables.
 #[derive(Default)]
-pub(crate) struct Page(String);
+pub(crate) struct Text(String);
 
 fn printable(text: impl Display) -> String {
     let escape =
@@ -28,19 +28,19 @@ fn printable(text: impl Display) -> String {
     text.to_string().chars().map(escape).collect()
 }
 
-impl Page {
+impl Text {
     pub(crate) fn line(&mut self, text: impl Display) {
         self.0.extend([printable(text), "\n".to_owned()]);
     }
 
-    /// Starts a paragraph, unless one has just started.
-    pub(crate) fn gap(&mut self) {
+    /// Adds a blank line, except at the start or after another blank line.
+    pub(crate) fn blank_line(&mut self) {
         if !self.0.is_empty() && !self.0.ends_with("\n\n") {
             self.0.push('\n');
         }
     }
 
-    /// A header that starts with `>` is of a column aligned to the right.
+    /// Adds a table. A `>` at the start of a header aligns that column to the right.
     pub(crate) fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
@@ -63,17 +63,17 @@ impl Page {
 
 impl Ui {
     pub(crate) fn new(json: bool, yes: bool) -> Self {
-        Self { json, yes, lost_output: OnceLock::new() }
+        Self { json, yes, output_error: OnceLock::new() }
     }
 
     /// Prints a command's result: `document` with `--json`, and otherwise what `write` writes.
-    pub(crate) fn show(&self, document: &impl Serialize, write: impl FnOnce(&mut Page)) {
+    pub(crate) fn show(&self, document: &impl Serialize, write: impl FnOnce(&mut Text)) {
         if self.json {
             return self.print_json(document);
         }
-        let mut page = Page::default();
-        write(&mut page);
-        self.print(&page.0);
+        let mut out = Text::default();
+        write(&mut out);
+        self.print(&out.0);
     }
 
     /// Prints a generated file, which with `--json` is the value of `key`.
@@ -84,7 +84,7 @@ impl Ui {
     pub(crate) fn print_json(&self, document: &impl Serialize) {
         match serde_json::to_string_pretty(document) {
             Ok(text) => self.print(&(text + "\n")),
-            Err(error) => drop(self.lost_output.set(error.to_string())),
+            Err(error) => drop(self.output_error.set(error.to_string())),
         }
     }
 
@@ -92,50 +92,50 @@ impl Ui {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
             // A reader such as `head` has seen enough.
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(self.lost_output.set(error.to_string())),
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => drop(self.output_error.set(error.to_string())),
             _ => {}
         }
     }
 
     /// Fails if some output could not be written.
     pub(crate) fn finish(&self) -> Result<()> {
-        match self.lost_output.get() {
+        match self.output_error.get() {
             Some(error) => Err(Failure::failed(format!("the command ran, but its output was lost: {error}"))),
             None => Ok(()),
         }
     }
 
-    /// Tells the person something that is not the result.
-    pub(crate) fn tell(&self, write: impl FnOnce(&mut Page)) {
-        let mut page = Page::default();
-        write(&mut page);
-        let _ = io::stderr().write_all(page.0.as_bytes());
+    /// Prints text that is not the command's result, such as a question or an error.
+    pub(crate) fn show_on_stderr(&self, write: impl FnOnce(&mut Text)) {
+        let mut out = Text::default();
+        write(&mut out);
+        let _ = io::stderr().write_all(out.0.as_bytes());
     }
 
     pub(crate) fn fail(&self, failure: &Failure) -> ExitCode {
         if self.json && !failure.reported {
             self.print_json(&failure.document());
         }
-        self.tell(|page| {
-            page.line(format!("error: {}", failure.message));
-            failure.hint.iter().for_each(|hint| page.line(format!("hint: {hint}")));
+        self.show_on_stderr(|out| {
+            out.line(format!("error: {}", failure.message));
+            failure.hint.iter().for_each(|hint| out.line(format!("hint: {hint}")));
         });
         ExitCode::from(failure.exit_code)
     }
 
     /// Whether `--yes` has answered every question in advance.
-    pub(crate) fn always_agrees(&self) -> bool {
+    pub(crate) fn assumes_yes(&self) -> bool {
         self.yes
     }
 
-    /// Asks whether to go on with what was just told. Anything but yes fails, with exit code 2.
+    /// Asks whether to go on with what was just described. Any answer but yes fails, with exit code 2.
     pub(crate) fn confirm(&self) -> Result<()> {
         if self.yes {
             return Ok(());
         }
         if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             let failure =
-                Failure::usage("this needs confirmation, and there is no terminal to ask at; nothing was changed");
+                Failure::usage("this needs confirmation, and there is no terminal to ask on; nothing was changed");
             return Err(failure.hint("add --yes to confirm"));
         }
         let mut answer = String::new();
@@ -148,7 +148,7 @@ impl Ui {
         }
     }
 
-    /// A spinner that becomes a bar once it has a length. It shows only at a terminal, and goes when dropped.
+    /// A spinner that becomes a bar once it has a length. It shows only on a terminal, and is cleared when dropped.
     pub(crate) fn progress(&self, doing: &'static str) -> Progress {
         let bar = ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
         if !bar.is_hidden() {
@@ -158,7 +158,7 @@ impl Ui {
     }
 
     /// Shows a spinner while `work` runs.
-    pub(crate) async fn during<T>(&self, doing: &'static str, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn with_spinner<T>(&self, doing: &'static str, work: impl Future<Output = T>) -> T {
         let _progress = self.progress(doing);
         work.await
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::format;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 
 /// Show who changed what in the catalog, newest first
 #[derive(Debug, clap::Args)]
@@ -15,20 +15,20 @@ pub(crate) struct Args {
     /// Only the changes to this environment
     #[arg(long)]
     env: Option<EnvName>,
-    /// How many to show
+    /// How many changes to show
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: u32,
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let records = context.retention().await?.catalog().view().await?.audit_log(args.env.as_ref(), args.limit).await?;
-    ui.show(&json!({ "records": records }), |page| show(page, &records));
+    ui.show(&json!({ "records": records }), |out| show(out, &records));
     Ok(())
 }
 
-fn show(page: &mut Page, records: &[AuditRecord]) {
+fn show(out: &mut Text, records: &[AuditRecord]) {
     if records.is_empty() {
-        return page.line("No change is on record.");
+        return out.line("No change has been recorded.");
     }
     let row = |record: &AuditRecord| {
         let subject = record.dataset.as_ref().unwrap_or(&record.environment);
@@ -40,5 +40,5 @@ fn show(page: &mut Page, records: &[AuditRecord]) {
             format::difference(record),
         ]
     };
-    page.table(["WHEN", "WHO", "ACTION", "OF", "CHANGE"], records.iter().map(row));
+    out.table(["WHEN", "WHO", "ACTION", "TARGET", "CHANGE"], records.iter().map(row));
 }

@@ -12,9 +12,9 @@ use crate::ui::Ui;
 /// Move the catalog to PostgreSQL
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Copy a SQLite catalog, whole, into the empty PostgreSQL one that LAKE_CATALOG_URL names
+    /// Copy a whole SQLite catalog into the empty PostgreSQL database that LAKE_CATALOG_URL names
     ///
-    /// It copies all or nothing, and leaves the file as it is. No sweep may be running from the file.
+    /// The copy is all or nothing, and the SQLite file is left as it is. No sweep may be using that file.
     #[command(after_help = "Examples:
   LAKE_CATALOG_URL=postgres://lake@db.example.com/lake lake catalog copy
   LAKE_CATALOG_URL=postgres://lake@db.example.com/lake lake catalog copy backup/catalog.db")]
@@ -39,11 +39,11 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     let copied = source.copy_to(context.retention().await?.catalog()).await;
     source.close().await;
     let rows = copied?;
-    ui.show(&json!({ "from": from.to_string(), "to": to.to_string(), "rows": rows }), |page| {
+    ui.show(&json!({ "from": from.to_string(), "to": to.to_string(), "rows": rows }), |out| {
         let count = |table: &str, noun| format::count(rows.get(table).copied().unwrap_or(0), noun);
         let (environments, datasets) = (count("environments", "environment"), count("datasets", "dataset"));
-        page.line(format!("Copied {environments}, {datasets} and all their history from {from} to {to}."));
-        page.line("Set LAKE_CATALOG_URL wherever lake runs: without it, lake goes on sweeping by the file's policies.");
+        out.line(format!("Copied {environments}, {datasets} and all their history from {from} to {to}."));
+        out.line("Set LAKE_CATALOG_URL wherever lake runs. Without it, lake still uses the SQLite file's policies.");
     });
     Ok(())
 }

@@ -6,20 +6,20 @@ use crate::failure::Result;
 use crate::ui::Ui;
 use crate::{confirm, format};
 
-/// Set or clear where data older than the hot days goes
+/// Set or clear the cold tier, where data older than the hot days goes
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake env cold-tier set prod s3://lake-cold/prod
   lake env cold-tier clear prod")]
 pub(crate) enum Command {
-    /// Have sweeps move old data there; asks, and tries the place out
+    /// Make sweeps move old data to URI; asks for confirmation, and checks that lake can write there
     Set {
         /// The environment
         env: EnvName,
         /// A directory or an s3:// prefix, outside any table
         uri: String,
     },
-    /// Stop moving data; what has moved stays readable, and is still deleted as it expires
+    /// Stop moving data; data that has moved stays readable, and is still deleted as it expires
     Clear {
         /// The environment
         env: EnvName,
@@ -31,13 +31,13 @@ pub(crate) async fn run(command: Command, retention: &Retention, ui: &Ui) -> Res
         Command::Set { env, uri } => (env, Some(uri)),
         Command::Clear { env } => (env, None),
     };
-    let edit = ui.during("Looking at the tier", retention.cold_tier(env, uri.as_deref())).await?;
+    let edit = ui.with_spinner("Checking the cold tier", retention.cold_tier(env, uri.as_deref())).await?;
     let report = confirm::apply(ui, retention, &edit).await?;
-    ui.show(&report, |page| {
-        page.line(format!("{}: {}", report.environment, format::tier(report.cold_tier.as_ref())));
+    ui.show(&report, |out| {
+        out.line(format!("{}: {}", report.environment, format::tier(report.cold_tier.as_ref())));
         if let Some(previous) = report.previous.as_ref().filter(|_| report.changed) {
-            page.line(format!(
-                "What has moved to {previous} stays there until it expires, or `lake dataset recall` brings it home."
+            out.line(format!(
+                "Data that has moved to {previous} stays there until it expires or you run `lake dataset recall`."
             ));
         }
     });

@@ -4,13 +4,13 @@ use lake_engine::{TimeColumn, TimeUnit};
 use lake_retention::{DatasetSettings, Register, Retention};
 use serde_json::json;
 
-use super::{discover, recall};
+use super::{adopt, discover, recall};
 use crate::context::Context;
 use crate::failure::Result;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{confirm, format};
 
-/// Register the tables that lake keeps
+/// Manage datasets: the tables that are registered with lake
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake dataset register prod/events /data/events.lance --time-column created_at
@@ -18,12 +18,12 @@ use crate::{confirm, format};
 pub(crate) enum Command {
     /// Register a table; asks if its rows would start to expire
     ///
-    /// Registering it again changes only the settings that are given.
+    /// Registering a table again changes only the settings that are given.
     #[command(after_help = "Examples:
   lake dataset register prod/events /data/events.lance --time-column created_at
   lake dataset register prod/logs s3://lake/logs.lance --time-column meta.epoch --time-unit ms")]
     Register {
-        /// The name to give it
+        /// The name of the new dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
         /// The table's directory, or a file://, s3:// or s3+ddb:// URI
@@ -47,7 +47,7 @@ pub(crate) enum Command {
     },
     /// List the datasets
     List {
-        /// Only those of this environment
+        /// Only the datasets of this environment
         env: Option<EnvName>,
     },
     /// Show a dataset's settings
@@ -56,28 +56,29 @@ pub(crate) enum Command {
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
     },
-    /// Bring a dataset's data home from the cold tier
+    /// Move a dataset's data from the cold tier back into its table's directory
     ///
-    /// Clear the tier or raise the hot days first, or the next sweep moves it out again.
+    /// Clear the tier or raise the hot days first, or the next sweep moves the data to the tier again.
     Recall {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
     },
-    /// Have a table that was renamed or restored own its cold files again
+    /// Make a renamed or restored table the owner of its cold files again
     ///
-    /// Sweeps then delete the cold files that it does not name, so no other table or backup may still need them.
+    /// Sweeps then delete the cold files that the table does not refer to. Make sure that no other table or backup
+    /// still needs them.
     Adopt {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
     },
-    /// Forget a dataset; its table is not touched, and no sweep registers it again
+    /// Remove a dataset from the catalog; its table is not touched, and no sweep registers it again
     Unregister {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
-        /// Even if it has data in a cold tier
+        /// Unregister it even if it has data in a cold tier
         #[arg(long)]
         force: bool,
     },
@@ -85,10 +86,10 @@ pub(crate) enum Command {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct TimeColumnArgs {
-    /// The column that rows expire by, with `.` between the levels of a nested one; without it no row expires
+    /// The column that gives a row's age, such as `ts` or the nested `meta.ts`; without one, no row expires
     #[arg(long, value_name = "C")]
     time_column: Option<String>,
-    /// What a column of numbers counts since 1970: s, ms, us or ns
+    /// The unit of a numeric time column, which counts from 1970: s, ms, us or ns
     #[arg(long, value_name = "UNIT", requires = "time_column")]
     time_unit: Option<TimeUnit>,
 }
@@ -103,7 +104,7 @@ impl TimeColumnArgs {
 pub(crate) struct SettingsArgs {
     #[command(flatten)]
     time: TimeColumnArgs,
-    /// Whether sweeps add new rows to its indices, as they do unless told otherwise
+    /// Whether sweeps add new rows to the table's indices, which they do by default
     #[arg(long, value_name = "BOOL")]
     refresh_indices: Option<bool>,
 }
@@ -121,30 +122,31 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     let retention = context.retention().await?;
     match command {
         Command::Register { dataset, uri, settings } => {
-            let edit = ui.during("Reading the table", retention.registration(dataset, &uri, settings.into())).await?;
+            let edit =
+                ui.with_spinner("Reading the table", retention.registration(dataset, &uri, settings.into())).await?;
             register(&edit, retention, ui).await?;
         }
         Command::Discover(args) => discover::run(args, retention, ui).await?,
         Command::Set { dataset, settings, no_time_column } => {
             let mut settings = DatasetSettings::from(settings);
             settings.time_column = settings.time_column.or(no_time_column.then_some(None));
-            register(&ui.during("Reading the table", retention.update(dataset, settings)).await?, retention, ui)
+            register(&ui.with_spinner("Reading the table", retention.update(dataset, settings)).await?, retention, ui)
                 .await?;
         }
         Command::List { env } => {
             let datasets = retention.catalog().view().await?.datasets(env.map(Target::Environment).as_ref()).await?;
-            ui.show(&json!({ "datasets": datasets }), |page| list(page, &datasets));
+            ui.show(&json!({ "datasets": datasets }), |out| list(out, &datasets));
         }
         Command::Show { dataset } => {
             let dataset = retention.catalog().view().await?.dataset(&dataset).await?;
-            ui.show(&dataset, |page| show(page, &dataset));
+            ui.show(&dataset, |out| show(out, &dataset));
         }
-        Command::Recall { dataset } => recall::recall(&dataset, retention, ui).await?,
-        Command::Adopt { dataset } => recall::adopt(&dataset, retention, ui).await?,
+        Command::Recall { dataset } => recall::run(&dataset, retention, ui).await?,
+        Command::Adopt { dataset } => adopt::run(&dataset, retention, ui).await?,
         Command::Unregister { dataset, force } => {
             let uri = retention.unregister(&dataset, force).await?.registration.uri;
-            ui.show(&json!({ "unregistered": dataset, "uri": uri }), |page| {
-                page.line(format!("Unregistered {dataset}. The table at {uri} was not touched."));
+            ui.show(&json!({ "unregistered": dataset, "uri": uri }), |out| {
+                out.line(format!("Unregistered {dataset}. The table at {uri} was not touched."));
             });
         }
     }
@@ -153,43 +155,47 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
 
 async fn register(edit: &Register, retention: &Retention, ui: &Ui) -> Result<()> {
     let report = confirm::apply(ui, retention, edit).await?;
-    ui.show(&report, |page| {
-        page.line(match (report.created, report.changed) {
+    ui.show(&report, |out| {
+        out.line(match (report.created, report.changed) {
             (true, _) => "Registered.",
             (false, true) => "Updated.",
             (false, false) => "Already registered with these settings.",
         });
-        show(page, &report.dataset);
+        show(out, &report.dataset);
         if report.dataset.registration.time_column.is_none() && !report.suggested_time_columns.is_empty() {
             let columns = report.suggested_time_columns.join(", ");
-            page.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));
+            out.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));
         }
     });
     Ok(())
 }
 
-pub(crate) const NONE_YET: &str =
+pub(crate) const NO_DATASETS: &str =
     "No dataset is registered. Add some with `lake dataset register` or `lake dataset discover`.";
 
-pub(crate) fn list(page: &mut Page, datasets: &[Dataset]) {
+pub(crate) fn list(out: &mut Text, datasets: &[Dataset]) {
     if datasets.is_empty() {
-        return page.line(NONE_YET);
+        return out.line(NO_DATASETS);
     }
     let row = |dataset: &Dataset| {
         let column = format::time_column(dataset.registration.time_column.as_ref());
         [dataset.id.to_string(), column, format::policy(&dataset.policy), dataset.registration.uri.clone()]
     };
-    page.table(["DATASET", "TIME COLUMN", "POLICY", "URI"], datasets.iter().map(row));
-    page.gap();
+    out.table(["DATASET", "TIME COLUMN", "POLICY", "URI"], datasets.iter().map(row));
+    out.blank_line();
     for dataset in datasets {
-        dataset.registration.flag.iter().for_each(|flag| page.line(format!("{}: only maintained: {flag}", dataset.id)));
+        dataset
+            .registration
+            .flag
+            .iter()
+            .for_each(|flag| out.line(format!("{}: maintained, but no row expires: {flag}", dataset.id)));
     }
     let tiers = datasets.iter().map(|dataset| (dataset.id.environment(), dataset.cold_tier.as_ref()));
-    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
+    format::tiers(tiers).into_iter().for_each(|line| out.line(line));
 }
 
-fn show(page: &mut Page, dataset: &Dataset) {
-    page.fields(
+fn show(out: &mut Text, dataset: &Dataset) {
+    out.fields(
         format::settings(dataset)
             .into_iter()
             .chain(dataset.registration.flag.clone().map(|flag| ("Flag", flag)))

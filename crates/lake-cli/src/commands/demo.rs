@@ -13,19 +13,19 @@ use serde::Serialize;
 use crate::context::{CATALOG_FILE, Context, retention_at};
 use crate::failure::{Failure, Result};
 use crate::format;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 
 const DAYS: i64 = 60;
 const COLD_DAYS: i64 = 30;
-/// Each table's name, and its rows a day.
+/// Each table's name, and its rows per day.
 const TABLES: [(&str, i64); 2] = [("events", 2_400), ("searches", 480)];
 
 /// Build some real tables, set a policy, sweep them, and show the difference
 ///
-/// It works in a directory of its own, and leaves your catalog alone.
+/// The demo works in a directory of its own, and does not touch your catalog.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A directory to create for it [default: a new temporary one]
+    /// A directory to create for the demo [default: a new temporary one]
     #[arg(long)]
     dir: Option<PathBuf>,
 }
@@ -44,8 +44,8 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let report = demonstrate(home, &retention, context, ui).await;
     retention.catalog().close().await;
     let report = report?;
-    ui.show(&report, |page| show(page, &report, context));
-    Failure::unless_none(report.sweeps.iter().map(|sweep| sweep.errors).sum())
+    ui.show(&report, |out| show(out, &report, context));
+    Failure::if_any_dataset_failed(report.sweeps.iter().map(|sweep| sweep.errors).sum())
 }
 
 fn make_home(wanted: Option<PathBuf>) -> Result<PathBuf> {
@@ -54,7 +54,7 @@ fn make_home(wanted: Option<PathBuf>) -> Result<PathBuf> {
     };
     std::fs::create_dir(&home).and_then(|()| home.canonicalize()).map_err(|error| {
         Failure::usage(format!("cannot create {}: {error}", home.display()))
-            .hint("name a directory that does not exist yet, in one that does")
+            .hint("name a new directory whose parent exists")
     })
 }
 
@@ -98,32 +98,38 @@ async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui
     Ok(Report { home, before, sweeps, after: retention.status(None, now, None).await? })
 }
 
-/// Appends the rows of `days`, of which the last, number [`DAYS`], ends at `now`.
-async fn write(table: &Location, daily_rows: i64, days: Range<i64>, appends_a_day: i64, now: Timestamp) -> Result<()> {
+/// Appends the rows of `days`. Day number [`DAYS`] is the last, and ends at `now`.
+async fn write(
+    table: &Location,
+    daily_rows: i64,
+    days: Range<i64>,
+    appends_per_day: i64,
+    now: Timestamp,
+) -> Result<()> {
     let start = now - TimeDelta::days(DAYS + 1);
     let row = |id| Row { id, time: Some(start + TimeDelta::seconds((2 * id + 1) * 43_200 / daily_rows)) };
     let rows: Vec<_> = (days.start * daily_rows..days.end * daily_rows).map(row).collect();
-    for append in rows.chunks((daily_rows / appends_a_day) as usize) {
+    for append in rows.chunks((daily_rows / appends_per_day) as usize) {
         LanceFixture.append(table, append).await?;
     }
     Ok(())
 }
 
-fn show(page: &mut Page, report: &Report, context: &Context) {
-    page.line(format!(
+fn show(out: &mut Text, report: &Report, context: &Context) {
+    out.line(format!(
         "Wrote {} Lance tables with {DAYS} days of rows, and set them to keep {COLD_DAYS} days, 7 of them hot.",
         TABLES.len()
     ));
     let kept = format::count(context.maintenance_policy.retained_versions(), "version");
-    let stories = [
+    let captions = [
         format!("Last night's sweep deleted and moved old rows. Their hot files stayed, since {kept} are kept."),
-        "Today the writers added a day of rows, and tonight's sweep could let those versions go.".to_owned(),
+        "Today the writers added a day of rows, and tonight's sweep could remove those old versions.".to_owned(),
     ];
-    for (story, sweep) in stories.iter().zip(&report.sweeps) {
-        page.gap();
-        page.line(story);
-        page.gap();
-        super::sweep::show(page, sweep);
+    for (caption, sweep) in captions.iter().zip(&report.sweeps) {
+        out.blank_line();
+        out.line(caption);
+        out.blank_line();
+        super::sweep::show(out, sweep);
     }
 
     let row = |(before, after): (&Status, &Status)| {
@@ -140,22 +146,22 @@ fn show(page: &mut Page, report: &Report, context: &Context) {
             counts(old.unindexed_rows, new.unindexed_rows),
         ])
     };
-    page.gap();
+    out.blank_line();
     let header = ["BEFORE -> AFTER", ">ROWS", ">HOT", ">COLD", ">FRAGMENTS", ">VERSIONS", ">UNINDEXED"];
-    page.table(header, report.before.iter().zip(&report.after).filter_map(row));
-    page.gap();
-    page.line("The demo has no grace period. A real environment keeps each old version for 7 days more.");
-    page.gap();
-    page.line("Try next (in a checkout, `cargo run --` stands for `lake`):");
-    page.line(format!("  export LAKE_HOME='{}'", report.home.display().to_string().replace('\'', r"'\''")));
+    out.table(header, report.before.iter().zip(&report.after).filter_map(row));
+    out.blank_line();
+    out.line("The demo has no grace period. By default, an old version is kept for 7 days after it is superseded.");
+    out.blank_line();
+    out.line("Try next (in a checkout, type `cargo run --` instead of `lake`):");
+    out.line(format!("  export LAKE_HOME='{}'", report.home.display().to_string().replace('\'', r"'\''")));
     for command in
         ["status", "explain demo/events", "retention set demo --hot-days 3 --cold-days 14", "sweep --dry-run"]
     {
-        page.line(format!("  lake {command}"));
+        out.line(format!("  lake {command}"));
     }
-    page.gap();
-    page.line("To open the page on this data, with the same LAKE_HOME:");
-    page.line("  lake token create me --role admin");
-    page.line("  lake serve");
-    page.line(format!("Then sign in at http://{} with that token.", super::serve::DEFAULT_ADDRESS));
+    out.blank_line();
+    out.line("To open the page on this data, with the same LAKE_HOME:");
+    out.line("  lake token create me --role admin");
+    out.line("  lake serve");
+    out.line(format!("Then sign in at http://{} with that token.", super::serve::DEFAULT_ADDRESS));
 }

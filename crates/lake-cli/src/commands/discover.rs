@@ -4,12 +4,13 @@ use serde_json::json;
 
 use super::dataset::TimeColumnArgs;
 use crate::failure::{Failure, Result};
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{confirm, format};
 
 /// Register every table in a directory or a bucket, and have each sweep register those that appear later
 ///
-/// Without --time-column it suggests one for each table. A table that lacks the column is only maintained, and flagged.
+/// Without --time-column, lake suggests a column for each table. A table that lacks the given column is flagged: sweeps
+/// maintain it, but none of its rows expire.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake dataset discover prod /data/lancedb
@@ -30,17 +31,18 @@ pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()
     if args.forget {
         let root = retention.forget_root(&args.env, &args.root).await?;
         let document = json!({ "forgotten": root.as_str() });
-        ui.show(&document, |page| page.line(format!("Sweeps no longer look for new tables in {root}.")));
+        ui.show(&document, |out| out.line(format!("Sweeps no longer look for new tables in {root}.")));
         return Ok(());
     }
-    let edit =
-        ui.during("Looking for tables", retention.discovery(args.env, &args.root, args.time.into_column())).await?;
+    let edit = ui
+        .with_spinner("Looking for tables", retention.discovery(args.env, &args.root, args.time.into_column()))
+        .await?;
     let report = confirm::apply(ui, retention, &edit).await?;
-    ui.show(&report, |page| show(page, &report));
-    Failure::unless_none(report.errors)
+    ui.show(&report, |out| show(out, &report));
+    Failure::if_any_dataset_failed(report.errors)
 }
 
-fn show(page: &mut Page, report: &DiscoveryReport) {
+fn show(out: &mut Text, report: &DiscoveryReport) {
     let row = |table: &DiscoveredTable| {
         let status = match table.status {
             DiscoveryStatus::Registered => "registered",
@@ -56,20 +58,23 @@ fn show(page: &mut Page, report: &DiscoveryReport) {
         [table.dataset.clone(), status.to_owned(), column]
     };
     if !report.datasets.is_empty() {
-        page.table(["DATASET", "STATUS", "TIME COLUMN"], report.datasets.iter().map(row));
-        page.gap();
+        out.table(["DATASET", "STATUS", "TIME COLUMN"], report.datasets.iter().map(row));
+        out.blank_line();
     }
     for table in &report.datasets {
-        table.flag.iter().for_each(|flag| page.line(format!("{}: only maintained: {flag}", table.dataset)));
-        table.error.iter().for_each(|error| page.line(format!("{}: {error}", table.dataset)));
+        table
+            .flag
+            .iter()
+            .for_each(|flag| out.line(format!("{}: maintained, but no row expires: {flag}", table.dataset)));
+        table.error.iter().for_each(|error| out.line(format!("{}: {error}", table.dataset)));
     }
-    page.line(format!(
-        "Registered {} of {} in {}. Each sweep will look there for more.",
+    out.line(format!(
+        "Registered {} of {} in {}. Each sweep will look there for new tables.",
         format::number(report.registered),
         format::count(report.datasets.len() as u64, "table"),
         report.root.uri
     ));
     if report.root.time_column.is_none() {
-        page.line("No row expires without a time column. To name one, run this again with --time-column.");
+        out.line("No row expires without a time column. To name one, run this again with --time-column.");
     }
 }

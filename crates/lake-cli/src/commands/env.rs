@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
 /// Manage environments: named groups of datasets that share a policy
@@ -18,17 +18,17 @@ use crate::{format, parse};
 pub(crate) enum Command {
     /// Create an environment
     Create {
-        /// Its name
+        /// The environment's name
         env: EnvName,
-        /// Make it refuse policy changes
+        /// Make it a system environment, which refuses policy changes
         #[arg(long)]
         system: bool,
     },
     /// Change an environment's settings
     Set {
-        /// Its name
+        /// The environment's name
         env: EnvName,
-        /// How long its sweeps keep a version after it was superseded, such as 90m or 7d
+        /// The grace period: how long sweeps keep a version after it was superseded, such as 90m or 7d
         #[arg(long, value_name = "D", value_parser = parse::duration)]
         grace: Duration,
     },
@@ -38,14 +38,14 @@ pub(crate) enum Command {
     List,
     /// Show an environment, its datasets and the directories that it follows
     Show {
-        /// Its name
+        /// The environment's name
         env: EnvName,
     },
     /// Delete an environment and unregister its datasets; no table is touched
     Delete {
-        /// Its name
+        /// The environment's name
         env: EnvName,
-        /// Even if a dataset has data in a cold tier
+        /// Delete it even if a dataset has data in a cold tier
         #[arg(long)]
         force: bool,
     },
@@ -59,32 +59,32 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let environment = retention.environment(&env).await?.environment;
             let mut document = json!(environment);
             document["created"] = created.into();
-            ui.show(&document, |page| {
+            ui.show(&document, |out| {
                 let verb = if created { "Created" } else { "There already is an" };
-                page.line(format!("{verb} environment {env}, with {}.", format::policy(&environment.policy)));
-                page.line(format::tier(environment.cold_tier.as_ref()));
+                out.line(format!("{verb} environment {env}, with {}.", format::policy(&environment.policy)));
+                out.line(format::tier(environment.cold_tier.as_ref()));
             });
         }
         Command::Set { env, grace } => {
             retention.set_grace(&env, grace).await?;
             let environment = retention.environment(&env).await?.environment;
             let grace = format::grace(environment.grace_seconds);
-            ui.show(&environment, |page| page.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
+            ui.show(&environment, |out| out.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
         }
         Command::ColdTier(command) => super::cold_tier::run(command, retention, ui).await?,
         Command::List => {
             let environments = retention.catalog().view().await?.environments().await?;
-            ui.show(&json!({ "environments": environments }), |page| list(page, &environments));
+            ui.show(&json!({ "environments": environments }), |out| list(out, &environments));
         }
         Command::Show { env } => {
             let details = retention.environment(&env).await?;
-            ui.show(&details, |page| show(page, &details));
+            ui.show(&details, |out| show(out, &details));
         }
         Command::Delete { env, force } => {
             let unregistered = retention.delete_environment(&env, force).await?;
-            ui.show(&json!({ "deleted": env, "unregistered": unregistered }), |page| {
+            ui.show(&json!({ "deleted": env, "unregistered": unregistered }), |out| {
                 let datasets = format::count(unregistered, "dataset");
-                page.line(format!("Deleted environment {env} and unregistered {datasets}. No table was touched."));
+                out.line(format!("Deleted environment {env} and unregistered {datasets}. No table was touched."));
             });
         }
     }
@@ -95,20 +95,20 @@ fn kind(environment: &Environment) -> String {
     if environment.system { "system" } else { "ordinary" }.to_owned()
 }
 
-fn list(page: &mut Page, environments: &[Environment]) {
+fn list(out: &mut Text, environments: &[Environment]) {
     if environments.is_empty() {
-        return page.line("There is no environment yet. Create one with `lake env create ENV`.");
+        return out.line("There is no environment yet. Create one with `lake env create ENV`.");
     }
     let row = |env: &Environment| {
         [env.name.to_string(), kind(env), format::policy(&env.policy), format::grace(env.grace_seconds)]
     };
-    page.table(["ENVIRONMENT", "KIND", "POLICY", ">GRACE"], environments.iter().map(row));
-    page.gap();
+    out.table(["ENVIRONMENT", "KIND", "POLICY", ">GRACE"], environments.iter().map(row));
+    out.blank_line();
     let tiers = environments.iter().map(|env| (&env.name, env.cold_tier.as_ref()));
-    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
+    format::tiers(tiers).into_iter().for_each(|line| out.line(line));
 }
 
-fn show(page: &mut Page, details: &EnvironmentDetails) {
+fn show(out: &mut Text, details: &EnvironmentDetails) {
     let environment = &details.environment;
     let roots = (details.roots.iter()).map(|root| {
         ("Follows", format!("{} (time column: {})", root.uri, format::time_column(root.time_column.as_ref())))
@@ -120,7 +120,7 @@ fn show(page: &mut Page, details: &EnvironmentDetails) {
         ("Cold tier", environment.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", format::grace(environment.grace_seconds)),
     ];
-    page.fields(settings.into_iter().chain(roots));
-    page.gap();
-    super::dataset::list(page, &details.datasets);
+    out.fields(settings.into_iter().chain(roots));
+    out.blank_line();
+    super::dataset::list(out, &details.datasets);
 }

@@ -18,13 +18,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let explain = context.retention().await?.explain(&args.dataset, wall_clock(), context.grace);
-    let explanation = ui.during("Reading the table", explain).await?;
-    ui.show(&explanation, |page| {
-        page.fields(format::summary(&explanation));
-        page.gap();
-        page.table(["VERSIONS", ">BYTES", ">EXPIRED", "IN THE NEXT SWEEP"], format::versions(&explanation.history));
-        page.gap();
-        format::expired_bytes(&explanation).iter().for_each(|line| page.line(line));
+    let explanation = ui.with_spinner("Reading the table", explain).await?;
+    ui.show(&explanation, |out| {
+        out.fields(format::summary(&explanation));
+        out.blank_line();
+        out.table(["VERSIONS", ">BYTES", ">EXPIRED", "IN THE NEXT SWEEP"], format::versions(&explanation.history));
+        out.blank_line();
+        format::expired_bytes(&explanation).iter().for_each(|line| out.line(line));
     });
     Ok(())
 }

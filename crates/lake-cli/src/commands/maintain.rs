@@ -2,21 +2,21 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use lake_engine::{Location, MaintainOptions, wall_clock};
-use lake_retention::WorkReport;
+use lake_retention::{Notice, WorkReport};
 use serde::Serialize;
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
-/// A table that lost a version this recently may be in use.
-const IN_USE: TimeDelta = TimeDelta::hours(1);
+/// A version that was superseded this recently may still be open in another program.
+const MAYBE_IN_USE_FOR: TimeDelta = TimeDelta::hours(1);
 
 /// Compact one table and remove its old versions; needs no catalog and deletes no row
 ///
-/// It leaves the newest LAKE_LANCE_RETAIN_VERSIONS versions, and every tagged one, and a table on hold alone. With no grace period given, it asks
-/// before it removes a version that was superseded within the last hour.
+/// The newest LAKE_LANCE_RETAIN_VERSIONS versions and every tagged version are kept. A table on hold is left as it is.
+/// If no grace period is given, lake asks before it removes a version that was superseded within the last hour.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake maintain /data/events.lance --dry-run
@@ -29,11 +29,11 @@ pub(crate) struct Args {
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 0s]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
-    /// Say what it would do, and write nothing
+    /// Show what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    pub(super) pace: super::Pace,
+    pub(super) rate_limit: super::RateLimit,
 }
 
 #[derive(Serialize)]
@@ -43,47 +43,57 @@ struct Report {
     #[serde(flatten)]
     work: WorkReport,
     warnings: Vec<String>,
+    notices: Vec<Notice>,
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let location = context.engine.locate(&args.uri).await?;
     let grace = args.grace.or(context.grace);
-    if grace.is_none() && !args.dry_run && !ui.always_agrees() {
+    if grace.is_none() && !args.dry_run && !ui.assumes_yes() {
         ask_if_in_use(&location, context, ui).await?;
     }
     let mut options = MaintainOptions::default();
     (options.grace, options.dry_run) = (grace.unwrap_or_default(), args.dry_run);
-    let done = ui.during("Maintaining the table", context.engine.maintain(&location, &options)).await?;
-    let report =
-        Report { uri: location.to_string(), dry_run: args.dry_run, work: done.work.into(), warnings: done.warnings };
-    ui.show(&report, |page| show(page, &report));
+    let done = ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?;
+    let report = Report {
+        uri: location.to_string(),
+        dry_run: args.dry_run,
+        work: done.work.into(),
+        warnings: done.warnings,
+        notices: done.notices.into_iter().map(Notice::from).collect(),
+    };
+    ui.show(&report, |out| show(out, &report));
     Ok(())
 }
 
 async fn ask_if_in_use(location: &Location, context: &Context, ui: &Ui) -> Result<()> {
     let mut options = MaintainOptions::default();
     options.dry_run = true;
-    let forecast = ui.during("Reading the table", context.engine.maintain(location, &options)).await?;
-    let Some(superseded_at) = forecast.last_removed_superseded_at.filter(|at| *at > wall_clock() - IN_USE) else {
+    let forecast = ui.with_spinner("Reading the table", context.engine.maintain(location, &options)).await?;
+    let Some(superseded_at) = forecast.last_removed_superseded_at.filter(|at| *at > wall_clock() - MAYBE_IN_USE_FOR)
+    else {
         return Ok(());
     };
-    ui.tell(|page| {
+    ui.show_on_stderr(|out| {
         let versions = format::count(forecast.work.versions_removed, "version");
-        page.line(format!("This would remove {versions}, one of them in use until {}.", format::time(superseded_at)));
-        page.line("A program that still holds one may fail, or bring deleted rows back. --grace 1d would spare them.");
+        out.line(format!(
+            "This would remove {versions}, one of which was current until {}.",
+            format::time(superseded_at)
+        ));
+        out.line("A program that still has one open may fail, or bring deleted rows back. --grace 1d would keep them.");
     });
     ui.confirm()
         .map_err(|failure| failure.hint("give a --grace that outlasts the table's readers and writers, or --yes"))
 }
 
-fn show(page: &mut Page, report: &Report) {
+fn show(out: &mut Text, report: &Report) {
     let work = &report.work;
-    page.line(match (work.is_idle(), report.dry_run) {
+    out.line(match (work.is_idle(), report.dry_run) {
         (true, _) => format!("{} was left as it is.", report.uri),
-        (false, true) => format!("Dry run: {} is unchanged. Maintaining it would come to:", report.uri),
+        (false, true) => format!("Dry run: {} is unchanged. Maintaining it would do this:", report.uri),
         (false, false) => format!("Maintained {}.", report.uri),
     });
-    page.fields([
+    out.fields([
         ("Fragments compacted", format::number(work.fragments_compacted)),
         ("Bytes written", format::bytes(work.bytes_written)),
         ("Versions removed", format::number(work.versions_removed)),
@@ -91,7 +101,7 @@ fn show(page: &mut Page, report: &Report) {
         ("Bytes freed", format::bytes(work.bytes_freed)),
     ]);
     if work.records_removed > 0 {
-        page.line(format!("Deleted {} from DynamoDB.", format::count(work.records_removed, "stale record")));
+        out.line(format!("Deleted {} from DynamoDB.", format::count(work.records_removed, "stale record")));
     }
-    report.warnings.iter().for_each(|warning| page.line(format!("Note: {warning}")));
+    report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}")));
 }

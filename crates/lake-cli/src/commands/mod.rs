@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod adopt;
 mod audit;
 mod catalog;
 mod cold_tier;
@@ -64,17 +65,17 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Pace {
-    /// Delete at most this many files and DynamoDB records a second, over all of this process's tables
+struct RateLimit {
+    /// Delete at most this many files and DynamoDB records per second, across all tables of this process
     #[arg(long, value_name = "N")]
     delete_rate: Option<NonZeroU32>,
 }
 
 pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     let delete_rate = match &cli.command {
-        Command::Sweep(args) => args.limits.pace.delete_rate,
-        Command::Serve(args) => args.limits.pace.delete_rate,
-        Command::Maintain(args) => args.pace.delete_rate,
+        Command::Sweep(args) => args.limits.rate_limit.delete_rate,
+        Command::Serve(args) => args.limits.rate_limit.delete_rate,
+        Command::Maintain(args) => args.rate_limit.delete_rate,
         _ => None,
     };
     let context = &Context::open(cli.verbose, delete_rate)?;
@@ -101,7 +102,7 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     };
     context.close().await;
     result.map_err(|mut failure| {
-        if let Some(url) = context.catalog_url.as_ref().filter(|_| failure.of_catalog) {
+        if let Some(url) = context.catalog_url.as_ref().filter(|_| failure.is_catalog_error) {
             failure.message = format!("{url}: {}", failure.message);
         }
         failure

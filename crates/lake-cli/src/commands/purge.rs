@@ -2,18 +2,18 @@ use std::time::Duration;
 
 use lake_catalog::DatasetId;
 use lake_engine::wall_clock;
-use lake_retention::{Purge, PurgeReport};
+use lake_retention::{NoticeKind, Purge, PurgeReport};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
 /// Erase a dataset's expired and deleted rows from all of its files, in both tiers
 ///
-/// It expires what is due, rewrites the fragments that have deleted rows, builds the indices anew, and removes the older
-/// versions whatever their count. It honours the grace period, holds and tags, names whatever keeps it from finishing,
-/// and then exits 1.
+/// A purge expires the rows that are due, rewrites the fragments that have deleted rows, rebuilds the indices, and
+/// removes the older versions regardless of the version count. It honours the grace period, holds and tags. If anything
+/// keeps it from finishing, it lists the blockers and exits 1.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake purge prod/events --dry-run
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
-    /// Say what it would do, and write nothing
+    /// Show what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -33,48 +33,48 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let retention = context.retention().await?;
     let plan = retention.plan_purge(&args.dataset, wall_clock(), args.grace.or(context.grace));
-    let purge = ui.during("Reading the table", plan).await?;
+    let purge = ui.with_spinner("Reading the table", plan).await?;
     if args.dry_run {
-        ui.show(&purge, |page| describe(page, &purge));
+        ui.show(&purge, |out| describe(out, &purge));
         return Ok(());
     }
     if !purge.is_refused {
-        ui.tell(|page| describe(page, &purge));
+        ui.show_on_stderr(|out| describe(out, &purge));
         ui.confirm()?;
     }
-    let report = ui.during("Erasing", retention.purge(purge)).await?;
-    ui.show(&report, |page| show(page, &report));
-    let hint = match report.blockers.iter().any(|blocker| blocker.starts_with("the grace period")) {
-        true => "run it again then, or with --grace 0s if no program has the table open",
-        false => "run it again once that is out of the way",
+    let report = ui.with_spinner("Erasing", retention.purge(purge)).await?;
+    ui.show(&report, |out| show(out, &report));
+    let hint = match report.notices.iter().any(|notice| notice.kind == NoticeKind::GracePeriod) {
+        true => "run `lake purge` again after the grace period, or with --grace 0s if no program has the table open",
+        false => "resolve the blockers above, then run `lake purge` again",
     };
     if report.erased { Ok(()) } else { Err(Failure::reported("the erasure is not complete").hint(hint)) }
 }
 
-fn describe(page: &mut Page, purge: &Purge) {
+fn describe(out: &mut Text, purge: &Purge) {
     if !purge.is_refused {
-        page.line(format!(
+        out.line(format!(
             "A purge of {} cannot be undone once its old versions are gone. As needed, it will:",
             purge.dataset
         ));
-        page.line(format!("  delete {} past the cutoff", format::count(purge.rows_due, "row")));
+        out.line(format!("  delete {} past the cutoff", format::count(purge.rows_due, "row")));
         let (deleted, bytes) = (format::count(purge.rows_deleted, "row"), format::bytes(purge.bytes_to_rewrite));
-        page.line(format!("  rewrite {bytes} to be rid of those and of {deleted} deleted earlier"));
-        purge.indices.iter().for_each(|index| page.line(format!("  build the index {index} anew")));
+        out.line(format!("  rewrite {bytes} to remove those rows and {deleted} deleted earlier"));
+        purge.indices.iter().for_each(|index| out.line(format!("  rebuild the index {index}")));
         let versions = format::count(purge.versions_to_remove, "version");
-        page.line(format!("  remove {versions} of those it has now, with every row that only they have"));
+        out.line(format!("  remove {versions} that the table has now, and every row that no other version has"));
     }
-    purge.blockers.iter().for_each(|blocker| page.line(format!("In its way: {blocker}")));
+    purge.blockers.iter().for_each(|blocker| out.line(format!("Blocker: {blocker}")));
 }
 
-fn show(page: &mut Page, report: &PurgeReport) {
+fn show(out: &mut Text, report: &PurgeReport) {
     let work = &report.work;
-    page.line(match report.erased {
+    out.line(match report.erased {
         true => format!("Nothing is left of the expired and deleted rows of {}.", report.dataset),
         false => format!("Expired or deleted rows of {} may still be stored:", report.dataset),
     });
-    report.blockers.iter().for_each(|blocker| page.line(format!("  {blocker}")));
-    page.fields([
+    report.blockers.iter().for_each(|blocker| out.line(format!("  {blocker}")));
+    out.fields([
         ("Rows expired", format::number(work.rows_expired)),
         ("Fragments rewritten", format::number(work.fragments_compacted)),
         ("Bytes written", format::bytes(work.bytes_written)),

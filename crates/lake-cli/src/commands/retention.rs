@@ -4,7 +4,7 @@ use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{confirm, format};
 
 /// Get, set or clear how long rows stay hot and how long they live
@@ -37,11 +37,13 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "hot_days")]
         #[arg(required_unless_present = "erase_after_days")]
         cold_days: Option<i64>,
-        /// Have sweeps erase a row from every file within N days of its expiry, or `off` [default: as it is]
+        /// Make sweeps erase a row from every file within N days of its expiry, or `off` [default: unchanged]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         erase_after_days: Option<EraseAfter>,
     },
-    /// Go back to the defaults, or for a dataset to its environment's policy; asks if that shortens expiry
+    /// Clear an environment's policy or a dataset's override; asks if that shortens expiry
+    ///
+    /// An environment goes back to the defaults, and a dataset to its environment's policy.
     Clear {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
@@ -53,39 +55,39 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     match command {
         Command::Get { target } => {
             let view = context.retention().await?.policy(&target).await?;
-            ui.show(&view, |page| in_effect(page, &target, &view, &[]));
+            ui.show(&view, |out| show_policy(out, &target, &view, &[]));
         }
         Command::Set { target, hot_days, cold_days, erase_after_days } => {
             let window = hot_days.zip(cold_days).map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()?;
             let mut edit = SetPolicy::new(target.clone(), window);
             edit.erase_after = erase_after_days;
             let report = confirm::apply(ui, context.retention().await?, &edit).await?;
-            ui.show(&report, |page| {
-                page.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
-                in_effect(page, &target, &report.now, &report.overrides);
+            ui.show(&report, |out| {
+                out.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
+                show_policy(out, &target, &report.now, &report.overrides);
             });
         }
         Command::Clear { target } => {
             let report = confirm::apply(ui, context.retention().await?, &ClearPolicy(target.clone())).await?;
-            ui.show(&report, |page| {
-                page.line(match report.cleared {
+            ui.show(&report, |out| {
+                out.line(match report.cleared {
                     true => {
                         format!("Cleared the policy, which applied to {}.", format::count(report.detached, "dataset"))
                     }
                     false => format!("{target} had no policy of its own."),
                 });
-                in_effect(page, &target, &report.now, &report.overrides);
+                show_policy(out, &target, &report.now, &report.overrides);
             });
         }
     }
     Ok(())
 }
 
-fn in_effect(page: &mut Page, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
-    page.line(format!("{target}: {}", format::policy(&view.policy)));
+fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
+    out.line(format!("{target}: {}", format::policy(&view.policy)));
     if !overrides.is_empty() {
         let names: Vec<_> = overrides.iter().map(ToString::to_string).collect();
-        page.line(format!("These keep their own override: {}", names.join(", ")));
+        out.line(format!("These datasets keep their own override: {}", names.join(", ")));
     }
-    page.line(format::tier(view.cold_tier.as_ref()));
+    out.line(format::tier(view.cold_tier.as_ref()));
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::format;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 
 /// Show past sweeps, newest first, and which can still be undone
 #[derive(Debug, clap::Args)]
@@ -16,7 +16,7 @@ use crate::ui::{Page, Ui};
   lake runs
   lake runs --limit 1 --json")]
 pub(crate) struct Args {
-    /// How many to show
+    /// How many runs to show
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: u32,
 }
@@ -26,16 +26,16 @@ pub(crate) struct Args {
 struct Run<'a> {
     #[serde(flatten)]
     record: &'a RunRecord,
-    /// Whether any can.
+    /// Whether the run can be undone in at least one dataset.
     undoable: bool,
-    /// It is null for a table that was not read.
+    /// The state for each dataset. It is null if the table was not read.
     undo: BTreeMap<&'a str, Option<UndoState>>,
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let retention = context.retention().await?;
     let records = retention.catalog().runs(args.limit).await?;
-    let states = ui.during("Reading the tables' histories", retention.undo_states(&records)).await;
+    let states = ui.with_spinner("Reading the tables' histories", retention.undo_states(&records)).await;
     let runs: Vec<_> = (records.iter())
         .map(|record| {
             let expired = record.datasets.iter().filter(|one| one.rows_expired > 0).map(|one| one.dataset.as_str());
@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             Run { record, undoable: undo.values().any(|state| *state == Some(UndoState::Possible)), undo }
         })
         .collect();
-    ui.show(&json!({ "runs": runs }), |page| show(page, &runs));
+    ui.show(&json!({ "runs": runs }), |out| show(out, &runs));
     Ok(())
 }
 
@@ -54,18 +54,18 @@ fn undo(run: &Run<'_>) -> String {
         (0, ..) => String::new(),
         (all, possible, _) if possible == all => "possible".to_owned(),
         (all, ..) if count(Some(UndoState::Undone)) == all => "undone".to_owned(),
-        (_, 0, 0) => "no longer".to_owned(),
+        (_, 0, 0) => "no longer possible".to_owned(),
         (all, possible, 0) => format!("possible for {possible} of {all}"),
         (all, possible, unread) => format!("possible for {possible} of {all}; {unread} not checked"),
     }
 }
 
-fn show(page: &mut Page, runs: &[Run<'_>]) {
+fn show(out: &mut Text, runs: &[Run<'_>]) {
     if runs.is_empty() {
-        return page.line("No sweep has run yet. Start one with `lake sweep`.");
+        return out.line("No sweep has run yet. Start one with `lake sweep`.");
     }
     let header = [">RUN", "STARTED", ">TOOK", "STATUS", "SCOPE", ">SWEPT", ">ERRORS", ">EXPIRED", ">FREED", "UNDO"];
-    page.table(header, runs.iter().map(|run| row(run.record, undo(run))));
+    out.table(header, runs.iter().map(|run| row(run.record, undo(run))));
     let failures = runs.iter().map(|run| run.record).flat_map(|run| {
         let failure = |dataset: &DatasetOutcome| {
             Some(format!("Run {}: {}: {}", run.id, dataset.dataset, dataset.error.as_ref()?))
@@ -74,9 +74,9 @@ fn show(page: &mut Page, runs: &[Run<'_>]) {
     });
     for (position, failure) in failures.enumerate() {
         if position == 0 {
-            page.gap();
+            out.blank_line();
         }
-        page.line(failure);
+        out.line(failure);
     }
 }
 

@@ -12,8 +12,8 @@ pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
 
 /// Serve the web page, the HTTP API and metrics, and sweep every day
 ///
-/// A daily sweep that was missed runs at start-up. Several servers on one catalog share each day's. SIGTERM or Ctrl-C
-/// ends the sweep before its next commit or deletion, lets requests finish, and exits 0.
+/// A daily sweep that was missed runs at start-up. Several servers on one catalog share each day's sweep. On SIGTERM or
+/// Ctrl-C, the server stops the sweep before its next commit or deletion, lets requests finish, and exits 0.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake token create ada --role admin
@@ -48,7 +48,8 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         .map_err(|error| Failure::usage(refusal(error)).hint("give ADDRESS:PORT, such as 127.0.0.1:7470"))?
         .collect();
     let listener = TcpListener::bind(&addresses[..]).await;
-    let listener = listener.map_err(|error| Failure::failed(refusal(error)).hint("name another with --listen"))?;
+    let listener =
+        listener.map_err(|error| Failure::failed(refusal(error)).hint("choose another address with --listen"))?;
     let address = listener.local_addr().map_err(Failure::failed)?;
 
     let mut options = ServerOptions::default();
@@ -60,20 +61,22 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let shutdown = signal::terminated_or_interrupted()?;
 
     let url = format!("http://{address}");
-    ui.show(&json!({ "url": url, "demo": options.demo, "sweep_at": options.sweep_at }), |page| {
-        page.line(format!("Serving {url}"));
-        page.line(match options.sweep_at {
-            Some(at) => format!("It sweeps each day at {} UTC, and now if the last was missed.", at.format("%H:%M")),
-            None if options.demo => "It is a demo: it changes nothing and runs no sweep.".to_owned(),
-            None => "It sweeps only when asked to.".to_owned(),
+    ui.show(&json!({ "url": url, "demo": options.demo, "sweep_at": options.sweep_at }), |out| {
+        out.line(format!("Serving {url}"));
+        out.line(match options.sweep_at {
+            Some(at) => {
+                format!("The daily sweep runs at {} UTC. If the last one was missed, it runs now.", at.format("%H:%M"))
+            }
+            None if options.demo => "This server is a demo: it changes nothing and runs no sweep.".to_owned(),
+            None => "This server sweeps only on request.".to_owned(),
         });
     });
-    ui.tell(|page| {
+    ui.show_on_stderr(|out| {
         if !has_tokens {
-            page.line("Nobody can sign in yet. Make a token with `lake token create NAME --role admin`.");
+            out.line("Nobody can sign in yet. Create a token with `lake token create NAME --role admin`.");
         }
         if !address.ip().is_loopback() {
-            page.line("Tokens travel in the clear. Put a proxy with TLS in front of this address.");
+            out.line("Tokens are sent unencrypted. Put a proxy with TLS in front of this address.");
         }
     });
     let served = server.run(listener, shutdown).await;

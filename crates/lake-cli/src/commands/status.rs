@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::format;
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 
 /// Show each dataset's policy, size, and what is due
 #[derive(Debug, clap::Args)]
@@ -21,20 +21,21 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let status = context.retention().await?.status(args.target.as_ref(), wall_clock(), context.grace);
-    let datasets = ui.during("Reading the tables", status).await?;
+    let datasets = ui.with_spinner("Reading the tables", status).await?;
     let errors = datasets.iter().filter(|status| status.error.is_some()).count() as u64;
-    ui.show(&json!({ "errors": errors, "datasets": datasets }), |page| show(page, &datasets));
-    Failure::unless_none(errors)
+    ui.show(&json!({ "errors": errors, "datasets": datasets }), |out| show(out, &datasets));
+    Failure::if_any_dataset_failed(errors)
 }
 
-fn show(page: &mut Page, datasets: &[Status]) {
+fn show(out: &mut Text, datasets: &[Status]) {
     if datasets.is_empty() {
-        return page.line(super::dataset::NONE_YET);
+        return out.line(super::dataset::NO_DATASETS);
     }
     let header = ["DATASET", "POLICY", ">ROWS", ">HOT", ">COLD", ">VERSIONS", ">UNINDEXED", ">EXPIRED ON DISK", "DUE"];
-    page.table(header, datasets.iter().map(row));
-    page.gap();
+    out.table(header, datasets.iter().map(row));
+    out.blank_line();
     for Status { dataset, table, error, .. } in datasets {
+        // A brake that still applies is among the table's warnings, and one that no longer does is not worth a note.
         let failed = dataset
             .last_error
             .as_ref()
@@ -44,11 +45,11 @@ fn show(page: &mut Page, datasets: &[Status]) {
         let warnings = table.iter().flat_map(|table| &table.warnings);
         let moves = table.as_ref().and_then(format::next_move);
         for note in error.iter().chain(&failed).chain(&timeless).chain(&moves).chain(warnings) {
-            page.line(format!("{}: {note}", dataset.id));
+            out.line(format!("{}: {note}", dataset.id));
         }
     }
     let tiers = datasets.iter().map(|Status { dataset, .. }| (dataset.id.environment(), dataset.cold_tier.as_ref()));
-    format::tiers(tiers).into_iter().for_each(|line| page.line(line));
+    format::tiers(tiers).into_iter().for_each(|line| out.line(line));
 }
 
 fn row(status: &Status) -> [String; 9] {
@@ -57,6 +58,8 @@ fn row(status: &Status) -> [String; 9] {
         Some(_) => format::policy(&status.dataset.policy),
         None => "no time column".to_owned(),
     };
+    // A hold's tag stops deletion even if the catalog has no such hold, and only the table shows the tag.
+    let is_held = status.table.as_ref().map_or_else(|| status.dataset.is_held(), |table| table.held);
     [
         status.dataset.id.to_string(),
         policy,
@@ -66,14 +69,14 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
-        if status.dataset.is_held() { "on hold".to_owned() } else { cell(due) },
+        if is_held { "on hold".to_owned() } else { cell(due) },
     ]
 }
 
 fn due(table: &TableStatus) -> String {
     match (table.rows_due, table.next_sweep.is_idle(), table.first_due_at) {
         (1.., ..) => format::count(table.rows_due, "row"),
-        (0, false, _) => "upkeep".to_owned(),
+        (0, false, _) => "maintenance".to_owned(),
         (0, true, Some(at)) => format!("from {}", at.format("%Y-%m-%d")),
         (0, true, None) => "nothing".to_owned(),
     }

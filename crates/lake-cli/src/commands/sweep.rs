@@ -7,13 +7,14 @@ use lake_retention::{DatasetReport, DatasetStatus, SweepOptions, SweepReport};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{format, parse, signal};
 
 /// Expire, compact, index, tier and clean up the datasets
 ///
-/// It replaces a nightly `optimize()`. One dataset's failure does not stop the others, sweeps that overlap share the
-/// work, and it is safe to kill at any point. SIGTERM ends it before its next commit or deletion, and frees its leases.
+/// A sweep replaces a nightly `optimize()`. One dataset's failure does not stop the others, and sweeps that overlap
+/// share the work. It is safe to kill a sweep at any point. On SIGTERM it stops before its next commit or deletion, and
+/// frees its leases.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake sweep
@@ -27,10 +28,10 @@ pub(crate) struct Args {
     /// Only this dataset
     #[arg(long, value_name = "ENV/NAME")]
     dataset: Option<DatasetId>,
-    /// Say what it would do, and write nothing
+    /// Show what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Count rows' ages from this RFC 3339 time or date, which releases the brake; only a dry run takes one in the future
+    /// Count rows' ages from this RFC 3339 time or date, and release the brake; a future time needs --dry-run
     #[arg(long, value_name = "T", value_parser = parse::time)]
     now: Option<Timestamp>,
     #[command(flatten)]
@@ -46,14 +47,14 @@ pub(super) struct Limits {
     /// How many datasets to work on at once [default: 4]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Compact at most this much in all, such as 50GB, and leave the rest to the next sweep; expiry is never put off
+    /// Compact at most this much in total, such as 50GB, and leave the rest to the next sweep; expiry is never deferred
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_rewrite_bytes: Option<u64>,
     /// Give up on a dataset after this long [default: 6h]
     #[arg(long, value_name = "D", value_parser = parse::timeout)]
     timeout: Option<Duration>,
     #[command(flatten)]
-    pub(super) pace: super::Pace,
+    pub(super) rate_limit: super::RateLimit,
 }
 
 impl Limits {
@@ -86,39 +87,39 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let progress = ui.progress(if args.dry_run { "Planning" } else { "Sweeping" });
     let report = retention.sweep(options, |done, total| progress.set(done, total)).await?;
     drop(progress);
-    ui.show(&report, |page| show(page, &report));
-    Failure::unless_none(report.errors)
+    ui.show(&report, |out| show(out, &report));
+    Failure::if_any_dataset_failed(report.errors)
 }
 
-pub(crate) fn show(page: &mut Page, report: &SweepReport) {
+pub(crate) fn show(out: &mut Text, report: &SweepReport) {
     if report.datasets.is_empty() {
-        return page.line(super::dataset::NONE_YET);
+        return out.line(super::dataset::NO_DATASETS);
     }
     let header =
         ["DATASET", "STATUS", ">EXPIRED", ">COMPACTED", ">INDEXED", ">WRITTEN", ">MOVED", ">VERSIONS", ">FREED"];
-    page.table(header, report.datasets.iter().map(row));
-    page.gap();
+    out.table(header, report.datasets.iter().map(row));
+    out.blank_line();
     for dataset in &report.datasets {
-        notes(dataset).for_each(|note| page.line(format!("{}: {note}", dataset.dataset)));
+        notes(dataset).for_each(|note| out.line(format!("{}: {note}", dataset.dataset)));
     }
 
     let total = |of: fn(&DatasetReport) -> u64| report.datasets.iter().map(of).sum::<u64>();
-    let graced = total(|dataset| dataset.work.versions_kept_by_grace);
-    if graced > 0 {
+    let kept_by_grace = total(|dataset| dataset.work.versions_kept_by_grace);
+    if kept_by_grace > 0 {
         let verb = if report.dry_run { "would keep" } else { "kept" };
-        page.line(format!("The grace period {verb} {}.", format::count(graced, "version")));
+        out.line(format!("The grace period {verb} {}.", format::count(kept_by_grace, "version")));
     }
     if report.stopped {
-        page.line("The sweep was told to stop.");
+        out.line("The sweep was told to stop.");
     }
     if report.skipped > 0 {
-        page.line(format!("{} left to another sweep.", format::count(report.skipped, "dataset")));
+        out.line(format!("{} left to another sweep.", format::count(report.skipped, "dataset")));
     }
     let datasets = format::count(report.swept, "dataset");
     let rows = format::count(total(|dataset| dataset.work.rows_expired), "row");
     let versions = format::count(total(|dataset| dataset.work.versions_removed), "version");
     let freed = format::bytes(total(|dataset| dataset.work.bytes_freed));
-    page.line(match report.run_id {
+    out.line(match report.run_id {
         Some(id) => format!("Run {id} swept {datasets}: expired {rows}, removed {versions} and freed {freed}."),
         None => format!(
             "Dry run as of {}: a sweep of {datasets} would expire {rows}, remove {versions} and free {freed}.",
@@ -151,7 +152,7 @@ fn row(dataset: &DatasetReport) -> [String; 9] {
 }
 
 fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
-    let discovered = dataset.discovered.then(|| "new under a followed directory".to_owned());
+    let discovered = dataset.discovered.then(|| "newly found in a followed directory".to_owned());
     let deferred = (dataset.bytes_deferred > 0)
         .then(|| format!("--max-rewrite-bytes leaves {} to compact later", format::bytes(dataset.bytes_deferred)));
     let records = dataset.work.records_removed;

@@ -8,7 +8,7 @@ use crate::failure::Result;
 use crate::format;
 use crate::ui::Ui;
 
-/// Make, list and revoke the tokens that `lake serve` takes
+/// Create, list and revoke the tokens that `lake serve` accepts
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake token create ada --role admin
@@ -16,14 +16,14 @@ use crate::ui::Ui;
   lake token create search-team --role admin --env search
   lake token revoke ada")]
 pub(crate) enum Command {
-    /// Make a token, and show it this once
+    /// Create a token and print it; it cannot be shown again
     Create {
-        /// What its changes are audited under
+        /// The name that the audit log records for the token's changes
         name: String,
-        /// A viewer reads, and an admin also changes
+        /// A viewer can read; an admin can also make changes
         #[arg(long, value_name = "viewer|admin")]
         role: Role,
-        /// Limit it to this environment, so that it sees nothing of the others
+        /// Limit the token to this environment, so that it sees nothing of the others
         #[arg(long)]
         env: Option<EnvName>,
     },
@@ -43,7 +43,7 @@ struct Created<'a> {
     details: &'a Token,
 }
 
-fn reach(token: &Token) -> String {
+fn scope(token: &Token) -> String {
     token.environment.as_ref().map_or_else(|| "all environments".to_owned(), ToString::to_string)
 }
 
@@ -52,24 +52,24 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     match command {
         Command::Create { name, role, env } => {
             let (token, secret) = retention.create_token(&name, role, env.as_ref()).await?;
-            ui.tell(|page| {
-                page.line(format!("Made the {role} token {name}, for {}. It is not shown again.", reach(&token)))
+            ui.show_on_stderr(|out| {
+                out.line(format!("Created the {role} token {name}, for {}. It cannot be shown again.", scope(&token)))
             });
-            ui.show(&Created { token: secret.reveal(), details: &token }, |page| page.line(secret.reveal()));
+            ui.show(&Created { token: secret.reveal(), details: &token }, |out| out.line(secret.reveal()));
         }
         Command::List => {
             let tokens = retention.catalog().view().await?.tokens().await?;
             let row = |token: &Token| {
-                [token.name.clone(), token.role.to_string(), reach(token), format::time(token.created_at)]
+                [token.name.clone(), token.role.to_string(), scope(token), format::time(token.created_at)]
             };
-            ui.show(&json!({ "tokens": tokens }), |page| match tokens.is_empty() {
-                true => page.line("There is no token yet. Make one with `lake token create NAME --role admin`."),
-                false => page.table(["NAME", "ROLE", "FOR", "MADE"], tokens.iter().map(row)),
+            ui.show(&json!({ "tokens": tokens }), |out| match tokens.is_empty() {
+                true => out.line("There is no token yet. Create one with `lake token create NAME --role admin`."),
+                false => out.table(["NAME", "ROLE", "SCOPE", "CREATED"], tokens.iter().map(row)),
             });
         }
         Command::Revoke { name } => {
             retention.revoke_token(&name).await?;
-            ui.show(&json!({ "revoked": name }), |page| page.line(format!("Revoked the token {name}.")));
+            ui.show(&json!({ "revoked": name }), |out| out.line(format!("Revoked the token {name}.")));
         }
     }
     Ok(())

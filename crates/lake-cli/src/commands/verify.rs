@@ -6,13 +6,13 @@ use lake_retention::{OrphanedFile, Verification};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::ui::{Page, Ui};
+use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
 /// Check files, overdue rows, external records and holds, and write nothing
 ///
-/// Every file of every version must exist with its size, in either tier. It also lists orphaned bytes, which are no
-/// problem. It exits 1 on a problem, and says how to mend it.
+/// Every file of every version must exist with its recorded size, in either tier. Orphans (files that no version names)
+/// are listed too, but are not a problem. If there is a problem, lake says how to fix it and exits 1.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake verify
@@ -29,24 +29,24 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let verify = context.retention().await?.verify(args.target.as_ref(), wall_clock(), args.overdue_after);
-    let found = ui.during("Reading every version", verify).await?;
-    ui.show(&found, |page| show(page, &found));
+    let found = ui.with_spinner("Reading every version", verify).await?;
+    ui.show(&found, |out| show(out, &found));
     match found.problems.len() as u64 {
         0 => Ok(()),
         problems => Err(Failure::reported(format!("found {}", format::count(problems, "problem")))),
     }
 }
 
-fn show(page: &mut Page, found: &Verification) {
+fn show(out: &mut Text, found: &Verification) {
     for problem in &found.problems {
-        page.line(format!("{}: {}", problem.dataset, problem.problem));
-        page.line(format!("  To mend it, {}.", problem.mend));
+        out.line(format!("{}: {}", problem.dataset, problem.problem));
+        out.line(format!("  To fix it, {}.", problem.mend));
     }
     for orphans in found.orphans.chunk_by(|a, b| a.dataset == b.dataset) {
         let (files, bytes) =
             (format::count(orphans.len() as u64, "orphaned file"), orphans.iter().map(|file| file.bytes).sum());
         let OrphanedFile { dataset, due_at, .. } = orphans.iter().max_by_key(|file| file.due_at).unwrap_or(&orphans[0]);
-        page.line(format!(
+        out.line(format!(
             "{dataset}: {} in {files}, which sweeps may delete from {}",
             format::bytes(bytes),
             format::time(*due_at)
@@ -54,5 +54,5 @@ fn show(page: &mut Page, found: &Verification) {
     }
     let (datasets, versions) = (format::count(found.datasets, "dataset"), format::count(found.versions, "version"));
     let verdict = if found.problems.is_empty() { " No problem was found." } else { "" };
-    page.line(format!("Checked {datasets}: {} in {versions}.{verdict}", format::count(found.files, "file")));
+    out.line(format!("Checked {datasets}: {} in {versions}.{verdict}", format::count(found.files, "file")));
 }

@@ -7,6 +7,7 @@ mod configuration;
 mod costs;
 mod errors;
 mod maintain;
+mod notices;
 mod output;
 mod policies;
 mod safety;
