@@ -2,7 +2,7 @@
 
 use lake_engine::testing::conformance;
 use lake_engine::{Capability, Location, Support, TableEngine};
-use lake_engine_lance::{LanceEngine, LanceFixture};
+use lake_engine_lance::{LanceEngine, LanceFixture, LanceMaintenancePolicy};
 
 use crate::scratch::Scratch;
 
@@ -25,6 +25,8 @@ async fn the_lance_engine_conforms() {
 async fn the_lance_engine_conforms_in_a_bucket() {
     let variable = |name| std::env::var(name).expect("the service tests set it");
     let engine = LanceEngine::cloud([("dynamodb_endpoint".to_owned(), variable("DYNAMODB_ENDPOINT"))].into());
+    // Many checks must outlast the version count, and each commit to a bucket is slow.
+    let engine = engine.with_maintenance_policy(LanceMaintenancePolicy::try_new(3).unwrap());
     let root = engine.locate(&variable("LAKE_TEST_ROOT")).await.unwrap();
     assert_conforms(&engine, &root).await;
 }

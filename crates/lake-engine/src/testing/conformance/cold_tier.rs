@@ -1,7 +1,7 @@
 //! The checks of [`Capability::ColdTier`](crate::Capability::ColdTier).
 
 use super::step::Step;
-use super::suite::{FILLER, Suite, before, day, extended, facts, provenance, rows};
+use super::suite::{Suite, before, day, extended, facts, provenance, rows};
 use crate::{Error, Facts, FactsOptions, Location, Part, Result, Table};
 
 async fn facts_for_a_move(table: &mut dyn Table, tier: &Location) -> Result<Facts> {
@@ -102,15 +102,15 @@ impl Suite<'_> {
         let kept = facts(table.as_mut()).await?.stored_cold_bytes;
         assert!(kept >= moved.stored_cold_bytes, "reconcile must keep the cold files that an old snapshot names");
 
-        self.outlast_version_count(&location).await?;
+        let newer = self.outlast_version_count(&location).await?;
         Step::CleanUp.run(table.as_mut()).await?;
         table.reconcile().await?;
         let left = facts(table.as_mut()).await?.stored_cold_bytes;
         let is_collected = left + moved.parts[0].cold_bytes <= kept;
         assert!(is_collected, "clean_up and reconcile must delete the cold files that no snapshot names");
         let hot = self.fixture.stored_ids(&location).await?;
-        assert_eq!(hot, Vec::from_iter(FILLER), "the hot copy of a moved part must go with the old snapshots");
-        let live = Vec::from_iter((5..8).chain(FILLER));
+        assert_eq!(hot, Vec::from_iter(newer.clone()), "the hot copy of a moved part must go with the old snapshots");
+        let live = Vec::from_iter((5..8).chain(newer));
         assert_eq!(self.fixture.ids(&location).await?, live, "cold rows must be readable without their hot copy");
         Ok(())
     }

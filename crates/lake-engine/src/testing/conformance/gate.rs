@@ -59,6 +59,8 @@ impl Suite<'_> {
         let (location, mut table) = self.table("gate_cold", &[rows(0..8)]).await?;
         let part = facts(table.as_mut()).await?.parts[0].id;
         self.each_step_asks(&location, &[Step::Move(vec![part], self.tier().await?)]).await?;
+        // A sweep ends with these two steps, and an engine may need them to record that the move is over.
+        Step::CleanUp.run(table.as_mut()).await?;
         table.reconcile().await?;
         self.each_step_asks(&location, &[Step::Recall]).await?;
 

@@ -1,7 +1,7 @@
 //! The checks of [`Capability::Holds`].
 
 use super::step::Step;
-use super::suite::{FILLER, Suite, facts, rows, snapshot_ids};
+use super::suite::{Suite, facts, rows, snapshot_ids};
 use crate::{Capability, Facts, MaintainOptions, Result, Work};
 
 /// The ids of the snapshots that have a pin.
@@ -40,7 +40,7 @@ impl Suite<'_> {
     async fn a_held_table_loses_nothing_until_its_last_hold_ends(&self) -> Result<()> {
         let (location, mut table) = self.table("held", &[rows(0..3), rows(3..8)]).await?;
         self.fixture.delete(&location, &[7]).await?;
-        self.outlast_version_count(&location).await?;
+        let newer = self.outlast_version_count(&location).await?;
         let mut steps = vec![Step::Expire(5), Step::CleanUp];
         if self.supports(Capability::Erasure) {
             steps.extend([Step::Scrub, Step::Erase]);
@@ -65,7 +65,7 @@ impl Suite<'_> {
         for step in &steps {
             assert!(step.run(table.as_mut()).await?, "{} must do its work once the last hold has ended", step.name());
         }
-        let live = Vec::from_iter((5..7).chain(FILLER));
+        let live = Vec::from_iter((5..7).chain(newer));
         assert_eq!(self.fixture.ids(&location).await?, live, "the due rows must expire once the last hold has ended");
         Ok(())
     }

@@ -28,9 +28,6 @@ pub(super) struct State {
     holds: Vec<String>,
 }
 
-/// The rows that [`Suite::outlast_version_count`] appends. No check makes them due.
-pub(super) const FILLER: Range<i64> = 100..120;
-
 pub(super) fn day(number: i64) -> Timestamp {
     Timestamp::UNIX_EPOCH + TimeDelta::days(20_000 + number)
 }
@@ -80,12 +77,17 @@ impl Suite<'_> {
         Ok((location, table))
     }
 
-    /// Makes so many snapshots that the engine's own policy keeps none of the earlier ones.
-    pub(super) async fn outlast_version_count(&self, location: &Location) -> Result<()> {
-        for row in rows(FILLER) {
+    /// Appends one row at a time until the engine's version count keeps none of the earlier snapshots.
+    ///
+    /// Returns the ids of those rows. No check makes them due.
+    pub(super) async fn outlast_version_count(&self, location: &Location) -> Result<Range<i64>> {
+        let snapshots = self.engine.open(location, None).await?.facts(&FactsOptions::default()).await?.snapshots;
+        let count = snapshots.last().map_or(1, |current| current.spared_for.clamp(1, 20));
+        let ids = 100..100 + count as i64;
+        for row in rows(ids.clone()) {
             self.fixture.append(location, &[row]).await?;
         }
-        Ok(())
+        Ok(ids)
     }
 
     /// Opens the table anew, so that nothing which the handle under test remembers can hide a change.
