@@ -150,6 +150,18 @@ impl Table for LoggingTable {
         self.inner.inspect().await
     }
 
+    async fn sources(&mut self) -> Result<Vec<Location>> {
+        self.inner.sources().await
+    }
+
+    async fn protect_source(&mut self, source: &Location) -> Result<()> {
+        self.inner.protect_source(source).await
+    }
+
+    fn set_option(&mut self, name: &str, value: &str) -> Result<()> {
+        self.inner.set_option(name, value)
+    }
+
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {
         self.inner.set_gate(gate);
     }

@@ -113,7 +113,9 @@ pub trait TableEngine: Send + Sync {
     /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
 
-    /// The one spelling of a cold tier, which need not exist yet. It refuses a place inside a table, and writes nothing.
+    /// The one spelling of a cold tier, which need not exist yet. It writes nothing.
+    ///
+    /// It refuses a place inside a table with [`Error::BadUri`].
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
         let _ = uri;
         unsupported(Capability::ColdTier)
@@ -155,6 +157,8 @@ pub trait Table: Send {
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts>;
 
     /// Deletes exactly the rows whose time is before the cutoff. A null or unreadable time is never before it.
+    ///
+    /// If other writers keep changing some parts, it may expire the others and leave those to the next call.
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work>;
 
     /// Rewrites each group without its deleted rows: as one part, unless that would take too much memory.
@@ -214,11 +218,15 @@ pub trait Table: Send {
     }
 
     /// The expiries whose rows are still in the table's older snapshots, one for each run, newest first.
+    ///
+    /// An engine may leave out a run whose [`Provenance`] had no cutoff.
     async fn expiries(&mut self) -> Result<Vec<Expired>> {
         unsupported(Capability::Undo)
     }
 
     /// Puts the rows of one expiry back, in one snapshot, and returns how many. If they are already back, it returns 0.
+    ///
+    /// It fails with [`Error::Refused`] if the snapshots that had the rows are gone.
     async fn undo(&mut self, expired: &Expired) -> Result<u64> {
         let _ = expired;
         unsupported(Capability::Undo)
@@ -249,9 +257,29 @@ pub trait Table: Send {
         unsupported(Capability::Inspection)
     }
 
+    /// The other tables whose files some snapshot of this one may read, as those of a shallow clone do.
+    async fn sources(&mut self) -> Result<Vec<Location>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes cleanups of `source`, one of [`Table::sources`], keep the files that this table reads, for as long as it
+    /// reads them. It makes no snapshot in either table.
+    async fn protect_source(&mut self, source: &Location) -> Result<()> {
+        Err(Error::Refused { location: source.to_string(), reason: "this engine cannot protect a clone".to_owned() })
+    }
+
+    /// Sets one of the engine's own options for the later calls on this open table. It writes nothing.
+    ///
+    /// An engine must refuse a name or a value that it does not know, with [`Error::BadOption`].
+    fn set_option(&mut self, name: &str, value: &str) -> Result<()> {
+        let _ = value;
+        Err(Error::BadOption { name: name.to_owned(), reason: "is not an option of this engine".to_owned() })
+    }
+
     /// Makes each step check `gate` just before it commits or deletes, and end with [`Error::Stopped`] if refused.
     ///
-    /// An engine may ignore the gate, and a step can stall after checking it, so a table's safety must not depend on it.
+    /// `hold` and `release` are no steps, and do not check it. An engine may ignore the gate,
+    /// and a step can stall after checking it, so a table's safety must not depend on it.
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {
         drop(gate);
     }

@@ -77,12 +77,6 @@ pub enum Error {
         /// The gate's reason, or the name of the hold.
         reason: String,
     },
-    /// The engine lacks an optional capability. Use another engine, or do without the setting that needs it.
-    #[snafu(display("this engine does not support {capability}"))]
-    Unsupported {
-        /// What the engine lacks.
-        capability: Capability,
-    },
     /// The storage failed.
     #[snafu(display("{location}: {source}"))]
     Storage {
@@ -90,6 +84,20 @@ pub enum Error {
         location: String,
         /// The cause.
         source: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// The engine lacks an optional capability. Use another engine, or do without the setting that needs it.
+    #[snafu(display("this engine does not support {capability}"))]
+    Unsupported {
+        /// What the engine lacks.
+        capability: Capability,
+    },
+    /// The engine does not know an [option](crate::Table::set_option) or its value. Correct it.
+    #[snafu(display("`{name}` {reason}"))]
+    BadOption {
+        /// The option.
+        name: String,
+        /// What is wrong, worded to follow the name.
+        reason: String,
     },
 }
 

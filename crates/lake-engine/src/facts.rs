@@ -24,6 +24,8 @@ pub struct Facts {
     pub holds: Vec<String>,
     /// Whether a writer has brought back values of rows that the last [scrub](crate::Table::scrub) removed.
     pub needs_scrub: bool,
+    /// Why no row may expire, if none may although the table has no hold. The due rows are still counted.
+    pub expiry_blocker: Option<Notice>,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// The bytes of all files, old snapshots and cold tiers included.
@@ -34,7 +36,7 @@ pub struct Facts {
     pub needs_cold_tier: bool,
     /// How many snapshots the next move makes to set up the cold tier, before it moves any part.
     pub snapshots_before_a_move: u64,
-    /// Why the times of some cold parts are unknown, if any are. No row of theirs counts as due.
+    /// Why some cold parts cannot be read, if any cannot. A row whose time is therefore unknown does not count as due.
     pub unread_parts: Option<String>,
     /// When, by the real clock, cleanup may next be able to delete an orphan: a file that an unfinished write left behind.
     pub leftovers_due: Option<Timestamp>,
@@ -165,4 +167,6 @@ pub enum Pin {
     Tag(String),
     /// A branch of this name starts here.
     Branch(String),
+    /// The shallow clone at this location reads its files.
+    Clone(String),
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::executor::{Cleanup, Executor, Steps};
@@ -13,6 +14,8 @@ pub struct MaintainOptions {
     pub grace: Duration,
     /// Reports what would be done, and writes nothing.
     pub dry_run: bool,
+    /// The engine's own [options](Table::set_option), by name.
+    pub engine_options: BTreeMap<String, String>,
 }
 
 /// What [`TableEngine::maintain`](crate::TableEngine::maintain) did, or would do.
@@ -30,6 +33,7 @@ pub struct MaintainReport {
 }
 
 pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
+    options.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
     let facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
     if facts.is_held() {
         let held =

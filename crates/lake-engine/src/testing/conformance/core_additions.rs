@@ -35,6 +35,9 @@ impl Suite<'_> {
         let expiry = Some(Expiry::new(TimeColumn::new("no_such_column", None), day(5)));
         let result = other.facts(&FactsOptions { expiry, ..FactsOptions::default() }).await;
         assert!(matches!(result, Err(Error::BadTimeColumn { .. })), "facts must refuse a missing column: {result:?}");
+        let result = other.set_option("no_such_option", "true");
+        assert!(matches!(result, Err(Error::BadOption { .. })), "set_option must refuse an unknown name: {result:?}");
+        assert_eq!(other.sources().await?, [], "a table that is no clone must have no sources");
         assert_eq!(facts(table.as_mut()).await?, old, "open, columns and facts must write nothing");
         Ok(())
     }
