@@ -34,9 +34,10 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
     }
     // SQLite has one writer, and waiting for a connection is faster than polling for its lock.
     let pool = |setup| pool(1, setup).test_before_acquire(false).connect_lazy(url);
+    // On macOS a plain sync does not flush the disk's cache. Other systems ignore `fullfsync`.
     let catalog = Catalog {
-        changes: pool("PRAGMA synchronous = FULL")?,
-        work: pool("PRAGMA synchronous = NORMAL")?,
+        changes: pool("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?,
+        work: pool("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")?,
         dialect: Dialect::Sqlite,
         liveness: Some(Liveness::beside(path)),
     };

@@ -1,5 +1,7 @@
 //! Datasets: tables that are registered under a name in an environment.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -61,12 +63,14 @@ pub struct Registration {
     pub refresh_indices: bool,
     /// Why a discovered table did not get the time column of its followed directory.
     pub flag: Option<String>,
+    /// The options that are passed to the table's engine, by name.
+    pub engine_options: BTreeMap<String, String>,
 }
 
 impl Registration {
     /// A registration with no time column: sweeps maintain the table, but no row expires.
     pub fn new(uri: impl Into<String>) -> Self {
-        Self { uri: uri.into(), time_column: None, refresh_indices: true, flag: None }
+        Self { uri: uri.into(), time_column: None, refresh_indices: true, flag: None, engine_options: BTreeMap::new() }
     }
 }
 
@@ -155,14 +159,16 @@ pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
         row.window("inherited_hot", "inherited_cold")?,
         row.days("inherited_erase")?,
     );
+    let own_erasure = row.flag("has_own_erasure")?.then_some(row.days("erase_after_days")?);
     Ok(Dataset {
         registration: Registration {
             uri: row.try_get("uri")?,
             time_column: row.time_column()?,
             refresh_indices: row.flag("refresh_indices")?,
             flag: row.try_get("flag")?,
+            engine_options: row.json("engine_options")?,
         },
-        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, row.days("erase_after_days")?, inherited),
+        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, own_erasure, inherited),
         grace_seconds: grace_seconds(row)?,
         cold_tier: row.try_get("cold_tier")?,
         last_swept_at: row.time("swept_at")?,
@@ -255,10 +261,10 @@ impl Change {
 
         let (time_column, time_unit) = TimeColumnSetting::parts(registration.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)
+            "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag, engine_options)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
              ON CONFLICT (environment, name)
-             DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7",
+             DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7, engine_options = $8",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -267,6 +273,7 @@ impl Change {
         .bind(time_unit)
         .bind(i64::from(registration.refresh_indices))
         .bind(registration.flag.as_deref())
+        .bind(serde_json::json!(registration.engine_options).to_string())
         .execute(self.connection())
         .await?;
         sqlx::query("INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING")

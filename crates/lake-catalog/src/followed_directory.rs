@@ -18,12 +18,14 @@ pub struct Root {
     /// The time column for each of its tables that has such a column.
     #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
     pub time_column: Option<TimeColumnSetting>,
+    /// Globs for the names of the tables that are not registered.
+    pub exclude: Vec<String>,
 }
 
 impl Root {
     /// Describes a directory to follow. [`Change::follow`] stores it.
     pub fn new(uri: impl Into<String>, environment: EnvName, time_column: Option<TimeColumnSetting>) -> Self {
-        Self { uri: uri.into(), environment, time_column }
+        Self { uri: uri.into(), environment, time_column, exclude: Vec::new() }
     }
 }
 
@@ -31,7 +33,8 @@ impl View {
     /// Every followed directory, in order of URI.
     pub async fn roots(&mut self) -> Result<Vec<Root>> {
         let root = |row: &AnyRow| {
-            Ok(Root::new(row.try_get::<String, _>("uri")?, EnvName(row.try_get("environment")?), row.time_column()?))
+            let (uri, environment) = (row.try_get("uri")?, EnvName(row.try_get("environment")?));
+            Ok(Root { uri, environment, time_column: row.time_column()?, exclude: row.json("excluded_names")? })
         };
         let rows = sqlx::query("SELECT * FROM roots").fetch_all(self.connection()).await?;
         let mut roots: Vec<_> = rows.iter().map(root).collect::<Result<_>>()?;
@@ -47,7 +50,7 @@ impl View {
 }
 
 impl Change {
-    /// Follows a directory, or changes its time column. Only one environment can follow a given directory.
+    /// Follows a directory, or changes its settings. Only one environment can follow a given directory.
     pub async fn follow(&mut self, root: &Root) -> Result<()> {
         self.environment(&root.environment).await?;
         let before = self.roots().await?.into_iter().find(|followed| followed.uri == root.uri);
@@ -58,13 +61,14 @@ impl Change {
         }
         let (time_column, time_unit) = TimeColumnSetting::parts(root.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO roots (uri, environment, time_column, time_unit) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4",
+            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5",
         )
         .bind(root.uri.as_str())
         .bind(root.environment.as_str())
         .bind(time_column)
         .bind(time_unit)
+        .bind(serde_json::json!(root.exclude).to_string())
         .execute(self.connection())
         .await?;
         let target = Target::Environment(root.environment.clone());

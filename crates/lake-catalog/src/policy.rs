@@ -82,49 +82,49 @@ pub enum PolicySource {
     Dataset,
 }
 
-/// The policy in effect: a dataset's override, else its environment's record, else the defaults.
+/// The policy in effect. The days and erasure are each inherited on their own: from the dataset's override, else its
+/// environment's record, else the defaults.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Policy {
-    /// The record's name. The defaults have none.
+    /// The name of the record that the days come from. The defaults have none.
     #[serde(rename = "policy")]
     pub name: Option<String>,
-    /// Where it comes from.
+    /// Where the days come from.
     pub source: PolicySource,
     /// The hot days and the cold days.
     #[serde(flatten)]
     pub window: RetentionWindow,
     /// Sweeps erase an expired row from every file within this many days. If it is not set, they do not erase.
     pub erase_after_days: Option<u32>,
+    /// Where `erase_after_days` comes from, if that is not `source`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erase_source: Option<PolicySource>,
 }
 
 impl Policy {
     pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>, erase_after_days: Option<u32>) -> Self {
-        match own {
-            Some(window) => {
-                Self { name: Some(name.policy_name()), source: PolicySource::Environment, window, erase_after_days }
-            }
-            None => Self {
-                name: None,
-                source: PolicySource::Default,
-                window: RetentionWindow::default(),
-                erase_after_days: None,
-            },
-        }
+        let source = if own.is_some() { PolicySource::Environment } else { PolicySource::Default };
+        let name = own.map(|_| name.policy_name());
+        Self { name, source, window: own.unwrap_or_default(), erase_after_days, erase_source: None }
     }
 
+    /// `own_erasure` is `Some(None)` if the dataset has turned erasure off.
     pub(crate) fn of_dataset(
         id: &DatasetId,
-        own: Option<RetentionWindow>,
-        erase_after_days: Option<u32>,
+        own_window: Option<RetentionWindow>,
+        own_erasure: Option<Option<u32>>,
         inherited: Self,
     ) -> Self {
-        own.map_or(inherited, |window| Self {
-            name: Some(format!("__dataset:{id}")),
-            source: PolicySource::Dataset,
-            window,
-            erase_after_days,
-        })
+        let erase_source = if own_erasure.is_some() { PolicySource::Dataset } else { inherited.source };
+        let mut policy = inherited;
+        if let Some(window) = own_window {
+            (policy.name, policy.source, policy.window) =
+                (Some(format!("__dataset:{id}")), PolicySource::Dataset, window);
+        }
+        policy.erase_after_days = own_erasure.unwrap_or(policy.erase_after_days);
+        policy.erase_source = (erase_source != policy.source).then_some(erase_source);
+        policy
     }
 }
 
@@ -147,20 +147,16 @@ impl Change {
         self.set_policy_erasing(target, window, None).await
     }
 
-    /// Like [`Change::set_policy`], and also sets erasure.
-    ///
-    /// If `erase` is `None`, the new policy keeps the erasure setting of the policy that was in effect.
+    /// Like [`Change::set_policy`], and also sets erasure. If `erase` is `None`, erasure stays as it is.
     pub async fn set_policy_erasing(
         &mut self,
         target: &Target,
         window: Option<RetentionWindow>,
         erase: Option<EraseAfter>,
     ) -> Result<bool> {
-        self.environment(target.environment()).await?.ensure_changeable()?;
-        let before = self.policy(target).await?;
+        let before = self.changeable_policy(target).await?;
         let environment = target.environment().as_str();
         let (hot_days, cold_days) = window.map(|days| (i64::from(days.hot_days), i64::from(days.cold_days))).unzip();
-        let erase = window.and(erase.map_or(before.erase_after_days, |erase| erase.0)).map(i64::from);
         let query = match (target, window) {
             (Target::Environment(_), None) => {
                 sqlx::query("DELETE FROM environment_policies WHERE environment = $1").bind(environment)
@@ -173,24 +169,55 @@ impl Change {
             .bind(environment)
             .bind(hot_days)
             .bind(cold_days)
-            .bind(erase),
-            (Target::Dataset(id), _) => sqlx::query(
-                "UPDATE datasets SET hot_days = $3, cold_days = $4, erase_after_days = $5
-                 WHERE environment = $1 AND name = $2",
-            )
-            .bind(environment)
-            .bind(id.name())
-            .bind(hot_days)
-            .bind(cold_days)
-            .bind(erase),
+            .bind(erase.map_or(before.erase_after_days, |erase| erase.0).map(i64::from)),
+            (Target::Dataset(id), _) => {
+                if window.is_none() || erase.is_some() {
+                    self.store_own_erasure(id, window.and(erase)).await?;
+                }
+                sqlx::query("UPDATE datasets SET hot_days = $3, cold_days = $4 WHERE environment = $1 AND name = $2")
+                    .bind(environment)
+                    .bind(id.name())
+                    .bind(hot_days)
+                    .bind(cold_days)
+            }
         };
         query.execute(self.connection()).await?;
+        self.audit_policy(target, if window.is_some() { "set" } else { "cleared" }, before).await
+    }
+
+    /// Overrides erasure for one dataset, whose days stay as they are, inherited or not. Returns whether that changed
+    /// anything.
+    pub async fn set_erasure(&mut self, id: &DatasetId, erase: EraseAfter) -> Result<bool> {
+        let target = Target::Dataset(id.clone());
+        let before = self.changeable_policy(&target).await?;
+        self.store_own_erasure(id, Some(erase)).await?;
+        self.audit_policy(&target, "set", before).await
+    }
+
+    async fn changeable_policy(&mut self, target: &Target) -> Result<Policy> {
+        self.environment(target.environment()).await?.ensure_changeable()?;
+        self.policy(target).await
+    }
+
+    /// With `None`, the dataset inherits erasure again.
+    async fn store_own_erasure(&mut self, id: &DatasetId, own: Option<EraseAfter>) -> Result<()> {
+        sqlx::query(
+            "UPDATE datasets SET has_own_erasure = $3, erase_after_days = $4 WHERE environment = $1 AND name = $2",
+        )
+        .bind(id.environment.as_str())
+        .bind(id.name())
+        .bind(i64::from(own.is_some()))
+        .bind(own.and_then(|erase| erase.0).map(i64::from))
+        .execute(self.connection())
+        .await?;
+        Ok(())
+    }
+
+    async fn audit_policy(&mut self, target: &Target, verb: &str, before: Policy) -> Result<bool> {
         let after = self.policy(target).await?;
         if after.window.cold_days < before.window.cold_days {
             self.confirm_due_rows(target, true).await?;
         }
-        let subject = target.kind();
-        let verb = if window.is_some() { "set" } else { "cleared" };
-        self.audit(&format!("{subject}.lake_retention_{verb}"), target, before, after).await
+        self.audit(&format!("{}.lake_retention_{verb}", target.kind()), target, before, after).await
     }
 }

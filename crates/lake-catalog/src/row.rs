@@ -1,9 +1,10 @@
 //! Decodes the column types that several of the catalog's tables use.
 
+use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::{DatasetId, EnvName, Result, RetentionWindow, TimeColumnSetting, Timestamp};
+use crate::{DatasetId, EnvName, Error, Result, RetentionWindow, TimeColumnSetting, Timestamp};
 
 pub(crate) trait Columns {
     fn count(&self, column: &str) -> Result<u64>;
@@ -11,6 +12,7 @@ pub(crate) trait Columns {
     fn time(&self, column: &str) -> Result<Option<Timestamp>>;
     fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>>;
     fn days(&self, column: &str) -> Result<Option<u32>>;
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
     fn dataset_id(&self) -> Result<DatasetId>;
     fn time_column(&self) -> Result<Option<TimeColumnSetting>>;
 }
@@ -35,6 +37,11 @@ impl Columns for AnyRow {
 
     fn days(&self, column: &str) -> Result<Option<u32>> {
         Ok(self.try_get::<Option<i64>, _>(column)?.and_then(|days| days.try_into().ok()))
+    }
+
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        serde_json::from_str(&self.try_get::<String, _>(column)?)
+            .map_err(|error| Error::Storage { source: error.into() })
     }
 
     fn dataset_id(&self) -> Result<DatasetId> {

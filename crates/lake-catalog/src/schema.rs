@@ -13,6 +13,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (4, "serving", include_str!("../migrations/0004_serving.sql")),
     (5, "safety", include_str!("../migrations/0005_safety.sql")),
     (6, "braked", include_str!("../migrations/0006_braked.sql")),
+    (7, "dataset settings", include_str!("../migrations/0007_dataset_settings.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -103,6 +103,22 @@ pub(crate) async fn a_brake_that_the_first_release_stored_as_text_is_still_known
     assert_eq!(datasets[0].last_error.as_deref(), Some("the brake skipped it: 9 of its 10 rows would expire"));
 }
 
+pub(crate) async fn an_override_of_the_first_release_still_covers_erasure(setup: Setup) {
+    let old = of_format(5, &setup).await;
+    old.execute(
+        "INSERT INTO environments (name, is_system) VALUES ('prod', 0);
+         INSERT INTO environment_policies (environment, hot_days, cold_days, erase_after_days) VALUES ('prod', 7, 30, 20);
+         INSERT INTO datasets (environment, name, uri, refresh_indices, hot_days, cold_days, erase_after_days)
+         VALUES ('prod', 'a', '/a', 1, 7, 99, NULL), ('prod', 'b', '/b', 1, 7, 99, 5), ('prod', 'c', '/c', 1, NULL, NULL, NULL);
+         INSERT INTO leases (environment, name) VALUES ('prod', 'a'), ('prod', 'b'), ('prod', 'c');",
+    )
+    .await;
+
+    let datasets = Catalog::open(&old.url).await.unwrap().view().await.unwrap().datasets(None).await.unwrap();
+    let erasure: Vec<_> = datasets.iter().map(|dataset| dataset.policy.erase_after_days).collect();
+    assert_eq!(erasure, [None, Some(5), Some(20)]);
+}
+
 /// All that can be read from a catalog.
 async fn contents(catalog: &Catalog) -> String {
     let (runs, mut view) = (catalog.runs(999).await.unwrap(), catalog.view().await.unwrap());

@@ -63,6 +63,7 @@ suite! {
         a_catalog_from_a_later_release_is_refused,
         a_catalog_of_the_first_format_opens_whole,
         a_catalog_of_the_first_release_opens_whole,
+        an_override_of_the_first_release_still_covers_erasure,
         a_brake_that_the_first_release_stored_as_text_is_still_known,
         a_copy_is_whole_and_needs_an_empty_target,
     },
