@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use lake_engine::{Cache, Capability, Discovered, Location, Result, Support, Table, TableEngine};
 
 use crate::LanceMaintenancePolicy;
+use crate::clients::namespace;
 use crate::failure::Failure;
 use crate::operations::check_tier;
 use crate::operations::discover;
@@ -90,11 +91,15 @@ impl TableEngine for LanceEngine {
     }
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
-        let Some(remote) = self.clients.parse(root.as_str())? else {
-            return discover::local::tables_under(root, known.clone()).await;
+        let search = async {
+            let found = match self.clients.parse(root.as_str())? {
+                None => discover::local::tables_under(root, known.clone()).await?,
+                Some(remote) => {
+                    discover::bucket::tables_under(&self.clients.bucket(&remote).await?, &remote, known).await?
+                }
+            };
+            namespace::as_listed(self, found).await
         };
-        let search =
-            async { Ok(discover::bucket::tables_under(&self.clients.bucket(&remote).await?, &remote, known).await?) };
         search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 

@@ -77,6 +77,16 @@ impl Failure {
         matches!(self, Self::Lance(error) if bucket::is_transient(error))
     }
 
+    /// Whether the failure is [`Error::Damaged`] already, as for a manifest that is cut short.
+    pub(crate) fn is_damaged(&self) -> bool {
+        matches!(self, Self::Final(Error::Damaged { .. }))
+    }
+
+    /// Whether Lance refused something as a feature that it does not know.
+    pub(crate) fn is_too_new(&self) -> bool {
+        matches!(self, Self::Lance(error) if matches!(**error, lance::Error::NotSupported { .. }))
+    }
+
     pub(crate) fn into_lance(self) -> lance::Error {
         match self {
             Self::Lance(error) => *error,

@@ -21,6 +21,7 @@
 // Lance's futures nest deeply enough to exceed the default when their layout is computed.
 #![recursion_limit = "256"]
 
+mod clients;
 mod cold;
 mod engine;
 mod facts;

@@ -7,6 +7,9 @@ use std::fmt;
 use lake_engine::{Notice, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::clients::TANTIVY_INDEX;
+use crate::versions::writers::LanceRelease;
+
 /// Something that a table's operator should know. A change to a variant is a change to the cache's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Warning {
@@ -14,6 +17,19 @@ pub(crate) enum Warning {
     AutoCleanup,
     /// The index has an unknown type, or does not record which fragments it covers.
     UnsupportedIndex { name: String },
+    /// The Lance release `client` could not use the index if lake refreshed it (`is_stale`), or compacted the fragments
+    /// that it covers (`freezes_fragments`).
+    IndexTooOld { name: String, client: LanceRelease, is_stale: bool, freezes_fragments: bool },
+    /// Updating the index `name` would lose `field` of the index `owner`, which a newer Lance has stored.
+    UnknownMetadata { name: String, owner: String, field: String },
+    /// The Lance release `client` cannot open a table that has a cold tier.
+    ColdTierTooNew { client: LanceRelease },
+    /// The Lance release `client` does not retry a write that conflicts with a compaction.
+    ClientCannotRetry { client: LanceRelease },
+    /// A Tantivy index stores row offsets, so the rows must stay where they are.
+    TantivyIndex { rows_due: u64 },
+    /// The table's directory namespace no longer lists it.
+    Deregistered { rows_due: u64 },
     /// Merging some fragments gave a dictionary with more values than its keys can number.
     DictionaryOverflow,
     /// The table is a shallow clone, and reads data files of the table at `source`.
@@ -38,6 +54,12 @@ impl Warning {
         match self {
             Self::AutoCleanup => "auto_cleanup",
             Self::UnsupportedIndex { .. } => "unsupported_index",
+            Self::IndexTooOld { .. } => "index_too_old",
+            Self::UnknownMetadata { .. } => "unknown_metadata",
+            Self::ColdTierTooNew { .. } => "cold_tier_too_new",
+            Self::ClientCannotRetry { .. } => "client_cannot_retry",
+            Self::TantivyIndex { .. } => "tantivy_index",
+            Self::Deregistered { .. } => "deregistered",
             Self::DictionaryOverflow => "dictionary_overflow",
             Self::ShallowClone { .. } => "shallow_clone",
             Self::ColdTierUnreadable { .. } => "cold_tier_unreadable",
@@ -54,6 +76,15 @@ impl Warning {
     }
 }
 
+fn after_upgrading() -> String {
+    let own = LanceRelease::OWN.0;
+    format!("Once every program has Lance {own} or later, run `lake dataset set ENV/NAME --oldest-lance {own}`")
+}
+
+fn due_rows_are(count: u64) -> String {
+    if count == 1 { "1 due row is".to_owned() } else { format!("{count} due rows are") }
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const TIER_IS_FROZEN: &str = "so nothing is moved to or deleted from its cold tier";
@@ -67,13 +98,58 @@ impl fmt::Display for Warning {
                 "this version of lake cannot update the index `{name}`, and does not compact the fragments that the \
                  index covers"
             ),
+            Self::IndexTooOld { name, client, is_stale, freezes_fragments } => {
+                write!(
+                    f,
+                    "Lance {client} has written to this table, and could not use the index `{name}` in lake's format. "
+                )?;
+                if *is_stale {
+                    f.write_str(
+                        "So new rows are not added to it, and searches scan them until the application's optimize(). ",
+                    )?;
+                }
+                if *freezes_fragments {
+                    f.write_str("The fragments that it covers are not compacted, so they keep their deleted rows. ")?;
+                }
+                f.write_str(&after_upgrading())
+            }
+            Self::UnknownMetadata { name, owner, field } => write!(
+                f,
+                "the index `{name}` is not updated and the fragments that it covers are not compacted, because that \
+                 would lose field {field} of `{owner}`, which a newer Lance has stored. It needs a newer lake"
+            ),
+            Self::ColdTierTooNew { client } => write!(
+                f,
+                "nothing moves to the cold tier, because Lance {client} has written to this table and could no longer \
+                 open it. {}",
+                after_upgrading()
+            ),
+            Self::ClientCannotRetry { client } => write!(
+                f,
+                "Lance {client} has written to this table. After any program's compaction or delete, it must open \
+                 the table again before it can delete, update or merge rows. {}",
+                after_upgrading()
+            ),
+            Self::TantivyIndex { rows_due } => write!(
+                f,
+                "{} kept, and nothing is compacted or moved, because the Tantivy index in {TANTIVY_INDEX} stores row \
+                 offsets and would return other rows. Replace it with a native full-text index. Or, if the application \
+                 rebuilds it after each sweep, run `lake dataset set ENV/NAME --shift-row-offsets true`",
+                due_rows_are(*rows_due)
+            ),
+            Self::Deregistered { rows_due } => write!(
+                f,
+                "{} kept, because the table was deregistered from its namespace. Register it there again, or run `lake \
+                 dataset unregister`",
+                due_rows_are(*rows_due)
+            ),
             Self::DictionaryOverflow => f.write_str(
                 "some fragments are not compacted, because merging them would overflow the keys of a dictionary column",
             ),
             Self::ShallowClone { source } => write!(
                 f,
-                "the table reads files of {source}, whose cleanup deletes them unless the cloned version is tagged \
-                 there"
+                "the table reads files of {source}, whose cleanup deletes them if a program other than lake runs it, \
+                 unless the cloned version is tagged there"
             ),
             Self::ColdTierUnreadable { cause } => write!(f, "a cold tier cannot be read: {cause}"),
             Self::ColdTierPinned { refs } => {
@@ -122,6 +198,10 @@ pub(crate) enum Remains {
     ForeignBase { base: String },
     /// The table has files under `_mem_wal`.
     WriteAheadLog,
+    /// The table has a Tantivy index, which only the application can rebuild.
+    TantivyIndex,
+    /// lake removes neither a detached version nor its files.
+    DetachedVersion { manifest: String },
     /// The table's branches have files of their own.
     Branches,
     /// The column's dictionary has values that no live row uses.
@@ -152,6 +232,15 @@ impl fmt::Display for Remains {
             Self::ForeignBase { base } => write!(f, "the table has had files in {base}, where lake deletes nothing"),
             Self::WriteAheadLog => {
                 f.write_str("the table's write-ahead log in _mem_wal may hold rows, and lake does not clean it")
+            }
+            Self::TantivyIndex => write!(
+                f,
+                "the Tantivy index in {TANTIVY_INDEX} keeps the words of deleted rows, and lake cannot rebuild it; \
+                 replace it with a native full-text index, and delete that directory. `--shift-row-offsets true` lets \
+                 lake erase everything else"
+            ),
+            Self::DetachedVersion { manifest } => {
+                write!(f, "the detached version {manifest} keeps its files; delete that manifest if nothing needs it")
             }
             Self::Branches => {
                 f.write_str("the table's branches have rows of their own, which lake neither expires nor erases")

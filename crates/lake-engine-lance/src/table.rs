@@ -6,17 +6,22 @@ use lake_engine::{
     Cache, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId, Provenance,
     Result, Table, Work,
 };
+use object_store::ObjectMeta;
 
 use crate::LanceEngine;
+use crate::clients::ClientOptions;
 use crate::facts::cache::TableCache;
 use crate::failure::{AttemptResult, Failure, retrying};
 use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope};
+use crate::operations::expire::BusyFragments;
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::column;
 use crate::time::range_cache::TimeRangeCache;
+use crate::versions::clones;
 use crate::versions::commit_log::CommitLog;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
+use crate::versions::writers::{self, LanceRelease};
 
 /// An open table. Each operation is one attempt on the newest version, and has its own file in `operations`.
 pub(crate) struct LanceTable {
@@ -33,6 +38,11 @@ pub(crate) struct LanceTable {
     pub(crate) history: Option<History>,
     /// Whether the table's external records have been checked and brought up to date.
     pub(crate) records_caught_up: bool,
+    pub(crate) options: ClientOptions,
+    /// The oldest writer that was recorded in the table when its refs were last listed.
+    pub(crate) recorded_writer: Option<LanceRelease>,
+    /// Whether the writers in the cache have been checked against the table since it was opened.
+    pub(crate) has_read_writers: bool,
 }
 
 impl LanceTable {
@@ -56,11 +66,20 @@ impl LanceTable {
             files: None,
             history,
             records_caught_up: false,
+            options: ClientOptions::default(),
+            recorded_writer: None,
+            has_read_writers: false,
         })
     }
 
     pub(crate) async fn list_versions(&mut self) -> AttemptResult<History> {
         Ok(self.history.insert(self.store.history().await?).clone())
+    }
+
+    pub(crate) async fn list_refs(&mut self) -> AttemptResult<Vec<ObjectMeta>> {
+        let files = self.store.list_refs().await?;
+        self.recorded_writer = Some(writers::recorded(&self.store, &files));
+        Ok(files)
     }
 
     /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that
@@ -98,7 +117,9 @@ impl LanceTable {
     pub(crate) async fn load_for_commit(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
         let history =
             if self.records_caught_up { self.list_versions().await? } else { self.catch_up_records().await? };
-        self.load_latest_in(&history).await
+        let latest = self.load_latest_in(&history).await?;
+        self.remember_writers(&history).await?;
+        Ok(latest)
     }
 
     pub(crate) async fn list_files(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
@@ -144,7 +165,15 @@ impl Table for LanceTable {
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
-        retrying!(self, self.try_expire(expiry, provenance))
+        let mut busy = BusyFragments::default();
+        let mut total = retrying!(self, self.try_expire(expiry, provenance, &mut busy))?;
+        if !busy.is_empty() {
+            match retrying!(self, self.try_expire(expiry, provenance, &mut BusyFragments::default())) {
+                Err(Error::Conflict { .. }) if total.rows_expired > 0 => {}
+                rest => total += rest?,
+            }
+        }
+        Ok(total)
     }
 
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
@@ -220,6 +249,24 @@ impl Table for LanceTable {
 
     async fn inspect(&mut self) -> Result<Inspection> {
         retrying!(self, self.try_inspect())
+    }
+
+    async fn sources(&mut self) -> Result<Vec<Location>> {
+        // A sweep asks this of every table after its facts, so an idle table must not be loaded for it.
+        let sources = match (&self.latest, &self.cache.facts) {
+            (Some(latest), _) => clones::sources(latest.dataset.manifest()),
+            (None, Some(cached)) if self.recorded_writer.is_some() => cached.sources.clone(),
+            _ => clones::sources(retrying!(self, self.load_latest())?.dataset.manifest()),
+        };
+        Ok(sources.into_iter().map(Location::new).collect())
+    }
+
+    async fn protect_source(&mut self, source: &Location) -> Result<()> {
+        retrying!(self, clones::protect(&self.store, source.as_str()))
+    }
+
+    fn set_option(&mut self, name: &str, value: &str) -> Result<()> {
+        self.options.set(name, value)
     }
 
     fn set_gate(&mut self, gate: Arc<dyn Gate>) {

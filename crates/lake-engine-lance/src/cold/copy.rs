@@ -42,8 +42,8 @@ pub(crate) async fn copy(from: StoreFile<'_>, to: StoreFile<'_>, staging: &str, 
         upload(from, to, bytes).await?;
         return check_object(from, to, bytes).await;
     };
-    for directory in [&target, &staged].into_iter().filter_map(|path| path.parent()) {
-        tokio::fs::create_dir_all(directory).await?;
+    for (directory, _) in [to.path, staging].into_iter().filter_map(|path| path.rsplit_once('/')) {
+        to.store.create_directory(directory).await?;
     }
     let whole = match from.local() {
         Some(source) => copy_on_disk(source, staged.clone()).await?,
@@ -52,6 +52,7 @@ pub(crate) async fn copy(from: StoreFile<'_>, to: StoreFile<'_>, staging: &str, 
     if !whole || tokio::fs::metadata(&staged).await?.len() != bytes {
         return Err(differs(from));
     }
+    to.store.set_permissions(vec![staging.to_owned()]).await;
     Ok(tokio::fs::rename(staged, target).await?)
 }
 

@@ -11,9 +11,11 @@ use super::copy::{StoreFile, copy};
 use super::layout::{ColdName, MoveId, SeenVersion, is_managed_blob};
 use super::ownership::{OwnListings, PrefixListing, ownership_problem};
 use crate::failure::{AttemptResult, stale};
+use crate::storage::delete::FailedDeletes;
 use crate::storage::table_store::{History, VERSIONS_DIR, version_of};
 use crate::table::LanceTable;
 use crate::versions::files::ORPHAN_MIN_AGE;
+use crate::versions::holds::delete_batch;
 use crate::versions::loaded::LoadedVersion;
 
 const BRANCHES_DIR: &str = "tree";
@@ -87,13 +89,18 @@ impl LanceTable {
             let change = async {
                 for move_id in moves.into_keys() {
                     listing.claim(&self.store).await?;
-                    let marker = prefix.path_of(&SeenVersion::of(latest.dataset.manifest()).marker(move_id))?;
-                    prefix.objects.put(&marker, Default::default()).await?;
+                    prefix.put(&SeenVersion::of(latest.dataset.manifest()).marker(move_id), Vec::new()).await?;
                 }
-                prefix.delete_all(garbage.iter().map(|file| file.location.clone()).collect()).await?;
-                prefix.delete_all(obsolete).await
+                for paths in [garbage.iter().map(|file| file.location.clone()).collect(), obsolete] {
+                    let mut failed = FailedDeletes::default();
+                    for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
+                        failed.add(delete_batch(&self.store, prefix, batch).await?);
+                    }
+                    failed.into_result()?;
+                }
+                AttemptResult::Ok(())
             };
-            change.await.map_err(|error| prefix.name_in_error(error.into()))?;
+            change.await.map_err(|error| prefix.name_in_error(error))?;
             freed += garbage.iter().map(|file| file.size).sum::<u64>();
             if let Some(directory) = prefix.directory.clone() {
                 drop(tokio::task::spawn_blocking(move || remove_empty_directories(&directory)).await);
@@ -129,9 +136,7 @@ impl LanceTable {
             let (branch, manifest) = path.rsplit_once(&format!("/{VERSIONS_DIR}/"))?;
             Some((Some(branch.to_owned()), version_of(manifest)?))
         };
-        history
-            .versions()
-            .iter()
+        (history.versions().iter().chain(history.detached()))
             .map(|version| (None, version.number))
             .chain(branch_files.iter().filter_map(of_branch))
             .collect()

@@ -17,7 +17,7 @@ use crate::versions::loaded::LoadedVersion;
 const CHECKS_AT_ONCE: usize = 16;
 
 /// The cold data files of a version, grouped by the URI of their prefix.
-fn by_prefix(manifest: &Manifest) -> BTreeMap<&str, Vec<(&DataFile, ColdName)>> {
+pub(super) fn by_prefix(manifest: &Manifest) -> BTreeMap<&str, Vec<(&DataFile, ColdName)>> {
     let mut prefixes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for file in manifest.fragments.iter().flat_map(|fragment| &fragment.files) {
         let base = file.base_id.and_then(|id| manifest.base_paths.get(&id)).filter(|base| is_cold_base(base));
@@ -89,7 +89,7 @@ pub(crate) async fn before_cleanup(table: &TableStore, latest: &LoadedVersion) -
             && !listing.is_marked_restored()
             && listing.shows_a_restore(table, latest).await?
         {
-            listing.prefix.objects.put(&listing.prefix.path_of(RESTORED)?, Default::default()).await?;
+            listing.prefix.put(RESTORED, Vec::new()).await?;
         }
     }
     Ok(())

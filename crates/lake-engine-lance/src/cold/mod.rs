@@ -17,5 +17,5 @@ pub(crate) mod transfer;
 pub(crate) use blobs::{managed_bytes, of_version as managed_blobs, sidecars};
 pub(crate) use integrity::{before_cleanup, committed_files_exist};
 pub(crate) use layout::{ColdName, is_cold};
-pub(crate) use ownership::{has_cold_base, is_cold_base, own_prefixes, undeletable_files};
+pub(crate) use ownership::{former_location, has_cold_base, is_cold_base, own_prefixes, undeletable_files};
 pub(crate) use state::{ColdState, ColdSummary};

@@ -42,7 +42,7 @@ pub(crate) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
 }
 
 /// The location that the table had when it got its id, if that differs from its present location.
-fn former_location<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
+pub(crate) fn former_location<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
     id_of(manifest)?;
     Some(manifest.config.get(LOCATION_KEY).map_or("an unknown place", String::as_str))
         .filter(|was| *was != location.place())
@@ -56,7 +56,7 @@ pub(crate) struct PrefixListing {
 
 impl PrefixListing {
     pub(crate) async fn of(table: &TableStore, prefix: &str) -> AttemptResult<Self> {
-        let prefix = table.open_other(prefix).await?;
+        let prefix = table.open_cold(prefix).await?;
         let files = prefix.list(None).await.map_err(|failure| prefix.name_in_error(failure))?;
         Ok(Self { prefix, files })
     }
@@ -91,10 +91,10 @@ impl PrefixListing {
     /// Marks `table` as an owner of the prefix. Returns false if the mark was already there.
     pub(crate) async fn claim(&self, table: &TableStore) -> lance::Result<bool> {
         let place = table.location.place();
-        let mark = self.prefix.path_of(&format!("{OWNER}{}", short_hash(&place)))?;
-        let is_new = !self.owner_marks().any(|file| file.location == mark);
+        let mark = format!("{OWNER}{}", short_hash(&place));
+        let is_new = !self.owner_marks().any(|file| self.prefix.relative(&file.location) == mark);
         if is_new {
-            self.prefix.objects.put(&mark, place.into()).await?;
+            self.prefix.put(&mark, place.into()).await?;
         }
         Ok(is_new)
     }
@@ -138,7 +138,7 @@ impl OwnListings {
             let in_use =
                 files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
             let list = async {
-                let prefix = table.open_other(prefix).await?;
+                let prefix = table.open_cold(prefix).await?;
                 match prefix.list(None).await {
                     Ok(files) => Ok(Some(PrefixListing { prefix, files })),
                     // Lance cannot remove a base, so the manifest still names a tier that was emptied and then deleted.

@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use lake_engine::Location;
+use lance_table::format::DataFile;
 use serde::{Deserialize, Serialize};
 
 use super::blobs;
+use super::integrity::by_prefix;
 use super::layout::{is_cold, table_folder};
 use super::ownership::{
     OwnListings, PrefixListing, has_cold_base, id_of, is_cold_base, own_prefixes, ownership_problem,
@@ -29,6 +31,8 @@ pub(crate) struct ColdSummary {
     pub(crate) stored_bytes: u64,
     /// Whether blobs, tags or branches still need a tier, even if all data files of the current version are hot.
     pub(crate) is_still_needed: bool,
+    /// For each prefix that has data of the current version, the prefix's URI and the path of one such file.
+    pub(crate) samples: Vec<(String, String)>,
 }
 
 #[derive(Debug, Default)]
@@ -39,6 +43,8 @@ pub(crate) struct ColdState {
     pub(crate) warnings: Vec<Warning>,
     /// Whether a tier could not be read. The state is then incomplete, and must not be reused from the cache.
     pub(crate) partial: bool,
+    /// Why the current version cannot be read, if a cold file of it cannot be found.
+    pub(crate) missing: Option<String>,
 }
 
 impl ColdState {
@@ -61,6 +67,15 @@ impl ColdState {
             state.summary.stored_bytes += listing.files.iter().map(|file| file.size).sum::<u64>();
             state.sizes.extend(listing.sizes());
         }
+        for (prefix, files) in by_prefix(manifest) {
+            let path = |file: &DataFile| format!("data/{}", file.path);
+            state.summary.samples.extend(files.first().map(|(file, _)| (prefix.to_owned(), path(file))));
+            let lost = files.iter().find(|(_, name)| !state.sizes.contains_key(&name.file));
+            if let Some((file, _)) = lost.filter(|_| own_prefixes(manifest).contains(prefix)) {
+                let cause = format!("{prefix}/{} is missing or out of reach; is its disk mounted?", path(file));
+                (state.partial, state.missing) = (true, Some(Warning::ColdTierUnreadable { cause }.to_string()));
+            }
+        }
         let problem = ownership_problem(table, latest, &listings).await?;
         state.summary.may_delete = problem.is_none() && !own_prefixes(manifest).is_empty();
         let stranded = state.warn_if_unreachable(table, prefix_with_stranded_blobs(latest).await).flatten();
@@ -70,7 +85,7 @@ impl ColdState {
 
         if let Some(tier) = tier {
             let immovable = blobs::immovable_column(&latest.dataset);
-            state.summary.may_move = problem.is_none() && immovable.is_none();
+            state.summary.may_move = problem.is_none() && immovable.is_none() && state.missing.is_none();
             state.warnings.extend(immovable.map(|column| Warning::LegacyBlobColumn { column: column.to_owned() }));
             let (table_folder, id) = (table_folder(tier, &table.location), id_of(manifest));
             let has_base =

@@ -13,10 +13,11 @@ use crate::cold::{ColdSummary, is_cold};
 use crate::notices::Warning;
 use crate::time::scan::TimeStats;
 use crate::versions::refs::Ref;
+use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 4";
+const FORMAT: &str = "lake-engine-lance cache 5";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -26,13 +27,15 @@ pub(crate) struct TableCache {
     pub(crate) unmergeable: BTreeSet<String>,
     /// The fingerprint that the versions, tags and branches had when the table was last reconciled.
     pub(crate) reconciled: Option<String>,
+    pub(crate) writers: Option<SeenWriters>,
     pub(crate) facts: Option<CachedFacts>,
 }
 
 /// The part of a table's facts that a listing of its versions does not give.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CachedFacts {
-    /// A hash of the listings of versions, tags and branches, and of the requested time column and cold tier.
+    /// A hash of the listings of versions, tags and branches, and of the requested time column, cold tier and
+    /// options.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
     pub(crate) parts: Vec<CachedFragment>,
@@ -41,6 +44,8 @@ pub(crate) struct CachedFacts {
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
     pub(crate) warnings: Vec<Warning>,
+    /// The tables of which this one is a shallow clone.
+    pub(crate) sources: BTreeSet<String>,
     pub(crate) stored_bytes: u64,
     pub(crate) cold: ColdSummary,
     /// When the next file that may be an orphan is old enough for a cleanup to delete.

@@ -1,19 +1,20 @@
 //! Gathers the facts from which lake plans: a table's fragments, versions, indices, sizes and warnings.
 //!
-//! The facts are cached. For a table that has not changed, they cost two listings.
+//! The facts are cached. For a table that has not changed, they cost two listings, and one request to each cold
+//! tier that has its data.
 
 pub(crate) mod cache;
 mod usage;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use lake_engine::{Expiry, Facts, FactsOptions, Part, PartId, Pin, Snapshot, wall_clock};
+use lake_engine::{Expiry, Facts, FactsOptions, Location, Part, PartId, Snapshot, wall_clock};
 use lance::Dataset;
 use lance_table::format::DataFile;
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 
 use self::cache::{CachedFacts, CachedFragment, TableCache};
-use crate::cold::{ColdState, ColdSummary, is_cold, is_cold_base};
+use crate::cold::{ColdState, ColdSummary, is_cold};
 use crate::failure::AttemptResult;
 use crate::notices::Warning;
 use crate::storage::table_store::History;
@@ -21,6 +22,7 @@ use crate::table::LanceTable;
 use crate::time::column::TimeField;
 use crate::time::range_cache::FragmentTimes;
 use crate::time::scan::{DueRows, TimeStats};
+use crate::versions::clones;
 use crate::versions::files::{ORPHAN_MIN_AGE, named_by};
 use crate::versions::holds::holds;
 use crate::versions::index_coverage::IndexCoverage;
@@ -33,13 +35,14 @@ impl LanceTable {
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
         let history = self.list_versions().await?;
-        let ref_files = self.store.list_refs().await?;
+        let ref_files = self.list_refs().await?;
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
-        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier));
+        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier, self.options));
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
             && let Some(facts) = self.cached_facts(&history, &fingerprint, expiry, is_reconciled)
+            && self.cold_tiers_are_present().await
         {
             return Ok(facts);
         }
@@ -52,9 +55,13 @@ impl LanceTable {
         let dataset = &latest.dataset;
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
         let files = self.list_files(&latest).await?;
-        let coverage = IndexCoverage::of(dataset).await?;
-        let refs = refs(dataset, &ref_files).await?;
+        self.read_writers(&history).await?;
+        let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
+        let coverage = IndexCoverage::of(dataset, &clients).await?;
+        let refs = refs(&self.store, dataset, &ref_files).await?;
         let cold = Box::pin(ColdState::of(&self.store, &latest, &refs, options.cold_tier.as_ref())).await?;
+        let shut_out = options.cold_tier.as_ref().and(clients.that_cannot_read_a_cold_tier());
+        let may_move = cold.summary.may_move && shut_out.is_none() && !pins_rows;
         let fragments = dataset.get_fragments();
         let fragment_times = match field.as_ref().zip(expiry) {
             Some((field, expiry)) => self.time_ranges.refresh(&fragments, &files, field, expiry.cutoff).await?,
@@ -76,8 +83,8 @@ impl LanceTable {
                 deleted_rows,
                 bytes: files.fragment_bytes(fragment.metadata()),
                 cold_bytes: bytes_where(is_cold),
-                movable_bytes: if cold.summary.may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
-                class: coverage.class(id).filter(|_| self.cache.may_rewrite(fragment.metadata())),
+                movable_bytes: if may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
+                class: coverage.class(id).filter(|_| !pins_rows && self.cache.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
                 loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
@@ -90,22 +97,31 @@ impl LanceTable {
         let named = named_by(dataset.manifest(), &coverage.stored);
         let deletable_at = files.unnamed(&named).map(|(_, due)| due);
         let mark = ScrubMark::of(dataset.manifest());
+        let rows_due = parts.iter().zip(&fragment_times).map(|(part, times)| times.due.count(part.rows)).sum();
+        let expiry_blocker = self.expiry_blocker(&files, rows_due).await?;
+        let mut warnings = [warnings(&self.store.location, dataset, &coverage, &self.cache), cold.warnings].concat();
+        warnings.extend(shut_out.map(|client| Warning::ColdTierTooNew { client }));
+        warnings.extend(clients.that_cannot_retry().map(|client| Warning::ClientCannotRetry { client }));
+        warnings.extend(expiry_blocker.clone());
         let cached = CachedFacts {
-            fingerprint: if cold.partial { String::new() } else { fingerprint },
+            // A tier can come back, and a blocker can be removed, without any change to the fingerprint.
+            fingerprint: if cold.partial || expiry_blocker.is_some() { String::new() } else { fingerprint },
             seen_at,
             parts,
             refs,
             scrubbed_below: mark.below,
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
-            warnings: [warnings(dataset, &coverage, &self.cache), cold.warnings].concat(),
+            warnings,
+            sources: clones::sources(dataset.manifest()),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
             cold: cold.summary,
             orphans_due: deletable_at.filter(|due| self.cache.cleaned_at.is_none_or(|at| *due > at)).min(),
         };
         let mut facts =
             self.facts_from(&cached, &history, fragment_times.into_iter().map(|fragment| fragment.due), is_reconciled);
-        facts.unread_parts = self.time_ranges.unread().filter(|_| expiry.is_some());
+        facts.unread_parts = self.time_ranges.unread().filter(|_| expiry.is_some()).or(cold.missing);
+        facts.expiry_blocker = expiry_blocker.map(|blocker| blocker.to_notice());
         self.cache.facts = Some(cached);
         if options.usage {
             let files = files.with_cold(cold.sizes);
@@ -131,8 +147,24 @@ impl LanceTable {
             Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(expiry.cutoff)),
             None => Some(DueRows::None),
         };
-        let due: Vec<_> = cached.parts.iter().map(due).collect::<Option<_>>()?;
-        Some(self.facts_from(cached, history, due.into_iter(), is_reconciled))
+        // A file that blocks expiry can appear without a new version, so the table is read before any row counts as due.
+        let is_idle = cached.parts.iter().all(|part| matches!(due(part), Some(DueRows::None)));
+        is_idle.then(|| self.facts_from(cached, history, std::iter::repeat(DueRows::None), is_reconciled))
+    }
+
+    /// Looks for one file in each tier that the cached facts depend on. A disk can be unmounted without any change to
+    /// the table.
+    async fn cold_tiers_are_present(&self) -> bool {
+        for (prefix, path) in self.cache.facts.iter().flat_map(|cached| &cached.cold.samples) {
+            let look = async {
+                let prefix = self.store.open_other(prefix).await?;
+                AttemptResult::Ok(prefix.objects.head(&prefix.path_of(path)?).await?)
+            };
+            if look.await.is_err() {
+                return false;
+            }
+        }
+        true
     }
 
     fn facts_from(
@@ -164,8 +196,6 @@ impl LanceTable {
     /// One snapshot for each version in `history`. A version counts as superseded when the next manifest was stored.
     pub(crate) fn snapshots(&self, history: &History, refs: &[Ref], scrubbed_below: u64) -> Vec<Snapshot> {
         let versions = history.versions();
-        let pin =
-            |found: &Ref| if found.is_branch { Pin::Branch(found.name.clone()) } else { Pin::Tag(found.name.clone()) };
         let snapshot = |position: usize| {
             let (number, newer) = (versions[position].number, (versions.len() - 1 - position) as u64);
             let mut snapshot = Snapshot::default();
@@ -173,7 +203,7 @@ impl LanceTable {
             snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
             snapshot.spared_for = self.store.engine.policy.retained_versions().saturating_sub(newer);
             snapshot.has_remains = number < scrubbed_below;
-            snapshot.pins = refs.iter().filter(|found| found.version == number).map(pin).collect();
+            snapshot.pins = refs.iter().filter(|found| found.version == number).map(Ref::pin).collect();
             snapshot
         };
         (0..versions.len()).map(snapshot).collect()
@@ -211,20 +241,19 @@ pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str)
     hasher.finalize().to_hex().to_string()
 }
 
-fn warnings(dataset: &Dataset, coverage: &IndexCoverage, cache: &TableCache) -> Vec<Warning> {
+fn warnings(location: &Location, dataset: &Dataset, coverage: &IndexCoverage, cache: &TableCache) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if dataset.config().contains_key("lance.auto_cleanup.interval") {
         warnings.push(Warning::AutoCleanup);
     }
-    warnings.extend(coverage.unsupported.iter().map(|name| Warning::UnsupportedIndex { name: name.clone() }));
+    warnings.extend(coverage.left_alone.values().cloned());
     if !cache.unmergeable.is_empty() {
         warnings.push(Warning::DictionaryOverflow);
     }
-    let bases = dataset.iter_fragments().flat_map(|fragment| &fragment.files).filter_map(|file| file.base_id);
-    let bases = bases
-        .filter_map(|id| dataset.manifest().base_paths.get(&id))
-        .filter(|base| base.is_dataset_root && !is_cold_base(base));
-    let sources: BTreeSet<_> = bases.map(|base| &base.path).collect();
-    warnings.extend(sources.into_iter().map(|source| Warning::ShallowClone { source: source.clone() }));
+    let bases: HashSet<_> =
+        dataset.iter_fragments().flat_map(|fragment| &fragment.files).map(|file| file.base_id).collect();
+    if bases.into_iter().any(|base| clones::is_borrowed(dataset.manifest(), location, base)) {
+        warnings.extend(clones::sources(dataset.manifest()).into_iter().map(|source| Warning::ShallowClone { source }));
+    }
     warnings
 }

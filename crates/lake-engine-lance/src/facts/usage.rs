@@ -13,7 +13,8 @@ use crate::storage::table_store::{History, TableStore};
 use crate::time::column::TimeField;
 use crate::time::scan::{SCANS_AT_ONCE, scan};
 use crate::versions::files::{FileListing, data_entry, named_by};
-use crate::versions::loaded::stored_indices;
+use crate::versions::loaded::{checkout, stored_indices};
+use crate::versions::manifest_file::ManifestFile;
 
 /// Counts each file towards the version that will be the last to name it. Files that no version names are orphans.
 pub(crate) async fn account(
@@ -29,10 +30,16 @@ pub(crate) async fn account(
     last_to_go_first[1..].sort_by_key(|&position| facts.snapshots[position].pins.is_empty());
 
     let mut seen = HashSet::new();
+    for version in history.detached() {
+        let detached = ManifestFile::read(store, version).await?.decode()?;
+        seen.extend(named_by(&detached.manifest, &detached.indices));
+    }
     for position in last_to_go_first {
         let version = &versions[position];
-        let dataset = match current.checkout_version(version.number).await.map_err(Failure::from) {
+        let dataset = match checkout(store, current, version).await {
             Err(failure) if failure.is_missing() => continue,
+            // An old version that cannot be read is still removed in its turn, and `verify` reports it meanwhile.
+            Err(failure) if failure.is_damaged() || failure.is_too_new() => continue,
             dataset => dataset?,
         };
         let mut owned = named_by(dataset.manifest(), &stored_indices(&dataset).await?);

@@ -3,23 +3,24 @@
 use crate::failure::{AttemptResult, stale};
 use crate::storage::fsync;
 use crate::table::LanceTable;
-use crate::versions::holds::{TAG, unless_held};
+use crate::versions::holds::{TAG, unless_held, wait_for_deletions};
 use crate::versions::loaded::LoadedVersion;
-use crate::versions::refs::{Ref, refs};
+use crate::versions::refs::{Ref, RefKind, refs};
 
 impl LanceTable {
     async fn tag_of(&self, latest: &LoadedVersion, hold: &str) -> AttemptResult<Option<Ref>> {
-        let refs = refs(&latest.dataset, &self.store.list_refs().await?).await?;
-        Ok(refs.into_iter().find(|found| !found.is_branch && found.name.strip_prefix(TAG) == Some(hold)))
+        let refs = refs(&self.store, &latest.dataset, &self.store.list_refs().await?).await?;
+        Ok(refs.into_iter().find(|found| found.kind == RefKind::Tag && found.name.strip_prefix(TAG) == Some(hold)))
     }
 
     pub(crate) async fn refuse_if_held(&self, latest: &LoadedVersion) -> AttemptResult<()> {
-        unless_held(&refs(&latest.dataset, &self.store.list_refs().await?).await?)
+        unless_held(&refs(&self.store, &latest.dataset, &self.store.list_refs().await?).await?)
     }
 
     pub(crate) async fn try_hold(&mut self, name: &str) -> AttemptResult<()> {
         let (latest, tag) = (self.load_latest().await?, format!("{TAG}{name}"));
         if self.tag_of(&latest, name).await?.is_none() {
+            self.store.create_directory("_refs/tags").await.map_err(lance::Error::from)?;
             let made = Box::pin(latest.dataset.tags().create(&tag, latest.version.number)).await;
             // Another process may have created the tag first, or the store may have created it and still reported an
             // error.
@@ -28,8 +29,11 @@ impl LanceTable {
             }
         }
         if let Some(directory) = &self.store.directory {
-            fsync::sync(directory.clone(), vec![format!("_refs/tags/{tag}.json")]).await?;
+            let file = vec![format!("_refs/tags/{tag}.json")];
+            self.store.set_permissions(file.clone()).await;
+            fsync::sync(directory.clone(), file).await?;
         }
+        wait_for_deletions(&self.store).await?;
         // A cleanup that read the tags just before this one existed can still remove the tagged version, if that is no
         // longer the newest.
         let (version, history) = (self.tag_of(&latest, name).await?, self.list_versions().await?);

@@ -38,6 +38,11 @@ impl LanceTable {
                 return Ok(Work::default());
             }
 
+            let files = self.recent_files(&latest).await?;
+            if self.clients().that_cannot_read_a_cold_tier().is_some() || self.options.pins_rows(&files) {
+                return Ok(Work::default());
+            }
+
             // The tier is checked first, so that nothing is committed for one that cannot be used. Tiers that the table
             // used earlier are not checked, and need not exist.
             check_tier::ensure_usable(&self.store, tier).await?;

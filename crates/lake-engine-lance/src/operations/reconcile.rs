@@ -23,7 +23,8 @@ impl LanceTable {
         let latest = self.load_latest_in(&history).await?;
         let ref_files = self.store.list_refs().await?;
         if let Some(records) = &self.store.records {
-            let pinned = refs(&latest.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
+            let pinned =
+                refs(&self.store, &latest.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
             work.records_removed = records.prune(&self.store, &history, &pinned).await?;
         }
         let (freed, is_complete) = Box::pin(self.delete_unused_cold_files(&latest)).await?;

@@ -7,6 +7,7 @@ use lance::Dataset;
 use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices, plan_optimize_indices};
 use lance_index::optimize::OptimizeOptions;
 use roaring::RoaringBitmap;
+use uuid::Uuid;
 
 use crate::failure::AttemptResult;
 use crate::parallel;
@@ -22,9 +23,12 @@ const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> AttemptResult<Work> {
         let latest = self.load_for_commit().await?;
-        let coverage = IndexCoverage::of(&latest.dataset).await?;
+        let coverage = IndexCoverage::of(&latest.dataset, &self.clients()).await?;
+        let needs_one_segment = self.clients().need_scalar_indices_in_one_segment();
         let refresh = |(name, segments): (&String, &Vec<_>)| {
-            Box::pin(refresh(latest.dataset.clone(), name.clone(), segments.clone(), coverage.is_full_text(name)))
+            let (is_full_text, keep_whole) =
+                (coverage.is_full_text(name), needs_one_segment && !coverage.is_vector(name));
+            Box::pin(refresh(latest.dataset.clone(), name.clone(), segments.clone(), is_full_text, keep_whole))
         };
         let refreshes = coverage.indices.iter().map(refresh).collect();
         let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
@@ -41,7 +45,13 @@ impl LanceTable {
         if !results.is_empty() {
             let mut options = OptimizeOptions::new();
             options.transaction_properties = Some(latest.guard.allow_commits(provenance, Vec::new()));
-            Box::pin(commit_optimize_indices(&mut Dataset::clone(&latest.dataset), results, &options)).await?;
+            let is_new = |id: &Uuid| coverage.stored.iter().all(|segment| segment.uuid != *id);
+            let written = results.iter().map(|result| result.segment.uuid).filter(is_new).collect();
+            let mut dataset = Dataset::clone(&latest.dataset);
+            if let Err(error) = Box::pin(commit_optimize_indices(&mut dataset, results, &options)).await {
+                self.discard_segments(&latest, written).await;
+                return Err(error.into());
+            }
             work.rows_indexed = rows_in(&latest.dataset, &gained);
             work.bytes_written = latest.guard.take_bytes_written();
         }
@@ -55,6 +65,7 @@ async fn refresh(
     name: String,
     segments: Vec<RoaringBitmap>,
     is_full_text: bool,
+    keep_whole: bool,
 ) -> lance::Result<(Vec<IndexSegmentResult>, RoaringBitmap)> {
     let missing = segments.iter().fold(RoaringBitmap::clone(dataset.fragment_bitmap()), |rest, covered| rest - covered);
     if missing.is_empty() {
@@ -64,7 +75,7 @@ async fn refresh(
     // With stable row ids all segments are merged. An updated row keeps its id, so queries match its old value until
     // the segment that holds that value is merged. Lance finds such segments by their fragments' deletion files, which
     // compaction removes.
-    let merged = match dataset.manifest().uses_stable_row_ids() {
+    let merged = match keep_whole || dataset.manifest().uses_stable_row_ids() {
         true => sizes.len(),
         false => {
             let has_lost_fragments = |segment: &RoaringBitmap| !segment.is_subset(dataset.fragment_bitmap());

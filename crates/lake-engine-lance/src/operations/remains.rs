@@ -11,6 +11,7 @@ use lance::deps::datafusion::arrow::util::display::array_value_to_string;
 use lance_core::datatypes::Field;
 use object_store::ObjectStoreExt;
 
+use crate::clients::TANTIVY_INDEX;
 use crate::cold::{self, is_cold_base};
 use crate::failure::AttemptResult;
 use crate::notices::Remains;
@@ -53,6 +54,13 @@ impl LanceTable {
         if !self.store.list(Some("_mem_wal")).await?.is_empty() {
             remains.push(Remains::WriteAheadLog);
         }
+        if !self.store.list(Some(TANTIVY_INDEX)).await?.is_empty() {
+            remains.push(Remains::TantivyIndex);
+        }
+        let detached = self.history.iter().flat_map(|history| history.detached());
+        remains.extend(detached.map(|version| Remains::DetachedVersion {
+            manifest: self.store.relative(&version.file.location).to_owned(),
+        }));
         if !self.store.list(Some("tree")).await?.is_empty() {
             remains.push(Remains::Branches);
         }

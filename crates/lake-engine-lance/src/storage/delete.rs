@@ -42,15 +42,17 @@ fn failure(result: Result<(), Error>) -> Option<Error> {
 impl TableStore {
     /// Deletes up to one [batch](super::rate_limit::RateLimit::batch) of files. A file that is already gone counts as
     /// deleted.
-    pub(crate) async fn delete(&self, paths: Vec<Path>) -> FailedDeletes {
-        self.engine.delete_rate.wait(paths.len()).await;
+    ///
+    /// The caller must have waited for its turn under the rate limit.
+    pub(crate) async fn delete_now(&self, paths: Vec<Path>) -> FailedDeletes {
         if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
     }
 
     pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> lance::Result<()> {
         let mut failed = FailedDeletes::default();
         for batch in paths.chunks(self.engine.delete_rate.batch()) {
-            failed.add(self.delete(batch.to_vec()).await);
+            self.engine.delete_rate.wait(batch.len()).await;
+            failed.add(self.delete_now(batch.to_vec()).await);
         }
         failed.into_result()
     }

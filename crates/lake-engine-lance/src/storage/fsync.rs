@@ -100,7 +100,8 @@ fn expand(directory: &Path, entries: &[String]) -> io::Result<(BTreeSet<PathBuf>
 }
 
 fn sync_one(path: &Path) -> io::Result<()> {
-    match File::open(path).and_then(|file| file.sync_all()) {
+    // Windows syncs only a file that is open for writing. Elsewhere that would need a permission that lake may lack.
+    match File::options().read(true).write(cfg!(windows)).open(path).and_then(|file| file.sync_all()) {
         // Not every platform and file system can sync a directory.
         Err(error)
             if path.is_dir()

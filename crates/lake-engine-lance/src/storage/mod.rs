@@ -1,12 +1,15 @@
 //! Access to files on a local disk or in a bucket, and to the DynamoDB records of `s3+ddb://` tables.
 //!
-//! This folder lists, syncs and deletes files. Code that interprets a manifest belongs in `versions`.
+//! This folder lists, creates, syncs and deletes files. Code that interprets a manifest belongs in `versions`.
 
 pub(crate) mod bucket;
 pub(crate) mod clients;
+mod create;
+pub(crate) mod debris;
 pub(crate) mod delete;
 pub(crate) mod dynamodb;
 pub(crate) mod fsync;
+mod permissions;
 pub(crate) mod rate_limit;
 pub(crate) mod table_store;
 pub(crate) mod uri;

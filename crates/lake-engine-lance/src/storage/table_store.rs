@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use chrono::TimeDelta;
 use futures::TryStreamExt;
-use lake_engine::{Error, Gate, Location};
+use lake_engine::{Error, Gate, Location, wall_clock};
 use lance_table::io::commit::{ManifestLocation, ManifestNamingScheme};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -14,9 +15,12 @@ use object_store::{ObjectMeta, ObjectStore};
 use crate::LanceEngine;
 use crate::failure::{AttemptResult, Failure, wrap_for_lance};
 use crate::storage::dynamodb::CommitRecords;
+use crate::storage::permissions::Permissions;
 use crate::storage::uri::io_error;
 
 pub(crate) const VERSIONS_DIR: &str = "_versions";
+/// A gap before a version this new may be a fault of the listing. It allows for a store whose clock is behind.
+const RECENT: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone)]
 pub(crate) struct TableStore {
@@ -31,6 +35,8 @@ pub(crate) struct TableStore {
     pub(crate) directory: Option<PathBuf>,
     /// The DynamoDB records of an `s3+ddb://` table.
     pub(crate) records: Option<Arc<CommitRecords>>,
+    /// What new local files get. A cold prefix has those of its table.
+    pub(super) permissions: Option<Arc<Permissions>>,
     gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
 }
 
@@ -49,30 +55,61 @@ pub(crate) struct Version {
 
 impl Version {
     pub(crate) fn for_lance(&self) -> lance::Result<ManifestLocation> {
-        self.file.clone().try_into()
+        let ObjectMeta { location, size, e_tag, .. } = self.file.clone();
+        let naming_scheme = location.filename().and_then(ManifestNamingScheme::detect_scheme);
+        let naming_scheme =
+            naming_scheme.ok_or_else(|| lance::Error::internal(format!("{location} is no manifest")))?;
+        Ok(ManifestLocation {
+            version: self.number,
+            path: location,
+            size: Some(size),
+            naming_scheme,
+            e_tag,
+            identity: None,
+        })
     }
 }
 
 /// A table's versions, oldest first. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct History(Arc<[Version]>);
+pub(crate) struct History {
+    versions: Arc<[Version]>,
+    detached: Arc<[Version]>,
+}
 
 impl History {
     pub(crate) fn versions(&self) -> &[Version] {
-        &self.0
+        &self.versions
+    }
+
+    /// The versions that were committed outside the table's history. lake never removes them or their files.
+    pub(crate) fn detached(&self) -> &[Version] {
+        &self.detached
+    }
+
+    fn has_recent_gap(&self) -> bool {
+        let since = wall_clock() - RECENT;
+        self.versions.windows(2).any(|pair| pair[0].number + 1 != pair[1].number && pair[1].file.last_modified > since)
     }
 
     pub(crate) fn find(&self, number: u64) -> Option<&Version> {
-        self.0.binary_search_by_key(&number, |version| version.number).ok().map(|position| &self.0[position])
+        self.versions
+            .binary_search_by_key(&number, |version| version.number)
+            .ok()
+            .map(|position| &self.versions[position])
     }
 
     pub(crate) fn newest(&self) -> &Version {
-        &self.0[self.0.len() - 1]
+        &self.versions[self.versions.len() - 1]
     }
 }
 
 pub(crate) fn version_of(filename: &str) -> Option<u64> {
     ManifestNamingScheme::detect_scheme(filename)?.parse_version(filename)
+}
+
+fn detached_version_of(filename: &str) -> Option<u64> {
+    filename.strip_prefix('d')?.strip_suffix(".manifest")?.parse().ok()
 }
 
 impl TableStore {
@@ -100,12 +137,18 @@ impl TableStore {
             }
         };
         let (engine, location) = (engine.clone(), location.clone());
-        Ok(Self { engine, location, uri, base, objects, directory, records, gate: Arc::default() })
+        let permissions = directory.clone().map(|directory| Arc::new(Permissions::of(directory)));
+        Ok(Self { engine, location, uri, base, objects, directory, records, permissions, gate: Arc::default() })
     }
 
     /// Opens another location with the same engine, such as a prefix in a cold tier.
     pub(crate) async fn open_other(&self, uri: &str) -> AttemptResult<Self> {
         Self::open(&self.engine, &Location::new(uri)).await
+    }
+
+    /// Opens a prefix in a cold tier. The files that lake creates there get this table's permissions.
+    pub(crate) async fn open_cold(&self, uri: &str) -> AttemptResult<Self> {
+        Ok(Self { permissions: self.permissions.clone(), ..self.open_other(uri).await? })
     }
 
     pub(crate) fn shares_a_bucket_with(&self, other: &Self) -> bool {
@@ -129,7 +172,7 @@ impl TableStore {
 
     /// Lists every file under `directory`, or under the whole location, sorted by path.
     pub(crate) async fn list(&self, directory: Option<&str>) -> AttemptResult<Vec<ObjectMeta>> {
-        let prefix = directory.map_or_else(|| self.base.clone(), |directory| self.base.clone().join(directory));
+        let prefix = directory.map_or(Ok(self.base.clone()), |directory| self.path_of(directory))?;
         tracing::debug!(%prefix, "listing");
         let mut files: Vec<_> = self.objects.list(Some(&prefix)).try_collect().await?;
         files.sort_unstable_by(|a, b| a.location.cmp(&b.location));
@@ -141,11 +184,27 @@ impl TableStore {
         self.list(Some("_refs")).await
     }
 
+    /// Lists the versions. None up to the newest is left out, even while other writers commit.
     pub(crate) async fn history(&self) -> AttemptResult<History> {
+        let first = self.list_history().await?;
+        if !first.has_recent_gap() {
+            return Ok(first);
+        }
+        // A listing can miss a version that is committed while it runs, and yet have the next. Every version up to its
+        // newest existed before a second listing began, so the second has them all.
+        let second = self.list_history().await?;
+        let end = second.versions.iter().position(|version| version == first.newest());
+        Ok(History { versions: end.map_or(second.versions.clone(), |end| second.versions[..=end].into()), ..second })
+    }
+
+    async fn list_history(&self) -> AttemptResult<History> {
         let listed = self.list(Some(VERSIONS_DIR)).await;
-        let version =
-            |file: &ObjectMeta| Some(Version { number: version_of(file.location.filename()?)?, file: file.clone() });
-        let mut versions: Vec<_> = listed.iter().flatten().filter_map(version).collect();
+        let numbered_by = |number_of: fn(&str) -> Option<u64>| -> Vec<_> {
+            let version =
+                |file: &ObjectMeta| Some(Version { number: number_of(file.location.filename()?)?, file: file.clone() });
+            listed.iter().flatten().filter_map(version).collect()
+        };
+        let (mut versions, detached) = (numbered_by(version_of), numbered_by(detached_version_of));
         if versions.is_empty() {
             let location = self.location.to_string();
             match &self.directory {
@@ -164,7 +223,7 @@ impl TableStore {
             return Err(Error::NotATable { location }.into());
         }
         versions.sort_unstable_by_key(|version| version.number);
-        Ok(History(versions.into()))
+        Ok(History { versions: versions.into(), detached: detached.into() })
     }
 
     pub(crate) fn path_of(&self, relative: &str) -> object_store::Result<Path> {

@@ -13,6 +13,7 @@ use lance_table::io::deletion::relative_deletion_file_path;
 
 use crate::cold::{ColdName, is_cold};
 use crate::failure::AttemptResult;
+use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::TableStore;
 
 /// How long Lance's cleanup keeps an orphan, a file that no version names, because a writer may be about to commit it.
@@ -30,10 +31,17 @@ pub(crate) struct FileListing(HashMap<String, FileStats>);
 impl FileListing {
     pub(crate) async fn list(store: &TableStore) -> AttemptResult<Self> {
         let mut entries: HashMap<String, FileStats> = HashMap::new();
-        for file in store.list(None).await? {
+        let (files, debris) = futures::join!(store.list(None), store.list_debris());
+        for file in files? {
             let stored = entries.entry(entry_of(store.relative(&file.location))).or_default();
             stored.bytes += file.size;
             stored.modified = stored.modified.max(file.last_modified);
+        }
+        for debris in debris? {
+            // A temporary file is in the listing above. Anything else is its own entry, whichever directory it is in.
+            if is_hidden_from_listings(&debris.path) || debris.bytes == 0 {
+                entries.insert(debris.path, FileStats { bytes: debris.bytes, modified: debris.modified });
+            }
         }
         Ok(Self(entries))
     }
@@ -44,6 +52,10 @@ impl FileListing {
             .into_iter()
             .map(|(name, bytes)| (format!("cold/{name}"), FileStats { bytes, ..FileStats::default() }));
         Self(self.0.clone().into_iter().chain(cold).collect())
+    }
+
+    pub(crate) fn contains(&self, entry: &str) -> bool {
+        self.0.contains_key(entry)
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -69,13 +81,14 @@ impl FileListing {
         listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)
     }
 
-    /// The size of each entry outside `named` that Lance's cleanup could delete, with the time from which it would do
+    /// The size of each entry outside `named` that a cleanup could delete, with the time from which it would do
     /// so.
     pub(crate) fn unnamed<'a>(&'a self, named: &'a HashSet<String>) -> impl Iterator<Item = (u64, Timestamp)> + 'a {
         let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp"];
+        let is_collected = move |entry: &str| collected.iter().any(|prefix| entry.starts_with(prefix));
         (self.0.iter())
-            .filter(move |(entry, _)| collected.iter().any(|prefix| entry.starts_with(prefix)))
-            .filter(|(entry, _)| !named.contains(*entry))
+            .filter(move |(entry, _)| is_collected(entry) || is_hidden_from_listings(entry))
+            .filter(|(entry, _)| !named.contains(*entry) && !is_foreign_index(entry))
             .map(|(_, stored)| (stored.bytes, stored.modified + ORPHAN_MIN_AGE))
     }
 }

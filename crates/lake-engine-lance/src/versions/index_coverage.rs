@@ -1,6 +1,6 @@
 //! Which indices cover which fragments, and so which fragments can be compacted together.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use lance::Dataset;
 use lance::index::DatasetIndexExt;
@@ -9,15 +9,25 @@ use lance_index::is_system_index;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
+use crate::clients::releases::{Clients, IndexChange};
+use crate::notices::Warning;
 use crate::versions::loaded::stored_indices;
+use crate::versions::manifest_file::unknown_detail;
+use crate::versions::writers::LanceRelease;
 
 #[derive(Debug)]
 pub(crate) struct IndexCoverage {
     /// For each index that lake can update, the set of fragments that each of its segments covers, oldest segment
     /// first.
     pub(crate) indices: BTreeMap<String, Vec<RoaringBitmap>>,
-    /// The indices that lake cannot update, because their type is unknown or they do not record what they cover.
-    pub(crate) unsupported: Vec<String>,
+    /// The indices that lake must not update or must not remap, each with the reason.
+    pub(crate) left_alone: BTreeMap<String, Warning>,
+    /// What keeps a scrub from rebuilding every index.
+    rebuild_blocker: Option<Warning>,
+    /// The fragments that any index covers.
+    covered: RoaringBitmap,
+    /// The indices that a scrub rebuilds.
+    pub(crate) names: BTreeSet<String>,
     /// Every index segment in the manifest.
     pub(crate) stored: Vec<IndexMetadata>,
     classes: HashMap<u64, u64>,
@@ -27,31 +37,39 @@ pub(crate) struct IndexCoverage {
 }
 
 impl IndexCoverage {
-    pub(crate) async fn of(dataset: &Dataset) -> lance::Result<Self> {
+    pub(crate) async fn of(dataset: &Dataset, clients: &Clients) -> lance::Result<Self> {
         let stored = stored_indices(dataset).await?;
         let readable = dataset.load_indices().await?;
         let mut indices: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let (mut unsupported, mut frozen, mut loses_index_on_rewrite) =
-            (Vec::new(), RoaringBitmap::new(), RoaringBitmap::new());
+        let (mut left_alone, mut rebuild_blocker) = (BTreeMap::new(), None);
+        let [mut covered, mut frozen, mut loses_index_on_rewrite] = <[RoaringBitmap; 3]>::default();
         for segment in stored.iter().filter(|segment| !is_system_index(segment)) {
             let read = readable.iter().find(|read| read.uuid == segment.uuid && read.covering_fields.is_empty());
-            if let Some(fragments) = read.and_then(|read| read.fragment_bitmap.clone()) {
-                // Lance would write the remapped segment into a shallow clone, but keep looking for it in the clone's
-                // source. So these fragments must not be rewritten.
-                if segment.base_id.is_some() {
-                    frozen |= &fragments;
-                }
-                if !can_remap(segment) {
-                    loses_index_on_rewrite |= &fragments;
-                }
-                indices.entry(segment.name.clone()).or_default().push(fragments);
-            } else {
-                unsupported.push(segment.name.clone());
+            let name = segment.name.clone();
+            let Some((read, fragments)) = read.and_then(|read| Some((read, read.fragment_bitmap.clone()?))) else {
                 frozen |= segment.fragment_bitmap.as_ref().unwrap_or(dataset.fragment_bitmap());
+                rebuild_blocker.get_or_insert(Warning::UnsupportedIndex { name: name.clone() });
+                left_alone.insert(name.clone(), Warning::UnsupportedIndex { name });
+                continue;
+            };
+            let obstacle = |change| obstacle(dataset, &stored, read, clients, change);
+            // Lance would write the remapped segment into a shallow clone, but keep looking for it in the clone's
+            // source. So its fragments must not be rewritten either.
+            if segment.base_id.is_some() || obstacle(IndexChange::Remap).is_some() {
+                frozen |= &fragments;
+            }
+            if !can_remap(segment) {
+                loses_index_on_rewrite |= &fragments;
+            }
+            covered |= &fragments;
+            rebuild_blocker = rebuild_blocker.or(obstacle(IndexChange::Rebuild));
+            let warning = obstacle(IndexChange::Refresh).or(obstacle(IndexChange::Remap));
+            left_alone.extend(warning.map(|warning| (name.clone(), warning)));
+            if obstacle(IndexChange::Refresh).is_none() {
+                indices.entry(name).or_default().push(fragments);
             }
         }
-        unsupported.dedup();
-        indices.retain(|name, _| !unsupported.contains(name));
+        indices.retain(|name, _| !matches!(left_alone.get(name), Some(Warning::UnsupportedIndex { .. })));
 
         // A segment must cover either all of a compaction's sources or none. So fragments share a class if the same
         // segments cover them.
@@ -63,7 +81,25 @@ impl IndexCoverage {
             let next = numbers.len() as u64;
             classes.insert(u64::from(fragment), *numbers.entry(segments).or_insert(next));
         }
-        Ok(Self { indices, unsupported, stored, classes, loses_index_on_rewrite })
+        let names = indices.keys().chain(left_alone.keys()).cloned().collect();
+        Ok(Self { indices, names, left_alone, rebuild_blocker, covered, stored, classes, loses_index_on_rewrite })
+    }
+
+    /// The coverage for a scrub's rewrites. What a remap does to an index harms no client, since the rebuild follows.
+    pub(crate) async fn before_rebuild(dataset: &Dataset) -> lance::Result<Self> {
+        Self::of(dataset, &Clients { oldest: LanceRelease::OWN }).await
+    }
+
+    /// Why a scrub cannot rebuild every index, if it cannot.
+    pub(crate) fn rebuild_blocker(&self) -> Option<String> {
+        Some(match self.rebuild_blocker.as_ref()? {
+            Warning::UnsupportedIndex { name } => {
+                format!(
+                    "this version of lake cannot rebuild the index `{name}`; drop the index, or rebuild it yourself"
+                )
+            }
+            warning => format!("every index must be rebuilt, but {warning}"),
+        })
     }
 
     /// Fragments can be merged only if they have the same class. `None` if rewriting the fragment would break an index.
@@ -72,9 +108,17 @@ impl IndexCoverage {
     }
 
     pub(crate) fn is_full_text(&self, name: &str) -> bool {
+        self.has_type(name, "InvertedIndexDetails")
+    }
+
+    pub(crate) fn is_vector(&self, name: &str) -> bool {
+        self.has_type(name, "VectorIndexDetails")
+    }
+
+    fn has_type(&self, name: &str, type_name: &str) -> bool {
         let mut details =
             self.stored.iter().filter(|segment| segment.name == name).flat_map(|segment| &segment.index_details);
-        details.any(|details| details.type_url.ends_with("InvertedIndexDetails"))
+        details.any(|details| details.type_url.ends_with(type_name))
     }
 
     pub(crate) fn is_unindexed(&self, fragment: u64) -> bool {
@@ -93,8 +137,28 @@ impl IndexCoverage {
 
     /// Whether rewriting the fragment requires an index remap. System indices count too.
     pub(crate) fn is_remapped(&self, fragment: u64) -> bool {
-        self.stored.iter().any(is_system_index) || self.indices.values().any(|segments| covers(segments, fragment))
+        self.stored.iter().any(is_system_index) || covers(std::slice::from_ref(&self.covered), fragment)
     }
+}
+
+/// Why lake must not make this change to `segment`, one of the `stored` segments.
+fn obstacle(
+    dataset: &Dataset,
+    stored: &[IndexMetadata],
+    segment: &IndexMetadata,
+    clients: &Clients,
+    change: IndexChange,
+) -> Option<Warning> {
+    let name = segment.name.clone();
+    // A write-ahead log's entry records how far each index has caught up, so a change to any index rewrites it.
+    let mut rewritten = stored.iter().filter(|other| other.name == name || is_system_index(other));
+    if let Some((owner, field)) = rewritten.find_map(|other| Some((other.name.clone(), unknown_detail(other)?))) {
+        return Some(Warning::UnknownMetadata { name, owner, field });
+    }
+    let harmed_by = |change| clients.harmed_by(change, segment, dataset.manifest().uses_stable_row_ids());
+    let (is_stale, freezes_fragments) =
+        (harmed_by(IndexChange::Refresh).is_some(), harmed_by(IndexChange::Remap).is_some());
+    harmed_by(change).map(|client| Warning::IndexTooOld { name, client, is_stale, freezes_fragments })
 }
 
 fn can_remap(segment: &IndexMetadata) -> bool {

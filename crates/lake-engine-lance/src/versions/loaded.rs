@@ -15,6 +15,7 @@ use lance_table::io::manifest::read_manifest_indexes;
 use crate::failure::{AttemptResult, Failure, message_of};
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::versions::commit_guard::{CommitGuard, Properties};
+use crate::versions::manifest_file::ManifestFile;
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 const METADATA_CACHE_BYTES: usize = 16 << 20;
@@ -46,7 +47,8 @@ impl LoadedVersion {
             .await;
         let dataset = match loaded {
             Err(error @ lance::Error::NotSupported { .. }) => return Err(too_new(error)),
-            loaded => loaded?,
+            Err(error) => return Err(explain_unreadable(store, version, error).await),
+            Ok(dataset) => dataset,
         };
         match ensure_can_write_manifest(dataset.manifest()) {
             Err(error @ lance::Error::NotSupported { .. }) => return Err(too_new(error)),
@@ -94,6 +96,23 @@ impl LoadedVersion {
             .await
             .map(drop)
     }
+}
+
+/// Loads another version of the table that `dataset` belongs to. If its manifest is damaged, the error names the file.
+pub(crate) async fn checkout(store: &TableStore, dataset: &Dataset, version: &Version) -> AttemptResult<Dataset> {
+    match Box::pin(dataset.checkout_version(version.number)).await {
+        Err(error) => Err(explain_unreadable(store, version, error).await),
+        Ok(dataset) => Ok(dataset),
+    }
+}
+
+async fn explain_unreadable(store: &TableStore, version: &Version, error: lance::Error) -> Failure {
+    let failure = Failure::from(error);
+    if failure.is_missing() || failure.is_transient() {
+        return failure;
+    }
+    let decoded = ManifestFile::read(store, version).await.and_then(|file| file.decode());
+    decoded.err().filter(Failure::is_damaged).unwrap_or(failure)
 }
 
 pub(crate) fn set_config<const N: usize>(entries: [(&str, Option<&str>); N]) -> Operation {

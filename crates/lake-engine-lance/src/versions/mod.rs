@@ -1,12 +1,17 @@
 //! A table's versions: loading one, reading what it contains, and committing the next one safely.
 //!
-//! This folder also reads what is attached to versions: tags, branches, holds, transactions and the scrub mark.
+//! This folder also reads what is attached to versions: tags, branches, clones, holds, writers, transactions and the
+//! scrub mark.
 
+pub(crate) mod clones;
 pub(crate) mod commit_guard;
 pub(crate) mod commit_log;
 pub(crate) mod files;
 pub(crate) mod holds;
 pub(crate) mod index_coverage;
 pub(crate) mod loaded;
+pub(crate) mod manifest_file;
 pub(crate) mod refs;
 pub(crate) mod scrub_mark;
+mod wire;
+pub(crate) mod writers;

@@ -1,27 +1,51 @@
-//! Reads a table's tags and branches, which protect versions from cleanup.
+//! Reads a table's tags, branches and known clones, which protect versions from cleanup.
 
+use lake_engine::Pin;
 use lance::Dataset;
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-/// A tag, or the version from which a branch starts.
+use super::clones;
+use crate::storage::table_store::TableStore;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum RefKind {
+    Tag,
+    Branch,
+    /// Its name is the clone's location.
+    Clone,
+}
+
+/// A tag, or the version from which a branch or a shallow clone starts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Ref {
     pub(crate) version: u64,
-    pub(crate) is_branch: bool,
+    pub(crate) kind: RefKind,
     pub(crate) name: String,
 }
 
-/// The tags and branches that point at versions of the main branch. If the listing of their `files` is empty, no
+impl Ref {
+    pub(crate) fn pin(&self) -> Pin {
+        match self.kind {
+            RefKind::Tag => Pin::Tag(self.name.clone()),
+            RefKind::Branch => Pin::Branch(self.name.clone()),
+            RefKind::Clone => Pin::Clone(self.name.clone()),
+        }
+    }
+}
+
+/// The refs that point at versions of the main branch. If the listing of their `files` is empty, no
 /// request is made.
-pub(crate) async fn refs(dataset: &Dataset, files: &[ObjectMeta]) -> lance::Result<Vec<Ref>> {
+pub(crate) async fn refs(store: &TableStore, dataset: &Dataset, files: &[ObjectMeta]) -> lance::Result<Vec<Ref>> {
     if files.is_empty() {
         return Ok(Vec::new());
     }
     let tags = dataset.tags().list().await?.into_iter().filter(|(_, tag)| tag.branch.is_none());
     let branches = dataset.branches().list().await?.into_iter().filter(|(_, branch)| branch.parent_branch.is_none());
-    let mut refs: Vec<_> = tags.map(|(name, tag)| Ref { version: tag.version, is_branch: false, name }).collect();
-    refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, is_branch: true, name }));
+    let mut refs: Vec<_> = tags.map(|(name, tag)| Ref { version: tag.version, kind: RefKind::Tag, name }).collect();
+    refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, kind: RefKind::Branch, name }));
+    let clones = clones::recorded(store, files).await?.into_iter();
+    refs.extend(clones.map(|(_, version, clone)| Ref { version, kind: RefKind::Clone, name: clone.to_string() }));
     refs.sort();
     Ok(refs)
 }

@@ -1,5 +1,7 @@
 //! Closed gates, and changes that other writers make between an operation's last read and its write.
 
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use lake_engine::testing::{Fixture, Row};
 use lake_engine::{Error, FactsOptions, Gate, Group, Location, Provenance, Table, TableEngine, async_trait};
 use lake_engine_lance::LanceFixture;
 
-use crate::scratch::{Scratch, append, before_day, ids, open, retaining, stock, versions};
+use crate::scratch::{Scratch, append, before_day, day, ids, open, retaining, stock, versions};
 
 struct Shut;
 
@@ -95,4 +97,87 @@ async fn a_version_that_is_restored_during_a_cleanup_keeps_its_files() {
     };
     stalling(&table, restore).await.clean_up(Duration::ZERO).await.unwrap();
     assert_eq!((ids(&table).await, versions(&table).await), (vec![0, 1], vec![5]));
+}
+
+/// Deletes a row of the last fragment whenever lake is about to commit a deletion file, so that lake always loses.
+struct Deleting(Location, AtomicUsize);
+
+#[async_trait]
+impl Gate for Deleting {
+    async fn check(&self) -> Result<(), String> {
+        let deleted = self.1.load(Ordering::Relaxed);
+        if Path::new(self.0.as_str()).join("_deletions").read_dir().unwrap().count() > deleted {
+            LanceFixture.delete(&self.0, &[100 + deleted as i64]).await.unwrap();
+            self.1.store(deleted + 1, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_fragment_that_a_writer_keeps_changing_does_not_keep_the_others_from_expiring() {
+    let scratch = Scratch::new();
+    let location = scratch.table(0..2).await;
+    let straddling: Vec<_> = (2..200).map(|id| Row { id, time: Some(day(id)) }).collect();
+    LanceFixture.append(&location, &straddling).await.unwrap();
+    let mut table = open(&location).await;
+    table.set_gate(Arc::new(Deleting(location.clone(), AtomicUsize::new(0))));
+
+    assert_eq!(table.expire(&before_day(5), &Provenance::default()).await.unwrap().rows_expired, 2);
+    assert_eq!(ids(&location).await[..4], [2, 3, 4, 5]);
+    assert_eq!(open(&location).await.expire(&before_day(5), &Provenance::default()).await.unwrap().rows_expired, 3);
+}
+
+#[tokio::test]
+async fn a_delete_during_an_indexed_compaction_fails_nothing_and_leaves_no_unsent_file() {
+    /// Deletes a row of the first group, once the compaction has committed this many versions.
+    struct After(Location, usize, Mutex<bool>);
+
+    #[async_trait]
+    impl Gate for After {
+        async fn check(&self) -> Result<(), String> {
+            if versions(&self.0).await.len() == self.1 && !std::mem::replace(&mut self.2.lock().unwrap(), true) {
+                LanceFixture.delete(&self.0, &[0]).await.unwrap();
+            }
+            Ok(())
+        }
+    }
+
+    // The first commit reserves the new fragments' ids, and the second follows the remap.
+    for commits in [0, 1] {
+        let scratch = Scratch::new();
+        let location = scratch.table(0..0).await;
+        for first in [0, 2, 4, 6] {
+            LanceFixture.append(&location, &[first, first + 1].map(|id| Row { id, time: None })).await.unwrap();
+        }
+        LanceFixture.index(&location).await.unwrap();
+        let mut table = open(&location).await;
+        let parts = table.facts(&FactsOptions::default()).await.unwrap().parts;
+        table.set_gate(Arc::new(After(location.clone(), 6 + commits, Mutex::new(false))));
+
+        let groups = [Group::of(&parts[..2]), Group::of(&parts[2..])];
+        assert_eq!(table.compact(&groups, &Provenance::default()).await.unwrap().parts_compacted, 4);
+        assert_eq!(ids(&location).await, Vec::from_iter(1..8));
+        // The files of a commit that was sent must stay, since it may have succeeded.
+        let orphans = table.inspect().await.unwrap().orphans;
+        assert!(commits == 1 || orphans.iter().all(|orphan| !orphan.may_hold_rows), "{orphans:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_running_cleanup_deletes_nothing_once_a_hold_is_placed() {
+    let scratch = Scratch::new();
+    let location = scratch.table(0..30).await;
+    let transactions = || scratch.path().join("t.lance/_transactions").read_dir().unwrap().count();
+    let mut table = retaining(1).with_delete_rate(10.try_into().unwrap()).open(&location, None).await.unwrap();
+    let hold = async {
+        while transactions() == 31 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        open(&location).await.hold("case").await.unwrap();
+        transactions()
+    };
+    let (cleanup, left) = tokio::join!(table.clean_up(Duration::ZERO), hold);
+    assert!(matches!(cleanup, Err(Error::Stopped { .. })), "{cleanup:?}");
+    assert_eq!(transactions(), left);
 }

@@ -6,6 +6,7 @@
 //! that it failed to delete would become an orphan and stay for seven days.
 
 mod garbage;
+mod unusable;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,11 +21,12 @@ use crate::cold;
 use crate::failure::{AttemptResult, stale};
 use crate::storage::delete::FailedDeletes;
 use crate::storage::fsync;
-use crate::storage::table_store::History;
+use crate::storage::table_store::{History, Version};
 use crate::table::LanceTable;
-use crate::versions::files::{entry_of, named_by};
-use crate::versions::holds::unless_held;
-use crate::versions::loaded::{LoadedVersion, stored_indices};
+use crate::versions::clones;
+use crate::versions::files::{ORPHAN_MIN_AGE, entry_of, named_by};
+use crate::versions::holds::{delete_batch, unless_held, while_not_held};
+use crate::versions::loaded::{LoadedVersion, checkout, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::ScrubMark;
 
@@ -50,14 +52,20 @@ impl LanceTable {
         let now = wall_clock();
         let history = self.catch_up_records().await?;
         let latest = self.load_latest_in(&history).await?;
-        let ref_files = self.store.list_refs().await?;
-        let refs = refs(&latest.dataset, &ref_files).await?;
+        let mut ref_files = self.list_refs().await?;
+        let mut refs = refs(&self.store, &latest.dataset, &ref_files).await?;
         unless_held(&refs)?;
+        self.read_writers(&history).await?;
+        let has_new_writers = self.remember_writers(&history).await?;
+        if clones::update_records(&self.store, &history, &ref_files).await? || has_new_writers {
+            ref_files = self.list_refs().await?;
+            refs = self::refs(&self.store, &latest.dataset, &ref_files).await?;
+        }
         let mut snapshots = self.snapshots(&history, &refs, ScrubMark::of(latest.dataset.manifest()).below);
         if erasing {
             snapshots = snapshots.into_iter().map(Snapshot::when_erasing).collect();
         }
-        let fates = Self::fates(&latest.dataset, &history, snapshots, grace, now).await?;
+        let fates = self.fates(&latest.dataset, &history, snapshots, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =
             versions.filter(|(_, fate)| **fate == Fate::Removed).map(|(version, _)| version.number).collect();
@@ -65,8 +73,8 @@ impl LanceTable {
         let mut work = Work::default();
         work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
         let cached = self.cache.facts.as_ref();
-        match removed.iter().min() {
-            Some(oldest) => self.sync_changes_since(*oldest, &latest).await?,
+        match history.versions().iter().find(|version| removed.contains(&version.number)) {
+            Some(oldest) => self.sync_changes_since(oldest, &latest).await?,
             // Lance's cleanup reads every manifest even when it has nothing to do.
             None if !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) => {
                 return Ok(work);
@@ -95,12 +103,25 @@ impl LanceTable {
             let mut failed = FailedDeletes::default();
             for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
                 self.recheck(&mut plan).await?;
-                failed.add(self.store.delete(batch.to_vec()).await);
+                failed.add(delete_batch(&self.store, &self.store, batch).await?);
             }
             failed.into_result()?;
         }
+        work.bytes_freed += self.delete_old_debris(now).await?;
         self.cache.cleaned_at = Some(now);
         Ok(work)
+    }
+
+    /// Deletes what dead writers have left, once it is as old as other orphans must be. Returns the bytes freed.
+    async fn delete_old_debris(&self, now: Timestamp) -> AttemptResult<u64> {
+        let mut debris = self.store.list_debris().await?;
+        debris.retain(|debris| debris.modified + ORPHAN_MIN_AGE <= now);
+        for batch in debris.chunks(self.store.engine.delete_rate.batch()) {
+            self.store.check_gate().await?;
+            self.store.engine.delete_rate.wait(batch.len()).await;
+            while_not_held(&self.store, self.store.delete_debris(batch.to_vec())).await??;
+        }
+        Ok(debris.iter().map(|debris| debris.bytes).sum())
     }
 
     /// Fails if the table has been replaced, tagged, branched or restored since the plan was made, so that it may need
@@ -134,6 +155,7 @@ impl LanceTable {
     /// Archiving or copying a table can set its files' times back, which would shorten the grace period. So the newest
     /// version to be removed is also checked against the time that is recorded in its successor's manifest.
     async fn fates(
+        &self,
         dataset: &Dataset,
         history: &History,
         mut snapshots: Vec<Snapshot>,
@@ -147,19 +169,29 @@ impl LanceTable {
             let Some(last) = last.filter(|_| last != checked && !grace.is_zero()) else {
                 return Ok(fates);
             };
-            let successor = dataset.checkout_version(history.versions()[last + 1].number).await?;
+            let successor = self.checkout_if_readable(dataset, &history.versions()[last + 1]).await?;
             let superseded_at = &mut snapshots[last].superseded_at;
-            *superseded_at = (*superseded_at).max(Some(successor.manifest().timestamp()));
+            *superseded_at = (*superseded_at).max(successor.map(|successor| successor.manifest().timestamp()));
             checked = Some(last);
+        }
+    }
+
+    /// `None` for a version that is damaged, or that only a newer Lance can read.
+    async fn checkout_if_readable(&self, dataset: &Dataset, version: &Version) -> AttemptResult<Option<Dataset>> {
+        match checkout(&self.store, dataset, version).await {
+            Err(failure) if failure.is_damaged() || failure.is_too_new() => Ok(None),
+            dataset => dataset.map(Some),
         }
     }
 
     /// Syncs the files that were added since the version `oldest`. Other writers do not sync, and the new files must be
     /// on the disk before the files that they replace are deleted.
-    async fn sync_changes_since(&self, oldest: u64, latest: &LoadedVersion) -> AttemptResult<()> {
+    async fn sync_changes_since(&self, oldest: &Version, latest: &LoadedVersion) -> AttemptResult<()> {
         let Some(directory) = &self.store.directory else { return Ok(()) };
-        let oldest = latest.dataset.checkout_version(oldest).await?;
-        let old = named_by(oldest.manifest(), &stored_indices(&oldest).await?);
+        let old = match self.checkout_if_readable(&latest.dataset, oldest).await? {
+            Some(oldest) => named_by(oldest.manifest(), &stored_indices(&oldest).await?),
+            None => HashSet::new(),
+        };
         let mut new = named_by(latest.dataset.manifest(), &stored_indices(&latest.dataset).await?);
         new.insert(self.store.relative(&latest.version.file.location).to_owned());
         fsync::sync(directory.clone(), new.into_iter().filter(|entry| !old.contains(entry)).collect()).await?;

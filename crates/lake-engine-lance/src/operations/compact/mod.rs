@@ -1,5 +1,6 @@
 //! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
+mod remap;
 pub(super) mod rewrite;
 mod slices;
 
@@ -8,20 +9,20 @@ use std::sync::Arc;
 
 use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
-use lance::dataset::index::DatasetIndexRemapperOptions;
 use lance::dataset::optimize::{
     CompactionMetrics, CompactionMode, CompactionOptions, IndexRemapMode, RewriteResult, commit_compaction,
 };
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
+use object_store::ObjectStoreExt;
 
+use self::remap::TrackedRemap;
 use self::rewrite::Rewrite;
 use crate::failure::{AttemptResult, Failure};
 use crate::parallel;
 use crate::storage::fsync;
 use crate::table::LanceTable;
 use crate::versions::commit_guard::same_rows;
-use crate::versions::files::data_entry;
 use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::loaded::LoadedVersion;
 
@@ -68,7 +69,10 @@ impl LanceTable {
         provenance: &Provenance,
     ) -> AttemptResult<CompactionRound> {
         let base = self.load_for_commit().await?;
-        let coverage = IndexCoverage::of(&base.dataset).await?;
+        let coverage = match scope {
+            RewriteScope::HotOnly => IndexCoverage::of(&base.dataset, &self.clients()).await?,
+            RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset).await?,
+        };
         let options = CompactionOptions {
             compaction_mode: (scope == RewriteScope::All).then_some(CompactionMode::Reencode),
             index_remap_mode: IndexRemapMode::Compact,
@@ -88,15 +92,25 @@ impl LanceTable {
             if pending.is_empty() {
                 break;
             }
-            match Box::pin(commit(&base, pending.clone(), &coverage, &options, provenance)).await.map_err(Failure::from)
-            {
+            let remap = TrackedRemap::default();
+            let committed = Box::pin(commit(&base, pending.clone(), &coverage, &options, &remap, provenance)).await;
+            if committed.is_err() {
+                self.discard_segments(&base, remap.take_written()).await;
+            }
+            match committed.map_err(Failure::from) {
                 Ok(()) => {
                     work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
                     work.bytes_written = base.guard.take_bytes_written();
                     self.evict_sources(&pending).await;
                     return Ok(CompactionRound { work, lost_a_race: pending.len() < rewritten });
                 }
-                Err(failure) if failure.is_conflict() => tracing::debug!(?failure, "a compaction lost a race"),
+                Err(failure) if failure.is_conflict() => {
+                    tracing::debug!(?failure, "a compaction lost a race");
+                    // Lance deletes all the outputs if it loses the race to reserve their fragment ids.
+                    if !self.has_files_of(&outputs(&pending)).await {
+                        break;
+                    }
+                }
                 Err(failure) => {
                     self.discard(&base, outputs(&pending)).await;
                     return Err(failure);
@@ -116,6 +130,12 @@ impl LanceTable {
         options: &CompactionOptions,
     ) -> AttemptResult<Vec<RewriteResult>> {
         let files = self.recent_files(base).await?;
+        if self.options.pins_rows(&files) {
+            self.cache.forget_fingerprint();
+            return Ok(Vec::new());
+        }
+        // A shallow clone has no data directory of its own at first.
+        self.store.create_directory("data").await.map_err(lance::Error::from)?;
         let fragments = base
             .dataset
             .iter_fragments()
@@ -162,20 +182,20 @@ impl LanceTable {
         Ok(done)
     }
 
+    async fn has_files_of(&self, fragments: &[Fragment]) -> bool {
+        for file in fragments.iter().flat_map(|fragment| &fragment.files) {
+            if self.store.objects.head(&self.store.base.clone().join("data").join(file.path.as_str())).await.is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
     async fn evict_sources(&self, committed: &[RewriteResult]) {
         let Some(directory) = &self.store.directory else { return };
         let files = committed.iter().flat_map(|result| &result.original_fragments).flat_map(|source| &source.files);
         let own = files.filter(|file| file.base_id.is_none()).map(|file| directory.join("data").join(&file.path));
         fsync::evict(own.collect()).await;
-    }
-
-    /// Deletes the files that this attempt wrote, unless a commit that refers to them was sent. Otherwise every
-    /// conflict would leave orphans that take up space for a week.
-    pub(crate) async fn discard(&self, base: &LoadedVersion, outputs: Vec<Fragment>) {
-        let files = outputs.iter().flat_map(|fragment| &fragment.files);
-        let unsent = files.filter(|file| data_entry(file).is_some_and(|entry| !base.guard.has_sent(&entry)));
-        let paths: Vec<_> = unsent.map(|file| self.store.base.clone().join("data").join(file.path.as_str())).collect();
-        self.store.discard(paths).await;
     }
 }
 
@@ -218,13 +238,14 @@ async fn commit(
     rewritten: Vec<RewriteResult>,
     coverage: &IndexCoverage,
     options: &CompactionOptions,
+    remap: &TrackedRemap,
     provenance: &Provenance,
 ) -> lance::Result<()> {
     let sources: Vec<_> = rewritten.iter().flat_map(|result| result.original_fragments.clone()).collect();
     if sources.iter().any(|fragment| coverage.is_remapped(fragment.id)) {
         let transaction_properties = Some(base.guard.allow_commits(provenance, sources));
         let options = CompactionOptions { transaction_properties, ..options.clone() };
-        let remapper = Arc::new(DatasetIndexRemapperOptions::default());
+        let remapper = Arc::new(remap.clone());
         return commit_compaction(&mut Dataset::clone(&base.dataset), rewritten, remapper, &options).await.map(drop);
     }
     // `commit_compaction` first commits an extra version to reserve the new fragments' ids. Only an index needs that,

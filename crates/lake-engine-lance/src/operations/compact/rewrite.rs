@@ -116,6 +116,7 @@ impl Rewrite {
         done: &mut RewriteResult,
     ) -> lance::Result<()> {
         let (source, earlier) = (fragment.metadata(), done.new_fragments.len());
+        self.store.create_directory("_deletions").await?;
         for slice in slices {
             let Some(masked) = slices::mask_outside(fragment, slice).await? else { continue };
             let written = self.write(vec![masked.metadata().clone()], done).await;

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use lake_engine::Discovered;
 use object_store::path::Path;
-use object_store::{ObjectStore, Result};
+use object_store::{ObjectStore, ObjectStoreExt, Result};
 
 use super::{is_hidden, table_name};
+use crate::clients::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::BucketUri;
 
@@ -47,7 +48,10 @@ async fn classify(store: &dyn ObjectStore, path: Path) -> Result<PrefixContent> 
     let mut manifests = (store.list(Some(&path.clone().join(VERSIONS_DIR))))
         .try_filter(|file| future::ready(file.location.filename().and_then(version_of).is_some()));
     if manifests.try_next().await?.is_some() {
-        return Ok(PrefixContent::Table(path));
+        return match store.head(&path.clone().join(DEREGISTERED)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(PrefixContent::Table(path)),
+            marker => marker.map(|_| PrefixContent::Prefixes(Vec::new())),
+        };
     }
     let mut below = store.list_with_delimiter(Some(&path)).await?.common_prefixes;
     below.retain(|prefix| prefix.as_ref().len() > path.as_ref().len() && !prefix.filename().is_some_and(is_hidden));

@@ -8,6 +8,7 @@ use lake_engine::{Discovered, Error, Location, Result};
 use walkdir::WalkDir;
 
 use super::{is_hidden, table_name};
+use crate::clients::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::{io_error, location_of};
 
@@ -39,7 +40,7 @@ fn walk(root: &Path, known: &HashSet<String>) -> Result<Vec<Discovered>> {
         let passed_over =
             is_known(entry.path()) || entry.depth() > 0 && is_hidden(&entry.file_name().to_string_lossy());
         let table = !passed_over && !entry.file_type().is_file() && is_table(entry.path())?;
-        if table {
+        if table && !entry.path().join(DEREGISTERED).exists() {
             let canonical = match entry.path_is_symlink() {
                 true => entry.path().canonicalize().map_err(|error| io_error(entry.path(), error))?,
                 false => entry.path().to_owned(),

@@ -2,15 +2,16 @@
 
 mod expected_files;
 
-use lake_engine::{Fault, Inspection, Orphan};
+use lake_engine::{Fault, Inspection, Orphan, Timestamp};
 
 use self::expected_files::{BaseUri, ExpectedFiles, compare};
 use crate::cold;
-use crate::failure::{AttemptResult, Failure};
+use crate::failure::AttemptResult;
+use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::{History, TableStore};
 use crate::table::LanceTable;
 use crate::versions::files::{ORPHAN_MIN_AGE, entry_of};
-use crate::versions::loaded::LoadedVersion;
+use crate::versions::loaded::{LoadedVersion, checkout};
 use crate::versions::refs::{Ref, refs};
 
 /// How many missing or damaged files are reported by name. The rest are only counted.
@@ -36,12 +37,19 @@ impl LanceTable {
         let history = self.list_versions().await?;
         let latest = self.load_latest_in(&history).await?;
         let (mut named, mut unread, mut inspection) = (ExpectedFiles::default(), Vec::new(), Inspection::default());
-        for version in history.versions().iter().rev() {
-            let read = async { Box::pin(named.add(&latest.dataset.checkout_version(version.number).await?)).await };
-            if let Err(error) = read.await {
-                unread.push((version.number, Failure::from(error).into_error(&self.store.location)));
+        for version in history.versions().iter().rev().chain(history.detached()) {
+            let read = async {
+                let dataset = checkout(&self.store, &latest.dataset, version).await?;
+                AttemptResult::Ok(Box::pin(named.add(&dataset)).await?)
+            };
+            if let Err(failure) = read.await {
+                unread.push((version.number, failure.into_error(&self.store.location)));
             }
         }
+        let debris = self.store.list_debris().await?;
+        let hidden = debris.iter().filter(|debris| is_hidden_from_listings(&debris.path));
+        let place = self.store.location.place();
+        inspection.orphans.extend(hidden.map(|debris| orphan(&place, &debris.path, debris.bytes, debris.modified)));
 
         for (place, store, files) in present.iter().filter(|_| unread.is_empty()) {
             let is_named = |path: &str| {
@@ -53,13 +61,11 @@ impl LanceTable {
             for (path, file) in
                 files.iter().map(|file| (store.relative(&file.location), file)).filter(|(path, _)| !is_named(path))
             {
-                let mut orphan = Orphan::default();
-                orphan.may_hold_rows = DIRS_WITH_ROWS.iter().any(|directory| path.starts_with(directory));
-                (orphan.path, orphan.bytes) = (format!("{}/{path}", store.location.place()), file.size);
-                orphan.due = file.last_modified + ORPHAN_MIN_AGE;
                 let is_collected =
-                    orphan.may_hold_rows || DIRS_WITHOUT_ROWS.iter().any(|directory| path.starts_with(directory));
-                inspection.orphans.extend(is_collected.then_some(orphan));
+                    DIRS_WITH_ROWS.iter().chain(&DIRS_WITHOUT_ROWS).any(|directory| path.starts_with(directory));
+                if is_collected && !is_foreign_index(path) {
+                    inspection.orphans.push(orphan(&store.location.place(), path, file.size, file.last_modified));
+                }
             }
         }
 
@@ -79,7 +85,8 @@ impl LanceTable {
                 }
             }
         }
-        let (now, refs) = (self.list_versions().await?, refs(&latest.dataset, &self.store.list_refs().await?).await?);
+        let (now, refs) =
+            (self.list_versions().await?, refs(&self.store, &latest.dataset, &self.store.list_refs().await?).await?);
         bad.extend(
             unread.into_iter().map(|(number, error)| (format!("a version cannot be read: {error}"), vec![number])),
         );
@@ -128,6 +135,13 @@ impl LanceTable {
         let files = store.list(None).await?;
         Ok((store, files))
     }
+}
+
+fn orphan(place: &str, path: &str, bytes: u64, modified: Timestamp) -> Orphan {
+    let mut orphan = Orphan::default();
+    orphan.may_hold_rows = DIRS_WITH_ROWS.iter().any(|directory| path.starts_with(directory));
+    (orphan.path, orphan.bytes, orphan.due) = (format!("{place}/{path}"), bytes, modified + ORPHAN_MIN_AGE);
+    orphan
 }
 
 /// Turns bad files into faults with advice. It ignores the versions that a cleanup has removed meanwhile.

@@ -12,6 +12,7 @@ use lance_table::format::Fragment;
 use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 
 use crate::failure::{AttemptResult, stale};
+use crate::notices::Remains;
 use crate::operations::compact::{COMPACTION_ROUNDS, RewriteScope};
 use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, CommitKind};
@@ -47,11 +48,13 @@ impl LanceTable {
         if self.is_scrubbed(&start).await? {
             return Ok(());
         }
-        let coverage = IndexCoverage::of(&start.dataset).await?;
-        if let Some(name) = coverage.unsupported.first() {
-            return Err(self.refusal(format!(
-                "this version of lake cannot rebuild the index `{name}`; drop the index, or rebuild it yourself"
-            )));
+        let coverage = IndexCoverage::of(&start.dataset, &self.clients()).await?;
+        if let Some(blocker) = coverage.rebuild_blocker() {
+            return Err(self.refusal(blocker));
+        }
+        let files = self.files_of(&start).await?;
+        if self.options.pins_rows(&files) {
+            return Err(self.refusal(Remains::TantivyIndex.to_string()));
         }
         if let Some(segment) = coverage.stored.iter().find(|segment| segment.base_id.is_some()) {
             return Err(self
@@ -60,7 +63,7 @@ impl LanceTable {
         self.rewrite_deleted(&start, provenance, total).await?;
         let indices_from = self.load_latest().await?.version.number;
         // Every index is rebuilt, because its pages, terms and centroids keep the values of deleted rows.
-        for name in coverage.indices.keys() {
+        for name in &coverage.names {
             let latest = self.load_latest().await?;
             Box::pin(rebuild_index::rebuild(&latest, name, provenance)).await?;
             total.bytes_written += latest.guard.take_bytes_written();

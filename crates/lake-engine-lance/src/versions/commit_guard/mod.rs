@@ -5,6 +5,8 @@
 //! commit into a table that has changed or been replaced. Every commit goes through the commit handler after Lance's
 //! own checks, so lake adds the missing checks here.
 
+mod compatibility;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,13 +16,12 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use lake_engine::{Provenance, Timestamp, wall_clock};
 use lance_io::object_store::ObjectStore;
-use lance_table::feature_flags::{FLAG_BASE_PATHS, FLAG_DELETION_FILES, FLAG_SPILLED_ROW_LINEAGE};
+use lance_table::feature_flags::FLAG_BASE_PATHS;
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
 use lance_table::io::commit::{
     CommitError, CommitHandler, ConditionalPutCommitHandler, ManifestLocation, ManifestNamingScheme, ManifestWriter,
     commit_handler_from_url,
 };
-use lance_table::io::manifest::{read_manifest, read_manifest_indexes};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use prost::Message;
@@ -31,10 +32,12 @@ use crate::storage::bucket;
 use crate::storage::fsync;
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::versions::files::named_by;
+use crate::versions::manifest_file::{self, ManifestFile};
 
-/// The reader features that a commit may turn on. Every client supports the first, and the table has opted in to the
-/// second.
-const HARMLESS_FLAGS: u64 = FLAG_DELETION_FILES | FLAG_SPILLED_ROW_LINEAGE;
+/// The directory of all managed blobs. A manifest does not say which of them are new.
+const MANAGED_BLOBS: &str = "_blobs";
+/// Lance replaces this file with every commit.
+const VERSION_HINT: &str = "_versions/latest_version_hint.json";
 
 /// The keys of the transaction properties on lake's commits. They are a stored format.
 pub(crate) const RUN_KEY: &str = "lake.run_id";
@@ -171,33 +174,26 @@ impl CommitGuard {
         indices: &[IndexMetadata],
         sources: &[Fragment],
         allowed_flags: u64,
-        store: &ObjectStore,
     ) -> Result<Vec<String>, CommitError> {
         let newest = self.newest_since_base().await?;
-        let (number, file) = (newest.number, &newest.file);
+        let number = newest.number;
         if number + 1 != manifest.version {
             return Err(CommitError::CommitConflict);
         }
-        let previous = read_manifest(store, &file.location, Some(file.size)).await?;
-        let fragments: HashMap<_, _> = previous.fragments.iter().map(|fragment| (fragment.id, fragment)).collect();
+        let previous = ManifestFile::read(&self.store, &newest).await.and_then(|file| file.decode());
+        let previous = previous.map_err(Failure::into_lance)?;
+        let fragments: HashMap<_, _> =
+            previous.manifest.fragments.iter().map(|fragment| (fragment.id, fragment)).collect();
         let unchanged = |source: &Fragment| fragments.get(&source.id).is_some_and(|now| same_rows(source, now));
         if !sources.iter().all(unchanged) {
             return Err(stale(number, "another writer changed the same fragments").into());
         }
-        if manifest.reader_feature_flags & !previous.reader_feature_flags & !allowed_flags != 0
-            || manifest.data_storage_format != previous.data_storage_format
-        {
-            return Err(lance::Error::not_supported(
-                "the commit would make the table unreadable for some clients that can open it now",
-            )
-            .into());
-        }
+        compatibility::check(&self.store, &previous, manifest, indices, allowed_flags)?;
 
-        let location = newest.for_lance()?;
-        let old: HashSet<_> = named_by(&previous, &read_manifest_indexes(store, &location, &previous).await?);
+        let old: HashSet<_> = named_by(&previous.manifest, &previous.indices);
         let mut added: Vec<_> = named_by(manifest, indices).into_iter().filter(|entry| !old.contains(entry)).collect();
         if manifest.has_managed_blobs() && added.iter().any(|entry| entry.starts_with("data/")) {
-            added.push("_blobs".to_owned());
+            added.push(MANAGED_BLOBS.to_owned());
         }
         Ok(added)
     }
@@ -212,6 +208,12 @@ pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
         files.map(|file| (file.base_id, file.path.clone(), file.fields.clone())).collect::<Vec<_>>()
     };
     deletions(a) == deletions(b) && files(a) == files(b)
+}
+
+/// Azure lists an ETag bare, and quotes it in a response's header.
+fn same_e_tag(a: &ObjectMeta, b: &ObjectMeta) -> bool {
+    let bare = |file: &ObjectMeta| file.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
+    bare(a) == bare(b)
 }
 
 #[async_trait]
@@ -233,7 +235,14 @@ impl CommitHandler for CommitGuard {
         store: &dyn object_store::ObjectStore,
     ) -> lance::Result<ManifestLocation> {
         match self.history.find(version).filter(|_| *base_path == self.store.base) {
-            Some(listed) => listed.for_lance(),
+            Some(listed) => {
+                // Lance panics on a manifest that is cut short. A crash can leave one only on a disk, so in a bucket only
+                // the newest is worth a request.
+                if self.store.directory.is_some() || listed == self.base() || listed.file.size == 0 {
+                    manifest_file::ensure_complete(&self.store, listed).await.map_err(Failure::into_lance)?;
+                }
+                listed.for_lance()
+            }
             None if self.last_was_sent() => self.inner.resolve_version_location(base_path, version, store).await,
             None => ConditionalPutCommitHandler.resolve_version_location(base_path, version, store).await,
         }
@@ -276,10 +285,15 @@ impl CommitHandler for CommitGuard {
         if only_next && manifest.version != self.base().number + 1 {
             return Err(stale(manifest.version, "another writer has committed").into());
         }
-        let flags = HARMLESS_FLAGS | tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
-        let mut added = self
-            .check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags, object_store)
-            .await?;
+        let flags = tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
+        let mut added = self.check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags).await?;
+        // A data file's blobs are in a directory of the same name.
+        let own = added.iter().filter(|entry| !entry.starts_with("cold/") && *entry != MANAGED_BLOBS);
+        let own = own.flat_map(|entry| [Some(entry.as_str()), entry.strip_suffix(".lance")]).flatten();
+        self.store.set_permissions(own.map(str::to_owned).collect()).await;
+        if added.iter().any(|entry| entry == MANAGED_BLOBS) {
+            self.store.set_permissions_where_root_owns(MANAGED_BLOBS).await;
+        }
         // Lance reads the transaction from the manifest when it is there. So its separate file is not synced, which
         // would double the wait.
         added.retain(|entry| transaction.is_none() || !entry.starts_with("_transactions/"));
@@ -293,7 +307,7 @@ impl CommitHandler for CommitGuard {
         // The checks above can take long enough for the table to be replaced, so check the base again. Times are not
         // compared, because a bucket reports them more precisely in a listing than here.
         let base = &self.base().file;
-        let is_base = |file: ObjectMeta| file.e_tag == base.e_tag && file.size == base.size;
+        let is_base = |file: ObjectMeta| same_e_tag(&file, base) && file.size == base.size;
         match self.store.objects.head(&base.location).await.map(is_base) {
             Ok(true) => {}
             Ok(false) | Err(object_store::Error::NotFound { .. }) => return Err(self.replaced().into()),
@@ -318,6 +332,8 @@ impl CommitHandler for CommitGuard {
         let location = (self.inner)
             .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
             .await?;
+        let written = vec![self.store.relative(&location.path).to_owned(), VERSION_HINT.to_owned()];
+        self.store.set_permissions(written).await;
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
         Ok(location)
     }

@@ -81,3 +81,16 @@ async fn a_commit_that_names_a_missing_file_is_refused() {
     assert!(error.to_string().contains("missing.lance"), "{error}");
     assert_eq!(LanceFixture.ids(&table).await.unwrap(), [0, 1]);
 }
+
+#[test]
+fn an_e_tag_is_the_same_with_or_without_quotes() {
+    let file = |e_tag: &str| object_store::ObjectMeta {
+        location: "1.manifest".into(),
+        last_modified: lake_engine::Timestamp::UNIX_EPOCH,
+        size: 1,
+        e_tag: Some(e_tag.to_owned()),
+        version: None,
+    };
+    assert!(super::same_e_tag(&file("0x8DC"), &file("\"0x8DC\"")));
+    assert!(!super::same_e_tag(&file("0x8DC"), &file("\"0x8DD\"")));
+}

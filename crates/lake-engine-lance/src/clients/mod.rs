@@ -1,0 +1,98 @@
+//! What lake must leave undone so that a table's other programs keep working, and the options that overrule that.
+//!
+//! A new rule about an older or newer Lance, or about something else in a table's directory, goes here.
+
+pub(crate) mod namespace;
+pub(crate) mod releases;
+
+use lake_engine::Error;
+
+use self::releases::Clients;
+use crate::failure::AttemptResult;
+use crate::notices::Warning;
+use crate::storage::table_store::History;
+use crate::table::LanceTable;
+use crate::versions::files::FileListing;
+use crate::versions::writers::{self, LanceRelease, SeenWriters};
+
+/// Where old releases of lancedb keep their default full-text index. No manifest names it.
+pub(crate) const TANTIVY_INDEX: &str = "_indices/fts";
+/// The file with which a directory namespace marks a table that it no longer lists.
+pub(crate) const DEREGISTERED: &str = ".lance-deregistered";
+
+/// What an operator has said about the table's other programs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ClientOptions {
+    /// Replaces what lake has found out about the table's writers.
+    oldest_lance: Option<LanceRelease>,
+    shift_row_offsets: bool,
+}
+
+impl ClientOptions {
+    /// The names are stored in catalogs, so they must not change.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let refuse = |reason: String| Error::BadOption { name: name.to_owned(), reason };
+        match name {
+            "oldest_lance" => {
+                let invalid = |_| refuse(format!("must be a release of Lance, such as 14 or 0.39, not `{value}`"));
+                self.oldest_lance = Some(value.parse().map_err(invalid)?);
+            }
+            "shift_row_offsets" => {
+                let invalid = |_| refuse(format!("must be true or false, not `{value}`"));
+                self.shift_row_offsets = value.parse().map_err(invalid)?;
+            }
+            _ => return Err(refuse("is not an option of the Lance engine".to_owned())),
+        }
+        Ok(())
+    }
+
+    /// Whether rows must keep their positions, so that none may be deleted, rewritten or moved.
+    pub(crate) fn pins_rows(self, files: &FileListing) -> bool {
+        !self.shift_row_offsets && files.contains(TANTIVY_INDEX)
+    }
+}
+
+impl LanceTable {
+    /// Why no row may expire, if none may.
+    pub(crate) async fn expiry_blocker(&self, files: &FileListing, rows_due: u64) -> AttemptResult<Option<Warning>> {
+        if files.contains(DEREGISTERED) || rows_due > 0 && namespace::has_dropped(&self.store).await? {
+            return Ok(Some(Warning::Deregistered { rows_due }));
+        }
+        Ok(self.options.pins_rows(files).then_some(Warning::TantivyIndex { rows_due }))
+    }
+
+    /// Reads the writers of the versions that have not been read yet.
+    pub(crate) async fn read_writers(&mut self, history: &History) -> AttemptResult<()> {
+        if self.recorded_writer.is_none() {
+            self.list_refs().await?;
+        }
+        self.cache.writers = Some(SeenWriters::read(&self.store, history, self.cache.writers.as_ref()).await?);
+        self.has_read_writers = true;
+        Ok(())
+    }
+
+    fn oldest_seen(&self) -> LanceRelease {
+        self.cache.writers.as_ref().map_or(LanceRelease::OWN, |seen| seen.oldest)
+    }
+
+    /// Records an old writer in the table, and returns whether there was one to record. This must come before any commit
+    /// or cleanup that could hide that writer.
+    pub(crate) async fn remember_writers(&mut self, history: &History) -> AttemptResult<bool> {
+        if !self.has_read_writers {
+            self.read_writers(history).await?;
+        }
+        let oldest = self.oldest_seen();
+        let is_new = Some(oldest) < self.recorded_writer;
+        if is_new {
+            writers::record(&self.store, oldest).await?;
+            self.recorded_writer = Some(oldest);
+        }
+        Ok(is_new)
+    }
+
+    /// The releases that must still be able to use the table. The writers must have been read.
+    pub(crate) fn clients(&self) -> Clients {
+        let found = self.oldest_seen().min(self.recorded_writer.unwrap_or(LanceRelease::OWN));
+        Clients { oldest: self.options.oldest_lance.unwrap_or(found) }
+    }
+}

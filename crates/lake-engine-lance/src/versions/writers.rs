@@ -1,0 +1,91 @@
+//! Finds the oldest release of Lance that has written to a table, and remembers it in the table.
+//!
+//! Each manifest records its writer. lake's own commits soon hide the others, and cleanup removes them, so an old
+//! writer is also recorded as an empty file, `_refs/lake/writer-MAJOR.MINOR`. It is never forgotten, because lake cannot
+//! tell a program that was upgraded from one that now only reads.
+
+use std::fmt;
+use std::str::FromStr;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::manifest_file::ManifestFile;
+use crate::failure::AttemptResult;
+use crate::storage::table_store::{History, TableStore, Version};
+
+/// The start of a writer's file. It is a stored format. Lance reads only `tags` and `branches` under `_refs`, and lake
+/// lists that directory anyway.
+const RECORD: &str = "_refs/lake/writer-";
+const READS_AT_ONCE: usize = 8;
+
+/// A release of Lance, as its major and minor number. Patch releases change no format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LanceRelease(pub(crate) u32, pub(crate) u32);
+
+impl LanceRelease {
+    /// The release that lake is built on. It can read whatever lake writes.
+    pub(crate) const OWN: Self = Self(14, 0);
+}
+
+impl FromStr for LanceRelease {
+    type Err = std::num::ParseIntError;
+
+    /// Takes `14`, `0.39` or `0.38.3-beta.2`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut numbers = text.split('.').map(str::parse);
+        Ok(Self(numbers.next().unwrap_or(Ok(0))?, numbers.next().unwrap_or(Ok(0))?))
+    }
+}
+
+impl fmt::Display for LanceRelease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+/// What the manifests that have been read say about their writers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SeenWriters {
+    /// The oldest writer, or lake's own release if none is older.
+    pub(crate) oldest: LanceRelease,
+    /// Identifies the newest manifest that was read.
+    up_to: String,
+}
+
+fn identity(version: &Version) -> String {
+    format!("{} {} {:?}", version.number, version.file.last_modified, version.file.e_tag)
+}
+
+impl SeenWriters {
+    /// Reads the manifests that `earlier` has not seen. If the last that it saw is gone, the table may be a different
+    /// one, so all are read.
+    pub(crate) async fn read(store: &TableStore, history: &History, earlier: Option<&Self>) -> AttemptResult<Self> {
+        let versions = history.versions();
+        let resume =
+            |seen: &Self| Some((seen.oldest, versions.iter().rposition(|old| identity(old) == seen.up_to)? + 1));
+        let (oldest, start) = earlier.and_then(resume).unwrap_or((LanceRelease::OWN, 0));
+        let reads: Vec<_> = versions[start..].iter().map(|version| writer_of(store, version)).collect();
+        let writers: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        Ok(Self { oldest: writers.into_iter().flatten().fold(oldest, Ord::min), up_to: identity(history.newest()) })
+    }
+}
+
+async fn writer_of(store: &TableStore, version: &Version) -> AttemptResult<Option<LanceRelease>> {
+    match ManifestFile::read(store, version).await {
+        Err(failure) if failure.is_missing() || failure.is_damaged() => Ok(None),
+        file => Ok(file?.writer().and_then(|release| release.parse().ok())),
+    }
+}
+
+/// The oldest writer that is recorded among the table's `ref_files`, or lake's own release if none is.
+pub(crate) fn recorded(store: &TableStore, ref_files: &[ObjectMeta]) -> LanceRelease {
+    let release = |file: &ObjectMeta| store.relative(&file.location).strip_prefix(RECORD)?.parse().ok();
+    ref_files.iter().filter_map(release).fold(LanceRelease::OWN, Ord::min)
+}
+
+pub(crate) async fn record(store: &TableStore, writer: LanceRelease) -> lance::Result<()> {
+    store.check_gate().await?;
+    store.put(&format!("{RECORD}{writer}"), Vec::new()).await
+}
