@@ -32,7 +32,7 @@ spec:
           containers:
             - name: lake
               image: lake:latest
-              args: ["sweep", "--jobs", "4", "--json"]
+              args: ["sweep", "--jobs", "4", "--fail-if-stopped", "--json"]
               env:
                 - name: LAKE_CATALOG_URL
                   valueFrom:

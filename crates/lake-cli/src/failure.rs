@@ -65,6 +65,7 @@ impl From<lake_engine::Error> for Failure {
         match error {
             BadUri { .. } => Self::usage(error).hint("give the path of a directory, or s3://BUCKET/PATH"),
             Unsupported { .. } => Self::usage(error).hint("leave out the setting or the command that needs it"),
+            BadOption { .. } => Self::usage(error).hint("see `lake dataset set --help`"),
             NotFound { .. } => {
                 Self::usage(error).hint("check the path, and that its disk is mounted or its bucket name is right")
             }

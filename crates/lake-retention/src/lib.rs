@@ -23,7 +23,7 @@ mod retention;
 
 pub use config::cold_tier::{ColdTierReport, SetColdTier};
 pub use config::consent::{Consent, Edit, Question};
-pub use config::discover::{DiscoveredTable, Discovery, DiscoveryReport, DiscoveryStatus};
+pub use config::discover::{DiscoveredTable, Discovery, DiscoveryOptions, DiscoveryReport, DiscoveryStatus};
 pub use config::environment::EnvironmentDetails;
 pub use config::impact::{Impact, Preview};
 pub use config::policy::{Bounds, ClearPolicy, ClearReport, PolicyView, SetPolicy, SetReport};

@@ -37,6 +37,10 @@ pub enum NoticeKind {
     Braked,
     /// The times of some cold fragments could not be read, so none of their rows counts as due.
     ColdTierUnreadable,
+    /// Other writers kept changing some fragments, so their due rows were not deleted. The next sweep tries again.
+    ExpiryPostponed,
+    /// The table is a shallow clone, and lake could not record that in its source.
+    CloneUnprotected,
     /// The sweep compacted fewer fragments than it had planned. The next sweep tries again.
     CompactionPostponed,
     /// An index has too few rows to be trained, so its new rows stay unindexed.
@@ -49,7 +53,7 @@ pub enum NoticeKind {
     GracePeriod,
     /// Some versions that have rows to erase could not be removed yet. The next cleanup tries again.
     VersionsNotRemoved,
-    /// A tag or a branch keeps a version that has rows to erase.
+    /// A tag, a branch or a shallow clone keeps a version that has rows to erase.
     Pinned,
     /// Something other than an old version may still store deleted rows.
     Remains,
@@ -155,6 +159,19 @@ impl Notice {
         Self::new(NoticeKind::ColdTierUnreadable, reason)
     }
 
+    pub(crate) fn expiry_postponed(rows: u64) -> Self {
+        let message = format!(
+            "{} could not be deleted yet, because other writers kept changing their fragments",
+            count(rows, "due row")
+        );
+        Self::new(NoticeKind::ExpiryPostponed, message)
+    }
+
+    pub(crate) fn clone_unprotected(error: lake_engine::Error) -> Self {
+        let message = format!("a sweep of the table's source may delete files that this clone reads: {error}");
+        Self::new(NoticeKind::CloneUnprotected, message)
+    }
+
     pub(crate) fn compaction_postponed() -> Self {
         Self::new(NoticeKind::CompactionPostponed, "some fragments were left for the next sweep to compact")
     }
@@ -194,6 +211,9 @@ impl Notice {
         let message = match pin {
             Pin::Tag(name) => format!("the tag `{name}` keeps version {version}; delete the tag"),
             Pin::Branch(name) => format!("the branch `{name}` keeps version {version}; delete the branch"),
+            Pin::Clone(clone) => {
+                format!("the shallow clone {clone} keeps version {version}; delete the clone")
+            }
             _ => format!("version {version} is pinned"),
         };
         Self::new(NoticeKind::Pinned, message)

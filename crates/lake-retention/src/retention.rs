@@ -47,7 +47,14 @@ impl Retention {
     /// Opens a dataset's table with its cache. A sweep does not use this, since it gets the cache with its lease.
     pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
         let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
-        Ok(self.engine.open(&Location::new(&dataset.registration.uri), cache).await?)
+        self.open_with_cache(dataset, cache).await
+    }
+
+    /// Opens a dataset's table, and gives it the dataset's engine options.
+    pub(crate) async fn open_with_cache(&self, dataset: &Dataset, cache: Option<Cache>) -> Result<Box<dyn Table>> {
+        let mut table = self.engine.open(&Location::new(&dataset.registration.uri), cache).await?;
+        dataset.registration.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
+        Ok(table)
     }
 
     /// Adds something that was done to a table to the audit log.

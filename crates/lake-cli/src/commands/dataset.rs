@@ -4,6 +4,7 @@ use lake_engine::{TimeColumn, TimeUnit};
 use lake_retention::{DatasetSettings, Register, Retention};
 use serde_json::json;
 
+use super::clients::ClientArgs;
 use super::{adopt, discover, recall};
 use crate::context::Context;
 use crate::failure::Result;
@@ -34,7 +35,7 @@ pub(crate) enum Command {
     Discover(discover::Args),
     /// Change a dataset's settings; asks if its rows would start to expire
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
-        .args(["time_column", "no_time_column", "refresh_indices"])))]
+        .args(["time_column", "no_time_column", "refresh_indices", "oldest_lance", "shift_row_offsets"])))]
     Set {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
@@ -107,6 +108,8 @@ pub(crate) struct SettingsArgs {
     /// Whether sweeps add new rows to the table's indices, which they do by default
     #[arg(long, value_name = "BOOL")]
     refresh_indices: Option<bool>,
+    #[command(flatten)]
+    clients: ClientArgs,
 }
 
 impl From<SettingsArgs> for DatasetSettings {
@@ -114,6 +117,7 @@ impl From<SettingsArgs> for DatasetSettings {
         let mut settings = Self::default();
         settings.time_column = args.time.into_column().map(Some);
         settings.refresh_indices = args.refresh_indices;
+        settings.engine_options = args.clients.into_options();
         settings
     }
 }

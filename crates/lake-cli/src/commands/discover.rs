@@ -1,5 +1,6 @@
 use lake_catalog::EnvName;
-use lake_retention::{DiscoveredTable, DiscoveryReport, DiscoveryStatus, Retention};
+use lake_engine::wall_clock;
+use lake_retention::{DiscoveredTable, DiscoveryOptions, DiscoveryReport, DiscoveryStatus, Retention};
 use serde_json::json;
 
 use super::dataset::TimeColumnArgs;
@@ -22,8 +23,17 @@ pub(crate) struct Args {
     root: String,
     #[command(flatten)]
     time: TimeColumnArgs,
+    /// Leave out the tables whose names match, such as 'tmp/*', now and in later sweeps; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Register the tables that are there now, and do not have sweeps look for more
+    #[arg(long)]
+    no_follow: bool,
+    /// Show what would be registered and how many rows would be due, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Stop following the directory instead; its datasets stay registered
-    #[arg(long, conflicts_with_all = ["time_column", "time_unit"])]
+    #[arg(long, conflicts_with_all = ["time_column", "time_unit", "exclude", "no_follow", "dry_run"])]
     forget: bool,
 }
 
@@ -34,10 +44,15 @@ pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()
         ui.show(&document, |out| out.line(format!("Sweeps no longer look for new tables in {root}.")));
         return Ok(());
     }
-    let edit = ui
-        .with_spinner("Looking for tables", retention.discovery(args.env, &args.root, args.time.into_column()))
-        .await?;
-    let report = confirm::apply(ui, retention, &edit).await?;
+    let mut options = DiscoveryOptions::default();
+    (options.time_column, options.exclude, options.once) = (args.time.into_column(), args.exclude, args.no_follow);
+    let edit = ui.with_spinner("Looking for tables", retention.discovery_with(args.env, &args.root, options)).await?;
+    let report = match args.dry_run {
+        true => {
+            ui.with_spinner("Counting the rows that are due", retention.preview_discovery(&edit, wall_clock())).await?
+        }
+        false => confirm::apply(ui, retention, &edit).await?,
+    };
     ui.show(&report, |out| show(out, &report));
     Failure::if_any_dataset_failed(report.errors)
 }
@@ -45,6 +60,8 @@ pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()
 fn show(out: &mut Text, report: &DiscoveryReport) {
     let row = |table: &DiscoveredTable| {
         let status = match table.status {
+            DiscoveryStatus::Registered if report.dry_run => "would be registered",
+            DiscoveryStatus::Updated if report.dry_run => "would be updated",
             DiscoveryStatus::Registered => "registered",
             DiscoveryStatus::Updated => "updated",
             DiscoveryStatus::Failed => "failed",
@@ -68,12 +85,20 @@ fn show(out: &mut Text, report: &DiscoveryReport) {
             .for_each(|flag| out.line(format!("{}: maintained, but no row expires: {flag}", table.dataset)));
         table.error.iter().for_each(|error| out.line(format!("{}: {error}", table.dataset)));
     }
-    out.line(format!(
-        "Registered {} of {} in {}. Each sweep will look there for new tables.",
-        format::number(report.registered),
-        format::count(report.datasets.len() as u64, "table"),
-        report.root.uri
-    ));
+    for impact in report.due.iter().flatten() {
+        out.line(format!("{}: due: {}", impact.dataset, format::due(impact)));
+    }
+    let (registered, tables) =
+        (format::number(report.registered), format::count(report.datasets.len() as u64, "table"));
+    let summary = format!("{registered} of {tables} in {}", report.root.uri);
+    out.line(match (report.dry_run, report.followed) {
+        (true, _) => format!("Dry run: this would register {summary}."),
+        (false, true) => format!("Registered {summary}. Each sweep will look there for new tables."),
+        (false, false) => format!("Registered {summary}. Sweeps will not look there for new tables."),
+    });
+    if !report.root.exclude.is_empty() {
+        out.line(format!("Tables whose names match {} are left out.", report.root.exclude.join(" or ")));
+    }
     if report.root.time_column.is_none() {
         out.line("No row expires without a time column. To name one, run this again with --time-column.");
     }

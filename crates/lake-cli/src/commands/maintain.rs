@@ -5,6 +5,7 @@ use lake_engine::{Location, MaintainOptions, wall_clock};
 use lake_retention::{Notice, WorkReport};
 use serde::Serialize;
 
+use super::clients::ClientArgs;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::ui::{Text, Ui};
@@ -33,6 +34,8 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    clients: ClientArgs,
+    #[command(flatten)]
     pub(super) rate_limit: super::RateLimit,
 }
 
@@ -49,10 +52,12 @@ struct Report {
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let location = context.engine.locate(&args.uri).await?;
     let grace = args.grace.or(context.grace);
-    if grace.is_none() && !args.dry_run && !ui.assumes_yes() {
-        ask_if_in_use(&location, context, ui).await?;
-    }
     let mut options = MaintainOptions::default();
+    let given = args.clients.into_options().into_iter();
+    options.engine_options = given.filter_map(|(name, value)| Some((name, value?))).collect();
+    if grace.is_none() && !args.dry_run && !ui.assumes_yes() {
+        ask_if_in_use(&location, options.clone(), context, ui).await?;
+    }
     (options.grace, options.dry_run) = (grace.unwrap_or_default(), args.dry_run);
     let done = ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?;
     let report = Report {
@@ -66,8 +71,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
-async fn ask_if_in_use(location: &Location, context: &Context, ui: &Ui) -> Result<()> {
-    let mut options = MaintainOptions::default();
+async fn ask_if_in_use(location: &Location, mut options: MaintainOptions, context: &Context, ui: &Ui) -> Result<()> {
     options.dry_run = true;
     let forecast = ui.with_spinner("Reading the table", context.engine.maintain(location, &options)).await?;
     let Some(superseded_at) = forecast.last_removed_superseded_at.filter(|at| *at > wall_clock() - MAYBE_IN_USE_FOR)

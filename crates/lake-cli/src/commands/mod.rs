@@ -3,6 +3,7 @@
 mod adopt;
 mod audit;
 mod catalog;
+mod clients;
 mod cold_tier;
 mod completions;
 mod dataset;

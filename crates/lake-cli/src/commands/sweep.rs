@@ -34,6 +34,9 @@ pub(crate) struct Args {
     /// Count rows' ages from this RFC 3339 time or date, and release the brake; a future time needs --dry-run
     #[arg(long, value_name = "T", value_parser = parse::time)]
     now: Option<Timestamp>,
+    /// Exit 1 if SIGTERM ends the sweep early, so that Kubernetes runs an evicted worker again
+    #[arg(long)]
+    fail_if_stopped: bool,
     #[command(flatten)]
     pub(super) limits: Limits,
 }
@@ -88,6 +91,9 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let report = retention.sweep(options, |done, total| progress.set(done, total)).await?;
     drop(progress);
     ui.show(&report, |out| show(out, &report));
+    if args.fail_if_stopped && report.stopped {
+        return Err(Failure::reported("the sweep was stopped before its end").hint("run it again to sweep the rest"));
+    }
     Failure::if_any_dataset_failed(report.errors)
 }
 

@@ -67,6 +67,20 @@ impl Retention {
         Ok(SetColdTier { environment, tier: Some(tier) })
     }
 
+    /// Fails if a dataset cannot find its cold files. The tier's disk is then most likely not mounted, and creating its
+    /// directory again would let sweeps move data to the wrong disk.
+    pub(super) async fn refuse_missing_cold_data(&self, environment: &EnvName) -> Result<()> {
+        let datasets = self.catalog.view().await?.datasets(Some(&Target::Environment(environment.clone()))).await?;
+        let check = |dataset: Dataset| async move {
+            let facts = async { Ok::<_, Error>(self.open(&dataset).await?.facts(&FactsOptions::default()).await?) };
+            match facts.await.ok().and_then(|facts| facts.unread_parts) {
+                Some(reason) => Err(lake_engine::Error::Refused { location: dataset.id.to_string(), reason }.into()),
+                None => Ok(()),
+            }
+        };
+        stream::iter(datasets).map(check).buffered(READS_AT_ONCE).try_collect().await
+    }
+
     /// Fails if a dataset in scope has data in a cold tier, which nothing would delete once the dataset is unregistered.
     pub(super) async fn refuse_cold_data(&self, scope: &Target) -> Result<()> {
         let datasets = self.catalog.view().await?.datasets(Some(scope)).await?;

@@ -30,6 +30,12 @@ pub trait Edit: Sync {
         None
     }
 
+    /// The URIs of the shallow clones that the edit registers.
+    #[doc(hidden)]
+    fn clones(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
     #[doc(hidden)]
     fn write(&self, change: &mut Change) -> impl Future<Output = Result<Self::Report>> + Send;
 }
@@ -136,6 +142,9 @@ impl Retention {
         // The probe may create a directory, so a new tier is tried only once it has been agreed to.
         if let Some(tier) = edit.cold_tier() {
             let current = self.catalog.view().await?.environment(edit.environment()).await?.cold_tier;
+            if current.as_deref() == Some(tier.as_str()) {
+                self.refuse_missing_cold_data(edit.environment()).await?;
+            }
             if !matches!(consent, Consent::None) || current.as_deref() == Some(tier.as_str()) {
                 self.engine.probe_tier(tier).await?;
             }
@@ -164,6 +173,9 @@ impl Retention {
         };
         if agreed || rules.is_empty() && new_tier.is_none() {
             change.commit().await?;
+            for uri in edit.clones() {
+                self.protect_new_clone(uri).await;
+            }
             return Ok(report);
         }
         let known = known_places(&mut change).await?;

@@ -1,20 +1,34 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use lake_catalog::{Change, Dataset, EnvName, Root};
-use lake_engine::{Location, TimeColumn};
+use lake_engine::{Location, TimeColumn, Timestamp};
 use serde::Serialize;
 
 use super::consent::Edit;
+use super::impact::Impact;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
 use crate::datasets::table_identity::{datasets_by_place, place_of};
 use crate::datasets::time_column::{self, setting_of};
 use crate::{Result, Retention};
 
-/// Registers the tables under a root and follows it from then on. Made by [`Retention::discovery`].
+/// How [`Retention::discovery_with`] treats a root.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DiscoveryOptions {
+    /// With none, a root that is already followed keeps the column that it has.
+    pub time_column: Option<TimeColumn>,
+    /// Globs for the names of tables to leave out. They are added to those that a followed root has already.
+    pub exclude: Vec<String>,
+    /// Registers the tables that are there now, and changes nothing about whether sweeps follow the root.
+    pub once: bool,
+}
+
+/// Registers the tables under a root, and normally follows it from then on. Made by [`Retention::discovery`].
 #[derive(Clone, Debug)]
 pub struct Discovery {
     root: Root,
     tables: Vec<Result<Candidate, Unreadable>>,
+    once: bool,
 }
 
 /// What [`Discovery`] did.
@@ -23,6 +37,13 @@ pub struct Discovery {
 pub struct DiscoveryReport {
     /// The root, as sweeps will follow it.
     pub root: Root,
+    /// Whether sweeps look for new tables under the root.
+    pub followed: bool,
+    /// Whether nothing was changed.
+    pub dry_run: bool,
+    /// In a dry run: what the policy would delete from each table that would start to expire.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due: Option<Vec<Impact>>,
     /// How many tables are newly registered.
     pub registered: u64,
     /// How many could not be read.
@@ -69,15 +90,29 @@ pub struct DiscoveredTable {
 impl Retention {
     /// Looks at every table under `uri`. With no `column`, a root that is already followed keeps the one it has.
     pub async fn discovery(&self, environment: EnvName, uri: &str, column: Option<TimeColumn>) -> Result<Discovery> {
+        self.discovery_with(environment, uri, DiscoveryOptions { time_column: column, ..DiscoveryOptions::default() })
+            .await
+    }
+
+    /// [`Retention::discovery`] with more options.
+    pub async fn discovery_with(
+        &self,
+        environment: EnvName,
+        uri: &str,
+        options: DiscoveryOptions,
+    ) -> Result<Discovery> {
+        let DiscoveryOptions { time_column: column, exclude, once } = options;
         let mut view = self.catalog.view().await?;
         view.environment(&environment).await?;
         let roots = view.roots().await?;
         drop(view);
 
         let location = self.engine.locate(uri).await?;
-        let followed =
-            roots.iter().find(|root| root.uri == location.as_str()).and_then(|root| root.time_column.clone());
-        let root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed.clone()));
+        let known = roots.iter().find(|root| root.uri == location.as_str());
+        let followed = known.and_then(|root| root.time_column.clone());
+        let mut root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed.clone()));
+        let globs: BTreeSet<_> = known.into_iter().flat_map(|root| root.exclude.clone()).chain(exclude).collect();
+        root.exclude = globs.into_iter().collect();
         let tables = self.new_tables(&root, &roots, &HashSet::new()).await?;
 
         // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
@@ -88,7 +123,22 @@ impl Retention {
             let mut table = self.engine.open(&Location::new(&first.registration.uri), None).await?;
             time_column::check(table.as_mut(), &column).await?;
         }
-        Ok(Discovery { root, tables })
+        Ok(Discovery { root, tables, once })
+    }
+
+    /// What applying `discovery` would do, with the rows that would be due at `now`. It changes nothing.
+    pub async fn preview_discovery(&self, discovery: &Discovery, now: Timestamp) -> Result<DiscoveryReport> {
+        let mut change = self.change().await?;
+        let report = discovery.write(&mut change).await?;
+        let mut datasets = Vec::new();
+        for table in report.datasets.iter().filter(|table| table.status != DiscoveryStatus::Known) {
+            if table.time_column.is_some() {
+                datasets.push(change.dataset(&table.dataset.parse()?).await?);
+            }
+        }
+        // Dropping the change undoes it, and unlocks the catalog before the tables are read.
+        drop(change);
+        Ok(DiscoveryReport { dry_run: true, due: Some(self.impacts(&datasets, now).await), ..report })
     }
 
     /// Stops following a root, which need not exist any more. Its datasets stay registered.
@@ -108,13 +158,21 @@ impl Edit for Discovery {
         &self.root.environment
     }
 
+    fn clones(&self) -> Vec<&str> {
+        let clones = self.tables.iter().flatten().filter(|table| table.is_clone);
+        clones.map(|table| table.registration.uri.as_str()).collect()
+    }
+
     async fn write(&self, change: &mut Change) -> Result<DiscoveryReport> {
         let is_twin = |other: &Root| other.uri != self.root.uri && place_of(&other.uri) == place_of(&self.root.uri);
         if let Some(other) = change.roots().await?.into_iter().find(is_twin) {
             let message = format!("`{}` already follows that root, as {}", other.environment, other.uri);
             return Err(lake_catalog::Error::Taken { message }.into());
         }
-        change.follow(&self.root).await?;
+        if !self.once {
+            change.follow(&self.root).await?;
+        }
+        let followed = change.roots().await?.iter().any(|root| root.uri == self.root.uri);
         let mut known = datasets_by_place(change).await?;
         let mut datasets = Vec::new();
         for table in &self.tables {
@@ -135,7 +193,15 @@ impl Edit for Discovery {
         }
         let count = |status| datasets.iter().filter(|table| table.status == status).count() as u64;
         let (registered, errors) = (count(DiscoveryStatus::Registered), count(DiscoveryStatus::Failed));
-        Ok(DiscoveryReport { root: self.root.clone(), registered, errors, datasets })
+        Ok(DiscoveryReport {
+            root: self.root.clone(),
+            followed,
+            dry_run: false,
+            due: None,
+            registered,
+            errors,
+            datasets,
+        })
     }
 }
 

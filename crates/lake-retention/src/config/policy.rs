@@ -83,8 +83,12 @@ impl Edit for SetPolicy {
     }
 
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
-        let window = self.window.unwrap_or(change.policy(&self.target).await?.window);
-        change.set_policy_erasing(&self.target, Some(window), self.erase_after).await?;
+        if let (Target::Dataset(id), None, Some(erase)) = (&self.target, self.window, self.erase_after) {
+            change.set_erasure(id, erase).await?;
+        } else {
+            let window = self.window.unwrap_or(change.policy(&self.target).await?.window);
+            change.set_policy_erasing(&self.target, Some(window), self.erase_after).await?;
+        }
         let (attached, overrides) = reach(change, &self.target).await?;
         Ok(SetReport { now: in_effect(change, &self.target).await?, attached, overrides })
     }

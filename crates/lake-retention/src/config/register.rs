@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
+
 use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target};
-use lake_engine::{Location, TimeColumn};
+use lake_engine::{Location, Table, TimeColumn};
 use serde::Serialize;
 
 use super::consent::Edit;
@@ -15,6 +17,24 @@ pub struct DatasetSettings {
     pub time_column: Option<Option<TimeColumn>>,
     /// Whether sweeps add new rows to its indices.
     pub refresh_indices: Option<bool>,
+    /// The engine's own [options](Table::set_option) to set, or with `None` to remove. The others stay as they are.
+    pub engine_options: BTreeMap<String, Option<String>>,
+}
+
+impl DatasetSettings {
+    fn needs_the_table(&self) -> bool {
+        matches!(self.time_column, Some(Some(_))) || self.engine_options.values().any(Option::is_some)
+    }
+
+    async fn check(&self, table: &mut dyn Table) -> Result<()> {
+        for (name, value) in &self.engine_options {
+            value.iter().try_for_each(|value| table.set_option(name, value))?;
+        }
+        if let Some(Some(column)) = &self.time_column {
+            time_column::check(table, column).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Registers a table, or changes its settings. Made by [`Retention::registration`] or [`Retention::update`].
@@ -24,6 +44,7 @@ pub struct Register {
     location: Location,
     settings: DatasetSettings,
     suggestions: Vec<String>,
+    is_clone: bool,
 }
 
 /// What [`Register`] did.
@@ -49,19 +70,17 @@ impl Retention {
         let location = self.moved_tables().await?.remove(&location).unwrap_or(location);
         let mut table = self.engine.open(&location, None).await?;
         let suggestions = time_column::suggestions(&table.columns().await?);
-        if let Some(Some(column)) = &settings.time_column {
-            time_column::check(table.as_mut(), column).await?;
-        }
-        Ok(Register { id, location, settings, suggestions })
+        settings.check(table.as_mut()).await?;
+        Ok(Register { id, location, settings, suggestions, is_clone: !table.sources().await?.is_empty() })
     }
 
-    /// Checks that `settings` suit a registered dataset. Only a new time column needs its table to be there.
+    /// Checks that `settings` suit a registered dataset. Only a new time column or engine option needs its table to be there.
     pub async fn update(&self, id: DatasetId, settings: DatasetSettings) -> Result<Register> {
         let location = Location::new(self.catalog.view().await?.dataset(&id).await?.registration.uri);
-        if let Some(Some(column)) = &settings.time_column {
-            time_column::check(self.engine.open(&location, None).await?.as_mut(), column).await?;
+        if settings.needs_the_table() {
+            settings.check(self.engine.open(&location, None).await?.as_mut()).await?;
         }
-        Ok(Register { id, location, settings, suggestions: Vec::new() })
+        Ok(Register { id, location, settings, suggestions: Vec::new(), is_clone: false })
     }
 
     /// Forgets a dataset without touching its table. No sweep registers that table again.
@@ -85,6 +104,10 @@ impl Edit for Register {
         self.id.environment()
     }
 
+    fn clones(&self) -> Vec<&str> {
+        self.is_clone.then_some(self.location.as_str()).into_iter().collect()
+    }
+
     async fn write(&self, change: &mut Change) -> Result<RegisterReport> {
         let existing = change.dataset_at(self.location.as_str()).await?;
         let created = existing.is_none();
@@ -98,6 +121,12 @@ impl Edit for Register {
             (registration.time_column, registration.flag) = (column.as_ref().map(setting_of), None);
         }
         registration.refresh_indices = self.settings.refresh_indices.unwrap_or(registration.refresh_indices);
+        for (name, value) in &self.settings.engine_options {
+            match value {
+                Some(value) => registration.engine_options.insert(name.clone(), value.clone()),
+                None => registration.engine_options.remove(name),
+            };
+        }
         let changed = change.register(&self.id, &registration).await?;
         let dataset = change.dataset(&self.id).await?;
         Ok(RegisterReport { dataset, created, changed, suggested_time_columns: self.suggestions.clone() })

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
+use glob::Pattern;
 use lake_catalog::{DatasetId, EnvName, Registration, Root, View};
 use lake_engine::{ColumnKind, Discovered, Location};
 
@@ -17,6 +18,7 @@ pub(crate) struct Candidate {
     pub(crate) id: DatasetId,
     pub(crate) registration: Registration,
     pub(crate) suggestions: Vec<String>,
+    pub(crate) is_clone: bool,
 }
 
 /// A table under a root that could not be read.
@@ -41,6 +43,8 @@ impl Retention {
         let others = roots.iter().map(|other| place_of(&other.uri));
         let inner: Vec<_> = others.filter(|other| *other != place && within(other, &place)).collect();
         let mut tables = self.engine.discover_new(&Location::new(&root.uri), known).await?;
+        let excluded = patterns(&root.exclude)?;
+        tables.retain(|table| !excluded.iter().any(|pattern| pattern.matches(&table.name)));
         if !tables.is_empty() {
             let moved = self.moved_tables().await?;
             for table in &mut tables {
@@ -76,13 +80,18 @@ impl Retention {
 
     async fn candidate(&self, root: &Root, table: &Discovered) -> Result<Candidate> {
         let id = DatasetId::new(root.environment.clone(), &table.name)?;
-        let mut candidate =
-            Candidate { id, registration: Registration::new(table.location.as_str()), suggestions: Vec::new() };
+        let mut candidate = Candidate {
+            id,
+            registration: Registration::new(table.location.as_str()),
+            suggestions: Vec::new(),
+            is_clone: false,
+        };
         let column = root.time_column.as_ref().map(column_of).transpose()?;
         let checked = async {
             let mut table = self.engine.open(&table.location, None).await?;
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
+            candidate.is_clone = !table.sources().await?.is_empty();
             let Some(mut column) = column else { return Ok(None) };
             // The root's unit applies only to the tables in which the column is a number.
             if columns.iter().any(|found| found.name == column.name && found.kind != ColumnKind::Number) {
@@ -100,6 +109,11 @@ impl Retention {
         }
         Ok(candidate)
     }
+}
+
+fn patterns(globs: &[String]) -> Result<Vec<Pattern>, lake_catalog::Error> {
+    let invalid = |glob, error| lake_catalog::Error::Invalid { message: format!("`{glob}` is not a glob: {error}") };
+    globs.iter().map(|glob| Pattern::new(glob).map_err(|error| invalid(glob, error.msg))).collect()
 }
 
 /// `wanted`, or if another table has that name, the first free one of `wanted-2`, `wanted-3` and so on.

@@ -13,7 +13,7 @@ pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
     };
     let failure = dataset.last_error.as_ref().map(|error| format!(", failed: {error}")).unwrap_or_default();
     let last_sweep = last(dataset.last_swept_at) + &failure;
-    vec![
+    let mut settings = vec![
         ("Dataset", dataset.id.to_string()),
         ("URI", registration.uri.clone()),
         ("Time column", column),
@@ -21,8 +21,10 @@ pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
         ("Cold tier", dataset.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", grace(dataset.grace_seconds)),
         ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
-        ("Last sweep", last_sweep),
-    ]
+    ];
+    settings.extend(registration.engine_options.iter().map(|(name, value)| ("Option", format!("{name} = {value}"))));
+    settings.push(("Last sweep", last_sweep));
+    settings
 }
 
 pub fn next_move(table: &TableStatus) -> Option<String> {
@@ -72,6 +74,7 @@ fn kept(kept: Option<&KeptBecause>) -> String {
             let pins: Vec<_> = tags.chain(branches.iter().map(|name| format!("branch {name}"))).collect();
             format!("kept by {}", pins.join(", "))
         }
+        Some(KeptBecause::Cloned { clone }) => format!("kept for the shallow clone {clone}"),
         Some(KeptBecause::Hold) => "kept by the hold".to_owned(),
         Some(_) => "kept: it is the current version".to_owned(),
     }
@@ -81,7 +84,7 @@ fn kept(kept: Option<&KeptBecause>) -> String {
 pub fn versions(history: &[VersionStatus]) -> Vec<[String; 4]> {
     let alike = |a: &VersionStatus, b: &VersionStatus| {
         let kind = |version: &VersionStatus| version.kept.as_ref().map(std::mem::discriminant);
-        kind(a) == kind(b) && !matches!(a.kept, Some(KeptBecause::Pinned { .. }))
+        kind(a) == kind(b) && !matches!(a.kept, Some(KeptBecause::Pinned { .. } | KeptBecause::Cloned { .. }))
     };
     let row = |run: &[VersionStatus]| {
         let (first, last) = (&run[0], &run[run.len() - 1]);

@@ -69,14 +69,21 @@ pub fn grace(seconds: u64) -> String {
     duration(Duration::from_secs(seconds))
 }
 
-/// `hot 7d, cold 30d (__env:prod)`
+/// `hot 7d, cold 30d (__env:prod)`. If erasure comes from elsewhere than the days, it follows with its own source.
 pub fn policy(policy: &Policy) -> String {
+    let days = format!("hot {}d, cold {}d", policy.window.hot_days(), policy.window.cold_days());
+    let erasure = policy.erase_after_days.map(|days| format!(", erased within {days}d"));
     let source = match policy.source {
         PolicySource::Dataset => "override",
         _ => policy.name.as_deref().unwrap_or("default"),
     };
-    let erase = policy.erase_after_days.map(|days| format!(", erased within {days}d")).unwrap_or_default();
-    format!("hot {}d, cold {}d{erase} ({source})", policy.window.hot_days(), policy.window.cold_days())
+    match (erasure, policy.erase_source) {
+        (erasure, None) => format!("{days}{} ({source})", erasure.unwrap_or_default()),
+        (Some(erasure), Some(PolicySource::Dataset)) => format!("{days} ({source}){erasure} (override)"),
+        (None, Some(PolicySource::Dataset)) => format!("{days} ({source}), not erased (override)"),
+        (Some(erasure), _) => format!("{days} ({source}){erasure} (inherited)"),
+        (None, _) => format!("{days} ({source})"),
+    }
 }
 
 pub fn hold(hold: &Hold) -> String {
@@ -135,7 +142,7 @@ pub fn difference(record: &AuditRecord) -> String {
     };
     let changes: Vec<_> = match (&record.before, &record.after) {
         (before @ Value::Object(_), Value::Object(after)) => (after.iter())
-            .filter(|(key, new)| before[key] != **new && *key != "policy")
+            .filter(|(key, new)| before[key] != **new && !["policy", "erase_source"].contains(&key.as_str()))
             .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
             .collect(),
         (Value::Null, state) | (state, _) => (IDENTIFYING_KEYS.into_iter())

@@ -77,6 +77,11 @@ pub enum KeptBecause {
         #[schema(value_type = String, format = DateTime)]
         until: Timestamp,
     },
+    /// A shallow clone reads its files.
+    Cloned {
+        /// The clone's location.
+        clone: String,
+    },
 }
 
 impl Retention {
@@ -115,7 +120,11 @@ fn version_status(snapshot: &Snapshot, fate: &Fate) -> VersionStatus {
             let tag = |pin: &Pin| if let Pin::Tag(name) = pin { Some(name.clone()) } else { None };
             let branch = |pin: &Pin| if let Pin::Branch(name) = pin { Some(name.clone()) } else { None };
             let (tags, branches) = (pins.iter().filter_map(tag).collect(), pins.iter().filter_map(branch).collect());
-            Some(KeptBecause::Pinned { tags, branches })
+            Some(match pins.first() {
+                // Clones come last, so the version has no tag or branch.
+                Some(Pin::Clone(clone)) => KeptBecause::Cloned { clone: clone.clone() },
+                _ => KeptBecause::Pinned { tags, branches },
+            })
         }
         _ => Some(KeptBecause::Current),
     };

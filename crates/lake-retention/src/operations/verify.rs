@@ -90,7 +90,7 @@ impl Retention {
     /// Adds the problems of one dataset to `found`. Work that was due by `then` and is not done is one.
     async fn check(&self, dataset: &Dataset, then: Timestamp, found: &mut Verification) -> Result<()> {
         // With no cache, so that the times are read afresh.
-        let mut table = self.engine.open(&lake_engine::Location::new(&dataset.registration.uri), None).await?;
+        let mut table = self.open_with_cache(dataset, None).await?;
         let inspection = table.inspect().await?;
         (found.versions, found.files) = (inspection.snapshots, inspection.files);
         let id = || dataset.id.clone();
@@ -131,7 +131,7 @@ impl Retention {
                     count(facts.total(|part| part.due_rows), "row"),
                     time(since)
                 ),
-                sweep(),
+                facts.expiry_blocker.as_ref().map_or_else(sweep, |blocker| blocker.message.clone()),
             );
         }
         let Some(erasure) = rules.erasure else { return Ok(()) };

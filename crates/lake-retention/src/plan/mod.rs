@@ -6,6 +6,7 @@ pub(crate) mod erasure;
 pub(crate) mod holds;
 pub(crate) mod rules;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Snapshot, Timestamp, Work};
@@ -63,6 +64,8 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     if rules.is_held(facts) {
         return plan_when_held(facts, rules, clock);
     }
+    let facts =
+        &*if facts.expiry_blocker.is_some() { Cow::Owned(without_due_rows(facts)) } else { Cow::Borrowed(facts) };
     let Some(policy) = rules.erasure else { return plan_steps(facts, rules, false, clock) };
     let (scrub, mut facts) = (policy.is_scrub_due(facts, rules), facts.clone());
     facts.snapshots = erasure::snapshots_when_erasing(&facts, scrub);
@@ -74,15 +77,19 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
 
 /// A held table is only compacted and indexed. A move would free no space while no version is removed, so nothing moves.
 fn plan_when_held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
-    let mut facts = facts.clone();
-    facts.parts.iter_mut().for_each(|part| part.due_rows = 0);
-    let mut plan = plan_steps(&facts, &Rules { tiering: None, ..rules.clone() }, false, clock);
+    let mut plan = plan_steps(&without_due_rows(facts), &Rules { tiering: None, ..rules.clone() }, false, clock);
     for (_, fate) in plan.fates.iter_mut().filter(|(_, fate)| !matches!(fate, Fate::Current | Fate::Pinned(_))) {
         *fate = Fate::Held;
     }
     let Work { versions_removed, versions_kept_by_grace, bytes_freed, .. } = &mut plan.forecast;
     (*versions_removed, *versions_kept_by_grace, *bytes_freed, plan.clean_up) = (0, 0, 0, false);
     plan
+}
+
+fn without_due_rows(facts: &Facts) -> Facts {
+    let mut facts = facts.clone();
+    facts.parts.iter_mut().for_each(|part| part.due_rows = 0);
+    facts
 }
 
 fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {

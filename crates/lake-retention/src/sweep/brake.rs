@@ -55,7 +55,11 @@ pub(crate) async fn check(
     rules: &Rules,
 ) -> Result<Option<Notice>> {
     let (rows, all) = (facts.total(|part| part.rows), facts.total(|part| part.due_rows));
-    let Some(baseline) = dataset.sweep_state.baseline.filter(|_| all > rows / SHARE && !rules.is_held(facts)) else {
+    let Some(baseline) = dataset
+        .sweep_state
+        .baseline
+        .filter(|_| all > rows / SHARE && !rules.is_held(facts) && facts.expiry_blocker.is_none())
+    else {
         return Ok(None);
     };
     let mut due_at = async |now: Timestamp| match now < rules.now {

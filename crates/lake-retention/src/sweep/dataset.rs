@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Step, Steps};
-use lake_engine::{Cache, Facts, Location, Provenance, Table, Work, async_trait, wall_clock};
+use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
 use super::report::{DatasetReport, DatasetStatus};
 use super::worker::Worker;
 use super::{brake, table_size};
 use crate::Result;
+use crate::datasets::clones::protect_sources;
 use crate::notices::Notice;
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, holds, plan};
@@ -45,7 +46,7 @@ impl DatasetSweep {
     pub(super) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<SweepState> {
         let Worker { retention, options, run, .. } = &*self.worker;
         let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
-        let mut table = retention.engine.open(&Location::new(&self.dataset.registration.uri), cache).await?;
+        let mut table = retention.open_with_cache(&self.dataset, cache).await?;
         let mut wanted = rules.facts_options();
         wanted.usage = run.is_none();
         let facts = table.facts(&wanted).await?;
@@ -58,8 +59,11 @@ impl DatasetSweep {
             return Ok(SweepState::default());
         }
         let plan = self.plan(&facts, rules.clone());
-        for name in holds::missing_tags(&self.dataset, &facts).into_iter().filter(|_| run.is_some()) {
-            table.hold(name).await?;
+        if run.is_some() {
+            for name in holds::missing_tags(&self.dataset, &facts) {
+                table.hold(name).await?;
+            }
+            protect_sources(table.as_mut()).await?.into_iter().for_each(|notice| self.report().add_notice(notice));
         }
 
         let (is_held, unread_parts) = (rules.is_held(&facts), facts.unread_parts.clone());
@@ -69,7 +73,14 @@ impl DatasetSweep {
                     retention.note_expiry(&self.dataset, &facts, &rules).await?;
                 }
                 self.execute(run, table.as_mut(), &plan, &rules).await;
-                self.describe_again(table.as_mut(), &rules).await
+                let facts_after = self.describe_again(table.as_mut(), &rules).await;
+                let mut report = self.report();
+                let has_fallen_short = (1..plan.forecast.rows_expired).contains(&report.work.rows_expired);
+                let left = facts_after.as_ref().map_or(0, |facts| facts.total(|part| part.due_rows));
+                if has_fallen_short && left > 0 {
+                    report.add_notice(Notice::expiry_postponed(left));
+                }
+                facts_after
             }
             Some(_) => {
                 self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
@@ -173,7 +184,7 @@ impl Observer for DatasetSweep {
         if let Some(error) = failure {
             return self.report().fail(format!("{step}: {error}"));
         }
-        tracing::info!(%step, ?total, "done");
+        tracing::info!(step = step.to_string(), ?total, "done");
         if let (Step::Scrub, Some(run)) = (step, &self.worker.run)
             && let Err(error) = run.note_erasure(&self.dataset.id, false).await
         {

@@ -46,6 +46,12 @@ impl Blockers {
         if left > 0 && blockers.is_empty() {
             blockers.transient = Some(Notice::versions_not_removed(left));
         }
+        // An expiry may have left rows, and those were never scrubbed.
+        match (facts.total(|part| part.due_rows), facts.expiry_blocker) {
+            (0, _) => {}
+            (_, Some(blocker)) => blockers.lasting.push(blocker.into()),
+            (rows, None) => _ = blockers.transient.get_or_insert(Notice::expiry_postponed(rows)),
+        }
         blockers.lasting.extend(table.remains().await?.into_iter().map(Notice::remains));
         Ok(blockers)
     }

@@ -62,6 +62,9 @@ impl Retention {
     }
 
     async fn register_candidates(&self, root: &Root, candidates: Vec<Candidate>) -> Result<Vec<Dataset>> {
+        for clone in candidates.iter().filter(|candidate| candidate.is_clone) {
+            self.protect_new_clone(&clone.registration.uri).await;
+        }
         let mut change = self.change().await?;
         let mut datasets = Vec::new();
         // While the tables were being read, an operator or another sweep may have got in first.

@@ -76,8 +76,10 @@ impl Worker {
                     run.record(&outcome).await?;
                 }
                 let leases = LeaseBatch::new(run);
+                // Even a job that finds no dataset costs a query.
+                let max_jobs = self.options.jobs.get().min(datasets.len().max(1));
                 tokio::select! {
-                    ended = self.sweep_claimable(run, &leases, collect) => ended,
+                    ended = self.sweep_claimable(run, &leases, max_jobs, collect) => ended,
                     never = leases.release_when_stalled() => match never {},
                 }
             }
@@ -114,6 +116,7 @@ impl Worker {
         self: &Arc<Self>,
         run: &Run,
         leases: &LeaseBatch<'_>,
+        max_jobs: usize,
         collect: impl Fn(DatasetReport) + Sync,
     ) -> lake_catalog::Result<()> {
         let collect = &collect;
@@ -128,7 +131,7 @@ impl Worker {
         };
         let (mut jobs, mut taken_over, mut failure) = (FuturesUnordered::new(), None, None);
         loop {
-            while jobs.len() < self.options.jobs.get() && failure.is_none() {
+            while jobs.len() < max_jobs && failure.is_none() {
                 jobs.push(job(taken_over.take()));
             }
             // Jobs that found nothing start again now and then, so that one slow dataset delays no takeover.

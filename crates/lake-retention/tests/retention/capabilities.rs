@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
+use chrono::TimeDelta;
 use lake_catalog::Target;
-use lake_engine::testing::MemoryEngine;
+use lake_engine::testing::{Fixture, MemoryEngine, Row};
 use lake_engine::{Cache, Capability, Discovered, Location, Support, Table, TableEngine, async_trait};
-use lake_retention::{Consent, Error, Result, Retention, SetPolicy};
+use lake_retention::{Consent, DatasetSettings, Error, Result, Retention, SetPolicy, SweepOptions};
 
-use crate::setup::{NOW, Setup, keep, worker};
+use crate::first_release_engine::FirstReleaseEngine;
+use crate::setup::{NOW, Setup, keep, time_column, worker};
 
 /// Gives one answer for every capability. Like a careless wrapper, it does not forward the cold tier.
 struct Answering(MemoryEngine, Support);
@@ -81,4 +83,24 @@ async fn an_engine_that_does_not_answer_is_tried() {
     assert_eq!(set_erasure(&retention, "prod", "30").await, None);
     assert_eq!(retention.add_hold(&prod, "case 1").await.unwrap().tables, 1);
     assert_eq!(lacking(retention.cold_tier("prod".parse().unwrap(), Some("cold")).await), Some(Capability::ColdTier));
+}
+
+#[tokio::test]
+async fn an_engine_of_the_first_release_still_sweeps() {
+    let (setup, engine) = (Setup::new().await, FirstReleaseEngine::default());
+    let table = engine.create(&Location::new("db"), "a").await.unwrap();
+    for id in [0, 1, 100, 200] {
+        engine.append(&table, &[Row { id, time: Some(NOW - TimeDelta::days(id)) }]).await.unwrap();
+    }
+    let (retention, mut settings) = (worker(&setup.home, Arc::new(engine.clone())).await, DatasetSettings::default());
+    settings.time_column = Some(time_column());
+    let register = retention.registration("prod/a".parse().unwrap(), table.as_str(), settings).await.unwrap();
+    retention.apply(&register, &Consent::Anything, NOW).await.unwrap();
+
+    let mut options = SweepOptions::new(NOW);
+    options.grace = Some(std::time::Duration::ZERO);
+    let swept = retention.sweep(options, |_, _| ()).await.unwrap().datasets.remove(0);
+    assert_eq!((swept.error, swept.work.rows_expired, swept.work.versions_removed > 0), (None, 2, true));
+    assert_eq!(engine.ids(&table).await.unwrap(), [0, 1]);
+    assert!(retention.release_hold(&"prod".parse().unwrap()).await.unwrap().errors.is_empty());
 }

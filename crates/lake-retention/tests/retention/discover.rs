@@ -1,6 +1,6 @@
-use lake_retention::Consent;
+use lake_retention::{Consent, DiscoveryOptions};
 
-use crate::setup::{Setup, keep, time_column};
+use crate::setup::{NOW, Setup, keep, time_column};
 
 async fn follow(setup: &Setup, environment: &str, root: &str) {
     setup.force(&setup.retention.discovery(environment.parse().unwrap(), root, time_column()).await.unwrap()).await;
@@ -52,4 +52,34 @@ async fn a_table_belongs_to_the_innermost_root_and_gets_a_free_name() {
     }
     setup.sweep(false).await;
     assert_eq!(names(&setup).await, ["prod/events", "prod/events-2", "vault/events"]);
+}
+
+#[tokio::test]
+async fn a_discovery_can_be_previewed_made_once_or_made_to_leave_tables_out() {
+    let setup = Setup::new().await;
+    for name in ["a", "tmp/b"] {
+        setup.table(name, 0..100).await;
+    }
+    let discovery = async |exclude: &[&str], once| {
+        let mut options = DiscoveryOptions::default();
+        (options.time_column, options.once) = (time_column(), once);
+        options.exclude = exclude.iter().map(ToString::to_string).collect();
+        setup.retention.discovery_with("prod".parse().unwrap(), "db", options).await
+    };
+    assert!(discovery(&["[a"], false).await.unwrap_err().to_string().contains("`[a` is not a glob"));
+
+    let preview = setup.retention.preview_discovery(&discovery(&[], false).await.unwrap(), NOW).await.unwrap();
+    let due: Vec<_> = preview.due.unwrap().iter().map(|impact| impact.rows_due).collect();
+    assert_eq!((preview.registered, due, setup.sweep(false).await.swept), (2, vec![9, 9], 0));
+
+    assert!(!setup.force(&discovery(&["tmp/*"], true).await.unwrap()).await.followed);
+    setup.table("c", 0..1).await;
+    setup.sweep(false).await;
+    assert_eq!(names(&setup).await, ["prod/a"]);
+
+    setup.force(&discovery(&["tmp/*"], false).await.unwrap()).await;
+    follow(&setup, "prod", "db").await;
+    setup.table("tmp/d", 0..1).await;
+    setup.sweep(false).await;
+    assert_eq!(names(&setup).await, ["prod/a", "prod/c"]);
 }

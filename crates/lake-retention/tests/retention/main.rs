@@ -7,6 +7,9 @@ mod capabilities;
 mod compaction;
 mod consent;
 mod discover;
+#[path = "../../../lake-engine/tests/conformance/first_release_engine.rs"]
+mod first_release_engine;
+mod inheritance;
 mod layout;
 mod notices;
 mod setup;

@@ -52,7 +52,6 @@ pub(crate) fn routes() -> Routes {
     let (routes, mut document) =
         OpenApiRouter::with_openapi(Document::openapi()).nest("/api/v1", version_1).split_for_parts();
 
-    document.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let content = Content::new(Some(Ref::from_schema_name("Problem")));

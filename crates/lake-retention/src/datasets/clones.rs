@@ -1,0 +1,26 @@
+//! Keeps sweeps of a table from deleting files that its shallow clones read.
+
+use lake_engine::{Location, Table};
+
+use crate::Retention;
+use crate::notices::Notice;
+
+/// Records the table in each table of which it is a shallow clone. Returns a notice for each where that failed.
+pub(crate) async fn protect_sources(table: &mut dyn Table) -> lake_engine::Result<Vec<Notice>> {
+    let mut notices = Vec::new();
+    for source in table.sources().await? {
+        notices.extend(table.protect_source(&source).await.err().map(Notice::clone_unprotected));
+    }
+    Ok(notices)
+}
+
+impl Retention {
+    /// Protects a clone as soon as it is registered, since the next sweep may reach its source first. If this fails, that
+    /// sweep tries again and reports it.
+    pub(crate) async fn protect_new_clone(&self, uri: &str) {
+        let protect = async { protect_sources(self.engine.open(&Location::new(uri), None).await?.as_mut()).await };
+        for problem in protect.await.unwrap_or_else(|error| vec![Notice::clone_unprotected(error)]) {
+            tracing::warn!(uri, %problem);
+        }
+    }
+}
