@@ -36,6 +36,13 @@ need_chromium() {
     if [[ "$EUID" == 0 ]]; then DEBIAN_FRONTEND=noninteractive sh -c "$install"; else sudo sh -c "$install"; fi
 }
 
+# Builds the debug binary, unless LAKE_BIN names one already.
+need_binary() {
+    [[ -z "${LAKE_BIN:-}" ]] || return 0
+    cargo build --locked
+    export LAKE_BIN="$CARGO_TARGET_DIR/debug/lake"
+}
+
 need_agent_spec() {
     if [[ "$(agent-spec --version 2>/dev/null)" != "agent-spec 1.4.0" ]]; then
         CARGO_TARGET_DIR="$cache/tools/target" cargo install --debug --locked --force --root "$cache/tools" agent-spec@1.4.0

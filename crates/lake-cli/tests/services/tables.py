@@ -65,6 +65,10 @@ def versions(uri):
     return [version["version"] for version in lance.dataset(uri).versions()]
 
 
+def manifest(uri, version):
+    return Path(uri, "_versions", f"{2**64 - 1 - version}.manifest")
+
+
 def upload(directory, uris):
     """Copies a local table to each of these s3:// URIs."""
     s3 = client("s3", os.environ["AWS_ENDPOINT"])

@@ -120,8 +120,8 @@ def test_each_cause_of_failure_is_named(lake, bucket, table, minio):
         (table, {"AWS_ACCESS_KEY_ID": "hunter2"}, 1, "because of the credentials (InvalidAccessKeyId"),
         (table, {"AWS_ENDPOINT": nowhere}, 1, f"cannot reach the endpoint {nowhere}: Connection refused"),
         (table, {"AWS_ALLOW_HTTP": "false"}, 1, "set AWS_ALLOW_HTTP=true"),
-        (table, {"AWS_ENDPOINT": minio.replace("//", "//user:hunter2@")}, 2, "AWS_ENDPOINT is no endpoint"),
-        (table, {"AWS_ENDPOINT": minio.removeprefix("http://")}, 2, "AWS_ENDPOINT is no endpoint"),
+        (table, {"AWS_ENDPOINT": minio.replace("//", "//user:hunter2@")}, 2, "AWS_ENDPOINT must be"),
+        (table, {"AWS_ENDPOINT": minio.removeprefix("http://")}, 2, "AWS_ENDPOINT must be"),
     ]:
         assert cause in lake("maintain", uri, "--yes", "-vv", code=code, **env)["error"]
         assert "hunter2" not in lake.last_output

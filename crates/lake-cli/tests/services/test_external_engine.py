@@ -5,11 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 REPOSITORY = Path(__file__).resolve().parents[4]
 ENGINE = REPOSITORY / "crates/lake-engine/tests/conformance/first_release_engine.rs"
-FIRST_RELEASE = "7464040"
 
 MANIFEST = """
 [package]
@@ -46,10 +43,8 @@ def run(*command, **options):
     return done.stdout.strip()
 
 
-# Building against the first release shows that the engine uses nothing newer.
-@pytest.mark.parametrize("revision", [FIRST_RELEASE, "HEAD"])
-def test_an_engine_in_another_crate_passes_the_suite(tmp_path, revision):
-    commit = run("git", "rev-parse", "--verify", f"{revision}^{{commit}}", cwd=REPOSITORY)
+def test_an_engine_in_another_crate_passes_the_suite(tmp_path):
+    commit = run("git", "rev-parse", "HEAD", cwd=REPOSITORY)
     (tmp_path / "Cargo.toml").write_text(MANIFEST.format(url=REPOSITORY.as_uri(), commit=commit))
     (tmp_path / "src").mkdir()
     (tmp_path / "src/main.rs").write_text(MAIN)

@@ -1,11 +1,13 @@
 """`lake undo`, checked with stock pylance."""
 
 import json
+from itertools import count
 
 import lance
 import pyarrow as pa
 import pytest
-from tables import LIVE, PER_DAY, appends, ids, rows, write
+from servers import client
+from tables import LIVE, PER_DAY, appends, ids, manifest, rows, write
 from test_cold_moves import payload, with_blobs
 from tiers import ONE, keep, set_tier
 
@@ -142,3 +144,25 @@ def test_other_types_come_back_as_they_were(lake, uri, version):
     before = read()
     lake("sweep")
     assert (undo(lake)["rows_restored"], read()) == (10, before)
+
+
+def test_a_listing_that_misses_a_new_version_does_not_stop_an_undo(lake, bucket, minio, s3):
+    uri = f"{bucket}/t.lance"
+    write(uri, [rows([1, 4000])])
+    lake.register(uri)
+    lake("sweep")
+    write(uri, [rows([2]), rows([3])])
+    store, listings = client("s3", minio), count()
+    third = {"Bucket": bucket.removeprefix("s3://"), "Key": str(manifest("t.lance", 3))}
+    content = store.get_object(**third)["Body"].read()
+
+    def miss_it_every_other_time(request):
+        if "list-type" in request.target and "_versions" in request.target:
+            if next(listings) % 2:
+                store.put_object(**third, Body=content)
+            else:
+                store.delete_object(**third)
+
+    s3.rule = miss_it_every_other_time
+    assert lake("undo", "prod/t", "--yes", AWS_ENDPOINT=s3.url)["rows_restored"] == 1
+    assert (next(listings) > 2, ids(uri)) == (True, [1, 2, 3, 4000])

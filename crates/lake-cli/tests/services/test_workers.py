@@ -132,6 +132,17 @@ def test_a_late_worker_joins_the_pass_and_a_policy_change_holds_for_the_rest(wor
     assert [len(ids(uri)) for uri in uris] == [100, 100, 200]
 
 
+def test_a_stopped_worker_can_be_made_to_exit_1(worker, bucket, s3, tmp_path):
+    fleet(worker, bucket, tmp_path, 1)
+    worker.launcher = ["sh", "-c", 'exec "$@" --fail-if-stopped', "sh"]
+    with held_at(worker, s3, writes_a_transaction) as (process, resume):
+        process.terminate()
+        time.sleep(1)
+        resume.set()
+        assert (json.loads(process.communicate(timeout=60)[0])["stopped"], process.returncode) == (True, 1)
+    assert statuses(worker("sweep")) == ["swept"]
+
+
 def test_sigterm_ends_a_worker_before_its_next_commit_and_frees_its_leases(worker, postgres, bucket, s3, tmp_path):
     uris = fleet(worker, bucket, tmp_path, 2)
     with held_at(worker, s3, writes_a_transaction) as (process, _):
