@@ -29,10 +29,11 @@ need_servers() {
     export PATH="$PATH:$prefix/bin"
 }
 
-# Puts Chromium on the PATH, from Debian unless it is there already.
-need_chromium() {
-    command -v chromium >/dev/null && return
-    local install='apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core'
+# Puts the program $1 on the PATH, from its Debian package and any further ones unless it is there already.
+need_debian() {
+    export PATH="$PATH:/usr/sbin"
+    command -v "$1" >/dev/null && return
+    local install="apt-get update -qq && apt-get install -qq --yes --no-install-recommends $*"
     if [[ "$EUID" == 0 ]]; then DEBIAN_FRONTEND=noninteractive sh -c "$install"; else sudo sh -c "$install"; fi
 }
 

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::catalog::next_value;
 use crate::row::Columns;
-use crate::{Change, EnvName, Result, Target, Timestamp, View};
+use crate::{Change, EnvName, Filter, Result, Target, Timestamp, View};
 
 /// One change to the catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -95,14 +95,19 @@ impl View {
         before: u64,
         limit: u32,
     ) -> Result<Vec<AuditRecord>> {
-        let sql = "SELECT * FROM audit WHERE ($1 IS NULL OR environment = $1) AND id < $2 ORDER BY id DESC LIMIT $3";
-        let rows = sqlx::query(sql)
-            .bind(environment.map(EnvName::as_str))
-            .bind(i64::try_from(before).unwrap_or(i64::MAX))
-            .bind(i64::from(limit))
-            .fetch_all(self.connection())
-            .await?;
-        rows.iter().map(record).collect()
+        self.audit_records(&Filter::page(environment, before, limit), None).await
+    }
+
+    /// The records that pass `filter`, newest first. `action` is a whole action, or the part before its dot.
+    pub async fn audit_records(&mut self, filter: &Filter, action: Option<&str>) -> Result<Vec<AuditRecord>> {
+        let query = sqlx::query(
+            "SELECT * FROM audit
+             WHERE ($1 IS NULL OR environment = $1) AND ($2 IS NULL OR dataset = $2) AND ($3 IS NULL OR actor = $3)
+               AND at >= $4 AND at < $5 AND id < $6
+               AND ($8 IS NULL OR substr(action || '.', 1, length($8) + 1) = $8 || '.')
+             ORDER BY id DESC LIMIT $7",
+        );
+        filter.bind(query).bind(action).fetch_all(self.connection()).await?.iter().map(record).collect()
     }
 }
 

@@ -57,10 +57,24 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
     Ok(catalog)
 }
 
+/// The driver sends this start-up parameter whatever the URL says, and PgBouncer refuses it by default.
+const DRIVERS_PARAMETER: &str = "extra_float_digits";
+
+fn explain_pooler(error: sqlx::Error) -> Error {
+    match error.as_database_error().filter(|refusal| refusal.message().contains(DRIVERS_PARAMETER)) {
+        Some(refusal) => {
+            let advice = format!("add `ignore_startup_parameters = {DRIVERS_PARAMETER}` to PgBouncer's settings");
+            Error::Storage { source: format!("{}; {advice}", refusal.message()).into() }
+        }
+        None => error.into(),
+    }
+}
+
 pub(crate) async fn postgres(url: &str) -> Result<Catalog> {
     // A pool keeps trying a server that refuses connections, and then says only that it timed out.
     let timed_out = |_| Error::Storage { source: format!("no answer within {CONNECT_TIMEOUT:?}").into() };
-    let mut first = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(timed_out)??;
+    let first = tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(timed_out)?;
+    let mut first = first.map_err(explain_pooler)?;
     schema::migrate(&mut first).await?;
     first.close().await?;
     let pool = |connections| pool(connections, POSTGRES_SESSION).connect_lazy(url);

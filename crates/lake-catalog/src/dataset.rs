@@ -8,6 +8,7 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use crate::environment::grace_seconds;
+use crate::policy::Erasing;
 use crate::row::Columns;
 use crate::{
     Change, DatasetId, EnvName, Environment, Error, Hold, Policy, Result, SweepState, Target, Timestamp, View,
@@ -63,6 +64,10 @@ pub struct Registration {
     pub refresh_indices: bool,
     /// Why a discovered table did not get the time column of its followed directory.
     pub flag: Option<String>,
+    /// The dataset of which a discovered table seems to be a copy. Nothing is deleted from it until its time column is
+    /// set or cleared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
     /// The options that are passed to the table's engine, by name.
     pub engine_options: BTreeMap<String, String>,
 }
@@ -70,7 +75,14 @@ pub struct Registration {
 impl Registration {
     /// A registration with no time column: sweeps maintain the table, but no row expires.
     pub fn new(uri: impl Into<String>) -> Self {
-        Self { uri: uri.into(), time_column: None, refresh_indices: true, flag: None, engine_options: BTreeMap::new() }
+        Self {
+            uri: uri.into(),
+            time_column: None,
+            refresh_indices: true,
+            flag: None,
+            copy_of: None,
+            engine_options: BTreeMap::new(),
+        }
     }
 }
 
@@ -140,7 +152,13 @@ macro_rules! select_datasets {
         concat!(
             "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, e.cold_tier,
                     p.erase_after_days AS inherited_erase, e.hold AS inherited_hold, l.swept_at, l.last_error,
-                    l.braked, l.unerased_since, l.erasing, l.seen_at, l.seen_gap, l.seen_cutoff, l.seen_rows ",
+                    p.erases_deletes AS inherited_erases_deletes, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
+                    l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
+                    (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1) AS active_erasures,
+                    (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'scrub')
+                        AS awaits_scrub,
+                    (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'clean_up')
+                        AS awaits_cleanup ",
             $columns,
             " FROM datasets d
               JOIN environments e ON e.name = d.environment
@@ -157,15 +175,17 @@ pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
     let inherited = Policy::of_environment(
         &id.environment,
         row.window("inherited_hot", "inherited_cold")?,
-        row.days("inherited_erase")?,
+        Erasing::in_row(row, "inherited_erase", "inherited_erases_deletes")?,
     );
-    let own_erasure = row.flag("has_own_erasure")?.then_some(row.days("erase_after_days")?);
+    let own_erasure =
+        row.flag("has_own_erasure")?.then_some(Erasing::in_row(row, "erase_after_days", "erases_deletes")?);
     Ok(Dataset {
         registration: Registration {
             uri: row.try_get("uri")?,
             time_column: row.time_column()?,
             refresh_indices: row.flag("refresh_indices")?,
             flag: row.try_get("flag")?,
+            copy_of: row.try_get("copy_of")?,
             engine_options: row.json("engine_options")?,
         },
         policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, own_erasure, inherited),
@@ -261,10 +281,12 @@ impl Change {
 
         let (time_column, time_unit) = TimeColumnSetting::parts(registration.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag, engine_options)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+            "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag, engine_options,
+                                   copy_of)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
              ON CONFLICT (environment, name)
-             DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7, engine_options = $8",
+             DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7, engine_options = $8,
+                           copy_of = $9",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -274,6 +296,7 @@ impl Change {
         .bind(i64::from(registration.refresh_indices))
         .bind(registration.flag.as_deref())
         .bind(serde_json::json!(registration.engine_options).to_string())
+        .bind(registration.copy_of.as_deref())
         .execute(self.connection())
         .await?;
         sqlx::query("INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING")
@@ -302,6 +325,7 @@ impl Change {
         sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
         self.stale_totals.insert(id.environment.clone());
+        self.suspend_erasures(uri).await?;
         self.audit("dataset.unregistered", &Target::Dataset(id.clone()), &before, ()).await?;
         Ok(before)
     }

@@ -8,6 +8,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
+use crate::policy::Erasing;
 use crate::row::Columns;
 use crate::{Change, EnvName, Error, Hold, Policy, Result, Target, View};
 
@@ -46,7 +47,11 @@ pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
 
 pub(crate) fn environment(row: &AnyRow) -> Result<Environment> {
     let name = EnvName(row.try_get("name")?);
-    let policy = Policy::of_environment(&name, row.window("hot_days", "cold_days")?, row.days("erase_after_days")?);
+    let policy = Policy::of_environment(
+        &name,
+        row.window("hot_days", "cold_days")?,
+        Erasing::in_row(row, "erase_after_days", "erases_deletes")?,
+    );
     let (system, cold_tier) = (row.flag("is_system")?, row.try_get("cold_tier")?);
     Ok(Environment {
         name,
@@ -76,7 +81,7 @@ impl View {
 
     async fn select_environments(&mut self, name: Option<&EnvName>) -> Result<Vec<Environment>> {
         let rows = sqlx::query(
-            "SELECT name, is_system, grace_seconds, cold_tier, hold, hot_days, cold_days, erase_after_days
+            "SELECT name, is_system, grace_seconds, cold_tier, hold, hot_days, cold_days, erase_after_days, erases_deletes
              FROM environments LEFT JOIN environment_policies ON environment = name
              WHERE $1 IS NULL OR name = $1",
         )

@@ -71,6 +71,12 @@ pub enum Error {
         /// The cause.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
+    /// There is no such erasure request.
+    #[snafu(display("there is no erasure {id}"))]
+    UnknownErasure {
+        /// The id that was asked for.
+        id: u64,
+    },
 }
 
 impl From<sqlx::Error> for Error {

@@ -12,7 +12,7 @@ use sqlx::{AnyConnection, Row};
 use crate::dataset::{dataset, select_datasets};
 use crate::dialect::Dialect;
 use crate::row::Columns;
-use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
+use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp, lineage};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);
@@ -44,6 +44,8 @@ pub struct Release {
     pub cache: Option<Vec<u8>>,
     /// The table's size, if that may have changed.
     pub measure: Option<Measure>,
+    /// The table's lineage, if that may have changed.
+    pub lineage: Option<Vec<u64>>,
     /// What the brake should compare the next sweep with.
     pub baseline: Option<Baseline>,
     /// Whether the outcome's error is that the brake skipped the dataset. It is ignored if there is no error.
@@ -236,7 +238,7 @@ impl Run {
 
     /// Frees a dataset's lease. If another run has taken the lease over, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
-        let Release { finished_at, outcome, cache, measure, baseline, braked } = release;
+        let Release { finished_at, outcome, cache, measure, lineage, baseline, braked } = release;
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
@@ -284,6 +286,9 @@ impl Run {
         }
         if let Some(measure) = measure.as_ref().filter(|_| was_held) {
             measure.store(&mut transaction, id).await?;
+        }
+        if let Some(lineage) = lineage.as_ref().filter(|_| was_held) {
+            lineage::store(&mut transaction, id, lineage).await?;
         }
         if let Some(outcome) = outcome {
             self.insert(&mut transaction, outcome).await?;

@@ -1,4 +1,4 @@
-//! lake's catalog: environments, datasets, policies, holds, tokens, the audit log, runs and leases, in SQLite or PostgreSQL.
+//! lake's catalog: environments, datasets, policies, holds, tokens, erasures, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
 //! the audit log. The catalog never touches a table, and reads no clock but the database's, which times the leases.
@@ -12,10 +12,13 @@ mod daily_pass;
 mod dataset;
 mod dialect;
 mod environment;
+mod erasure;
 mod error;
+mod filter;
 mod followed_directory;
 mod hold;
 mod lease;
+mod lineage;
 mod liveness;
 mod name;
 mod policy;
@@ -34,20 +37,24 @@ pub use catalog_url::CatalogUrl;
 pub use daily_pass::SCHEDULE;
 pub use dataset::{Dataset, Registration, TimeColumnSetting};
 pub use environment::{DEFAULT_GRACE, Environment};
+pub use erasure::record::{ErasureDataset, ErasureKind, ErasureRecord, ErasureState, Waiver};
 pub use error::{Error, Result};
+pub use filter::Filter;
 pub use followed_directory::Root;
 pub use hold::Hold;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
-pub use run_record::{DatasetOutcome, RunRecord, RunStatus};
+pub use run_record::{DatasetOutcome, IDLE_RUN_DAYS, RunRecord, RunStatus};
 pub use token::{Role, Secret, Token};
 pub use totals::Totals;
 // The bookkeeping of sweeps. These items are public only for `lake-retention`, and may change in any release.
 #[doc(hidden)]
 pub use {
+    erasure::ledger::{CoveredRows, ErasureStep, LedgerEntry, NewErasure, Progress},
+    erasure::record::{ErasureCounts, ErasureDetails, StoredNotice},
     lease::{Claim, LEASE_TIME, Release},
     run::Run,
-    sweep_state::{Baseline, SweepState},
+    sweep_state::{Baseline, SweepState, Watch},
     table_size::Measure,
 };
 

@@ -162,3 +162,9 @@ impl Serialize for DatasetId {
         serializer.collect_str(self)
     }
 }
+
+impl Serialize for Target {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -3,8 +3,11 @@
 use std::str::FromStr;
 
 use serde::Serialize;
+use sqlx::Row;
+use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
+use crate::row::Columns;
 use crate::{Change, DatasetId, EnvName, Error, Result, Target, View};
 
 /// How long rows stay hot, and how long they live. It is always within bounds.
@@ -69,6 +72,20 @@ impl FromStr for EraseAfter {
     }
 }
 
+/// Erasure as one record stores it.
+#[derive(Clone, Copy)]
+pub(crate) struct Erasing {
+    days: Option<u32>,
+    is_of_expired_rows_only: bool,
+}
+
+impl Erasing {
+    pub(crate) fn in_row(row: &AnyRow, days: &str, erases_deletes: &str) -> Result<Self> {
+        let (days, erases_deletes) = (row.days(days)?, row.try_get::<Option<i64>, _>(erases_deletes)?);
+        Ok(Self { days, is_of_expired_rows_only: days.is_some() && erases_deletes != Some(1) })
+    }
+}
+
 /// Where an effective policy comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -100,20 +117,37 @@ pub struct Policy {
     /// Where `erase_after_days` comes from, if that is not `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erase_source: Option<PolicySource>,
+    /// Whether erasure leaves out the rows that other programs delete. It does if lake's first release stored the
+    /// setting, until that is set again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub erases_expired_rows_only: bool,
 }
 
 impl Policy {
-    pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>, erase_after_days: Option<u32>) -> Self {
+    pub(crate) fn of_environment(name: &EnvName, own: Option<RetentionWindow>, erasing: Erasing) -> Self {
         let source = if own.is_some() { PolicySource::Environment } else { PolicySource::Default };
         let name = own.map(|_| name.policy_name());
-        Self { name, source, window: own.unwrap_or_default(), erase_after_days, erase_source: None }
+        Self {
+            name,
+            source,
+            window: own.unwrap_or_default(),
+            erase_after_days: erasing.days,
+            erase_source: None,
+            erases_expired_rows_only: erasing.is_of_expired_rows_only,
+        }
     }
 
-    /// `own_erasure` is `Some(None)` if the dataset has turned erasure off.
+    /// Whether sweeps erase the rows that other programs delete, as well as expired ones.
+    pub fn erases_deletes(&self) -> bool {
+        self.erase_after_days.is_some() && !self.erases_expired_rows_only
+    }
+
+    /// `own_erasure` has no days if the dataset has turned erasure off.
     pub(crate) fn of_dataset(
         id: &DatasetId,
         own_window: Option<RetentionWindow>,
-        own_erasure: Option<Option<u32>>,
+        own_erasure: Option<Erasing>,
         inherited: Self,
     ) -> Self {
         let erase_source = if own_erasure.is_some() { PolicySource::Dataset } else { inherited.source };
@@ -122,7 +156,9 @@ impl Policy {
             (policy.name, policy.source, policy.window) =
                 (Some(format!("__dataset:{id}")), PolicySource::Dataset, window);
         }
-        policy.erase_after_days = own_erasure.unwrap_or(policy.erase_after_days);
+        if let Some(own) = own_erasure {
+            (policy.erase_after_days, policy.erases_expired_rows_only) = (own.days, own.is_of_expired_rows_only);
+        }
         policy.erase_source = (erase_source != policy.source).then_some(erase_source);
         policy
     }
@@ -162,14 +198,15 @@ impl Change {
                 sqlx::query("DELETE FROM environment_policies WHERE environment = $1").bind(environment)
             }
             (Target::Environment(_), Some(_)) => sqlx::query(
-                "INSERT INTO environment_policies (environment, hot_days, cold_days, erase_after_days)
-                 VALUES ($1, $2, $3, $4)
-                 ON CONFLICT (environment) DO UPDATE SET hot_days = $2, cold_days = $3, erase_after_days = $4",
+                "INSERT INTO environment_policies (environment, hot_days, cold_days, erase_after_days, erases_deletes)
+                 VALUES ($1, $2, $3, $4, $5) ON CONFLICT (environment)
+                 DO UPDATE SET hot_days = $2, cold_days = $3, erase_after_days = $4, erases_deletes = $5",
             )
             .bind(environment)
             .bind(hot_days)
             .bind(cold_days)
-            .bind(erase.map_or(before.erase_after_days, |erase| erase.0).map(i64::from)),
+            .bind(erase.map_or(before.erase_after_days, |erase| erase.0).map(i64::from))
+            .bind(i64::from(erase.is_some() || !before.erases_expired_rows_only)),
             (Target::Dataset(id), _) => {
                 if window.is_none() || erase.is_some() {
                     self.store_own_erasure(id, window.and(erase)).await?;
@@ -202,7 +239,8 @@ impl Change {
     /// With `None`, the dataset inherits erasure again.
     async fn store_own_erasure(&mut self, id: &DatasetId, own: Option<EraseAfter>) -> Result<()> {
         sqlx::query(
-            "UPDATE datasets SET has_own_erasure = $3, erase_after_days = $4 WHERE environment = $1 AND name = $2",
+            "UPDATE datasets SET has_own_erasure = $3, erase_after_days = $4, erases_deletes = 1
+             WHERE environment = $1 AND name = $2",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -217,6 +255,9 @@ impl Change {
         let after = self.policy(target).await?;
         if after.window.cold_days < before.window.cold_days {
             self.confirm_due_rows(target, true).await?;
+        }
+        if after.erase_after_days != before.erase_after_days {
+            self.update_policy_erasures(target.environment()).await?;
         }
         self.audit(&format!("{}.lake_retention_{verb}", target.kind()), target, before, after).await
     }

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::{Mutex, PoisonError};
 
+use chrono::TimeDelta;
 use sqlx::{Any, AnyConnection, Transaction};
 
 use crate::catalog::next_value;
 use crate::lease::LEASE_MICROS;
-use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, Result, Target, Timestamp, totals};
+use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, IDLE_RUN_DAYS, Result, Target, Timestamp, totals};
 
 /// How long after a pass began a worker can join it. Without a limit, the next night's sweep could join a slow pass
 /// and skip the datasets that it had finished.
@@ -200,6 +201,17 @@ impl Run {
         .execute(&self.catalog.work)
         .await?;
         self.catalog.liveness.iter().for_each(|liveness| liveness.forget(self.id));
+        self.prune_idle_runs(now).await
+    }
+
+    /// The totals are kept apart from the runs, so this changes no metric.
+    async fn prune_idle_runs(&self, now: Timestamp) -> Result<()> {
+        let query = sqlx::query(
+            "DELETE FROM runs WHERE started_at < $1 AND finished_at IS NOT NULL AND stopped = 0 AND id < $2
+               AND NOT EXISTS (SELECT 1 FROM run_datasets WHERE run_id = runs.id)",
+        );
+        let oldest_kept = now - TimeDelta::days(IDLE_RUN_DAYS.into());
+        query.bind(oldest_kept.timestamp_micros()).bind(self.pass).execute(&self.catalog.work).await?;
         Ok(())
     }
 }

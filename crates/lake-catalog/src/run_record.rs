@@ -6,7 +6,10 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use crate::row::Columns;
-use crate::{Catalog, DatasetId, EnvName, Result, Timestamp, View};
+use crate::{Catalog, DatasetId, EnvName, Filter, Result, Timestamp, View};
+
+/// How long the record of a sweep is kept if that sweep changed nothing and did not fail. Other records are kept for good.
+pub const IDLE_RUN_DAYS: u32 = 90;
 
 /// What a run did to one dataset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -99,22 +102,37 @@ impl Catalog {
     /// With an environment, it returns only the runs that covered that environment, and leaves out what they did in
     /// others. A run over all environments then counts only the datasets that it changed or failed on.
     pub async fn runs_before(&self, environment: Option<&EnvName>, before: u64, limit: u32) -> Result<Vec<RunRecord>> {
-        let (mut view, environment) = (self.view().await?, environment.map(EnvName::as_str));
+        self.runs_matching(&Filter::page(environment, before, limit)).await
+    }
+
+    /// The runs that pass `filter`, newest first. See [`Catalog::runs_before`] for an environment.
+    ///
+    /// With a dataset, it returns the runs that changed it or failed on it, and leaves out what they did to others.
+    pub async fn runs_matching(&self, filter: &Filter) -> Result<Vec<RunRecord>> {
+        let mut view = self.view().await?;
+        let environment = filter.dataset.as_ref().map(DatasetId::environment).or(filter.environment.as_ref());
+        let (environment, name) = (environment.map(EnvName::as_str), filter.dataset.as_ref().map(DatasetId::name));
         let query = sqlx::query(self.dialect.sql(
             "SELECT *, {now} AS now FROM runs
-             WHERE id < $2 AND ($1 IS NULL OR scope IS NULL OR substr(scope || '/', 1, length($1) + 1) = $1 || '/')
-             ORDER BY id DESC LIMIT $3",
+             WHERE ($1 IS NULL OR scope IS NULL OR substr(scope || '/', 1, length($1) + 1) = $1 || '/')
+               AND ($2 IS NULL OR id IN (SELECT run_id FROM run_datasets WHERE environment = $8 AND name = $9))
+               AND ($3 IS NULL OR actor = $3) AND started_at >= $4 AND started_at < $5 AND id < $6
+             ORDER BY id DESC LIMIT $7",
         ));
-        let query = query.bind(environment).bind(i64::try_from(before).unwrap_or(i64::MAX)).bind(i64::from(limit));
+        let query = filter.bind(query).bind(environment).bind(name);
         let mut records = Vec::new();
         for row in query.fetch_all(view.connection()).await? {
             let id: i64 = row.try_get("id")?;
             let scope: Option<String> = row.try_get("scope")?;
-            let own = |column| if environment.is_some() && scope.is_none() { Ok(0) } else { row.count(column) };
+            let own = |column| {
+                if environment.is_some() && scope.is_none() || name.is_some() { Ok(0) } else { row.count(column) }
+            };
             let (idle, skipped) = (own("idle")?, own("skipped")?);
-            let query =
-                sqlx::query("SELECT * FROM run_datasets WHERE run_id = $1 AND ($2 IS NULL OR environment = $2)");
-            let query = query.bind(id).bind(environment);
+            let query = sqlx::query(
+                "SELECT * FROM run_datasets
+                 WHERE run_id = $1 AND ($2 IS NULL OR environment = $2) AND ($3 IS NULL OR name = $3)",
+            );
+            let query = query.bind(id).bind(environment).bind(name);
             let mut datasets: Vec<_> =
                 query.fetch_all(view.connection()).await?.iter().map(outcome).collect::<Result<_>>()?;
             datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));

@@ -14,6 +14,8 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (5, "safety", include_str!("../migrations/0005_safety.sql")),
     (6, "braked", include_str!("../migrations/0006_braked.sql")),
     (7, "dataset settings", include_str!("../migrations/0007_dataset_settings.sql")),
+    (8, "copies", include_str!("../migrations/0008_copies.sql")),
+    (9, "erasures", include_str!("../migrations/0009_erasures.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

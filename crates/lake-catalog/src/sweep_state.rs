@@ -1,4 +1,4 @@
-//! What a sweep records about a dataset for later sweeps: the brake's baseline, and how far erasure has come.
+//! What a sweep records about a dataset for later sweeps: the brake's baseline, and what erasure is owed.
 
 use chrono::TimeDelta;
 use sqlx::Row;
@@ -21,6 +21,15 @@ pub struct Baseline {
     pub rows: u64,
 }
 
+/// How far a table's history has been checked for other programs' deletes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// The serial number of the newest version that was checked.
+    pub serial: u64,
+    /// When it was checked.
+    pub at: Timestamp,
+}
+
 /// What earlier sweeps recorded about a dataset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,8 +38,16 @@ pub struct SweepState {
     pub baseline: Option<Baseline>,
     /// When the oldest of the rows that are yet to be scrubbed expired. It is 1970 until the first scrub.
     pub unerased_since: Option<Timestamp>,
-    /// Whether some file may still contain rows that a scrub has removed from the current version.
-    pub erasing: bool,
+    /// Whether the ledger has a request on the dataset that is neither done nor waived.
+    pub has_active_erasures: bool,
+    /// Whether one of them needs a scrub now.
+    pub awaits_scrub: bool,
+    /// Whether one of them has had its scrub, and some file may still contain its rows.
+    pub awaits_cleanup: bool,
+    /// None before the first scrub.
+    pub watch: Option<Watch>,
+    /// Until this time, another purge continues the last one.
+    pub purge_continues_until: Option<Timestamp>,
     /// Whether the dataset's `last_error` says that the brake skipped it.
     pub braked: bool,
 }
@@ -42,8 +59,17 @@ impl SweepState {
             Ok::<_, crate::Error>(Baseline { at, gap, cutoff: row.time("seen_cutoff")?, rows: row.count("seen_rows")? })
         };
         let baseline = row.time("seen_at")?.map(baseline).transpose()?;
-        let unerased_since = row.time("unerased_since")?;
-        Ok(Self { baseline, unerased_since, erasing: row.flag("erasing")?, braked: row.flag("braked")? })
+        let watched = row.try_get::<Option<i64>, _>("watched_serial")?.zip(row.time("watched_at")?);
+        Ok(Self {
+            baseline,
+            unerased_since: row.time("unerased_since")?,
+            has_active_erasures: row.flag("active_erasures")?,
+            awaits_scrub: row.flag("awaits_scrub")?,
+            awaits_cleanup: row.flag("awaits_cleanup")?,
+            watch: watched.map(|(serial, at)| Watch { serial: serial.cast_unsigned(), at }),
+            purge_continues_until: row.time("purge_continues_until")?,
+            braked: row.flag("braked")?,
+        })
     }
 }
 
@@ -67,7 +93,7 @@ impl Change {
 
 #[doc(hidden)]
 impl Catalog {
-    /// Records that rows which expire at `since` will need a scrub. Call it before deleting them.
+    /// Records that rows which expire or were deleted at `since` will need a scrub. Call it before deleting any.
     ///
     /// The record survives a power cut.
     pub async fn note_expiry(&self, id: &DatasetId, since: Timestamp) -> Result<()> {
@@ -84,7 +110,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Records that a purge has erased all rows that expired before `until`.
+    /// Records that a purge has scrubbed all rows that expired before `until`.
     pub async fn note_purge(&self, id: &DatasetId, until: Timestamp) -> Result<()> {
         // The column is not cleared, because a sweep may have expired more rows during the purge.
         let sql = "UPDATE leases SET unerased_since = $3 WHERE environment = $1 AND name = $2 AND unerased_since < $3";
@@ -92,18 +118,33 @@ impl Catalog {
         query.bind(until.timestamp_micros()).execute(&self.work).await?;
         Ok(())
     }
+
+    /// Records how far the table's history has been checked, and until when a purge can be continued.
+    pub async fn note_watch(&self, id: &DatasetId, watch: Option<Watch>, purge_until: Option<Timestamp>) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE leases SET watched_serial = $3, watched_at = $4, purge_continues_until = $5
+             WHERE environment = $1 AND name = $2",
+        );
+        (query.bind(id.environment.as_str()).bind(id.name()))
+            .bind(watch.map(|watch| watch.serial.cast_signed()))
+            .bind(watch.map(|watch| watch.at.timestamp_micros()))
+            .bind(purge_until.map(|until| until.timestamp_micros()))
+            .execute(&self.work)
+            .await?;
+        Ok(())
+    }
 }
 
 impl crate::Run {
-    /// Records that the rows expired so far are scrubbed, or with `nothing_is_left` that erasure is complete.
-    pub async fn note_erasure(&self, id: &DatasetId, nothing_is_left: bool) -> Result<()> {
-        let query = sqlx::query(match nothing_is_left {
-            false => {
-                "UPDATE leases SET unerased_since = NULL, erasing = 1 WHERE environment = $1 AND name = $2 AND held_by = $3"
-            }
-            true => "UPDATE leases SET erasing = 0 WHERE environment = $1 AND name = $2 AND held_by = $3",
-        });
-        query.bind(id.environment.as_str()).bind(id.name()).bind(self.id).execute(&self.catalog.work).await?;
+    /// Records that the rows expired so far are scrubbed.
+    pub async fn note_scrub(&self, id: &DatasetId) -> Result<()> {
+        let sql = "UPDATE leases SET unerased_since = NULL WHERE environment = $1 AND name = $2 AND held_by = $3";
+        sqlx::query(sql)
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .bind(self.id)
+            .execute(&self.catalog.work)
+            .await?;
         Ok(())
     }
 }

@@ -84,7 +84,7 @@ impl View {
     /// The totals of one environment if it exists, or of all, in order of name.
     pub async fn totals(&mut self, only: Option<&EnvName>) -> Result<Vec<Totals>> {
         let query = sqlx::query(
-            "SELECT e.*, p.hot_days, p.cold_days, p.erase_after_days, t.* FROM environments e
+            "SELECT e.*, p.hot_days, p.cold_days, p.erase_after_days, p.erases_deletes, t.* FROM environments e
              JOIN totals t ON t.environment = e.name
              LEFT JOIN environment_policies p ON p.environment = e.name
              WHERE $1 IS NULL OR e.name = $1",

@@ -6,13 +6,16 @@ import tempfile
 from pathlib import Path
 
 import floor
+import forget
 import production
 import server
 import servers
 import workloads
 from workloads import Figures
 
-WORKLOADS = workloads.WORKLOADS | production.WORKLOADS | {"serve": server.serve, "floor": floor.floor}
+WORKLOADS = (
+    workloads.WORKLOADS | production.WORKLOADS | {"forget": forget.forget, "serve": server.serve, "floor": floor.floor}
+)
 
 
 def draw(figures: Figures, path: Path) -> None:

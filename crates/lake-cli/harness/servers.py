@@ -77,8 +77,8 @@ def _serving(command: list[str], is_up: Callable[[], object], **options: Any) ->
 
 
 @contextmanager
-def minio() -> Iterator[str]:
-    """Its endpoint, which is also put in AWS_ENDPOINT."""
+def minio(kms_key: str | None = None) -> Iterator[str]:
+    """Its endpoint, which is also put in AWS_ENDPOINT. It can encrypt objects with a dummy key named `kms_key`."""
     address = f"127.0.0.1:{free_port()}"
     settings = {
         "MINIO_ROOT_USER": AWS["AWS_ACCESS_KEY_ID"],
@@ -87,6 +87,8 @@ def minio() -> Iterator[str]:
         "MINIO_UPDATE": "off",
         "MINIO_SCANNER_SPEED": "slowest",
     }
+    if kms_key:
+        settings["MINIO_KMS_SECRET_KEY"] = f"{kms_key}:{'A' * 43}="
     with tempfile.TemporaryDirectory(prefix="lake-minio-") as data:
         command = ["minio", "server", "--quiet", "--address", address, "--certs-dir", f"{data}/certs", f"{data}/disk"]
         health = f"http://{address}/minio/health/cluster"
@@ -171,3 +173,19 @@ def postgres() -> Iterator[Postgres]:
         start = ["postgres", "-D", "data", *(f"--{setting}" for setting in settings)]
         with _serving(start, lambda: server.sql(server.url("postgres"), "SELECT 1"), **options):
             yield server
+
+
+@contextmanager
+def pgbouncer(server: Postgres, *settings: str) -> Iterator[str]:
+    """The URL of a new database, through a pooler in session mode."""
+    database, port = server.new_database().partition("?")[0].rpartition("/")[2], free_port()
+    (users := server.directory / f"{database}.users").write_text(f'"lake" "{server.PASSWORD}"\n')
+    lines = ["[databases]", f"{database} = host=127.0.0.1 port={server.port}", "[pgbouncer]", "pool_mode = session"]
+    lines += ["listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir =", "server_tls_sslmode = require"]
+    lines += ["auth_type = scram-sha-256", f"auth_file = {users}", *settings]
+    (config := server.directory / f"{database}.ini").write_text("\n".join(lines))
+    url = f"postgres://lake:{server.PASSWORD}@127.0.0.1:{port}/{database}"
+    with _serving(
+        ["pgbouncer", str(config)], lambda: server.sql(url, "SELECT 1"), user="nobody" if os.geteuid() == 0 else None
+    ):
+        yield url

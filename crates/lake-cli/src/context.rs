@@ -15,6 +15,8 @@ use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
 use lake_retention::Retention;
 use tokio::sync::OnceCell;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 use url::Url;
 
 use crate::failure::{Failure, Result};
@@ -23,6 +25,13 @@ use crate::parse;
 const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
 const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
 pub(crate) const CATALOG_FILE: &str = "catalog.db";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Logging {
+    pub(crate) verbosity: u8,
+    /// Drops other libraries' lines, whatever `LAKE_LOG` says. They can show the values of an index lookup.
+    pub(crate) only_lake: bool,
+}
 
 pub(crate) struct Context {
     pub(crate) engine: Arc<dyn TableEngine>,
@@ -40,14 +49,14 @@ pub(crate) struct Context {
 
 impl Context {
     /// Validates all configuration. It opens and creates nothing.
-    pub(crate) fn open(verbosity: u8, delete_rate: Option<NonZeroU32>) -> Result<Self> {
+    pub(crate) fn open(logging: Logging, delete_rate: Option<NonZeroU32>) -> Result<Self> {
         let maintenance_policy = lance_maintenance_policy_from_env()?;
         let grace = variable("LAKE_GRACE", parse::duration)?;
         let home = variable("LAKE_HOME", |path| Ok(PathBuf::from(path)))?
             .or_else(|| ProjectDirs::from("", "", "lake").map(|directories| directories.data_dir().to_owned()));
         let home_catalog = home.map(|home| home.join(CATALOG_FILE));
         let catalog_url = catalog_url_from_env()?.or(home_catalog.clone().map(CatalogUrl::sqlite));
-        start_logging(verbosity)?;
+        start_logging(logging)?;
         let endpoint =
             endpoint_from_env("DYNAMODB_ENDPOINT")?.map(|endpoint| ("dynamodb_endpoint".to_owned(), endpoint));
         for name in S3_ENDPOINTS {
@@ -144,7 +153,7 @@ fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<
     text.and_then(parse).map(Some).map_err(refuse)
 }
 
-fn start_logging(verbosity: u8) -> Result<()> {
+fn start_logging(Logging { verbosity, only_lake }: Logging) -> Result<()> {
     let parse = |filter: &str| EnvFilter::try_new(filter).map_err(|error| format!("it is not a log filter ({error})"));
     let filter = variable("LAKE_LOG", parse)?.unwrap_or_else(|| {
         EnvFilter::new(["lake=warn", "lake=info", "warn,lake=debug"][usize::from(verbosity).min(2)])
@@ -153,6 +162,8 @@ fn start_logging(verbosity: u8) -> Result<()> {
         .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
+        .finish()
+        .with(filter_fn(move |line| !only_lake || line.target().starts_with("lake")))
         .init();
     Ok(())
 }

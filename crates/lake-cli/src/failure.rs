@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
+const CHECK_THE_REQUEST: &str = "check --column and the values; nothing was changed";
+
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) message: String,
@@ -75,6 +77,7 @@ impl From<lake_engine::Error> for Failure {
             BadTimeColumn { .. } => {
                 Self::usage(error).hint("name the column with --time-column, and a number's unit with --time-unit")
             }
+            NoSuchColumn { .. } | BadSelector { .. } => Self::usage(error).hint(CHECK_THE_REQUEST),
             TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
             Damaged { .. } => Self::failed(error).hint("restore the file, or an older version of the table"),
             Refused { .. } => Self::failed(error).hint("no row was lost"),
@@ -95,6 +98,7 @@ impl From<lake_catalog::Error> for Failure {
             }
             UnknownDataset { .. } => Self::usage(error).hint("`lake dataset list` shows the datasets"),
             UnknownToken { .. } => Self::usage(error).hint("`lake token list` shows the tokens"),
+            UnknownErasure { .. } => Self::usage(error).hint("`lake erasures` shows the requests"),
             SystemEnvironment { .. } => {
                 Self::usage(error).hint("register tables that need another policy in an ordinary environment")
             }
@@ -119,6 +123,7 @@ impl From<lake_retention::Error> for Failure {
             HasColdData { .. } => Self::usage(error).hint("recall the data with `lake dataset recall`, or add --force"),
             CannotUndo { .. } => Self::failed(error).hint("nothing was changed; `lake runs` shows what can be undone"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
+            CannotForget { .. } => Self::usage(error).hint(CHECK_THE_REQUEST),
             _ => Self::failed(error),
         }
     }

@@ -7,7 +7,9 @@ mod context;
 mod failure;
 mod parse;
 mod signal;
+mod spreadsheet;
 mod ui;
+mod values_file;
 
 use std::process::ExitCode;
 

@@ -3,12 +3,17 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta};
 use lake_engine::Timestamp;
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text).ok();
     parsed.ok_or_else(|| "a duration is a number and a unit, such as 0s, 90m or 7d".to_owned())
+}
+
+/// A bare number is a number of days.
+pub(crate) fn days_or_duration(text: &str) -> Result<Duration, String> {
+    text.parse::<u32>().map(|days| Duration::from_secs(u64::from(days) * 86_400)).or_else(|_| duration(text))
 }
 
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
@@ -26,4 +31,10 @@ pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
     let time = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| date());
     let time = time.ok().filter(|time| (1970..=9999).contains(&time.year()));
     time.ok_or_else(|| "a time is RFC 3339 or a date, from 1970 on, such as 2026-03-01T02:00:00Z or 2026-03-01".into())
+}
+
+/// The end of a range that includes a time. A date includes that whole day in UTC.
+pub(crate) fn end_time(text: &str) -> Result<Timestamp, String> {
+    let is_date = text.parse::<NaiveDate>().is_ok();
+    Ok(time(text)? + if is_date { TimeDelta::days(1) } else { TimeDelta::microseconds(1) })
 }

@@ -128,12 +128,17 @@ impl Ui {
         self.yes
     }
 
+    /// Whether there is a terminal to ask a question on.
+    pub(crate) fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
     /// Asks whether to go on with what was just described. Any answer but yes fails, with exit code 2.
     pub(crate) fn confirm(&self) -> Result<()> {
         if self.yes {
             return Ok(());
         }
-        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        if !self.can_ask() {
             let failure =
                 Failure::usage("this needs confirmation, and there is no terminal to ask on; nothing was changed");
             return Err(failure.hint("add --yes to confirm"));

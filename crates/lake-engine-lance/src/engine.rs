@@ -72,9 +72,9 @@ impl LanceEngine {
 #[async_trait]
 impl TableEngine for LanceEngine {
     fn supports(&self, capability: Capability) -> Support {
-        use Capability::{ColdTier, Erasure, Gate, Holds, Inspection, Undo};
+        use Capability::{ColdTier, Erasure, Forget, Gate, History, Holds, Inspection, Undo};
         match capability {
-            ColdTier | Holds | Undo | Erasure | Inspection | Gate => Support::Yes,
+            ColdTier | Holds | Undo | Erasure | Inspection | Gate | History | Forget => Support::Yes,
             _ => Support::No,
         }
     }

@@ -32,6 +32,7 @@ mod notices;
 mod operations;
 mod parallel;
 mod policy;
+mod select;
 mod storage;
 mod table;
 mod time;

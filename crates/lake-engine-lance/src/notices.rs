@@ -212,7 +212,10 @@ impl fmt::Display for Remains {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StaleIndex { name } => {
-                write!(f, "the index `{name}` was built from a version before the scrub; run `lake purge` again")
+                write!(
+                    f,
+                    "the index `{name}` was built from a version before the scrub; the next sweep or purge rebuilds it"
+                )
             }
             Self::Orphan { path, due } => write!(
                 f,
@@ -231,7 +234,7 @@ impl fmt::Display for Remains {
             }
             Self::ForeignBase { base } => write!(f, "the table has had files in {base}, where lake deletes nothing"),
             Self::WriteAheadLog => {
-                f.write_str("the table's write-ahead log in _mem_wal may hold rows, and lake does not clean it")
+                f.write_str("the table's write-ahead log (_mem_wal) may hold rows, and lake does not clean it")
             }
             Self::TantivyIndex => write!(
                 f,

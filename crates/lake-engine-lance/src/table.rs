@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId, Provenance,
-    Result, Table, Work,
+    Cache, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
+    Provenance, Result, Selector, Table, Traces, Work,
 };
 use object_store::ObjectMeta;
 
@@ -107,6 +107,14 @@ impl LanceTable {
     pub(crate) async fn load_latest(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
         let history = self.list_versions().await?;
         self.load_latest_in(&history).await
+    }
+
+    /// The version that was last loaded, which may be out of date, or else the newest.
+    pub(crate) async fn latest_known(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
+        match &self.latest {
+            Some(latest) => Ok(latest.clone()),
+            None => self.load_latest().await,
+        }
     }
 
     pub(crate) fn last_loaded(&self) -> Option<&LoadedVersion> {
@@ -230,7 +238,7 @@ impl Table for LanceTable {
     }
 
     async fn undo(&mut self, expired: &Expired) -> Result<u64> {
-        retrying!(self, self.try_undo(expired))
+        retrying!(self, self.try_undo(expired, &[]))
     }
 
     async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
@@ -245,6 +253,34 @@ impl Table for LanceTable {
     async fn remains(&mut self) -> Result<Vec<String>> {
         let remains = retrying!(self, self.try_remains())?;
         Ok(remains.iter().map(ToString::to_string).collect())
+    }
+
+    async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
+        retrying!(self, self.try_changes_since(serial))
+    }
+
+    async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
+        retrying!(self, self.try_scrub_has_lasted(serial))
+    }
+
+    async fn find(&mut self, selector: &Selector) -> Result<u64> {
+        retrying!(self, self.try_find(selector))
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], provenance: &Provenance) -> Result<Vec<u64>> {
+        retrying!(self, self.try_forget(selectors, provenance))
+    }
+
+    async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
+        retrying!(self, self.try_traces(selectors))
+    }
+
+    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        retrying!(self, self.try_undo(expired, forgotten))
+    }
+
+    async fn lineage(&mut self) -> Result<Vec<u64>> {
+        retrying!(self, self.try_lineage())
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

@@ -13,8 +13,9 @@ use std::time::Duration;
 
 use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{
-    Cache, Capability, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location,
-    MaintainOptions, MaintainReport, PartId, Provenance, Result, Support, Table, TableEngine, Work, async_trait,
+    Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
+    Location, MaintainOptions, MaintainReport, PartId, Provenance, Result, Selector, Support, Table, TableEngine,
+    Traces, Work, async_trait,
 };
 
 /// Prints the work that the engine inside it does.
@@ -144,6 +145,34 @@ impl Table for LoggingTable {
 
     async fn remains(&mut self) -> Result<Vec<String>> {
         self.inner.remains().await
+    }
+
+    async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
+        self.inner.changes_since(serial).await
+    }
+
+    async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
+        self.inner.scrub_has_lasted(serial).await
+    }
+
+    async fn find(&mut self, selector: &Selector) -> Result<u64> {
+        self.inner.find(selector).await
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], provenance: &Provenance) -> Result<Vec<u64>> {
+        self.inner.forget(selectors, provenance).await
+    }
+
+    async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
+        self.inner.traces(selectors).await
+    }
+
+    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        self.inner.undo_except(expired, forgotten).await
+    }
+
+    async fn lineage(&mut self) -> Result<Vec<u64>> {
+        self.inner.lineage().await
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

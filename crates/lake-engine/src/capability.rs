@@ -21,11 +21,26 @@ pub enum Capability {
     /// [`Table::set_gate`](crate::Table::set_gate). Its default cannot fail, and ignores the gate. lake then checks the
     /// gate only between steps.
     Gate,
+    /// [`Table::changes_since`](crate::Table::changes_since), `scrub_has_lasted`,
+    /// [`Snapshot::serial`](crate::Snapshot::serial) and [`Facts::last_scrub`](crate::Facts::last_scrub). Without it,
+    /// erasure notices neither a restore nor the rows that other programs delete.
+    History,
+    /// [`Table::find`](crate::Table::find), `forget`, `traces` and `undo_except`. It needs [`Capability::Erasure`].
+    Forget,
 }
 
 impl Capability {
     /// Every capability that this version of the crate knows.
-    pub const ALL: &[Self] = &[Self::ColdTier, Self::Holds, Self::Undo, Self::Erasure, Self::Inspection, Self::Gate];
+    pub const ALL: &[Self] = &[
+        Self::ColdTier,
+        Self::Holds,
+        Self::Undo,
+        Self::Erasure,
+        Self::Inspection,
+        Self::Gate,
+        Self::History,
+        Self::Forget,
+    ];
 }
 
 impl fmt::Display for Capability {
@@ -37,6 +52,8 @@ impl fmt::Display for Capability {
             Self::Erasure => "erasure",
             Self::Inspection => "inspection",
             Self::Gate => "a gate",
+            Self::History => "reading a table's history",
+            Self::Forget => "deleting rows by value",
         })
     }
 }

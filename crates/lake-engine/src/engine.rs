@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Capability, Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions,
-    MaintainReport, PartId, Provenance, Result, Support, Work, maintain,
+    Capability, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions,
+    MaintainReport, PartId, Provenance, Result, Selector, Support, Traces, Work, maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -250,6 +250,55 @@ pub trait Table: Send {
     /// The places, apart from snapshots that have remains, that may still store deleted rows. Each is a sentence.
     async fn remains(&mut self) -> Result<Vec<String>> {
         unsupported(Capability::Erasure)
+    }
+
+    /// What has happened to the rows since the snapshot with this [serial number](crate::Snapshot::serial).
+    async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
+        let _ = serial;
+        unsupported(Capability::History)
+    }
+
+    /// Whether every snapshot from `serial` on is free of what the scrub that made that snapshot had to remove.
+    ///
+    /// A restore can make it false, even one that a second restore has reversed. It may read every snapshot.
+    async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
+        let _ = serial;
+        unsupported(Capability::History)
+    }
+
+    /// Counts the live rows that `selector` chooses.
+    ///
+    /// This and the next three methods fail with [`Error::NoSuchColumn`] or [`Error::BadSelector`] before they change
+    /// anything.
+    async fn find(&mut self, selector: &Selector) -> Result<u64> {
+        let _ = selector;
+        unsupported(Capability::Forget)
+    }
+
+    /// Deletes the rows that any of `selectors` chooses, in one snapshot. Returns how many rows each of them chose.
+    ///
+    /// This is no expiry, and cannot be undone.
+    async fn forget(&mut self, selectors: &[Selector], provenance: &Provenance) -> Result<Vec<u64>> {
+        let _ = (selectors, provenance);
+        unsupported(Capability::Forget)
+    }
+
+    /// Searches every snapshot for the rows of each selector, deleted ones included. [`Table::remains`] covers the rest.
+    async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
+        let _ = selectors;
+        unsupported(Capability::Forget)
+    }
+
+    /// [`Table::undo`], except that the rows which any of `forgotten` chooses stay deleted.
+    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        let _ = (expired, forgotten);
+        unsupported(Capability::Forget)
+    }
+
+    /// Numbers that a renamed or copied table shares with its original, and no other table has, such as hashes of its
+    /// files' names. Those that will last longest come first. The default has none, so that no copy is recognised.
+    async fn lineage(&mut self) -> Result<Vec<u64>> {
+        Ok(Vec::new())
     }
 
     /// Checks, without writing, that each snapshot has its files.

@@ -99,6 +99,20 @@ pub enum Error {
         /// What is wrong, worded to follow the name.
         reason: String,
     },
+    /// The table lacks the column of a [`Selector`](crate::Selector).
+    #[snafu(display("the table has no column `{column}`"))]
+    NoSuchColumn {
+        /// The name that was asked for.
+        column: String,
+    },
+    /// The column of a [`Selector`](crate::Selector) cannot hold its values. Correct them.
+    #[snafu(display("the column `{column}` {reason}"))]
+    BadSelector {
+        /// The column.
+        column: String,
+        /// What is wrong, worded to follow the name. It never contains a value.
+        reason: String,
+    },
 }
 
 fn candidates_in(columns: &[Column]) -> String {

@@ -1,4 +1,4 @@
-//! Runs the steps of a plan on one table. `sweep`, `maintain` and `purge` all use it, so the rules about order, failure
+//! Runs the steps of a plan on one table. `sweep`, `maintain`, `purge` and `forget` all use it, so the rules about order, failure
 //! and stopping are here and nowhere else.
 //!
 //! This module is for lake's own crates, and may change in any release.
@@ -10,13 +10,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Batch, Error, Expiry, Facts, FactsOptions, Gate, Group, Location, PartId, Provenance, Result, Table, Work,
+    Batch, Error, Expiry, Facts, FactsOptions, Gate, Group, Location, PartId, Provenance, Result, Selector, Table, Work,
 };
 
 /// What to do to a table. The steps run in the order of these fields.
 #[derive(Default)]
 pub struct Steps<'a> {
-    /// The rows to delete.
+    /// The rows to delete by their values.
+    pub forget: &'a [Selector],
+    /// The rows to delete by their time.
     pub expire: Option<&'a Expiry>,
     /// The parts to merge, one commit for each batch.
     pub compact: &'a [Batch],
@@ -54,6 +56,8 @@ pub struct Cleanup {
 /// One step of [`Steps`].
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
+    /// [`Table::forget`]
+    Forget(&'a [Selector]),
     /// [`Table::expire`]
     Expire(&'a Expiry),
     /// [`Table::compact`]
@@ -73,6 +77,7 @@ pub enum Step<'a> {
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Forget(_) => "deletion",
             Self::Expire(_) => "expiry",
             Self::Compact(_) => "compaction",
             Self::Scrub => "erasure",
@@ -120,6 +125,12 @@ pub struct Executor<'a> {
 pub struct Outcome {
     /// The work that was committed.
     pub work: Work,
+    /// How many rows each of [`Steps::forget`] chose.
+    pub rows_forgotten: Vec<u64>,
+    /// Whether a scrub has succeeded.
+    pub is_scrubbed: bool,
+    /// Why the engine refused the scrub, with [`OnFailure::Continue`]. That blocks an erasure, and is no failure of a step.
+    pub scrub_refusal: Option<Error>,
     /// The first failure. Any later one most likely follows from it.
     pub failure: Option<Error>,
     /// Why the gate, or a hold on the table, ended the run before its last step.
@@ -135,7 +146,8 @@ impl Outcome {
 
 impl Steps<'_> {
     fn in_order(&self) -> Vec<Step<'_>> {
-        let mut steps = Vec::from_iter(self.expire.map(Step::Expire));
+        let mut steps = Vec::from_iter((!self.forget.is_empty()).then_some(Step::Forget(self.forget)));
+        steps.extend(self.expire.map(Step::Expire));
         steps.extend(self.compact.iter().map(|batch| Step::Compact(&batch.groups)));
         steps.extend(self.scrub.then_some(Step::Scrub));
         steps.extend(self.refresh_indices.then_some(Step::RefreshIndices));
@@ -158,10 +170,16 @@ impl Executor<'_> {
             if matches!(step, Step::Scrub) && expiry_failed {
                 continue;
             }
-            let failure = match self.run_step(table, step, steps, &mut outcome.work).await {
+            let failure = match self.run_step(table, step, steps, &mut outcome).await {
                 Err(Error::Stopped { reason }) => {
                     outcome.stopped = Some(reason);
                     break;
+                }
+                Err(refusal @ Error::Refused { .. })
+                    if matches!(step, Step::Scrub) && self.on_failure == OnFailure::Continue =>
+                {
+                    outcome.scrub_refusal = Some(refusal);
+                    None
                 }
                 result => result.err(),
             };
@@ -183,16 +201,26 @@ impl Executor<'_> {
         self.on_failure == OnFailure::Stop || matches!(error, Error::Damaged { .. }) || matches!(step, Step::CleanUp(_))
     }
 
-    /// Adds to `total` after each commit, so that a later failure within the step loses none of the count.
-    async fn run_step(&self, table: &mut dyn Table, step: Step<'_>, steps: &Steps<'_>, total: &mut Work) -> Result<()> {
+    /// Adds to `done` after each commit, so that a later failure within the step loses none of the count.
+    async fn run_step(
+        &self,
+        table: &mut dyn Table,
+        step: Step<'_>,
+        steps: &Steps<'_>,
+        done: &mut Outcome,
+    ) -> Result<()> {
         if let Some(gate) = &self.gate {
             gate.check().await.map_err(|reason| Error::Stopped { reason })?;
         }
-        let provenance = &self.provenance;
+        let (provenance, total) = (&self.provenance, &mut done.work);
         match step {
+            Step::Forget(selectors) => done.rows_forgotten = table.forget(selectors, provenance).await?,
             Step::Expire(expiry) => *total += table.expire(expiry, provenance).await?,
             Step::Compact(groups) => *total += table.compact(groups, provenance).await?,
-            Step::Scrub => *total += table.scrub(provenance).await?,
+            Step::Scrub => {
+                *total += table.scrub(provenance).await?;
+                done.is_scrubbed = true;
+            }
             Step::RefreshIndices => *total += table.refresh_indices(provenance).await?,
             Step::Move(moves) => {
                 let commits = match steps.scrub || !steps.compact.is_empty() {

@@ -24,6 +24,8 @@ pub struct Facts {
     pub holds: Vec<String>,
     /// Whether a writer has brought back values of rows that the last [scrub](crate::Table::scrub) removed.
     pub needs_scrub: bool,
+    /// The [serial number](Snapshot::serial) of the snapshot that the last scrub made, if the current one descends from it.
+    pub last_scrub: Option<u64>,
     /// Why no row may expire, if none may although the table has no hold. The due rows are still counted.
     pub expiry_blocker: Option<Notice>,
     /// The names of the indices.
@@ -76,6 +78,11 @@ impl Facts {
     /// The sum of `count` over all parts.
     pub fn total(&self, count: impl Fn(&Part) -> u64) -> u64 {
         self.parts.iter().map(count).sum()
+    }
+
+    /// The [serial number](Snapshot::serial) of the current snapshot.
+    pub fn serial(&self) -> Option<u64> {
+        self.snapshots.last()?.serial
     }
 
     /// The time of the oldest row.
@@ -145,6 +152,8 @@ pub struct TimeRange {
 pub struct Snapshot {
     /// For display only. A recreated table may use it again.
     pub id: String,
+    /// With [`Capability::History`](crate::Capability::History): a number that is greater in each later snapshot.
+    pub serial: Option<u64>,
     /// When the next snapshot was made. The current one has none.
     pub superseded_at: Option<Timestamp>,
     /// How many more snapshots must be made before the engine's own policy lets this one go.

@@ -15,6 +15,7 @@
 //! `examples/logging_engine.rs` implements and calls the traits as another crate would.
 
 mod capability;
+mod changes;
 mod engine;
 mod error;
 #[doc(hidden)]
@@ -26,6 +27,7 @@ mod inspection;
 mod maintain;
 mod merge;
 mod notice;
+mod selector;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
@@ -33,6 +35,7 @@ mod work;
 
 pub use async_trait::async_trait;
 pub use capability::{Capability, Support};
+pub use changes::Changes;
 pub use engine::{Cache, Discovered, Gate, Location, Table, TableEngine};
 pub use error::{Error, Result};
 pub use expired::Expired;
@@ -42,5 +45,6 @@ pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, Merger};
 pub use notice::Notice;
+pub use selector::{Key, KeyType, Selector, Traces};
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};
 pub use work::{Provenance, Work};

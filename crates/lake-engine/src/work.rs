@@ -43,6 +43,8 @@ pub struct Work {
     pub versions_kept_by_grace: u64,
     /// Records of removed snapshots that reconciliation deleted. A forecast does not count them.
     pub records_removed: u64,
+    /// Vector indices that a scrub left untrained, because too few rows remain.
+    pub indices_untrained: u64,
 }
 
 impl AddAssign for Work {
@@ -57,5 +59,6 @@ impl AddAssign for Work {
         self.versions_removed += other.versions_removed;
         self.versions_kept_by_grace += other.versions_kept_by_grace;
         self.records_removed += other.records_removed;
+        self.indices_untrained += other.indices_untrained;
     }
 }

@@ -50,4 +50,12 @@ pub enum Error {
         /// The time that was asked for.
         now: Timestamp,
     },
+    /// A forget's column or values do not suit the tables. Nothing was changed.
+    #[snafu(display("`{scope}`: {reason}"))]
+    CannotForget {
+        /// The dataset that they do not suit, or else the forget's scope.
+        scope: lake_catalog::Target,
+        /// What is wrong. It never contains a value.
+        reason: String,
+    },
 }

@@ -4,12 +4,14 @@
 //! run, `status` and `explain` all use the same plan. Every operation is a method of [`Retention`], and every result
 //! serializes as the JSON that scripts rely on.
 
-// Each of these five folders uses only those above it. A test checks that.
+// Each of these six folders uses only those above it. A test checks that.
 mod datasets;
 
 mod plan;
 
 mod config;
+
+mod erasure;
 
 mod sweep;
 
@@ -31,7 +33,10 @@ pub use config::register::{DatasetSettings, Register, RegisterReport};
 pub use error::{Error, Result};
 pub use notices::{Notice, NoticeKind};
 pub use operations::ages::Ages;
+pub use operations::command_runs::{CommandKind, CommandRun};
+pub use operations::erasures::Receipt;
 pub use operations::explain::{Explanation, KeptBecause, VersionStatus};
+pub use operations::forget::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
 pub use operations::hold::{HoldFailure, HoldReport};
 pub use operations::purge::{Purge, PurgeReport};
 pub use operations::recall::RecallReport;

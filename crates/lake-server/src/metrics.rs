@@ -7,8 +7,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use lake_catalog::{Secret, Totals};
-use lake_engine::Timestamp;
+use lake_catalog::{ErasureCounts, Secret, Totals};
+use lake_engine::{Timestamp, wall_clock};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -22,7 +22,7 @@ use crate::problem::{Problem, Result};
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A metric's name, its help text, and how to read its value.
-type Metric = (&'static str, &'static str, fn(&Totals) -> u64);
+type Metric<T = Totals> = (&'static str, &'static str, fn(&T) -> u64);
 
 const COUNTERS: [Metric; 4] = [
     ("rows_expired", "Rows that sweeps have deleted", |totals| totals.rows_expired),
@@ -49,6 +49,12 @@ const GAUGES: [Metric; 7] = [
     ),
 ];
 
+const ERASURE_GAUGES: [Metric<ErasureCounts>; 3] = [
+    ("erasures_open", "Erasure requests that sweeps will finish", |counts| counts.open),
+    ("erasures_blocked", "Erasure requests that need an operator", |counts| counts.blocked),
+    ("erasures_overdue", "Open or blocked erasure requests whose deadline has passed", |counts| counts.overdue),
+];
+
 fn seconds(time: Option<Timestamp>) -> u64 {
     time.map_or(0, |time| time.timestamp().unsigned_abs())
 }
@@ -60,7 +66,11 @@ fn labels(totals: &Totals) -> [(&'static str, String); 1] {
 
 pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     let (retention, only) = caller.listing(None)?;
-    let all = retention.catalog().view().await?.totals(only.as_ref()).await?;
+    let mut view = retention.catalog().view().await?;
+    let (all, mut erasures) = (view.totals(only.as_ref()).await?, Vec::new());
+    for totals in &all {
+        erasures.push(view.erasure_counts(&totals.environment.name, wall_clock()).await?);
+    }
     let mut registry = Registry::with_prefix("lake");
     for (name, help, value) in COUNTERS {
         let family = Family::<_, Counter>::default();
@@ -69,12 +79,18 @@ pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
         }
         registry.register(name, help, family);
     }
-    for (name, help, value) in GAUGES {
+    let mut add_gauge = |name, help, values: Vec<u64>| {
         let family = Family::<_, Gauge>::default();
-        for totals in &all {
-            family.get_or_create(&labels(totals)).set(value(totals).cast_signed());
+        for (totals, value) in all.iter().zip(values) {
+            family.get_or_create(&labels(totals)).set(value.cast_signed());
         }
         registry.register(name, help, family);
+    };
+    for (name, help, value) in GAUGES {
+        add_gauge(name, help, all.iter().map(value).collect());
+    }
+    for (name, help, value) in ERASURE_GAUGES {
+        add_gauge(name, help, erasures.iter().map(value).collect());
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Problem::internal)?;

@@ -73,7 +73,9 @@ impl From<lake_catalog::Error> for Problem {
         use lake_catalog::Error::*;
         match error {
             Invalid { .. } => Self::bad_request(error),
-            UnknownEnvironment { .. } | UnknownDataset { .. } => Self::new(StatusCode::NOT_FOUND, error),
+            UnknownEnvironment { .. } | UnknownDataset { .. } | UnknownErasure { .. } => {
+                Self::new(StatusCode::NOT_FOUND, error)
+            }
             SystemEnvironment { .. } => Self::forbidden(error),
             Taken { .. } => Self::new(StatusCode::CONFLICT, error),
             Locked | ReadOnly => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),

@@ -1,6 +1,9 @@
 //! Creating, migrating and copying a catalog.
 
-use lake_catalog::{Catalog, DatasetOutcome, Error, RetentionWindow, Role, Root, Secret};
+use lake_catalog::{
+    Catalog, DatasetOutcome, ErasureDetails, ErasureKind, ErasureState, ErasureStep, Error, Filter, NewErasure,
+    RetentionWindow, Role, Root, Secret,
+};
 use sqlx::SqlSafeStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 
@@ -119,6 +122,29 @@ pub(crate) async fn an_override_of_the_first_release_still_covers_erasure(setup:
     assert_eq!(erasure, [None, Some(5), Some(20)]);
 }
 
+pub(crate) async fn the_first_releases_erasures_in_progress_become_requests(setup: Setup) {
+    let old = of_format(5, &setup).await;
+    old.execute(
+        "INSERT INTO environments (name, is_system) VALUES ('prod', 0);
+         INSERT INTO environment_policies (environment, hot_days, cold_days, erase_after_days) VALUES ('prod', 7, 30, 20);
+         INSERT INTO datasets (environment, name, uri, refresh_indices)
+         VALUES ('prod', 'owed', '/a', 1), ('prod', 'scrubbed', '/b', 1), ('prod', 'settled', '/c', 1);
+         INSERT INTO leases (environment, name, swept_at, unerased_since, erasing)
+         VALUES ('prod', 'owed', 9000000, 5000000, 0), ('prod', 'scrubbed', 9000000, NULL, 1), ('prod', 'settled', 9000000, NULL, 0);",
+    )
+    .await;
+
+    let catalog = Catalog::open(&old.url).await.unwrap();
+    assert_eq!(catalog.runs(1).await.unwrap(), []);
+    let mut view = catalog.view().await.unwrap();
+    let requests = view.erasures(&Filter::default(), None, Some(ErasureState::Open)).await.unwrap();
+    let deadlines: Vec<_> =
+        requests.iter().map(|one| (one.datasets[0].dataset.as_str(), one.deadline.timestamp())).collect();
+    assert_eq!(deadlines, [("prod/scrubbed", 9 + 20 * 86_400), ("prod/owed", 5 + 20 * 86_400)]);
+    assert_eq!(view.audit_log(None, 1).await.unwrap(), []);
+    assert!(view.policy(&target("prod/owed")).await.unwrap().erases_expired_rows_only);
+}
+
 /// All that can be read from a catalog.
 async fn contents(catalog: &Catalog) -> String {
     let (runs, mut view) = (catalog.runs(999).await.unwrap(), catalog.view().await.unwrap());
@@ -126,6 +152,8 @@ async fn contents(catalog: &Catalog) -> String {
     known.sort();
     let settings = (view.environments().await, view.datasets(None).await, view.roots().await, known);
     let settings = (settings, view.tokens().await, view.totals(None).await);
+    let settings =
+        (settings, view.erasures(&Filter::default(), None, None).await, view.unfinished_erasures("/a").await);
     format!("{settings:?} {:?} {:?} {runs:?}", view.audit_log(None, 999).await, view.cache(&id("prod/a")).await)
 }
 
@@ -139,6 +167,17 @@ pub(crate) async fn a_copy_is_whole_and_needs_an_empty_target(setup: Setup) {
     change.follow(&Root::new("/", "prod".parse().unwrap(), None)).await.unwrap();
     change.create_token("ada", lake_catalog::Role::Admin, None).await.unwrap();
     change.unregister(&id("prod/7' é")).await.unwrap();
+    let details = ErasureDetails { column: Some("user".to_owned()), ..ErasureDetails::default() };
+    let forget = NewErasure {
+        kind: ErasureKind::Forget,
+        scope: target("prod"),
+        requested_at: NOW,
+        deadline: NOW,
+        details,
+        selector: Some(vec![0, 255]),
+    };
+    let dataset = change.dataset(&id("prod/a")).await.unwrap();
+    change.open_erasure(&forget, &[(&dataset, ErasureStep::Scrub)]).await.unwrap();
     change.commit().await.unwrap();
     let run = source.catalog.start_run("operator", Some(&target("prod/a")), NOW, NOW).await.unwrap();
     run.claim().await.unwrap().unwrap();

@@ -37,6 +37,7 @@ suite! {
         a_table_has_one_name_and_a_name_one_table,
         changes_run_one_at_a_time,
         a_view_stays_as_it_was,
+        only_idle_runs_are_pruned_and_no_total_changes,
     },
     leases::{
         the_runs_of_a_pass_skip_what_another_holds_or_has_finished,
@@ -65,6 +66,7 @@ suite! {
         a_catalog_of_the_first_release_opens_whole,
         an_override_of_the_first_release_still_covers_erasure,
         a_brake_that_the_first_release_stored_as_text_is_still_known,
+        the_first_releases_erasures_in_progress_become_requests,
         a_copy_is_whole_and_needs_an_empty_target,
     },
 }

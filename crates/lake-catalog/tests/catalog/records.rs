@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use lake_catalog::{Error, PolicySource, Registration, RetentionWindow};
+use chrono::TimeDelta;
+use lake_catalog::{DatasetOutcome, Error, IDLE_RUN_DAYS, PolicySource, Registration, RetentionWindow};
 use serde_json::json;
 
+use crate::leases::finished;
 use crate::setup::{NOW, Setup, id, target};
 
 pub(crate) async fn the_effective_policy_is_the_override_then_the_environment_then_the_defaults(setup: Setup) {
@@ -84,4 +86,25 @@ pub(crate) async fn a_view_stays_as_it_was(setup: Setup) {
     let before = view.datasets(None).await.unwrap();
     setup.register(["prod/b"]).await;
     assert_eq!(view.datasets(None).await.unwrap(), before);
+}
+
+pub(crate) async fn only_idle_runs_are_pruned_and_no_total_changes(setup: Setup) {
+    let sweep = async |days: u32, rows_expired: u64| {
+        let now = NOW + TimeDelta::days(days.into());
+        let run = setup.catalog.start_run("operator", None, now, now).await.unwrap();
+        run.claim().await.unwrap().unwrap();
+        let (mut release, mut outcome) = (finished(None), DatasetOutcome::default());
+        (outcome.dataset, outcome.rows_expired) = ("prod/a".to_owned(), rows_expired);
+        release.outcome = Some(outcome).filter(|_| rows_expired > 0);
+        run.release(&id("prod/a"), &release).await.unwrap();
+        run.finish(u64::from(rows_expired == 0), 0, false, now).await.unwrap();
+        setup.catalog.runs(9).await.unwrap().iter().map(|run| run.id).collect::<Vec<_>>()
+    };
+    sweep(0, 5).await;
+    sweep(1, 0).await;
+    assert_eq!(sweep(1 + IDLE_RUN_DAYS, 0).await, [3, 2, 1]);
+    assert_eq!(sweep(2 + IDLE_RUN_DAYS, 0).await, [4, 3, 1]);
+    let mut view = setup.catalog.view().await.unwrap();
+    assert_eq!(view.totals(None).await.unwrap()[0].rows_expired, 5);
+    assert_eq!(view.audit_log(None, 9).await.unwrap().len(), 2);
 }

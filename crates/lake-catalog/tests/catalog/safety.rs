@@ -39,11 +39,11 @@ pub(crate) async fn a_sweep_leaves_its_baseline_and_its_erasure_for_the_next(set
     (seen.at, seen.gap, seen.cutoff, seen.rows) = (NOW, TimeDelta::days(1), Some(NOW - TimeDelta::days(9)), 7);
     release.baseline = Some(seen);
     while !run.claim_up_to(2).await.unwrap().is_empty() {}
-    run.note_erasure(&id("prod/a"), false).await.unwrap();
+    run.note_scrub(&id("prod/a")).await.unwrap();
     run.release(&id("prod/a"), &release).await.unwrap();
     run.release_idle(&[(id("prod/b"), release.clone()), (id("prod/c"), release)]).await.unwrap();
     assert_eq!([state("prod/a").await.baseline, state("prod/c").await.baseline], [Some(seen); 2]);
-    assert_eq!((state("prod/a").await.unerased_since, state("prod/a").await.erasing), (None, true));
+    assert_eq!(state("prod/a").await.unerased_since, None);
     assert!(run.take_over().await.unwrap().is_none());
     for since in [NOW, NOW + TimeDelta::days(1)] {
         setup.catalog.note_expiry(&id("prod/a"), since).await.unwrap();

@@ -10,11 +10,14 @@ mod dataset;
 mod demo;
 mod discover;
 mod env;
+mod erasures;
 mod explain;
+mod forget;
 mod hold;
 mod maintain;
 mod purge;
 mod recall;
+mod record_filter;
 mod reference;
 mod retention;
 mod runs;
@@ -30,7 +33,7 @@ use std::num::NonZeroU32;
 use clap::Subcommand;
 
 use crate::cli::Cli;
-use crate::context::Context;
+use crate::context::{Context, Logging};
 use crate::failure::Result;
 use crate::ui::Ui;
 
@@ -55,6 +58,8 @@ pub(crate) enum Command {
     Hold(hold::Command),
     Undo(undo::Args),
     Purge(purge::Args),
+    Forget(forget::Args),
+    Erasures(erasures::Args),
     Verify(verify::Args),
     Maintain(maintain::Args),
     #[command(subcommand)]
@@ -79,7 +84,8 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Maintain(args) => args.rate_limit.delete_rate,
         _ => None,
     };
-    let context = &Context::open(cli.verbose, delete_rate)?;
+    let logging = Logging { verbosity: cli.verbose, only_lake: matches!(cli.command, Command::Forget(_)) };
+    let context = &Context::open(logging, delete_rate)?;
     let result = match cli.command {
         Command::Demo(args) => demo::run(args, context, ui).await,
         Command::Env(command) => env::run(command, context, ui).await,
@@ -95,6 +101,8 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Hold(command) => hold::run(command, context, ui).await,
         Command::Undo(args) => undo::run(args, context, ui).await,
         Command::Purge(args) => purge::run(args, context, ui).await,
+        Command::Forget(args) => forget::run(args, context, ui).await,
+        Command::Erasures(args) => erasures::run(args, context, ui).await,
         Command::Verify(args) => verify::run(args, context, ui).await,
         Command::Maintain(args) => maintain::run(args, context, ui).await,
         Command::Catalog(command) => catalog::run(command, context, ui).await,

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use lake_catalog::DatasetId;
 use lake_engine::wall_clock;
-use lake_retention::{NoticeKind, Purge, PurgeReport};
+use lake_retention::{Purge, PurgeReport};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
@@ -13,7 +13,7 @@ use crate::{format, parse};
 ///
 /// A purge expires the rows that are due, rewrites the fragments that have deleted rows, rebuilds the indices, and
 /// removes the older versions regardless of the version count. It honours the grace period, holds and tags. If anything
-/// keeps it from finishing, it lists the blockers and exits 1.
+/// keeps it from finishing, it lists the blockers and exits 1. Its request stays open, and sweeps finish it.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake purge prod/events --dry-run
@@ -44,15 +44,24 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     }
     let report = ui.with_spinner("Erasing", retention.purge(purge)).await?;
     ui.show(&report, |out| show(out, &report));
-    let hint = match report.notices.iter().any(|notice| notice.kind == NoticeKind::GracePeriod) {
-        true => "run `lake purge` again after the grace period, or with --grace 0s if no program has the table open",
-        false => "resolve the blockers above, then run `lake purge` again",
+    let hint = match (report.done_by, report.erasure) {
+        (Some(at), Some(id)) => format!(
+            "the first sweep after {} finishes erasure {id}; to finish now, add --grace 0s if no program has the table open",
+            format::time(at)
+        ),
+        (_, Some(id)) => {
+            format!("resolve the blockers above; sweeps then carry on with erasure {id}, or run `lake purge` again")
+        }
+        _ => "resolve the blockers above, then run `lake purge` again".to_owned(),
     };
     if report.erased { Ok(()) } else { Err(Failure::reported("the erasure is not complete").hint(hint)) }
 }
 
 fn describe(out: &mut Text, purge: &Purge) {
-    if !purge.is_refused {
+    if let Some(id) = purge.continues {
+        let versions = format::count(purge.versions_to_remove, "version");
+        out.line(format!("This continues erasure {id} of {}, and removes {versions} for good.", purge.dataset));
+    } else if !purge.is_refused {
         out.line(format!(
             "A purge of {} cannot be undone once its old versions are gone. As needed, it will:",
             purge.dataset
@@ -69,11 +78,16 @@ fn describe(out: &mut Text, purge: &Purge) {
 
 fn show(out: &mut Text, report: &PurgeReport) {
     let work = &report.work;
-    out.line(match report.erased {
-        true => format!("Nothing is left of the expired and deleted rows of {}.", report.dataset),
-        false => format!("Expired or deleted rows of {} may still be stored:", report.dataset),
+    out.line(match report.erased_until {
+        Some(at) => format!(
+            "Nothing is left of the rows of {} that had expired or been deleted by {}.",
+            report.dataset,
+            format::time(at)
+        ),
+        None => format!("Expired or deleted rows of {} may still be stored:", report.dataset),
     });
     report.blockers.iter().for_each(|blocker| out.line(format!("  {blocker}")));
+    report.warnings.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
     out.fields([
         ("Rows expired", format::number(work.rows_expired)),
         ("Fragments rewritten", format::number(work.fragments_compacted)),

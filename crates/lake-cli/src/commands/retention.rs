@@ -1,6 +1,6 @@
 use clap::Subcommand;
 use lake_catalog::{DatasetId, EraseAfter, RetentionWindow, Target};
-use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
+use lake_retention::{ClearPolicy, NoticeKind, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -37,7 +37,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "hot_days")]
         #[arg(required_unless_present = "erase_after_days")]
         cold_days: Option<i64>,
-        /// Make sweeps erase a row from every file within N days of its expiry, or `off` [default: unchanged]
+        /// Make sweeps erase a row from every file within N days of its expiry or deletion, or `off` [default: unchanged]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         erase_after_days: Option<EraseAfter>,
     },
@@ -61,14 +61,18 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let window = hot_days.zip(cold_days).map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()?;
             let mut edit = SetPolicy::new(target.clone(), window);
             edit.erase_after = erase_after_days;
-            let report = confirm::apply(ui, context.retention().await?, &edit).await?;
+            let retention = context.retention().await?;
+            confirm_erasure(ui, &retention.rehearse(&edit).await?.now)?;
+            let report = confirm::apply(ui, retention, &edit).await?;
             ui.show(&report, |out| {
                 out.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
                 show_policy(out, &target, &report.now, &report.overrides);
             });
         }
         Command::Clear { target } => {
-            let report = confirm::apply(ui, context.retention().await?, &ClearPolicy(target.clone())).await?;
+            let (retention, edit) = (context.retention().await?, ClearPolicy(target.clone()));
+            confirm_erasure(ui, &retention.rehearse(&edit).await?.now)?;
+            let report = confirm::apply(ui, retention, &edit).await?;
             ui.show(&report, |out| {
                 out.line(match report.cleared {
                     true => {
@@ -83,6 +87,16 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     Ok(())
 }
 
+/// Names the datasets for which a change turns erasure on. It asks only at a terminal, since scripts that were written
+/// before the question must keep working.
+fn confirm_erasure(ui: &Ui, after: &PolicyView) -> Result<()> {
+    let Some(notice) = after.notices.iter().find(|notice| notice.kind == NoticeKind::ErasureTurnedOn) else {
+        return Ok(());
+    };
+    ui.show_on_stderr(|out| out.line(format!("Warning: {notice}.")));
+    if ui.can_ask() { ui.confirm() } else { Ok(()) }
+}
+
 fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
     out.line(format!("{target}: {}", format::policy(&view.policy)));
     if !overrides.is_empty() {
@@ -90,4 +104,6 @@ fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[
         out.line(format!("These datasets keep their own override: {}", names.join(", ")));
     }
     out.line(format::tier(view.cold_tier.as_ref()));
+    let not_yet_shown = view.notices.iter().filter(|notice| notice.kind != NoticeKind::ErasureTurnedOn);
+    not_yet_shown.for_each(|notice| out.line(format!("Warning: {notice}.")));
 }

@@ -164,7 +164,9 @@ fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
     let records = dataset.work.records_removed;
     let records = (records > 0).then(|| format!("deleted {} from DynamoDB", format::count(records, "stale record")));
     let timeless = format::timeless(dataset.null_times, dataset.unreadable_times);
-    [dataset.error.clone(), discovered, deferred, records, timeless]
+    let forgotten = (dataset.rows_forgotten > 0)
+        .then(|| format!("deleted {} for forget requests", format::count(dataset.rows_forgotten, "row")));
+    [dataset.error.clone(), discovered, forgotten, deferred, records, timeless]
         .into_iter()
         .flatten()
         .chain(dataset.warnings.clone())

@@ -9,7 +9,7 @@ use crate::failure::{Failure, Result};
 use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
-/// Check files, overdue rows, external records and holds, and write nothing
+/// Check files, overdue rows and erasures, external records and holds, and write nothing
 ///
 /// Every file of every version must exist with its recorded size, in either tier. Orphans (files that no version names)
 /// are listed too, but are not a problem. If there is a problem, lake says how to fix it and exits 1.
@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// Only this environment or dataset
     #[arg(value_name = "ENV[/NAME]")]
     target: Option<Target>,
-    /// A row counts as overdue once it has been due for this long
+    /// A row or an erasure counts as overdue once it has been due for this long
     #[arg(long, value_name = "D", default_value = "36h", value_parser = parse::duration)]
     overdue_after: Duration,
 }

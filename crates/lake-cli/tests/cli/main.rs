@@ -5,6 +5,7 @@
 mod cold_tier;
 mod configuration;
 mod costs;
+mod erasure;
 mod errors;
 mod maintain;
 mod notices;

@@ -127,6 +127,7 @@ macro_rules! assert_screen {
             (r" +[\d.]+ k?B\b", " [size]"),
             (r" +(WRITTEN|MOVED|FREED|BYTES|HOT|COLD|TOOK)\b", " $1"),
             (r"by \S+ since", "by [user] since"),
+            (r"UTC by \S+", "UTC by [user]"),
             (r" +\d+\.\ds\b", " [time]"),
         ];
         insta::with_settings!({ filters => filters, omit_expression => true }, { insta::assert_snapshot!($screen) })

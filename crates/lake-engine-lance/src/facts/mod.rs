@@ -178,6 +178,7 @@ impl LanceTable {
         facts.parts = cached.parts.iter().zip(due).map(|(cached, due)| part(cached, &due)).collect();
         facts.snapshots = self.snapshots(history, &cached.refs, cached.scrubbed_below);
         (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
+        facts.last_scrub = Some(cached.scrubbed_below).filter(|serial| *serial > 0);
         facts.indices.clone_from(&cached.indices);
         for warning in &cached.warnings {
             facts.add_notice(warning.to_notice());
@@ -199,7 +200,7 @@ impl LanceTable {
         let snapshot = |position: usize| {
             let (number, newer) = (versions[position].number, (versions.len() - 1 - position) as u64);
             let mut snapshot = Snapshot::default();
-            snapshot.id = number.to_string();
+            (snapshot.id, snapshot.serial) = (number.to_string(), Some(number));
             snapshot.superseded_at = versions.get(position + 1).map(|next| next.file.last_modified);
             snapshot.spared_for = self.store.engine.policy.retained_versions().saturating_sub(newer);
             snapshot.has_remains = number < scrubbed_below;

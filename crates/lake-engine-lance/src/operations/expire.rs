@@ -3,9 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use lake_engine::{Expiry, Provenance, Work};
-use lance::dataset::transaction::Operation;
 use lance_table::format::Fragment;
-use lance_table::io::deletion::relative_deletion_file_path;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
@@ -59,37 +57,8 @@ impl LanceTable {
         if let Some(blocker) = self.expiry_blocker(&files, work.rows_expired).await? {
             return Err(self.refusal(blocker.to_string()));
         }
-        self.refuse_if_held(&latest).await?;
-
-        let (mut sources, mut updated_fragments, mut deleted_fragment_ids) = (Vec::new(), Vec::new(), Vec::new());
-        let mut written = Vec::new();
-        for (fragment, rows) in due {
-            let source = fragment.metadata().clone();
-            let remaining = match rows {
-                DueRows::Some(offsets) => {
-                    self.store.create_directory("_deletions").await.map_err(lance::Error::from)?;
-                    fragment.extend_deletions(offsets.iter()).await?.map(|remaining| remaining.metadata().clone())
-                }
-                _ => None,
-            };
-            match remaining {
-                Some(remaining) => {
-                    let new = remaining.deletion_file.as_ref().filter(|_| !same_rows(&remaining, &source));
-                    written.extend(new.map(|file| relative_deletion_file_path(source.id, file)));
-                    updated_fragments.push(remaining);
-                }
-                None => deleted_fragment_ids.push(source.id),
-            }
-            sources.push(source);
-        }
-
-        // Lance does not evaluate this predicate. It only records it for people who read the table's history.
-        let predicate = format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339());
-        let operation = Operation::Delete { updated_fragments, deleted_fragment_ids, predicate };
-        if let Err(error) = latest.commit(operation, sources, provenance).await {
-            self.discard_files(&latest, written).await;
-            return Err(error.into());
-        }
+        let description = format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339());
+        self.delete_rows(&latest, due, description, provenance).await?;
         work.bytes_written = latest.guard.take_bytes_written();
         Ok(work)
     }

@@ -15,6 +15,7 @@ use crate::clients::TANTIVY_INDEX;
 use crate::cold::{self, is_cold_base};
 use crate::failure::AttemptResult;
 use crate::notices::Remains;
+use crate::storage::table_store::TableStore;
 use crate::table::LanceTable;
 use crate::versions::loaded::stored_indices;
 use crate::versions::scrub_mark::ScrubMark;
@@ -32,15 +33,7 @@ impl LanceTable {
 
         let orphans = inspection.orphans.into_iter().filter(|orphan| orphan.may_hold_rows);
         let mut files: Vec<_> = orphans.map(|orphan| Remains::Orphan { path: orphan.path, due: orphan.due }).collect();
-        for ((base, path), used) in cold::managed_bytes(&latest.dataset).await? {
-            let store = match base {
-                Some(uri) => self.store.open_other(&uri).await?,
-                None => self.store.clone(),
-            };
-            if store.objects.head(&store.path_of(&path)?).await?.size > used {
-                files.push(Remains::PartlyLiveBlobFile { path });
-            }
-        }
+        files.extend(kept_by_rewrites(&self.store, &latest.dataset).await?);
         if files.len() > MAX_NAMED_FILES {
             let count = files.split_off(MAX_NAMED_FILES).len();
             files.push(Remains::MoreFiles { count });
@@ -51,10 +44,11 @@ impl LanceTable {
         let bases = latest.dataset.manifest().base_paths.values();
         let foreign: BTreeSet<_> = bases.filter(|base| !is_cold_base(base)).map(|base| base.path.clone()).collect();
         remains.extend(foreign.into_iter().map(|base| Remains::ForeignBase { base }));
-        if !self.store.list(Some("_mem_wal")).await?.is_empty() {
+        let listing = self.list_files(&latest).await?;
+        if listing.has_write_ahead_log() {
             remains.push(Remains::WriteAheadLog);
         }
-        if !self.store.list(Some(TANTIVY_INDEX)).await?.is_empty() {
+        if listing.contains(TANTIVY_INDEX) {
             remains.push(Remains::TantivyIndex);
         }
         let detached = self.history.iter().flat_map(|history| history.detached());
@@ -64,13 +58,28 @@ impl LanceTable {
         if !self.store.list(Some("tree")).await?.is_empty() {
             remains.push(Remains::Branches);
         }
-        for column in latest.dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
-            if Box::pin(has_unused_values(&latest.dataset, &column.name)).await? {
-                remains.push(Remains::UnusedDictionaryValues { column: column.name.clone() });
-            }
-        }
         Ok(remains)
     }
+}
+
+/// The deleted values in a version that a rewrite copies along with the live ones.
+pub(super) async fn kept_by_rewrites(table: &TableStore, dataset: &Dataset) -> AttemptResult<Vec<Remains>> {
+    let mut remains = Vec::new();
+    for column in dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
+        if Box::pin(has_unused_values(dataset, &column.name)).await? {
+            remains.push(Remains::UnusedDictionaryValues { column: column.name.clone() });
+        }
+    }
+    for ((base, path), used) in cold::managed_bytes(dataset).await? {
+        let store = match base {
+            Some(uri) => table.open_other(&uri).await?,
+            None => table.clone(),
+        };
+        if store.objects.head(&store.path_of(&path)?).await?.size > used {
+            remains.push(Remains::PartlyLiveBlobFile { path });
+        }
+    }
+    Ok(remains)
 }
 
 fn has_dictionary(field: &Field) -> bool {

@@ -27,15 +27,8 @@ pub(crate) fn columns(schema: &Schema) -> Vec<Column> {
 impl TimeField {
     pub(crate) fn find(manifest: &Manifest, wanted: &TimeColumn) -> Result<Self, Error> {
         let schema = &manifest.schema;
-        let leaves = leaves(schema);
-        // Prefer the column with exactly this name. Otherwise read the name as a path, whose levels may be in
-        // backticks.
-        let quoted = parse_field_path(&wanted.name).unwrap_or_default();
-        let columns = columns(schema);
-        let found = (columns.iter().position(|column| column.name == wanted.name))
-            .or_else(|| leaves.iter().position(|(path, _)| path.join(".") == wanted.name))
-            .or_else(|| leaves.iter().position(|(path, _)| *path == quoted));
-        let name = found.map_or(&wanted.name, |position| &columns[position].name);
+        let (leaves, columns) = (leaves(schema), columns(schema));
+        let name = position_of(&leaves, &wanted.name).map_or(&wanted.name, |position| &columns[position].name);
         let field = leaves[TimeColumn::new(name, wanted.unit).position_in(&columns)?].1;
         Ok(Self {
             projection: schema.project_by_ids(&[field.id], false),
@@ -58,8 +51,16 @@ impl TimeField {
     }
 }
 
-/// Every field that is not a struct, with its path. A list counts as one field, because its row has no single time.
-fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
+/// Prefers the column with exactly this name. Otherwise it reads the name as a path, whose levels may be in backticks.
+pub(crate) fn position_of(leaves: &[(Vec<&str>, &Field)], name: &str) -> Option<usize> {
+    let quoted = parse_field_path(name).unwrap_or_default();
+    (leaves.iter().position(|(path, _)| format_field_path_minimal(path) == name))
+        .or_else(|| leaves.iter().position(|(path, _)| path.join(".") == name))
+        .or_else(|| leaves.iter().position(|(path, _)| *path == quoted))
+}
+
+/// Every field that is not a struct, with its path. A list counts as one field, because its row has no single value.
+pub(crate) fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
     let mut pending: Vec<_> = schema.fields.iter().rev().map(|field| (vec![field.name.as_str()], field)).collect();
     let mut leaves = Vec::new();
     while let Some((path, field)) = pending.pop() {

@@ -21,6 +21,8 @@ pub(crate) struct Commit {
     pub(crate) cutoff: Option<Timestamp>,
     /// If the commit adds indices, the oldest version that any of them was built from.
     pub(crate) indexed_version: Option<u64>,
+    /// If the commit is a restore, the version that it went back to.
+    pub(crate) restored_version: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +57,12 @@ impl Commit {
             Some(CreateIndex { new_indices, .. }) => new_indices.iter().map(|index| index.dataset_version).min(),
             _ => None,
         };
+        let restored_version = match transaction.map(|transaction| &transaction.operation) {
+            Some(Restore { version }) => Some(*version),
+            _ => None,
+        };
         Self {
+            restored_version,
             version,
             kind,
             run_id,

@@ -76,6 +76,7 @@ const ALL: [&str; 7] = ["expire", "compact", "scrub", "refresh", "move", "clean_
 async fn run_all(executor: Executor<'_>, failure: Option<(&'static str, Error)>) -> (Vec<&'static str>, Outcome) {
     let (expiry, tier) = (Expiry::new(TimeColumn::new("ts", None), Timestamp::UNIX_EPOCH), Location::new("cold"));
     let steps = Steps {
+        forget: &[],
         expire: Some(&expiry),
         compact: &[Batch::default()],
         scrub: true,

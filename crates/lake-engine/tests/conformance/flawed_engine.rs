@@ -7,8 +7,8 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use lake_engine::testing::MemoryEngine;
 use lake_engine::{
-    Cache, Capability, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location,
-    PartId, Provenance, Result, Support, Table, TableEngine, Work, async_trait,
+    Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
+    Location, PartId, Provenance, Result, Selector, Support, Table, TableEngine, Traces, Work, async_trait,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,9 @@ pub(crate) enum Flaw {
     IgnoresTheGate,
     CleansUpWithoutTheGate,
     ScrubsWithoutTheGate,
+    SeesNoChange,
+    FindsNoTrace,
+    UndoesForgottenRows,
 }
 
 pub(crate) struct FlawedEngine {
@@ -217,6 +220,39 @@ impl Table for FlawedTable {
         match self.flaw {
             Flaw::ReportsNoRemains => Ok(Vec::new()),
             _ => self.inner.remains().await,
+        }
+    }
+
+    async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
+        match self.flaw {
+            Flaw::SeesNoChange => Ok(Changes::default()),
+            _ => self.inner.changes_since(serial).await,
+        }
+    }
+
+    async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
+        self.inner.scrub_has_lasted(serial).await
+    }
+
+    async fn find(&mut self, selector: &Selector) -> Result<u64> {
+        self.inner.find(selector).await
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], provenance: &Provenance) -> Result<Vec<u64>> {
+        self.inner.forget(selectors, provenance).await
+    }
+
+    async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
+        match self.flaw {
+            Flaw::FindsNoTrace => Ok(vec![Traces::Absent; selectors.len()]),
+            _ => self.inner.traces(selectors).await,
+        }
+    }
+
+    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        match self.flaw {
+            Flaw::UndoesForgottenRows => self.inner.undo(expired).await,
+            _ => self.inner.undo_except(expired, forgotten).await,
         }
     }
 

@@ -77,6 +77,16 @@ async fn the_suite_rejects_broken_erasure() {
 }
 
 #[tokio::test]
+async fn the_suite_rejects_a_broken_history_and_a_broken_forget() {
+    assert_rejected(&[
+        (Flaw::SeesNoChange, "changes_since must report another program's delete"),
+        (Flaw::FindsNoTrace, "traces must find a deleted row"),
+        (Flaw::UndoesForgottenRows, "undo_except must leave out the forgotten rows"),
+    ])
+    .await;
+}
+
+#[tokio::test]
 async fn the_suite_rejects_a_broken_inspection() {
     assert_rejected(&[
         (Flaw::FindsNoOrphan, "inspect must list the one orphan"),

@@ -187,6 +187,11 @@ impl Retention {
         Err(Error::NeedsConfirmation { question: Box::new(question) })
     }
 
+    /// The report that an edit would give. It changes nothing.
+    pub async fn rehearse<E: Edit>(&self, edit: &E) -> Result<E::Report> {
+        edit.write(&mut self.change().await?).await
+    }
+
     async fn question(
         &self,
         state: State,

@@ -117,7 +117,10 @@ impl Retention {
 
         // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
         if let Some(column) = column.filter(|_| root.time_column != followed)
-            && tables.iter().flatten().all(|table| table.registration.time_column.is_none())
+            && tables
+                .iter()
+                .flatten()
+                .all(|table| table.registration.time_column.is_none() && table.registration.copy_of.is_none())
             && let Some(first) = tables.iter().flatten().next()
         {
             let mut table = self.engine.open(&Location::new(&first.registration.uri), None).await?;
@@ -210,7 +213,9 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
     let (id, registration, status) = match known {
         None => (free_name(change, candidate.id.clone()).await?, found.clone(), DiscoveryStatus::Registered),
         Some(mut known)
-            if known.id.environment() == candidate.id.environment() && known.registration.time_column.is_none() =>
+            if known.id.environment() == candidate.id.environment()
+                && known.registration.time_column.is_none()
+                && known.registration.copy_of.is_none() =>
         {
             known.registration.time_column.clone_from(&found.time_column);
             known.registration.flag.clone_from(&found.flag);
@@ -220,6 +225,7 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
         Some(known) => (known.id, known.registration, DiscoveryStatus::Known),
     };
     change.register(&id, &registration).await?;
+    change.set_lineage(&id, &candidate.lineage).await?;
     Ok(DiscoveredTable {
         dataset: id.to_string(),
         uri: registration.uri,

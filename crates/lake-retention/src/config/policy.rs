@@ -1,8 +1,11 @@
+use std::collections::BTreeSet;
+
 use lake_catalog::{Change, DatasetId, EnvName, EraseAfter, Policy, PolicySource, RetentionWindow, Target, View};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::consent::Edit;
+use crate::notices::{Notice, messages};
 use crate::{Result, Retention};
 
 /// The range that the hot days and the cold days must be in.
@@ -28,12 +31,43 @@ pub struct PolicyView {
     pub bounds: Bounds,
     /// Where data older than `hot_days` goes. With none, nothing moves.
     pub cold_tier: Option<String>,
+    /// What the operator should know.
+    pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
 }
 
 async fn in_effect(view: &mut View, target: &Target) -> Result<PolicyView> {
     let (policy, cold_tier) = (view.policy(target).await?, view.environment(target.environment()).await?.cold_tier);
     let bounds = Bounds { min: RetentionWindow::MIN_DAYS, max: RetentionWindow::MAX_DAYS };
-    Ok(PolicyView { is_default: policy.source == PolicySource::Default, policy, bounds, cold_tier })
+    let notices = Vec::from_iter(Notice::erases_expired_rows_only(&policy));
+    Ok(PolicyView {
+        is_default: policy.source == PolicySource::Default,
+        policy,
+        bounds,
+        cold_tier,
+        warnings: messages(&notices),
+        notices,
+    })
+}
+
+/// The datasets within `target` whose expired and deleted rows sweeps erase.
+async fn erased(view: &mut View, target: &Target) -> Result<BTreeSet<DatasetId>> {
+    let datasets = view.datasets(Some(target)).await?.into_iter();
+    Ok(datasets.filter(|dataset| dataset.policy.erases_deletes()).map(|dataset| dataset.id).collect())
+}
+
+/// The policy after a change, and the datasets that erasure reaches now and did not reach `before`.
+async fn after_change(
+    view: &mut View,
+    target: &Target,
+    before: &BTreeSet<DatasetId>,
+) -> Result<(PolicyView, Vec<DatasetId>)> {
+    let reached: Vec<_> = erased(view, target).await?.difference(before).cloned().collect();
+    let mut now = in_effect(view, target).await?;
+    now.notices.extend((!reached.is_empty()).then(|| Notice::erasure_turned_on(&reached)));
+    now.warnings = messages(&now.notices);
+    Ok((now, reached))
 }
 
 impl Retention {
@@ -73,6 +107,8 @@ pub struct SetReport {
     pub attached: u64,
     /// The environment's datasets that keep their own override.
     pub overrides: Vec<DatasetId>,
+    /// The datasets for which the change has turned erasure on.
+    pub newly_erased: Vec<DatasetId>,
 }
 
 impl Edit for SetPolicy {
@@ -83,6 +119,7 @@ impl Edit for SetPolicy {
     }
 
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
+        let before = erased(change, &self.target).await?;
         if let (Target::Dataset(id), None, Some(erase)) = (&self.target, self.window, self.erase_after) {
             change.set_erasure(id, erase).await?;
         } else {
@@ -90,7 +127,8 @@ impl Edit for SetPolicy {
             change.set_policy_erasing(&self.target, Some(window), self.erase_after).await?;
         }
         let (attached, overrides) = reach(change, &self.target).await?;
-        Ok(SetReport { now: in_effect(change, &self.target).await?, attached, overrides })
+        let (now, newly_erased) = after_change(change, &self.target, &before).await?;
+        Ok(SetReport { now, attached, overrides, newly_erased })
     }
 }
 
@@ -108,6 +146,8 @@ pub struct ClearReport {
     pub detached: u64,
     /// The environment's datasets that keep their own override.
     pub overrides: Vec<DatasetId>,
+    /// The datasets for which the change has turned erasure on.
+    pub newly_erased: Vec<DatasetId>,
     /// The policy now in effect.
     #[serde(flatten)]
     pub now: PolicyView,
@@ -121,10 +161,11 @@ impl Edit for ClearPolicy {
     }
 
     async fn write(&self, change: &mut Change) -> Result<ClearReport> {
+        let before = erased(change, &self.0).await?;
         let cleared = change.set_policy(&self.0, None).await?;
         let (reached, overrides) = reach(change, &self.0).await?;
-        let now = in_effect(change, &self.0).await?;
-        Ok(ClearReport { cleared, detached: if cleared { reached } else { 0 }, overrides, now })
+        let (now, newly_erased) = after_change(change, &self.0, &before).await?;
+        Ok(ClearReport { cleared, detached: if cleared { reached } else { 0 }, overrides, newly_erased, now })
     }
 }
 

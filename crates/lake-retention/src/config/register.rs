@@ -45,6 +45,8 @@ pub struct Register {
     settings: DatasetSettings,
     suggestions: Vec<String>,
     is_clone: bool,
+    /// None if the table was not read.
+    lineage: Option<Vec<u64>>,
 }
 
 /// What [`Register`] did.
@@ -71,7 +73,8 @@ impl Retention {
         let mut table = self.engine.open(&location, None).await?;
         let suggestions = time_column::suggestions(&table.columns().await?);
         settings.check(table.as_mut()).await?;
-        Ok(Register { id, location, settings, suggestions, is_clone: !table.sources().await?.is_empty() })
+        let (is_clone, lineage) = (!table.sources().await?.is_empty(), Some(table.lineage().await?));
+        Ok(Register { id, location, settings, suggestions, is_clone, lineage })
     }
 
     /// Checks that `settings` suit a registered dataset. Only a new time column or engine option needs its table to be there.
@@ -80,7 +83,7 @@ impl Retention {
         if settings.needs_the_table() {
             settings.check(self.engine.open(&location, None).await?.as_mut()).await?;
         }
-        Ok(Register { id, location, settings, suggestions: Vec::new(), is_clone: false })
+        Ok(Register { id, location, settings, suggestions: Vec::new(), is_clone: false, lineage: None })
     }
 
     /// Forgets a dataset without touching its table. No sweep registers that table again.
@@ -118,7 +121,8 @@ impl Edit for Register {
         let mut registration =
             existing.map_or_else(|| Registration::new(self.location.as_str()), |old| old.registration);
         if let Some(column) = &self.settings.time_column {
-            (registration.time_column, registration.flag) = (column.as_ref().map(setting_of), None);
+            (registration.time_column, registration.flag, registration.copy_of) =
+                (column.as_ref().map(setting_of), None, None);
         }
         registration.refresh_indices = self.settings.refresh_indices.unwrap_or(registration.refresh_indices);
         for (name, value) in &self.settings.engine_options {
@@ -128,6 +132,9 @@ impl Edit for Register {
             };
         }
         let changed = change.register(&self.id, &registration).await?;
+        if let Some(lineage) = &self.lineage {
+            change.set_lineage(&self.id, lineage).await?;
+        }
         let dataset = change.dataset(&self.id).await?;
         Ok(RegisterReport { dataset, created, changed, suggested_time_columns: self.suggestions.clone() })
     }

@@ -1,7 +1,8 @@
 //! How tables become datasets: finding them under a followed directory, telling one from another, checking their
-//! time columns, and protecting clones. Nothing here writes to the catalog.
+//! time columns, recognising copies, and protecting clones. Nothing here writes to the catalog.
 
 pub(crate) mod clones;
+mod copies;
 pub(crate) mod new_tables;
 pub(crate) mod table_identity;
 pub(crate) mod time_column;

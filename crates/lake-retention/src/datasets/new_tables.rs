@@ -19,6 +19,7 @@ pub(crate) struct Candidate {
     pub(crate) registration: Registration,
     pub(crate) suggestions: Vec<String>,
     pub(crate) is_clone: bool,
+    pub(crate) lineage: Vec<u64>,
 }
 
 /// A table under a root that could not be read.
@@ -59,7 +60,9 @@ impl Retention {
         let looks = tables.into_iter().map(|table| async move {
             self.candidate(root, &table).await.map_err(|error| Unreadable { table, error: error.to_string() })
         });
-        Ok(stream::iter(looks.collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await)
+        let mut found: Vec<_> = stream::iter(looks.collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await;
+        self.flag_copies(root, found.iter_mut().flatten().collect()).await?;
+        Ok(found)
     }
 
     /// The known tables whose URI has become a link, as a map from the link's target to the known URI.
@@ -85,6 +88,7 @@ impl Retention {
             registration: Registration::new(table.location.as_str()),
             suggestions: Vec::new(),
             is_clone: false,
+            lineage: Vec::new(),
         };
         let column = root.time_column.as_ref().map(column_of).transpose()?;
         let checked = async {
@@ -92,6 +96,7 @@ impl Retention {
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
             candidate.is_clone = !table.sources().await?.is_empty();
+            candidate.lineage = table.lineage().await?;
             let Some(mut column) = column else { return Ok(None) };
             // The root's unit applies only to the tables in which the column is a number.
             if columns.iter().any(|found| found.name == column.name && found.kind != ColumnKind::Number) {

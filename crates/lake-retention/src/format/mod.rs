@@ -43,6 +43,20 @@ pub fn count(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(value), if value == 1 { "" } else { "s" })
 }
 
+/// `a, b, c`. A long list is cut short, and ends like `and 5 more`.
+pub fn list(names: &[String]) -> String {
+    const NAMED: usize = 50;
+    match names.split_at_checked(NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), number(rest.len() as u64)),
+        _ => names.join(", "),
+    }
+}
+
+/// A variant's name, as JSON has it.
+pub fn word(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
 pub fn bytes(value: u64) -> String {
     ByteSize::b(value).display().si().to_string()
 }
@@ -119,7 +133,11 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
 }
 
 /// The keys of an audit record that identify what was made or removed.
-const IDENTIFYING_KEYS: [&str; 11] = [
+const IDENTIFYING_KEYS: [&str; 15] = [
+    "erasure",
+    "reference",
+    "column",
+    "rows_deleted",
     "uri",
     "time_column",
     "time_unit",
@@ -142,7 +160,9 @@ pub fn difference(record: &AuditRecord) -> String {
     };
     let changes: Vec<_> = match (&record.before, &record.after) {
         (before @ Value::Object(_), Value::Object(after)) => (after.iter())
-            .filter(|(key, new)| before[key] != **new && !["policy", "erase_source"].contains(&key.as_str()))
+            .filter(|(key, new)| {
+                before[key] != **new && !["policy", "erase_source", "erases_expired_rows_only"].contains(&key.as_str())
+            })
             .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
             .collect(),
         (Value::Null, state) | (state, _) => (IDENTIFYING_KEYS.into_iter())

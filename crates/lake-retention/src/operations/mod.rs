@@ -2,7 +2,10 @@
 
 mod adopt;
 pub(crate) mod ages;
+pub(crate) mod command_runs;
+pub(crate) mod erasures;
 pub(crate) mod explain;
+pub(crate) mod forget;
 pub(crate) mod hold;
 pub(crate) mod purge;
 pub(crate) mod recall;

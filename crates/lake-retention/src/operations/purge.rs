@@ -1,21 +1,32 @@
-//! Erases a dataset's expired and deleted rows now.
+//! Erases a dataset's expired and deleted rows now, and leaves to sweeps what has to wait for the grace period.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use lake_catalog::{Dataset, DatasetId};
-use lake_engine::executor::{Cleanup, Executor, Steps};
-use lake_engine::{Capability, Fate, Gate, Provenance, Timestamp, Work, async_trait, wall_clock};
+use chrono::TimeDelta;
+use lake_catalog::{
+    CoveredRows, Dataset, DatasetId, ErasureDetails, ErasureKind, ErasureStep, LedgerEntry, NewErasure, Target,
+};
+use lake_engine::executor::{Cleanup, Steps};
+use lake_engine::{Capability, Facts, Fate, Provenance, Table, Timestamp, Work, wall_clock};
 use serde::Serialize;
 
+use crate::erasure::blockers::Blockers;
+use crate::erasure::confirm::older_versions;
+use crate::erasure::entries::{Entry, Erasures};
+use crate::erasure::scrub::{covered_by, facts_of_covered, still_stands};
+use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
-use crate::plan::erasure::snapshots_when_erasing;
+use crate::plan::erasure::{finished_by, snapshots_when_erasing};
 use crate::plan::holds;
 use crate::plan::rules::Rules;
 use crate::sweep::brake;
-use crate::sweep::erasure::Blockers;
 use crate::sweep::report::WorkReport;
 use crate::{Result, Retention};
+
+/// For how long after its grace period a purge that has not reported success is continued by the next one.
+const CONTINUED_FOR: TimeDelta = TimeDelta::days(60);
+/// For how long a success is reported again. After that, a purge starts anew with the rows that have come due since.
+const REPEATED_FOR: TimeDelta = TimeDelta::days(1);
 
 /// What a purge would cost. It comes from [`Retention::plan_purge`].
 #[derive(Clone, Debug, Serialize)]
@@ -39,6 +50,8 @@ pub struct Purge {
     pub notices: Vec<Notice>,
     /// Whether a hold or the brake keeps the purge from doing anything.
     pub is_refused: bool,
+    /// The earlier request that the purge continues. It then deletes and rewrites nothing.
+    pub continues: Option<u64>,
     #[serde(skip)]
     planned_for: Dataset,
     #[serde(skip)]
@@ -51,32 +64,32 @@ pub struct Purge {
 pub struct PurgeReport {
     /// The dataset.
     pub dataset: DatasetId,
-    /// Whether nothing is left of the rows that were expired or deleted when the purge began.
+    /// The id of its request in the ledger. A purge that was refused has none.
+    pub erasure: Option<u64>,
+    /// Whether nothing is left of the rows that were expired or deleted when that request was made.
     pub erased: bool,
+    /// If so, the time by which they had expired or been deleted.
+    pub erased_until: Option<Timestamp>,
+    /// If only the grace period is in the way: when it ends. The first sweep after that finishes the erasure.
+    pub done_by: Option<Timestamp>,
     /// The work of the steps that succeeded.
     #[serde(flatten)]
     pub work: WorkReport,
     /// What may still hold such rows, or why a step failed.
     pub blockers: Vec<String>,
-    /// The same blockers, each with its kind.
+    /// What else the operator should know.
+    pub warnings: Vec<String>,
+    /// The blockers and then the warnings, each with its kind.
     pub notices: Vec<Notice>,
 }
 
-/// Stops a purge once its dataset's settings are not those that it was planned for, such as after a new hold.
-struct SettingsGate {
-    retention: Retention,
-    planned_for: Dataset,
-}
-
-#[async_trait]
-impl Gate for SettingsGate {
-    async fn check(&self) -> Result<(), String> {
-        let current = async { self.retention.catalog.view().await?.dataset(&self.planned_for.id).await };
-        match current.await.map_err(|error| error.to_string())?.has_the_settings_of(&self.planned_for) {
-            true => Ok(()),
-            false => Err(Notice::settings_changed().message),
-        }
-    }
+/// How far a purge has come. It is kept apart from the result, so that a failure loses none of it.
+#[derive(Default)]
+struct Purged {
+    erasure: Option<u64>,
+    work: Work,
+    blockers: Blockers,
+    erased_until: Option<Timestamp>,
 }
 
 impl Retention {
@@ -88,9 +101,11 @@ impl Retention {
         let facts = table.facts(&rules.facts_options()).await?;
         let braked = brake::check(table.as_mut(), &dataset, &facts, &rules).await?;
         let is_refused = rules.is_held(&facts) || braked.is_some();
+        let continued =
+            if is_refused { None } else { self.purge_to_continue(&dataset, table.as_mut(), &facts, &rules).await? };
 
-        let mut snapshots = snapshots_when_erasing(&facts, true);
-        if let Some(current) = snapshots.last_mut() {
+        let mut snapshots = snapshots_when_erasing(&facts, continued.is_none());
+        if let Some(current) = snapshots.last_mut().filter(|_| continued.is_none()) {
             current.superseded_at = Some(wall_clock());
         }
         let removed = Fate::of(&snapshots, rules.grace, wall_clock()).into_iter().filter(|fate| *fate == Fate::Removed);
@@ -98,64 +113,201 @@ impl Retention {
             true => holds::notices(&dataset, &facts).into_iter().chain(braked).collect(),
             false => Blockers::in_snapshots(&snapshots, rules.grace).into_notices(),
         };
-        let has_deleted = facts.parts.iter().filter(|part| part.deleted_rows + part.due_rows > 0);
+        let to_scrub = if continued.is_some() { Facts::default() } else { facts };
+        let has_deleted = to_scrub.parts.iter().filter(|part| part.deleted_rows + part.due_rows > 0);
         Ok(Purge {
             dataset: id.clone(),
-            rows_due: facts.total(|part| part.due_rows),
-            rows_deleted: facts.total(|part| part.deleted_rows),
+            rows_due: to_scrub.total(|part| part.due_rows),
+            rows_deleted: to_scrub.total(|part| part.deleted_rows),
             bytes_to_rewrite: has_deleted.map(|part| part.bytes_of(part.rows - part.due_rows)).sum(),
             versions_to_remove: removed.count() as u64,
             is_refused,
+            continues: continued.map(|entry| entry.erasure),
             blockers: messages(&notices),
             notices,
-            indices: facts.indices,
+            indices: to_scrub.indices,
             planned_for: dataset,
             rules,
         })
     }
 
+    /// The last purge, if the table shows that all it leaves out is rows that have come due since.
+    ///
+    /// Were those included, a purge of a live table would never outlast the grace period.
+    async fn purge_to_continue(
+        &self,
+        dataset: &Dataset,
+        table: &mut dyn Table,
+        facts: &Facts,
+        rules: &Rules,
+    ) -> Result<Option<LedgerEntry>> {
+        let watch = DeleteWatch::of(dataset);
+        let last = self.catalog.view().await?.last_purge(&dataset.registration.uri).await?;
+        let Some(last) = last.filter(|last| watch.purge_until.is_some() && last.step == ErasureStep::CleanUp) else {
+            return Ok(None);
+        };
+        let (progress, scrub) = (&last.progress, last.progress.scrub);
+        let has_same_rules =
+            progress.until.is_some_and(|now| covered_by(&Rules { now, ..rules.clone() }) == progress.covers);
+        // With no grace period to wait for, the newer rows can go at once too.
+        let has_more_to_do =
+            rules.grace.is_zero() && (facts.total(|part| part.due_rows) > 0 || facts.serial() != scrub);
+        let is_done_in_name_only =
+            !last.is_active() && (progress.waived.is_some() || !older_versions(scrub, facts, rules).is_empty());
+        if !has_same_rules || has_more_to_do || is_done_in_name_only || !still_stands(scrub, facts) {
+            return Ok(None);
+        }
+        let is_intact = matches!(watch.first_removal(table, facts).await, Ok(None))
+            && has_no_live_rows(table, progress.covers.as_ref()).await?;
+        Ok(is_intact.then_some(last))
+    }
+
     /// Makes the purge, and audits the result. It is safe to kill and to repeat.
     pub async fn purge(&self, purge: Purge) -> Result<PurgeReport> {
-        let mut work = Work::default();
-        let notices = match purge.is_refused {
-            true => purge.notices,
-            false => self.erase_now(&purge, &mut work).await.unwrap_or_else(|error| vec![Notice::step_failed(error)]),
-        };
-        let (dataset, erased) = (purge.dataset, notices.is_empty());
-        let report = PurgeReport { dataset, erased, work: work.into(), blockers: messages(&notices), notices };
-        if report.erased {
-            self.catalog.note_purge(&report.dataset, purge.rules.now).await?;
+        let mut purged = Purged::default();
+        if purge.is_refused {
+            purged.blockers.lasting.clone_from(&purge.notices);
+        } else if let Err(error) = self.erase_now(&purge, &mut purged).await {
+            purged.blockers.lasting.push(Notice::step_failed(error));
         }
+        let Purged { erasure, work, blockers, erased_until } = purged;
+        let done_by = blockers.grace_ends.filter(|_| blockers.lasting.is_empty());
+        let blockers = blockers.into_notices();
+        let warnings = Vec::from_iter(
+            (work.indices_untrained > 0).then(|| Notice::vector_index_untrained(work.indices_untrained)),
+        );
+        let erased_until = erased_until.filter(|_| blockers.is_empty());
+        let report = PurgeReport {
+            dataset: purge.dataset,
+            erasure,
+            erased: erased_until.is_some(),
+            erased_until,
+            done_by,
+            work: work.into(),
+            blockers: messages(&blockers),
+            warnings: messages(&warnings),
+            notices: [blockers, warnings].concat(),
+        };
         self.audit("dataset.purged", &report.dataset, &report).await?;
         Ok(report)
     }
 
-    /// Returns what still blocks the erasure. It sets `work` even if it fails.
-    async fn erase_now(&self, purge: &Purge, work: &mut Work) -> Result<Vec<Notice>> {
-        let Purge { planned_for: dataset, rules, rows_due, .. } = purge;
-        let mut table = self.open(dataset).await?;
+    async fn erase_now(&self, purge: &Purge, purged: &mut Purged) -> Result<()> {
+        let dataset = &purge.planned_for;
+        let (mut table, mut watch) = (self.open(dataset).await?, DeleteWatch::of(dataset));
+        let mut erasures = Erasures::load(self, dataset).await?;
+        let id = match purge.continues {
+            Some(id) => id,
+            None => request(&mut erasures, purge, &self.actor).await?,
+        };
+        purged.erasure = Some(id);
+        // A second round follows if the first finds that a scrub must be repeated, or loses the request to a sweep.
+        for round in 1..=2 {
+            let result = self.purge_once(purge, &mut erasures, &mut watch, table.as_mut(), purged).await;
+            if let Err(error) = &result {
+                erasures.block(&[Notice::step_failed(error)]);
+            }
+            erasures.save_findings().await?;
+            result?;
+            let own = erasures.entries.iter().find(|entry| entry.ledger.erasure == id);
+            purged.blockers = own.map(|entry| entry.blockers.clone()).unwrap_or_default();
+            let is_settled =
+                |entry: &Entry| entry.ledger.step != ErasureStep::Scrub || !entry.blockers.lasting.is_empty();
+            if round == 2 || own.is_some_and(is_settled) {
+                break;
+            }
+            erasures = Erasures::load(self, dataset).await?;
+            if !erasures.entries.iter().any(|entry| entry.ledger.erasure == id) {
+                break;
+            }
+        }
+
+        let Some(last) = self.catalog.view().await?.last_purge(&dataset.registration.uri).await? else { return Ok(()) };
+        purged.erased_until = last.progress.done_at.and(last.progress.until).filter(|_| last.erasure >= id);
+        if purged.erased_until.is_none() && purged.blockers.is_empty() {
+            purged.blockers.transient = Some(Notice::request_changed());
+        }
+        if purged.erased_until.is_some() {
+            watch.purge_until = watch.purge_until.min(Some(wall_clock() + REPEATED_FOR));
+        }
+        watch.save(self, dataset).await
+    }
+
+    /// Takes all of the table's requests through their stages, since one scrub serves them all.
+    async fn purge_once(
+        &self,
+        purge: &Purge,
+        erasures: &mut Erasures<'_>,
+        watch: &mut DeleteWatch,
+        table: &mut dyn Table,
+        purged: &mut Purged,
+    ) -> Result<()> {
+        let (dataset, mut rules) = (&purge.planned_for, purge.rules.clone());
+        let run = format!("purge-{}", wall_clock().format("%Y%m%dT%H%M%S%.3fZ"));
+        let executor = self.executor_for(dataset, Provenance::new(run, rules.cutoff()));
         let facts = table.facts(&rules.facts_options()).await?;
-        let expiry = rules.expiry().filter(|_| *rows_due > 0);
+        erasures.review_scrubs(table, &facts).await?;
+        erasures.delete_forgotten(table, &facts, &executor).await?;
+        erasures.search_old_versions(table, &facts).await;
+        let expiry = rules.expiry().filter(|_| purge.rows_due > 0);
         if expiry.is_some() {
-            self.note_expiry(dataset, &facts, rules).await?;
+            self.note_expiry(dataset, &facts, &rules).await?;
         }
 
         let clean_up = Some(Cleanup { grace: rules.grace, erase: true });
-        let steps = Steps { expire: expiry.as_ref(), scrub: true, clean_up, ..Steps::default() };
-        let executor = Executor {
-            provenance: Provenance::new(format!("purge-{}", wall_clock().format("%Y%m%dT%H%M%S%.3fZ")), rules.cutoff()),
-            gate: Some(Arc::new(SettingsGate { retention: self.clone(), planned_for: dataset.clone() })),
-            ..Executor::default()
-        };
-        let outcome = executor.run(table.as_mut(), &steps).await;
-        *work = outcome.work;
+        let steps = Steps { expire: expiry.as_ref(), scrub: erasures.requested().scrub, clean_up, ..Steps::default() };
+        let outcome = executor.run(table, &steps).await;
+        purged.work += outcome.work;
+        let mut own = erasures.active().filter(|entry| Some(entry.ledger.erasure) == purged.erasure);
+        own.next().into_iter().for_each(|entry| entry.add_deleted(outcome.work.rows_expired));
+        drop(own);
+        if outcome.is_scrubbed && erasures.note_scrub(table, &facts, &rules).await? && purge.continues.is_none() {
+            self.catalog.note_purge(&dataset.id, rules.now).await?;
+            watch.restart();
+            watch.purge_until = Some(finished_by(wall_clock(), rules.grace) + CONTINUED_FOR);
+            let facts = table.facts(&rules.facts_options()).await?;
+            watch.advance(self, dataset, table, &facts, &mut rules).await?;
+        }
         match outcome.into_result() {
-            Err(stopped @ lake_engine::Error::Stopped { .. }) => return Ok(vec![Notice::stopped(stopped.to_string())]),
-            result => result?,
-        };
-
-        let mut blockers = Blockers::of(table.as_mut(), rules).await?.into_notices();
-        blockers.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
-        Ok(blockers)
+            Err(stopped @ lake_engine::Error::Stopped { .. }) => {
+                erasures.block(&[Notice::stopped(stopped.to_string())])
+            }
+            Err(error) => return Err(error.into()),
+            Ok(_) => drop(erasures.confirm(table, &rules).await?),
+        }
+        Ok(())
     }
+}
+
+async fn has_no_live_rows(table: &mut dyn Table, covers: Option<&CoveredRows>) -> Result<bool> {
+    let Some(covers) = covers else { return Ok(true) };
+    Ok(facts_of_covered(table, covers).await?.total(|part| part.due_rows) == 0)
+}
+
+/// Opens the purge's request, or widens that of an earlier purge which has not had its scrub. Returns its id.
+async fn request(erasures: &mut Erasures<'_>, purge: &Purge, actor: &str) -> Result<u64> {
+    let (dataset, rules) = (&purge.planned_for, &purge.rules);
+    for entry in erasures.active().filter(|entry| entry.ledger.progress.rows_are_back) {
+        entry.ledger.waive(actor, wall_clock(), "a later purge has taken its place");
+    }
+    let newest = erasures.entries.iter().rposition(|entry| entry.ledger.kind == ErasureKind::Purge);
+    let is_unscrubbed = |entry: &Entry| entry.is_ready_for(ErasureStep::Scrub) && entry.ledger.progress.scrub.is_none();
+    let entry = match newest.filter(|at| is_unscrubbed(&erasures.entries[*at])) {
+        Some(at) => &mut erasures.entries[at],
+        None => {
+            let new = NewErasure {
+                kind: ErasureKind::Purge,
+                scope: Target::Dataset(dataset.id.clone()),
+                requested_at: wall_clock(),
+                deadline: finished_by(wall_clock(), rules.grace.max(Duration::from_secs(dataset.grace_seconds))),
+                details: ErasureDetails::default(),
+                selector: None,
+            };
+            erasures.open(&new, ErasureStep::Scrub).await?
+        }
+    };
+    (entry.ledger.progress.until, entry.ledger.progress.covers) = (Some(rules.now), covered_by(rules));
+    let id = entry.ledger.erasure;
+    erasures.save().await?;
+    Ok(id)
 }

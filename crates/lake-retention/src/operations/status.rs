@@ -8,6 +8,7 @@ use lake_engine::{Facts, Timestamp, Work, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, plan};
@@ -102,11 +103,12 @@ impl Retention {
         now: Timestamp,
         grace: Option<Duration>,
     ) -> Result<NextSweep> {
-        let rules = Rules::for_dataset(dataset, now, grace)?;
+        let mut rules = Rules::for_dataset(dataset, now, grace)?;
         let mut options = rules.facts_options();
         options.usage = true;
         let mut table = self.open(dataset).await?;
         let facts = table.facts(&options).await?;
+        DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
         let mut plan = plan(&facts, &rules, wall_clock());
         let braked = brake::check(table.as_mut(), dataset, &facts, &rules).await?;
         if braked.is_some() {

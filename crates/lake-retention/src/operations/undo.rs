@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, RunRecord, Target};
-use lake_engine::{Expired, FactsOptions, Timestamp};
+use lake_catalog::{Dataset, DatasetId, ErasureStep, RunRecord, Target};
+use lake_engine::{Expired, FactsOptions, Selector, Timestamp};
 use serde::Serialize;
 
+use crate::erasure::entries::selector_of;
 use crate::format::grace;
 use crate::plan::rules::Rules;
-use crate::retention::READS_AT_ONCE;
+use crate::retention::{READS_AT_ONCE, provenance_of};
 use crate::{Error, Result, Retention};
 
 /// How many tables [`Retention::undo_states`] reads the history of.
@@ -129,7 +130,16 @@ impl Retention {
     pub async fn undo(&self, mut undo: Undo, now: Timestamp) -> Result<UndoReport> {
         let dataset = self.catalog.view().await?.dataset(&undo.dataset).await?;
         let mut table = self.open(&dataset).await?;
-        let rows_restored = table.undo(&undo.expired).await?;
+        let forgotten = self.reopen_erasures(&dataset).await?;
+        let rows_restored = match forgotten.is_empty() {
+            true => table.undo(&undo.expired).await?,
+            false => table.undo_except(&undo.expired, &forgotten).await?,
+        };
+        // A sweep may have moved the requests on, or a forget may have begun, while the rows were being put back.
+        let forgotten_now = self.reopen_erasures(&dataset).await?;
+        if forgotten_now.len() > forgotten.len() {
+            table.forget(&forgotten_now, &provenance_of("forget")).await?;
+        }
         undo.already_undone = rows_restored == 0;
 
         let mut rules = Rules::for_dataset(&dataset, now, None)?;
@@ -146,6 +156,22 @@ impl Retention {
             change.commit().await?;
         }
         Ok(report)
+    }
+
+    /// Sends the scrubbed requests of policies and purges back a step, where sweeps check that their rows are not live.
+    ///
+    /// Returns the rows of the unfinished forgets. Those of a finished one are in no version that an undo could read.
+    async fn reopen_erasures(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
+        let (mut change, mut forgotten) = (self.change().await?, Vec::new());
+        for mut entry in change.unfinished_erasures(&dataset.registration.uri).await? {
+            forgotten.extend(selector_of(&entry)?);
+            if entry.is_active() && entry.step == ErasureStep::CleanUp && entry.progress.covers.is_some() {
+                entry.step = ErasureStep::Scrub;
+                change.save_erasure(&mut entry).await?;
+            }
+        }
+        change.commit().await?;
+        Ok(forgotten)
     }
 
     /// For each of these runs and each dataset that it expired rows from, whether that can be undone.

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, Target};
+use lake_catalog::{Dataset, DatasetId, ErasureKind, Target};
 use lake_engine::{Capability, Timestamp};
 use serde::Serialize;
 
+use crate::erasure::entries::Erasures;
+use crate::erasure::watch::DeleteWatch;
 use crate::format::{count, time};
-use crate::plan::erasure::first_expired;
+use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
 use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::erasure::Blockers;
 use crate::{Result, Retention};
 
 /// What [`Retention::verify`] found.
@@ -60,17 +61,25 @@ pub struct OrphanedFile {
     pub due_at: Timestamp,
 }
 
+fn overdue(erasure: u64, deadline: Timestamp) -> String {
+    format!("erasure {erasure} is overdue: its deadline was {}", time(deadline))
+}
+
+fn see_receipt(erasure: u64) -> String {
+    format!("resolve what `lake erasures {erasure}` shows, then run `lake sweep`")
+}
+
 impl Retention {
     /// Checks the datasets in scope. A row is overdue once it has been due for `patience`.
     pub async fn verify(&self, scope: Option<&Target>, now: Timestamp, patience: Duration) -> Result<Verification> {
         self.require(Capability::Inspection)?;
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let then = TimeDelta::from_std(patience).ok().and_then(|patience| now.checked_sub_signed(patience));
+        let then = then.unwrap_or_default().max(Timestamp::UNIX_EPOCH);
+        let problems = self.late_requests(scope, then).await?;
         let check = |dataset: Dataset| async move {
             let mut found = Verification { datasets: 1, ..Verification::default() };
-            if let Err(error) =
-                self.check(&dataset, then.unwrap_or_default().max(Timestamp::UNIX_EPOCH), &mut found).await
-            {
+            if let Err(error) = self.check(&dataset, then, &mut found).await {
                 let mend = "make the table readable, or forget it with `lake dataset unregister`".to_owned();
                 found.problems.push(Problem { dataset: dataset.id, problem: error.to_string(), mend });
             }
@@ -84,7 +93,30 @@ impl Retention {
             all.orphans.extend(one.orphans);
             all
         };
-        Ok(stream::iter(datasets).map(check).buffered(READS_AT_ONCE).fold(Verification::default(), add).await)
+        Ok(stream::iter(datasets)
+            .map(check)
+            .buffered(READS_AT_ONCE)
+            .fold(Verification { problems, ..Verification::default() }, add)
+            .await)
+    }
+
+    /// The purges and forgets that were due by `then`. They are late even if the dataset is held or has been unregistered.
+    async fn late_requests(&self, scope: Option<&Target>, then: Timestamp) -> Result<Vec<Problem>> {
+        let late = self.catalog.view().await?.late_erasures(scope.map(Target::environment), then).await?;
+        let mut problems = Vec::new();
+        for request in late.iter().filter(|request| request.kind != ErasureKind::Policy) {
+            for part in request.datasets.iter().filter(|part| part.is_active()) {
+                let dataset: DatasetId = part.dataset.parse()?;
+                if !matches!(scope, Some(Target::Dataset(only)) if *only != dataset) {
+                    problems.push(Problem {
+                        dataset,
+                        problem: overdue(request.id, request.deadline),
+                        mend: see_receipt(request.id),
+                    });
+                }
+            }
+        }
+        Ok(problems)
     }
 
     /// Adds the problems of one dataset to `found`. Work that was due by `then` and is not done is one.
@@ -105,7 +137,7 @@ impl Retention {
         let mut report = |problem: String, mend: String| found.problems.push(Problem { dataset: id(), problem, mend });
         inspection.faults.into_iter().for_each(|fault| report(fault.what, fault.mend));
 
-        let rules = Rules::for_dataset(dataset, then, None)?;
+        let mut rules = Rules::for_dataset(dataset, then, None)?;
         let facts = match table.facts(&rules.facts_options()).await {
             Err(lake_engine::Error::Damaged { .. }) if has_faults => return Ok(()),
             facts => facts?,
@@ -134,14 +166,27 @@ impl Retention {
                 facts.expiry_blocker.as_ref().map_or_else(sweep, |blocker| blocker.message.clone()),
             );
         }
-        let Some(erasure) = rules.erasure else { return Ok(()) };
+        DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
+        let mut erasures = Erasures::load(self, dataset).await?;
+        erasures.entries.retain(|entry| entry.ledger.kind == ErasureKind::Policy);
         // 1970 means that no sweep has scrubbed the table yet. That is not late: the first sweep will.
-        if erasure.unerased_since.is_some_and(|since| since > Timestamp::UNIX_EPOCH && since + erasure.within < then) {
-            report("expired rows are overdue for erasure".to_owned(), sweep());
+        let is_late = |erasure: Erasure| {
+            erasure.unerased_since.is_some_and(|since| since > Timestamp::UNIX_EPOCH && since + erasure.within < then)
+        };
+        if rules.erasure.is_some_and(is_late) {
+            report("expired or deleted rows are overdue for erasure".to_owned(), sweep());
+        } else if let Some(late) =
+            erasures.entries.iter().map(|entry| &entry.ledger).find(|entry| entry.deadline < then)
+        {
+            report(overdue(late.erasure, late.deadline), see_receipt(late.erasure));
         }
-        if erasure.unfinished {
-            for blocker in Blockers::of(table.as_mut(), &rules).await?.lasting {
+        // What this finds is not stored.
+        erasures.confirm(table.as_mut(), &rules).await?;
+        let mut blockers = Vec::new();
+        for blocker in erasures.entries.into_iter().flat_map(|entry| entry.blockers.lasting) {
+            if !blockers.contains(&blocker) {
                 report(format!("erasure is blocked: {blocker}"), "resolve that, then run `lake sweep`".to_owned());
+                blockers.push(blocker);
             }
         }
         Ok(())

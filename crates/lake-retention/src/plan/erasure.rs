@@ -15,6 +15,14 @@ use crate::notices::Notice;
 /// Each of the two steps may have to wait a day for its sweep.
 const SLACK: TimeDelta = TimeDelta::days(2);
 
+/// What the ledger's requests on a dataset need of its next sweep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Requested {
+    pub(crate) scrub: bool,
+    /// A cleanup that removes the versions from before the last scrub.
+    pub(crate) cleanup: bool,
+}
+
 /// When a dataset's expired rows must be gone from its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -30,8 +38,11 @@ pub struct Erasure {
 impl Erasure {
     pub(crate) fn of(dataset: &Dataset) -> Option<Self> {
         let (within, state) = (TimeDelta::days(dataset.policy.erase_after_days?.into()), dataset.sweep_state);
-        let erasure = Self { within, unerased_since: state.unerased_since, unfinished: state.erasing };
-        dataset.registration.time_column.is_some().then_some(erasure)
+        let erasure = Self { within, unerased_since: state.unerased_since, unfinished: state.awaits_cleanup };
+        // Rows that have expired must be erased even if the time column has been cleared since.
+        let has_expired_rows = state.unerased_since > Some(Timestamp::UNIX_EPOCH);
+        (dataset.policy.erases_deletes() || dataset.registration.time_column.is_some() || has_expired_rows)
+            .then_some(erasure)
     }
 
     /// How long a scrub can wait after a row has expired. A scrub rebuilds the indices, so it waits as long as it can.
@@ -41,8 +52,9 @@ impl Erasure {
             .unwrap_or(TimeDelta::MIN)
     }
 
-    pub(crate) fn is_scrub_due(&self, facts: &Facts, rules: &Rules) -> bool {
-        let since = self.unerased_since.into_iter().chain(first_expired(facts, rules)).min();
+    /// `more_since` is when the oldest of any further rows expired.
+    pub(crate) fn is_scrub_due(&self, more_since: Option<Timestamp>, facts: &Facts, rules: &Rules) -> bool {
+        let since = self.unerased_since.into_iter().chain(more_since).min();
         facts.needs_scrub || since.is_some_and(|since| rules.now - since >= self.max_scrub_delay(rules.grace))
     }
 
@@ -51,6 +63,12 @@ impl Erasure {
         (!grace.is_zero() && self.max_scrub_delay(grace) < TimeDelta::zero())
             .then(|| Notice::grace_outlasts_erasure(grace, self.within.num_days().unsigned_abs()))
     }
+}
+
+/// When daily sweeps will have finished an erasure that is requested at `now`, if nothing blocks it.
+pub(crate) fn finished_by(now: Timestamp, grace: Duration) -> Timestamp {
+    const CENTURY: TimeDelta = TimeDelta::days(36_525);
+    now + SLACK + TimeDelta::from_std(grace).map_or(CENTURY, |grace| grace.min(CENTURY))
 }
 
 /// When the oldest of the due rows came due.

@@ -36,8 +36,9 @@ pub(crate) fn unknown_tags(dataset: &Dataset, facts: &Facts) -> Vec<UnknownHoldT
     facts.holds.iter().filter(|name| !expected_tags(dataset).any(|tag| tag == *name)).map(describe).collect()
 }
 
-/// One notice for each hold on the dataset.
+/// One notice for each hold on the dataset. A copy that waits for an operator is treated as held.
 pub(crate) fn notices(dataset: &Dataset, facts: &Facts) -> Vec<Notice> {
     let unknown = unknown_tags(dataset, facts);
-    dataset.holds.iter().map(Notice::held).chain(unknown.iter().map(Notice::unknown_hold_tag)).collect()
+    let holds = dataset.holds.iter().map(Notice::held).chain(unknown.iter().map(Notice::unknown_hold_tag));
+    holds.chain(Notice::copy_waits(dataset)).collect()
 }

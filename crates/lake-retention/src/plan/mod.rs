@@ -11,6 +11,7 @@ use std::collections::HashSet;
 
 use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Snapshot, Timestamp, Work};
 
+use self::erasure::{Erasure, Requested};
 use self::rules::Rules;
 
 /// What a sweep does to one table, in order.
@@ -66,11 +67,15 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     }
     let facts =
         &*if facts.expiry_blocker.is_some() { Cow::Owned(without_due_rows(facts)) } else { Cow::Borrowed(facts) };
-    let Some(policy) = rules.erasure else { return plan_steps(facts, rules, false, clock) };
-    let (scrub, mut facts) = (policy.is_scrub_due(facts, rules), facts.clone());
+    if rules.erasure.is_none() && rules.requested == Requested::default() {
+        return plan_steps(facts, rules, false, clock);
+    }
+    let is_due = |policy: Erasure| policy.is_scrub_due(erasure::first_expired(facts, rules), facts, rules);
+    let (scrub, mut facts) = (rules.requested.scrub || rules.erasure.is_some_and(is_due), facts.clone());
     facts.snapshots = erasure::snapshots_when_erasing(&facts, scrub);
     let mut plan = plan_steps(&facts, rules, scrub, clock);
-    plan.erase = scrub || policy.unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
+    let is_unfinished = rules.requested.cleanup || rules.erasure.is_some_and(|policy| policy.unfinished);
+    plan.erase = scrub || is_unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
     plan.clean_up |= plan.erase;
     plan
 }

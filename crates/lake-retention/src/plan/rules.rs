@@ -7,7 +7,7 @@ use lake_catalog::Dataset;
 use lake_engine::{Expiry, Facts, FactsOptions, Location, Part, TimeColumn, Timestamp};
 
 use super::cold_moves::Tiering;
-use super::erasure::Erasure;
+use super::erasure::{Erasure, Requested};
 use super::holds;
 use crate::Result;
 use crate::datasets::time_column::column_of;
@@ -36,6 +36,7 @@ pub struct Rules {
     pub held: bool,
     /// The deadline for erasure. Without it, expired rows stay in the files until their versions are removed.
     pub erasure: Option<Erasure>,
+    pub(crate) requested: Requested,
 }
 
 impl Rules {
@@ -51,6 +52,7 @@ impl Rules {
             tiering: None,
             held: false,
             erasure: None,
+            requested: Requested::default(),
         }
     }
 
@@ -63,7 +65,11 @@ impl Rules {
             tiering: tier.map(|tier| Tiering::new(Location::new(tier), TimeDelta::days(window.hot_days().into()))),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
             refresh_indices: dataset.registration.refresh_indices,
-            held: dataset.is_held(),
+            held: dataset.is_held() || dataset.registration.copy_of.is_some(),
+            requested: Requested {
+                scrub: dataset.sweep_state.awaits_scrub,
+                cleanup: dataset.sweep_state.awaits_cleanup,
+            },
             erasure: Erasure::of(dataset),
             ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))
         })
@@ -95,9 +101,11 @@ impl Rules {
     /// What the dataset's operator should know about its settings and its table, whatever a sweep goes on to do.
     pub(crate) fn notices(&self, dataset: &Dataset, facts: &Facts) -> Vec<Notice> {
         let mut notices = holds::notices(dataset, facts);
-        notices.extend(dataset.registration.flag.as_deref().map(Notice::no_time_column));
+        let flag = dataset.registration.flag.as_deref().filter(|_| dataset.registration.copy_of.is_none());
+        notices.extend(flag.map(Notice::no_time_column));
         notices.extend(facts.notices().into_iter().map(Notice::from));
         notices.extend(self.erasure.and_then(|erasure| erasure.notice(self.grace)));
+        notices.extend(Notice::erases_expired_rows_only(&dataset.policy));
         notices
     }
 }

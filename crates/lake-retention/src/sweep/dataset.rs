@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Baseline, Dataset, Measure, Run};
-use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Step, Steps};
+use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
 use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
 use super::report::{DatasetReport, DatasetStatus};
@@ -11,6 +11,8 @@ use super::worker::Worker;
 use super::{brake, table_size};
 use crate::Result;
 use crate::datasets::clones::protect_sources;
+use crate::erasure::entries::Erasures;
+use crate::erasure::watch::DeleteWatch;
 use crate::notices::Notice;
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, holds, plan};
@@ -31,6 +33,7 @@ pub(super) struct SweepState {
     pub(super) cache: Option<Cache>,
     pub(super) measure: Option<Measure>,
     pub(super) baseline: Option<Baseline>,
+    pub(super) lineage: Option<Vec<u64>>,
 }
 
 impl DatasetSweep {
@@ -44,27 +47,48 @@ impl DatasetSweep {
     }
 
     pub(super) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<SweepState> {
+        let Worker { retention, run, .. } = &*self.worker;
+        let mut erasures = match run.is_some() && self.dataset.sweep_state.has_active_erasures {
+            true => Erasures::load(retention, &self.dataset).await?,
+            false => Erasures::new(retention, &self.dataset, Vec::new()),
+        };
+        let swept = self.sweep(cache, &mut erasures).await;
+        if let Err(error) = &swept {
+            erasures.block(&[Notice::step_failed(error)]);
+        }
+        // A sweep that was cut short has not found all that blocks the requests.
+        let is_cut_short = self.refusal.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+        let saved = if is_cut_short { erasures.save().await } else { erasures.save_findings().await };
+        swept.and_then(|state| saved.map(|()| state))
+    }
+
+    async fn sweep(self: &Arc<Self>, cache: Option<Cache>, erasures: &mut Erasures<'_>) -> Result<SweepState> {
         let Worker { retention, options, run, .. } = &*self.worker;
-        let rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
-        let mut table = retention.open_with_cache(&self.dataset, cache).await?;
+        let mut rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
+        let mut table = retention.open_with_cache(&self.dataset, cache.clone()).await?;
         let mut wanted = rules.facts_options();
         wanted.usage = run.is_none();
-        let facts = table.facts(&wanted).await?;
+        let mut facts = table.facts(&wanted).await?;
         if !options.now_is_confirmed
             && let Some(braked) = brake::check(table.as_mut(), &self.dataset, &facts, &rules).await?
         {
+            erasures.block(std::slice::from_ref(&braked));
             let mut report = self.report();
             report.braked = true;
             report.fail(braked);
             return Ok(SweepState::default());
         }
-        let plan = self.plan(&facts, rules.clone());
-        if run.is_some() {
+        let mut watch = DeleteWatch::of(&self.dataset);
+        if let Some(run) = run {
             for name in holds::missing_tags(&self.dataset, &facts) {
                 table.hold(name).await?;
             }
             protect_sources(table.as_mut()).await?.into_iter().for_each(|notice| self.report().add_notice(notice));
+            self.prepare_erasures(run, (erasures, &mut watch), table.as_mut(), &mut facts, &mut rules).await?;
+        } else {
+            watch.look(table.as_mut(), &facts, &mut rules).await?;
         }
+        let plan = self.plan(&facts, rules.clone());
 
         let (is_held, unread_parts) = (rules.is_held(&facts), facts.unread_parts.clone());
         let facts_after = match run {
@@ -72,8 +96,21 @@ impl DatasetSweep {
                 if plan.expire.is_some() {
                     retention.note_expiry(&self.dataset, &facts, &rules).await?;
                 }
-                self.execute(run, table.as_mut(), &plan, &rules).await;
+                let outcome = self.execute(run, table.as_mut(), &plan, &rules).await;
+                erasures.note_expired(outcome.work.rows_expired);
+                if plan.erase && outcome.stopped.is_none() {
+                    let steps = (&facts, &outcome);
+                    let advanced =
+                        self.advance_erasures(run, (erasures, &mut watch), table.as_mut(), steps, &mut rules).await;
+                    if let Err(error) = advanced {
+                        erasures.block(&[Notice::step_failed(&error)]);
+                        self.report().fail(format!("erasure: {error}"));
+                    }
+                }
                 let facts_after = self.describe_again(table.as_mut(), &rules).await;
+                if let Some(facts) = facts_after.as_ref().filter(|_| !is_held) {
+                    watch.advance(retention, &self.dataset, table.as_mut(), facts, &mut rules).await?;
+                }
                 let mut report = self.report();
                 let has_fallen_short = (1..plan.forecast.rows_expired).contains(&report.work.rows_expired);
                 let left = facts_after.as_ref().map_or(0, |facts| facts.total(|part| part.due_rows));
@@ -91,6 +128,11 @@ impl DatasetSweep {
                 Some(facts)
             }
         };
+        if !is_held {
+            self.report_erasures(erasures);
+        }
+        let has_changed = run.is_some() && (cache.is_none() || table.cache() != cache);
+        let lineage = if has_changed { table.lineage().await.ok() } else { None };
 
         let mut report = self.report();
         unread_parts.iter().for_each(|reason| report.fail(reason));
@@ -102,6 +144,7 @@ impl DatasetSweep {
             cache: table.cache(),
             measure: facts_after.as_ref().map(table_size::measure),
             baseline: facts_after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, &rules, clock)),
+            lineage,
         })
     }
 
@@ -121,11 +164,21 @@ impl DatasetSweep {
         plan
     }
 
-    async fn execute(self: &Arc<Self>, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) {
+    pub(super) fn executor(self: &Arc<Self>, run: &Run, rules: &Rules) -> Executor<'static> {
+        Executor {
+            provenance: Provenance::new(run.id().to_string(), rules.cutoff()),
+            on_failure: OnFailure::Continue,
+            gate: Some(self.clone()),
+            observer: None,
+        }
+    }
+
+    async fn execute(self: &Arc<Self>, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) -> Outcome {
         let replan = |facts: &Facts| plan.moves_after_compaction(facts, rules);
         // A scrub writes the cold fragments that it rewrites to the table's own storage, so they have to move again.
         let tiering = rules.tiering.as_ref().filter(|_| plan.scrub || !plan.moves.is_empty());
         let steps = Steps {
+            forget: &[],
             expire: plan.expire.as_ref(),
             compact: &plan.compact,
             scrub: plan.scrub,
@@ -138,24 +191,13 @@ impl DatasetSweep {
             }),
             clean_up: plan.clean_up.then_some(Cleanup { grace: rules.grace, erase: plan.erase }),
         };
-        let executor = Executor {
-            provenance: Provenance::new(run.id().to_string(), rules.cutoff()),
-            on_failure: OnFailure::Continue,
-            gate: Some(self.clone()),
-            observer: Some(&**self),
-        };
-        let outcome = executor.run(table, &steps).await;
-        if let Some(reason) = outcome.stopped {
-            let refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner).take();
-            return self.report().skip_rest(refusal.unwrap_or_else(|| Notice::stopped(reason)));
-        }
-
-        if plan.erase
-            && let Err(error) = self.confirm_erasure(run, table, rules).await
-        {
-            self.report().fail(format!("erasure: {error}"));
-        }
+        let outcome = Executor { observer: Some(&**self), ..self.executor(run, rules) }.run(table, &steps).await;
         let mut report = self.report();
+        if let Some(reason) = &outcome.stopped {
+            let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
+            report.skip_rest(refusal.get_or_insert_with(|| Notice::stopped(reason.clone())).clone());
+            return outcome;
+        }
         // The forecast does not count a scrub's work, so it cannot be compared with a sweep that had one.
         if report.error.is_none() && !plan.scrub {
             if outcome.work.parts_compacted < plan.forecast.parts_compacted {
@@ -165,6 +207,7 @@ impl DatasetSweep {
                 report.add_notice(Notice::index_untrained());
             }
         }
+        outcome
     }
 
     /// Reading the table again fills the engine's cache, so that the next sweep is quick if nothing changes.
@@ -185,10 +228,5 @@ impl Observer for DatasetSweep {
             return self.report().fail(format!("{step}: {error}"));
         }
         tracing::info!(step = step.to_string(), ?total, "done");
-        if let (Step::Scrub, Some(run)) = (step, &self.worker.run)
-            && let Err(error) = run.note_erasure(&self.dataset.id, false).await
-        {
-            self.report().fail(error);
-        }
     }
 }

@@ -1,109 +1,122 @@
-//! Tracks an erasure through the catalog, and checks the table to see whether it is complete. `purge` and `verify` use
-//! the same check.
+//! A sweep's part in erasure: it takes the table's requests through their stages, and reports how they stand.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use lake_catalog::{Dataset, Run};
-use lake_engine::{Facts, Fate, Snapshot, Table, wall_clock};
+use lake_catalog::{ErasureKind, Run};
+use lake_engine::executor::Outcome;
+use lake_engine::{Facts, Table};
 use serde_json::json;
 
 use super::dataset::DatasetSweep;
+use super::report::DatasetStatus;
+use crate::Result;
+use crate::erasure::entries::Erasures;
+use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
-use crate::plan::erasure::{first_expired, snapshots_when_erasing};
+use crate::plan::erasure::first_expired;
+use crate::plan::holds;
 use crate::plan::rules::Rules;
-use crate::{Result, Retention};
-
-/// What keeps scrubbed rows on disk.
-#[derive(Debug, Default)]
-pub(crate) struct Blockers {
-    /// One that ends by itself, such as the grace period.
-    pub(crate) transient: Option<Notice>,
-    /// Those that the operator has to resolve.
-    pub(crate) lasting: Vec<Notice>,
-}
-
-impl Blockers {
-    /// What keeps those of `snapshots` that have remains. They come from [`snapshots_when_erasing`].
-    pub(crate) fn in_snapshots(snapshots: &[Snapshot], grace: Duration) -> Self {
-        let (mut lasting, mut grace_ends) = (Vec::new(), Vec::new());
-        let fates = snapshots.iter().zip(Fate::of(snapshots, grace, wall_clock()));
-        for (snapshot, fate) in fates.filter(|(snapshot, _)| snapshot.has_remains) {
-            match fate {
-                Fate::Grace(until) => grace_ends.push(until),
-                Fate::Pinned(pins) => lasting.extend(pins.iter().map(|pin| Notice::pinned(&snapshot.id, pin))),
-                _ => {}
-            }
-        }
-        let transient = grace_ends.last().map(|until| Notice::grace_period(grace_ends.len() as u64, *until));
-        Self { transient, lasting }
-    }
-
-    /// Reads a table after an erasing cleanup.
-    pub(crate) async fn of(table: &mut dyn Table, rules: &Rules) -> Result<Self> {
-        let facts = table.facts(&rules.facts_options()).await?;
-        let mut blockers = Self::in_snapshots(&snapshots_when_erasing(&facts, false), rules.grace);
-        let left = facts.snapshots.iter().filter(|snapshot| snapshot.has_remains).count() as u64;
-        if left > 0 && blockers.is_empty() {
-            blockers.transient = Some(Notice::versions_not_removed(left));
-        }
-        // An expiry may have left rows, and those were never scrubbed.
-        match (facts.total(|part| part.due_rows), facts.expiry_blocker) {
-            (0, _) => {}
-            (_, Some(blocker)) => blockers.lasting.push(blocker.into()),
-            (rows, None) => _ = blockers.transient.get_or_insert(Notice::expiry_postponed(rows)),
-        }
-        blockers.lasting.extend(table.remains().await?.into_iter().map(Notice::remains));
-        Ok(blockers)
-    }
-
-    fn is_empty(&self) -> bool {
-        self.transient.is_none() && self.lasting.is_empty()
-    }
-
-    pub(crate) fn into_notices(self) -> Vec<Notice> {
-        self.transient.into_iter().chain(self.lasting).collect()
-    }
-}
-
-impl Retention {
-    /// Records that the due rows will need a scrub, unless older rows already do. Call it before they are deleted, so
-    /// that a kill in between cannot lose the record.
-    pub(crate) async fn note_expiry(&self, dataset: &Dataset, facts: &Facts, rules: &Rules) -> Result<()> {
-        match first_expired(facts, rules) {
-            Some(since) if dataset.sweep_state.unerased_since.is_none_or(|known| known > since) => {
-                Ok(self.catalog.note_expiry(&dataset.id, since).await?)
-            }
-            _ => Ok(()),
-        }
-    }
-}
 
 impl DatasetSweep {
-    /// Ends a sweep that erases. A transient blocker is a reason to wait, and any other fails the dataset.
-    pub(super) async fn confirm_erasure(&self, run: &Run, table: &mut dyn Table, rules: &Rules) -> Result<()> {
-        let blockers = Blockers::of(table, rules).await?;
-        let (work, has_failed) = {
+    /// Brings the requests up to date with the table, and adds what they need to `rules`. It reads `facts` again if it
+    /// deletes rows.
+    pub(super) async fn prepare_erasures(
+        self: &Arc<Self>,
+        run: &Run,
+        (erasures, watch): (&mut Erasures<'_>, &mut DeleteWatch),
+        table: &mut dyn Table,
+        facts: &mut Facts,
+        rules: &mut Rules,
+    ) -> Result<()> {
+        if rules.is_held(facts) {
+            erasures.search_old_versions(table, facts).await;
+            erasures.block(&holds::notices(&self.dataset, facts));
+            return Ok(());
+        }
+        let retention = &self.worker.retention;
+        erasures.review_scrubs(table, facts).await?;
+        let rows = erasures.delete_forgotten(table, facts, &self.executor(run, rules)).await?;
+        if rows > 0 {
+            *facts = table.facts(&rules.facts_options()).await?;
             let mut report = self.report();
-            if !blockers.lasting.is_empty() {
-                report.fail(format!("erasure is blocked: {}", messages(&blockers.lasting).join("; ")));
-            }
-            blockers.transient.iter().for_each(|blocker| report.add_notice(Notice::erasure_continues(blocker)));
-            (report.work, report.error.is_some())
-        };
-        let erased = blockers.is_empty() && !has_failed;
-        if erased || work.versions_removed > 0 {
+            (report.rows_forgotten, report.status) = (rows, DatasetStatus::Swept);
+        }
+        erasures.search_old_versions(table, facts).await;
+
+        // Rows that arrive late were due before the last purge, which therefore no longer covers all such rows.
+        if let Some(since) = first_expired(facts, rules).filter(|_| watch.purge_until.is_some()) {
+            let purge = retention.catalog.view().await?.last_purge(&self.dataset.registration.uri).await?;
+            watch.purge_until.take_if(|_| purge.and_then(|purge| purge.progress.until) > Some(since));
+        }
+        watch.advance(retention, &self.dataset, table, facts, rules).await?;
+        erasures.note_policy(facts, rules).await?;
+        erasures.save().await?;
+        rules.requested = erasures.requested();
+        Ok(())
+    }
+
+    /// Records what the steps did for the requests, and checks the table for those that may now be done.
+    pub(super) async fn advance_erasures(
+        &self,
+        run: &Run,
+        (erasures, watch): (&mut Erasures<'_>, &mut DeleteWatch),
+        table: &mut dyn Table,
+        (before, outcome): (&Facts, &Outcome),
+        rules: &mut Rules,
+    ) -> Result<()> {
+        if !outcome.is_scrubbed {
+            outcome.scrub_refusal.iter().chain(&outcome.failure).for_each(|error| erasures.note_failed_scrub(error));
+        } else if erasures.note_scrub(table, before, rules).await? {
+            run.note_scrub(&self.dataset.id).await?;
+            rules.erasure.iter_mut().for_each(|policy| policy.unerased_since = None);
+            watch.restart();
+        }
+        if outcome.work.indices_untrained > 0 {
+            self.report().add_notice(Notice::vector_index_untrained(outcome.work.indices_untrained));
+        }
+        if !erasures.requested().cleanup {
+            return Ok(());
+        }
+        let done = erasures.confirm(table, rules).await?;
+        erasures.save_findings().await?;
+        if !done.is_empty() || outcome.work.versions_removed > 0 {
+            let mut blockers: Vec<_> =
+                erasures.active().flat_map(|entry| entry.blockers.clone().into_notices()).collect();
+            blockers.dedup();
             let result = json!({
                 "run_id": run.id(),
-                "erased": erased,
-                "versions_removed": work.versions_removed,
-                "bytes_freed": work.bytes_freed,
-                "blockers": messages(&blockers.into_notices()),
+                "erased": blockers.is_empty() && !done.is_empty(),
+                "erasures": done,
+                "versions_removed": outcome.work.versions_removed,
+                "bytes_freed": outcome.work.bytes_freed,
+                "blockers": messages(&blockers),
             });
             self.worker.retention.audit("dataset.erased", &self.dataset.id, result).await?;
         }
-        if erased {
-            run.note_erasure(&self.dataset.id, true).await?;
-        }
         Ok(())
+    }
+
+    /// A blocked request of the policy fails the dataset. A purge or a forget has told its operator already, and `verify`
+    /// fails once it is late, so it only gives a notice.
+    pub(super) fn report_erasures(&self, erasures: &mut Erasures<'_>) {
+        let (mut of_policy, mut of_others) = (Vec::new(), Vec::<(Notice, Vec<u64>)>::new());
+        for entry in erasures.active() {
+            for blocker in &entry.blockers.lasting {
+                match (entry.ledger.kind, of_others.iter_mut().find(|(known, _)| known == blocker)) {
+                    (ErasureKind::Policy, _) => {
+                        of_policy.extend((!of_policy.contains(blocker)).then(|| blocker.clone()))
+                    }
+                    (_, Some((_, ids))) => ids.push(entry.ledger.erasure),
+                    (_, None) => of_others.push((blocker.clone(), vec![entry.ledger.erasure])),
+                }
+            }
+        }
+        let mut report = self.report();
+        let newest = erasures.active().filter_map(|entry| entry.blockers.transient.as_ref()).last();
+        newest.into_iter().for_each(|blocker| report.add_notice(Notice::erasure_continues(blocker)));
+        of_others.iter().for_each(|(blocker, ids)| report.add_notice(Notice::erasure_blocked(ids, blocker)));
+        if !of_policy.is_empty() {
+            report.fail(format!("erasure is blocked: {}", messages(&of_policy).join("; ")));
+        }
     }
 }

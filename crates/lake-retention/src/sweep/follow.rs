@@ -14,7 +14,7 @@ impl Retention {
     /// Registers the new tables under the roots within `scope`, or in a dry run only describes them.
     ///
     /// Returns them, and a report for each root or table that could not be read.
-    pub(super) async fn follow_roots(
+    pub(crate) async fn follow_roots(
         &self,
         scope: Option<&Target>,
         dry_run: bool,
@@ -75,6 +75,7 @@ impl Retention {
             {
                 let id = free_name(&mut change, candidate.id).await?;
                 change.register(&id, &candidate.registration).await?;
+                change.set_lineage(&id, &candidate.lineage).await?;
                 datasets.push(change.dataset(&id).await?);
             }
         }

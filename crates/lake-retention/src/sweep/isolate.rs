@@ -5,7 +5,7 @@ use tokio::task::JoinSet;
 use crate::Result;
 
 /// Runs `work` as a task of its own, so that its failure, panic or hang comes back as a message.
-pub(super) async fn isolated<T: Send + 'static>(
+pub(crate) async fn isolated<T: Send + 'static>(
     timeout: Duration,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T, String> {

@@ -4,10 +4,10 @@
 
 pub(crate) mod brake;
 mod dataset;
-pub(crate) mod erasure;
+mod erasure;
 mod follow;
 mod gate;
-mod isolate;
+pub(crate) mod isolate;
 mod lease_batch;
 pub(crate) mod options;
 pub(crate) mod report;

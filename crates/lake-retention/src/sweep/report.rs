@@ -95,6 +95,8 @@ pub struct DatasetReport {
     /// The work of the steps that succeeded.
     #[serde(flatten)]
     pub work: WorkReport,
+    /// Rows deleted for forget requests, as after a hold's release. A dry run does not count them.
+    pub rows_forgotten: u64,
     /// The bytes of compaction that the cap left to a later sweep.
     pub bytes_deferred: u64,
     /// Rows that are kept because their time is null.
@@ -162,7 +164,7 @@ impl DatasetReport {
         outcome.bytes_freed = self.work.bytes_freed;
         outcome.versions_removed = self.work.versions_removed;
         outcome.error.clone_from(&self.error);
-        (self.error.is_some() || !self.work.is_idle()).then_some(outcome)
+        (self.error.is_some() || !self.work.is_idle() || self.rows_forgotten > 0).then_some(outcome)
     }
 }
 

@@ -151,13 +151,13 @@ impl Worker {
 
     async fn sweep_and_release(self: &Arc<Self>, leases: &LeaseBatch<'_>, claim: Claim) -> DatasetReport {
         let id = claim.dataset.id.clone();
-        let (mut report, SweepState { cache, measure, baseline }) =
+        let (mut report, SweepState { cache, measure, baseline, lineage }) =
             self.sweep_isolated(claim.dataset, claim.cache.clone()).await;
         let mut release = Release::default();
         let was_stopped = report.notices.iter().any(|notice| notice.kind == NoticeKind::StopRequested);
         release.finished_at = (!was_stopped).then(wall_clock);
         release.braked = report.braked;
-        release.baseline = baseline;
+        (release.baseline, release.lineage) = (baseline, lineage);
         release.outcome = report.outcome();
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
         // A table that leaves its cache as it was has not changed.

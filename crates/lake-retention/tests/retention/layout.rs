@@ -1,8 +1,8 @@
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 5] = ["datasets", "plan", "config", "sweep", "operations"];
+const FOLDERS: [&str; 6] = ["datasets", "plan", "config", "erasure", "sweep", "operations"];
 /// What every folder may use. Any other name after `crate::` would be a re-export, which hides its folder.
 const SHARED: [&str; 6] = ["Error", "Result", "Retention", "format", "notices", "retention"];
 
@@ -17,12 +17,16 @@ fn used_in(source: &str) -> Vec<&str> {
     names.map(|name| name.trim().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()).collect()
 }
 
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
 #[test]
 fn the_folders_depend_on_each_other_in_one_direction() {
     assert_eq!(used_in("use crate::{Plan, Result};\nuse crate::sweep::brake;"), ["Plan", "Result", "sweep"]);
     for (position, folder) in FOLDERS.into_iter().enumerate() {
-        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder)).unwrap() {
-            let path = entry.unwrap().path();
+        for path in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder)) {
             for name in used_in(&fs::read_to_string(&path).unwrap()) {
                 assert!(SHARED.contains(&name) || FOLDERS[..=position].contains(&name), "{path:?} uses crate::{name}");
             }

@@ -4,6 +4,7 @@ mod audit;
 mod cold_tier;
 mod datasets;
 mod environments;
+mod erasures;
 mod holds;
 mod input;
 mod retention;
@@ -48,6 +49,8 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(runs::list_runs, runs::start_run))
         .routes(routes!(runs::get_run))
         .routes(routes!(holds::list_holds))
+        .routes(routes!(erasures::list_erasures))
+        .routes(routes!(erasures::get_erasure))
         .routes(routes!(audit::list_audit));
     let (routes, mut document) =
         OpenApiRouter::with_openapi(Document::openapi()).nest("/api/v1", version_1).split_for_parts();

@@ -46,6 +46,9 @@ const API: &[(&str, Needs, u16)] = &[
     (r#"POST /api/v1/runs {"dataset": "{env}/t"}"#, Admin, 202),
     ("GET /api/v1/holds", Viewer, 200),
     ("GET /api/v1/holds?environment={env}", Viewer, 200),
+    ("GET /api/v1/erasures", Viewer, 200),
+    ("GET /api/v1/erasures?environment={env}&kind=purge", Viewer, 200),
+    ("GET /api/v1/erasures/{id}", Viewer, 200),
     ("GET /api/v1/audit", Viewer, 200),
     ("GET /api/v1/audit?environment={env}", Viewer, 200),
 ];
@@ -73,7 +76,7 @@ fn filled(route: &str, environment: &str) -> String {
     route.replace("{env}", environment).replace("{name}", "t").replace("{id}", "1")
 }
 
-/// A world whose first run has deleted rows in `hidden`.
+/// A world whose first run has deleted rows in `hidden`. Erasure 1 is of `prod`, and erasure 2 of `hidden`.
 async fn swept() -> World {
     let world = World::new().await;
     let client = world.serve(|_| ()).await;
@@ -82,6 +85,10 @@ async fn swept() -> World {
         .await;
     let report = world.retention.sweep(SweepOptions::new(wall_clock()), |_, _| ()).await.unwrap();
     assert_eq!(report.datasets[0].work.rows_expired, 51);
+    for dataset in ["prod/t", "hidden/t"] {
+        let purge = world.retention.plan_purge(&dataset.parse().unwrap(), wall_clock(), None).await.unwrap();
+        world.retention.purge(purge).await.unwrap();
+    }
     world.retention.add_hold(&"hidden/t".parse().unwrap(), "a case").await.unwrap();
     world
 }

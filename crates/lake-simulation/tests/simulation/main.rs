@@ -7,6 +7,7 @@
 #![cfg(test)]
 #![recursion_limit = "256"]
 
+mod ledger;
 mod model;
 mod steps;
 mod store;
@@ -79,7 +80,19 @@ fn no_history_of_faults_loses_returns_or_doubles_a_row() {
     let (tally, failures) = (tally.into_inner().unwrap(), failures.into_inner().unwrap());
     println!("seeds {seeds:?}: {tally:#?}");
     assert!(failures.is_empty(), "{} seeds failed: {failures:?}", failures.len());
-    for event in ["expiry", "move", "undo", "erasure", "crash", "error", "a write in between"] {
+    for event in [
+        "expiry",
+        "move",
+        "undo",
+        "erasure",
+        "crash",
+        "error",
+        "a write in between",
+        "restore",
+        "a forget done",
+        "a purge done",
+        "a policy's erasure done",
+    ] {
         assert!(seeds.clone().count() < QUICK.count() || tally.contains_key(event), "no seed had any {event}");
     }
 }

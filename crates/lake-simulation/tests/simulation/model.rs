@@ -20,11 +20,21 @@ pub(crate) struct Row {
 /// By id.
 pub(crate) type Rows = BTreeMap<i64, Row>;
 
+pub(crate) const ROWS_OF_AN_OWNER: i64 = 3;
+/// How the value of every owner starts.
+pub(crate) const OWNER: &str = "<owner ";
+
+pub(crate) fn owner_of(id: i64) -> String {
+    format!("{OWNER}{}>", id / ROWS_OF_AN_OWNER)
+}
+
 /// What a step may do. By default, nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Licence {
     /// It may delete rows before this time.
     pub(crate) cutoff: Option<Timestamp>,
+    /// It may delete the rows of forgotten owners.
+    pub(crate) forgets: bool,
     /// It may put back just what the last expiry deleted.
     pub(crate) undo: bool,
     /// It may remove all but so many versions, and the pinned ones.
@@ -40,8 +50,13 @@ pub(crate) struct Model {
     pub(crate) last_expiry: Rows,
     /// Whether the command that is running has expired any.
     pub(crate) is_expiring: bool,
-    /// Every marker that has been in the table.
-    pub(crate) markers: BTreeSet<String>,
+    /// Every marker that has been in the table, with its row's owner.
+    pub(crate) markers: BTreeMap<String, String>,
+    /// The markers of the rows that lake has ever deleted.
+    pub(crate) deleted_by_lake: BTreeSet<String>,
+    pub(crate) forgotten: BTreeSet<String>,
+    /// Whether a row has gone that was both due and forgotten, so that the last expiry may be of it alone.
+    pub(crate) may_have_expired_forgotten: bool,
     /// The rows of each version when it was first seen. None once a cleanup has begun on it.
     versions: BTreeMap<u64, Option<Vec<(i64, Row)>>>,
 }
@@ -49,6 +64,20 @@ pub(crate) struct Model {
 impl Model {
     pub(crate) fn due(&self, cutoff: Timestamp) -> usize {
         self.live.values().filter(|row| row.time.is_some_and(|time| time < cutoff)).count()
+    }
+
+    pub(crate) fn live_markers(&self) -> BTreeSet<String> {
+        self.live.values().map(|row| row.marker.clone()).collect()
+    }
+
+    pub(crate) fn is_forgotten(&self, id: i64) -> bool {
+        self.forgotten.contains(&owner_of(id))
+    }
+
+    /// The number and the rows of a version that can be restored.
+    pub(crate) fn earlier_version(&self, back: usize) -> Option<(u64, Rows)> {
+        let whole = self.versions.iter().rev().skip(1).filter_map(|(version, rows)| Some((*version, rows.as_ref()?)));
+        whole.take(back).last().map(|(version, rows)| (version, rows.iter().cloned().collect()))
     }
 
     pub(crate) async fn check_rows(&mut self, table: &Dataset, licence: Licence) {
@@ -61,11 +90,15 @@ impl Model {
 
         let only_in =
             |a: &Rows, b: &Rows| -> Rows { a.clone().into_iter().filter(|(id, row)| b.get(id) != Some(row)).collect() };
-        let (gone, new) = (only_in(&self.live, &rows), only_in(&rows, &self.live));
+        let (mut gone, new) = (only_in(&self.live, &rows), only_in(&rows, &self.live));
         let is_due = |row: &Row| row.time.zip(licence.cutoff).is_some_and(|(time, cutoff)| time < cutoff);
+        self.deleted_by_lake.extend(gone.values().map(|row| row.marker.clone()));
+        self.may_have_expired_forgotten |= gone.iter().any(|(id, row)| self.is_forgotten(*id) && is_due(row));
+        gone.retain(|id, _| !(licence.forgets && self.is_forgotten(*id)));
         assert!(gone.values().all(is_due), "a live row is lost or changed: {gone:?}");
         if !new.is_empty() {
             assert!(licence.undo, "a deleted row is back: {new:?}");
+            assert!(!new.keys().any(|id| self.is_forgotten(*id)), "undo put back a forgotten row: {new:?}");
             assert_eq!(new, std::mem::take(&mut self.last_expiry), "undo put back other rows than were expired");
         }
         if !gone.is_empty() {
@@ -74,7 +107,7 @@ impl Model {
             }
             self.last_expiry.extend(gone);
         }
-        self.markers.extend(rows.values().map(|row| row.marker.clone()));
+        self.markers.extend(rows.iter().map(|(id, row)| (row.marker.clone(), owner_of(*id))));
         self.live = rows;
     }
 

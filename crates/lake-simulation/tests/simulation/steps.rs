@@ -34,12 +34,20 @@ pub(crate) enum Write {
     /// Writes the files of a compaction, or of an append of rows of this age, and does not commit them yet.
     Stall(Option<i64>),
     Resume,
+    /// Restores the version that is so many before the newest, or else the oldest that is whole.
+    Restore(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Command {
-    Sweep { grace: bool },
-    Purge { grace: bool },
+    Sweep {
+        grace: bool,
+    },
+    Purge {
+        grace: bool,
+    },
+    /// Forgets an owner that the table has had, which this number chooses.
+    Forget(usize),
     Undo,
     Recall,
     Hold,
@@ -105,6 +113,7 @@ fn write() -> impl Strategy<Value = Write> {
         1 => Just(Write::Untag),
         2 => prop::option::weighted(0.3, 0..240_i64).prop_map(Write::Stall),
         2 => Just(Write::Resume),
+        2 => (1..6_usize).prop_map(Write::Restore),
     ]
 }
 
@@ -132,6 +141,7 @@ fn step() -> impl Strategy<Value = Step> {
     let command = prop_oneof![
         12 => any::<bool>().prop_map(|grace| Command::Sweep { grace }),
         3 => prop::bool::weighted(0.2).prop_map(|grace| Command::Purge { grace }),
+        3 => (0..100_usize).prop_map(Command::Forget),
         5 => Just(Command::Undo),
         1 => Just(Command::Recall),
         1 => Just(Command::Hold),

@@ -6,13 +6,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_catalog::{Catalog, CatalogUrl, DatasetId, RetentionWindow, RunStatus, Target};
+use lake_catalog::{
+    Catalog, CatalogUrl, DatasetId, ErasureDataset, ErasureKind, ErasureRecord, ErasureState, Filter, RetentionWindow,
+    RunStatus, Target,
+};
 use lake_engine::{TimeColumn, Timestamp};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
-use lake_retention::{Consent, DatasetSettings, Edit, Retention, SetPolicy, SweepOptions};
+use lake_retention::{Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, Retention, SetPolicy, SweepOptions};
 use tempfile::TempDir;
 
-use crate::model::{Licence, Model};
+use crate::ledger::{Ledger, check_catalog, owner_in, reference_of};
+use crate::model::{Licence, Model, owner_of};
 use crate::steps::{Command, Fault, Setup, Step, Strike, Write};
 use crate::store::{Access, Disk};
 use crate::writer::{TABLE, Writer};
@@ -26,6 +30,7 @@ pub(crate) struct World {
     catalog: Catalog,
     writer: Writer,
     model: Model,
+    ledger: Ledger,
     now: Timestamp,
     window: RetentionWindow,
     erases: bool,
@@ -36,7 +41,7 @@ pub(crate) struct World {
     deletes_seen: usize,
     /// What has happened, to show that the seeds are worth running.
     events: Vec<&'static str>,
-    _home: TempDir,
+    home: TempDir,
 }
 
 fn id() -> DatasetId {
@@ -48,10 +53,17 @@ fn id() -> DatasetId {
 struct Outcome {
     error: Option<String>,
     erased: bool,
+    /// Whether a purge went on with an earlier one.
+    continued: bool,
     moved: bool,
 }
 
-async fn run(lake: &Retention, command: Command, now: Timestamp, grace: Duration) -> lake_retention::Result<Outcome> {
+async fn run(
+    lake: &Retention,
+    (command, owner): (Command, &str),
+    now: Timestamp,
+    grace: Duration,
+) -> lake_retention::Result<Outcome> {
     let (target, mut outcome) = (Target::Dataset(id()), Outcome::default());
     match command {
         Command::Sweep { .. } => {
@@ -63,7 +75,16 @@ async fn run(lake: &Retention, command: Command, now: Timestamp, grace: Duration
             outcome.moved = report.work.bytes_moved > 0;
         }
         Command::Purge { .. } => {
-            outcome.erased = lake.purge(lake.plan_purge(&id(), now, Some(grace)).await?).await?.erased
+            let purge = lake.plan_purge(&id(), now, Some(grace)).await?;
+            outcome.continued = purge.continues.is_some();
+            outcome.erased = lake.purge(purge).await?.erased;
+        }
+        Command::Forget(_) => {
+            let mut request = ForgetRequest::new(target, "owner", vec![owner.to_owned()]);
+            request.reference = Some(reference_of(owner));
+            let report = lake.forget(lake.plan_forget(request, None).await?).await?;
+            let failure = report.datasets[0].notices.iter().find(|notice| notice.kind == NoticeKind::StepFailed);
+            outcome.error = failure.map(ToString::to_string);
         }
         Command::Undo => drop(lake.undo(lake.plan_undo(&id(), None, now).await?, now).await?),
         Command::Recall => drop(lake.recall(&id()).await?),
@@ -89,7 +110,8 @@ impl World {
             can_undo: false,
             deletes_seen: 0,
             events: Vec::new(),
-            _home: home,
+            home,
+            ledger: Ledger::default(),
             setup,
             disk,
         };
@@ -144,7 +166,11 @@ impl World {
     }
 
     async fn write(&mut self, write: &Write) {
-        Box::pin(self.writer.write(write, &mut self.model.live, self.now)).await;
+        Box::pin(self.writer.write(write, &mut self.model, self.now)).await;
+        if matches!(write, Write::Restore(_)) {
+            self.can_undo = false;
+            self.events.push("restore");
+        }
         self.check(Licence::default()).await;
     }
 
@@ -159,6 +185,7 @@ impl World {
     async fn check(&mut self, licence: Licence) {
         let (table, deletes) = (self.writer.open().await, self.disk.deletes.load(SeqCst));
         Box::pin(self.model.check_rows(&table, licence)).await;
+        self.ledger.note_live_rows(&self.model);
         let (was_deleted, (pinned, _)) =
             (std::mem::replace(&mut self.deletes_seen, deletes) != deletes, self.pinned().await);
         Box::pin(self.model.check_versions(&table, licence, &pinned, was_deleted)).await;
@@ -168,19 +195,35 @@ impl World {
         self.pinned().await.1 || !self.catalog.view().await.unwrap().holds(None).await.unwrap().is_empty()
     }
 
+    async fn requests(&self) -> Vec<ErasureRecord> {
+        self.catalog.view().await.unwrap().erasures(&Filter::default(), None, None).await.unwrap()
+    }
+
+    /// The owner that a forget is for. Until the ledger shows whether it was requested, its rows may go.
+    fn begin_forget(&mut self, command: Command) -> String {
+        let Command::Forget(number) = command else { return String::new() };
+        let owner = self.model.markers.values().nth(number % self.model.markers.len()).unwrap().clone();
+        self.model.forgotten.insert(owner.clone());
+        owner
+    }
+
     async fn command(&mut self, command: Command, fault: Option<Fault>) {
         // An operator sets a grace period that outlasts the writers, including one that will stall during the command.
         let between = fault
             .as_ref()
             .and_then(|fault| if let Strike::Between(write) = &fault.strike { Some(write.clone()) } else { None });
-        let needs_grace = self.writer.is_stalled() || matches!(between, Some(Write::Stall(_)));
+        let needs_grace = self.writer.is_stalled() || matches!(between, Some(Write::Stall(_) | Write::Restore(_)));
+        let is_requested =
+            self.requests().await.iter().flat_map(|request| &request.datasets).any(ErasureDataset::is_active);
+        let (owner, is_held) = (self.begin_forget(command), self.is_held().await);
         let (deletes, grace, erasing) = match command {
-            Command::Sweep { grace } => (!self.is_held().await, grace || needs_grace, self.erases),
-            Command::Purge { grace } => (!self.is_held().await, grace || needs_grace, true),
+            Command::Sweep { grace } => (!is_held, grace || needs_grace, self.erases || is_requested),
+            Command::Purge { grace } => (!is_held, grace || needs_grace, true),
             _ => (false, true, false),
         };
         let licence = Licence {
             cutoff: deletes.then(|| self.cutoff()),
+            forgets: deletes || !is_held && !owner.is_empty(),
             undo: command == Command::Undo,
             leaves_versions: (deletes && !grace).then_some(if erasing {
                 1
@@ -190,11 +233,11 @@ impl World {
             cut_short: fault.is_some(),
         };
         (self.has_erased, self.model.is_expiring) = (self.has_erased || erasing, false);
-        let (before, had_expiry) = (self.model.live.clone(), !self.model.last_expiry.is_empty());
+        let (before, had_expiry) = (self.model.live_markers(), !self.model.last_expiry.is_empty());
 
         let (access, now) = (Access::new(&self.disk, fault), self.now);
         let lake = self.lake(&access);
-        let mut running = Box::pin(run(&lake, command, now, if grace { GRACE } else { Duration::ZERO }));
+        let mut running = Box::pin(run(&lake, (command, &owner), now, if grace { GRACE } else { Duration::ZERO }));
         let outcome = loop {
             tokio::select! {
                 ended = &mut running => break ended.unwrap_or_else(|error| Outcome { error: Some(error.to_string()), ..Outcome::default() }),
@@ -214,8 +257,12 @@ impl World {
             tokio::task::yield_now().await;
         }
         self.check(licence).await;
+        let requests = self.requests().await;
+        self.model.forgotten = requests.iter().filter_map(owner_in).collect();
+        let Model { last_expiry, forgotten, .. } = &mut self.model;
+        last_expiry.retain(|id, _| !forgotten.contains(&owner_of(*id)));
 
-        let undone = had_expiry && self.model.last_expiry.is_empty();
+        let undone = command == Command::Undo && had_expiry && self.model.last_expiry.is_empty();
         let met_error = access.has_struck() && between.is_none() && outcome.error.as_deref() != Some("crashed");
         let events = [
             (self.model.is_expiring, "expiry"),
@@ -225,7 +272,10 @@ impl World {
             (met_error, "error"),
         ];
         self.events.extend(events.into_iter().filter(|(happened, _)| *happened).map(|(_, event)| event));
-        self.can_undo = (self.can_undo || self.model.is_expiring) && licence.leaves_versions.is_none();
+        let was_restored = access.has_struck() && matches!(between, Some(Write::Restore(_)));
+        let is_last_expiry_unsure = std::mem::take(&mut self.model.may_have_expired_forgotten) || was_restored;
+        self.can_undo =
+            (self.can_undo || self.model.is_expiring) && licence.leaves_versions.is_none() && !is_last_expiry_unsure;
         match command {
             Command::Undo if access.has_struck() => {}
             Command::Undo => {
@@ -244,17 +294,36 @@ impl World {
                 _ => {}
             }
         }
+        if outcome.error.is_none() && !access.has_struck() && licence.forgets {
+            let is_left =
+                |id: &&i64| if owner.is_empty() { self.model.is_forgotten(**id) } else { owner_of(**id) == owner };
+            let is_sure = !matches!(command, Command::Purge { .. }) || outcome.erased;
+            assert_eq!(
+                self.model.live.keys().find(is_left).filter(|_| is_sure),
+                None,
+                "{command:?} left a forgotten row"
+            );
+        }
+        // What another program removed while the command ran is not the command's to erase.
+        let mut spared = self.model.live_markers();
+        spared.extend(before.into_iter().filter(|_| access.has_struck() && between.is_some()));
+        for kind in self.ledger.check(&requests, (&self.model, &spared), &self.disk, self.home.path()).await {
+            self.events.push(match kind {
+                ErasureKind::Forget => "a forget done",
+                ErasureKind::Purge => "a purge done",
+                _ => "a policy's erasure done",
+            });
+        }
         if outcome.erased {
-            // What another program removed while the purge ran is not the purge's to erase.
-            let spared = if access.has_struck() && between.is_some() { before } else { self.model.live.clone() };
-            self.check_erased(spared.into_values().map(|row| row.marker).collect()).await;
+            // A purge that is continued leaves the rows that have come due since its request.
+            spared.extend(self.model.deleted_by_lake.iter().filter(|_| outcome.continued).cloned());
+            self.check_erased(spared).await;
         }
     }
 
     async fn check_erased(&self, spared: BTreeSet<String>) {
-        let contents = self.disk.contents().await;
-        let live: BTreeSet<_> = self.model.live.values().map(|row| &row.marker).collect();
-        for marker in &self.model.markers {
+        let (contents, live) = (self.disk.contents().await, self.model.live_markers());
+        for marker in self.model.markers.keys() {
             let found = contents.iter().find(|(_, text)| text.contains(marker)).map(|(path, _)| path);
             match live.contains(marker) {
                 true => assert!(found.is_some(), "the search cannot see the live row {marker}"),
@@ -265,11 +334,11 @@ impl World {
         }
     }
 
-    /// One clean sweep reaches the model's state, and one a week later leaves no orphan.
+    /// One clean sweep reaches the model's state, and one a week later leaves no orphan and no unfinished forget.
     pub(crate) async fn settle(mut self) -> Vec<&'static str> {
         let sweep = Step::Lake(Command::Sweep { grace: false }, None);
         let mut steps = vec![Step::Write(Write::Resume), Step::Lake(Command::Release, None)];
-        if self.has_erased || self.erases {
+        if self.has_erased || self.erases || !self.model.forgotten.is_empty() {
             steps.push(Step::Write(Write::Untag));
             // Only another erasure finishes with the versions that one was cut short on.
             let (hot_days, cold_days) = (i64::from(self.window.hot_days()), i64::from(self.window.cold_days()));
@@ -283,7 +352,14 @@ impl World {
         let found = self.sound_lake().verify(None, self.now, Duration::ZERO).await.unwrap();
         assert!(found.problems.is_empty(), "verify finds problems: {:?}", found.problems);
         assert!(found.orphans.is_empty(), "orphans outlast a week: {:?}", found.orphans);
+        let requests = self.requests().await;
+        let unfinished =
+            requests.iter().find(|request| request.kind == ErasureKind::Forget && request.state != ErasureState::Done);
+        assert!(unfinished.is_none(), "sweeps did not finish {unfinished:?}");
         self.catalog.close().await;
+        if !requests.is_empty() {
+            check_catalog(self.home.path());
+        }
         self.events
     }
 }

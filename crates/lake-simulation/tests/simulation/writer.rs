@@ -26,7 +26,7 @@ use lance_index::IndexType;
 use lance_index::scalar::{BuiltinIndexType, ScalarIndexParams};
 use lance_io::object_store::ObjectStoreRegistry;
 
-use crate::model::{Row, Rows};
+use crate::model::{Model, ROWS_OF_AN_OWNER, Row, Rows, owner_of};
 use crate::steps::{Every, Write};
 use crate::store::Access;
 
@@ -90,11 +90,14 @@ impl Writer {
             ("id", Arc::new(Int64Array::from_iter_values(rows.keys().copied())) as ArrayRef, false),
             ("ts", Arc::new(times), true),
             (self.text, Arc::new(StringArray::from_iter_values(rows.values().map(|row| &row.marker))), true),
+            ("owner", Arc::new(StringArray::from_iter_values(rows.keys().map(|id| owner_of(*id)))), true),
         ])
         .unwrap()
     }
 
     fn new_rows(&mut self, ages: &[Option<i64>], now: Timestamp) -> Rows {
+        // No later append has any of these rows' owners.
+        self.serial += ROWS_OF_AN_OWNER;
         let row = |age: &Option<i64>| {
             self.serial += 1;
             (
@@ -105,9 +108,17 @@ impl Writer {
         ages.iter().map(row).collect()
     }
 
-    /// Makes the write, and makes it to `live` too.
-    pub(crate) async fn write(&mut self, write: &Write, live: &mut Rows, now: Timestamp) {
-        let mut table = self.open().await;
+    async fn restore(&mut self, back: usize, model: &mut Model) {
+        let Some((version, rows)) = model.earlier_version(back) else { return };
+        let mut table = self.open().await.checkout_version(version).await.unwrap();
+        table.restore().await.unwrap();
+        self.text = if table.schema().field("text").is_some() { "text" } else { "words" };
+        model.live = rows;
+    }
+
+    /// Makes the write, and makes it to the model's live rows too.
+    pub(crate) async fn write(&mut self, write: &Write, model: &mut Model, now: Timestamp) {
+        let (mut table, live) = (self.open().await, &mut model.live);
         let appending = WriteParams { mode: WriteMode::Append, auto_cleanup: None, ..WriteParams::default() };
         let mut chosen = live.clone();
         if let Write::Delete(Every(divisor, rest))
@@ -190,6 +201,7 @@ impl Writer {
                 }
                 self.stalled = Some((table, Uncommitted::Compaction(results)));
             }
+            Write::Restore(back) => Box::pin(self.restore(*back, model)).await,
             // It may well lose to what has happened meanwhile.
             Write::Resume => match self.stalled.take() {
                 Some((mut stale, Uncommitted::Compaction(results))) => {

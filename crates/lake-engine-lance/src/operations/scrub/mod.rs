@@ -23,16 +23,20 @@ use crate::versions::scrub_mark::ScrubMark;
 /// About the most bytes that are rewritten for one commit.
 const BATCH_BYTES: u64 = 1 << 30;
 
+/// Tells whether a fragment stores columns that were dropped or replaced.
+pub(super) fn has_replaced_values(dataset: &Dataset) -> impl Fn(&Fragment) -> bool {
+    let live: HashSet<_> = dataset.schema().fields_pre_order().map(|field| field.id).collect();
+    move |fragment| {
+        // Other negative ids belong to Lance's system columns.
+        let is_dead = |id: &i32| *id == TOMBSTONE_FIELD_ID || *id >= 0 && !live.contains(id);
+        !fragment.overlays.is_empty() || fragment.files.iter().any(|file| file.fields.iter().any(is_dead))
+    }
+}
+
 /// The fragments that store deleted rows, or columns that were dropped or replaced.
 fn fragments_with_deleted_data(dataset: &Dataset) -> HashSet<u64> {
-    let live: HashSet<_> = dataset.schema().fields_pre_order().map(|field| field.id).collect();
-    // Other negative ids belong to Lance's system columns.
-    let is_dead = |id: &i32| *id == TOMBSTONE_FIELD_ID || *id >= 0 && !live.contains(id);
-    let has_deleted_data = |fragment: &&Fragment| {
-        fragment.deletion_file.is_some()
-            || !fragment.overlays.is_empty()
-            || fragment.files.iter().any(|file| file.fields.iter().any(is_dead))
-    };
+    let has_replaced_values = has_replaced_values(dataset);
+    let has_deleted_data = |fragment: &&Fragment| fragment.deletion_file.is_some() || has_replaced_values(fragment);
     dataset.iter_fragments().filter(has_deleted_data).map(|fragment| fragment.id).collect()
 }
 
@@ -79,11 +83,18 @@ impl LanceTable {
         }
         let whole = since[1..].iter().all(|commit| leaves_no_trace(commit, indices_from));
         let mark = ScrubMark { below: newest.version.number + 1, indices_from, whole };
+        let segments = stored_indices(&newest.dataset).await?;
+        let is_trained = |name: &&String| {
+            let mut own = segments.iter().filter(|segment| segment.name == **name);
+            own.any(|segment| segment.fragment_bitmap.as_ref().is_none_or(|fragments| !fragments.is_empty()))
+        };
+        total.indices_untrained =
+            coverage.names.iter().filter(|name| coverage.is_vector(name) && !is_trained(name)).count() as u64;
         Ok(Box::pin(newest.commit(mark.operation(), Vec::new(), provenance)).await?)
     }
 
     /// Whether no row has been removed since the last scrub began. False if the remaining versions cannot prove that.
-    async fn is_scrubbed(&mut self, latest: &LoadedVersion) -> AttemptResult<bool> {
+    pub(super) async fn is_scrubbed(&mut self, latest: &LoadedVersion) -> AttemptResult<bool> {
         let mark = ScrubMark::of(latest.dataset.manifest());
         let Some(history) = self.history.clone().filter(|_| mark.whole) else { return Ok(false) };
         let since = self.commit_log.read(latest, &history, mark.below).await?;

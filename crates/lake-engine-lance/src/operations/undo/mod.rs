@@ -9,7 +9,7 @@ mod rows;
 
 use std::sync::Arc;
 
-use lake_engine::{Expired, Provenance};
+use lake_engine::{Error, Expired, Provenance, Selector};
 use lance::dataset::transaction::Operation;
 use lance_table::format::Fragment;
 
@@ -128,13 +128,26 @@ impl LanceTable {
         Ok(expiries)
     }
 
-    pub(crate) async fn try_undo(&mut self, expired: &Expired) -> AttemptResult<u64> {
+    pub(crate) async fn try_undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> AttemptResult<u64> {
         self.load_for_commit().await?;
         let (latest, log) = self.read_log().await?;
         let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
-        let removed = Self::removed(&latest, &log, &mut found).await?;
+        let mut removed = Self::removed(&latest, &log, &mut found).await?;
         if let Some(reason) = found.expired.obstacle.clone() {
             return Err(self.refusal(reason));
+        }
+        for (rows, _) in removed.iter_mut().filter(|_| !forgotten.is_empty()) {
+            rows.leave_out(forgotten).await.map_err(|failure| match failure {
+                Failure::Final(error @ (Error::NoSuchColumn { .. } | Error::BadSelector { .. })) => self.refusal(
+                    format!("the expired rows cannot be checked against an erasure request: at that time, {error}"),
+                ),
+                failure => failure,
+            })?;
+        }
+        removed.retain(|(rows, _)| rows.count() > 0);
+        let count = removed.iter().map(|(rows, _)| rows.count()).sum();
+        if count == 0 {
+            return Ok(0);
         }
         let (files, mut copies, mut sent) = (self.recent_files(&latest).await?, Vec::new(), Vec::new());
         let copy_and_commit = async {
@@ -147,7 +160,7 @@ impl LanceTable {
         if !matches!(result, Ok(true)) && !sent.iter().any(|latest: &Arc<LoadedVersion>| latest.guard.has_sent_any()) {
             self.discard(&latest, copies).await;
         }
-        Ok(if result? { found.expired.rows } else { 0 })
+        Ok(if result? { count } else { 0 })
     }
 
     /// Finds the `wanted` expiry in the log. Returns `None` if it has already been undone.

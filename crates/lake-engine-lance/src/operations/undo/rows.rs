@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{BooleanArray, RecordBatch};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use lake_engine::Selector;
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
 use lance::dataset::transaction::Operation;
@@ -17,10 +18,12 @@ use lance::deps::datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::BlobHandling;
 use lance_table::format::Fragment;
-use roaring::RoaringBitmap;
+use roaring::{MultiOps, RoaringBitmap};
 
 use super::columns::ColumnLineage;
+use crate::failure::AttemptResult;
 use crate::operations::compact::rewrite::batch_rows;
+use crate::select;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
 
@@ -59,6 +62,17 @@ impl RemovedRows {
 
     pub(super) fn count(&self) -> u64 {
         self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
+    }
+
+    pub(super) async fn leave_out(&mut self, selectors: &[Selector]) -> AttemptResult<()> {
+        let open = |(fragment, _): &(Fragment, _)| FileFragment::new(self.before.clone(), fragment.clone());
+        let fragments: Vec<_> = self.offsets.iter().map(open).collect();
+        let chosen = select::scan(self.before.schema(), &fragments, selectors).await?.union();
+        let chosen: HashMap<_, _> = chosen.bitmaps().map(|(id, offsets)| (u64::from(id), offsets)).collect();
+        for (fragment, offsets) in &mut self.offsets {
+            chosen.get(&fragment.id).into_iter().for_each(|chosen| *offsets -= *chosen);
+        }
+        Ok(())
     }
 
     /// Writes the rows as new fragments with the schema of `latest`. It commits nothing.

@@ -10,7 +10,9 @@ mod cold_tier;
 mod core;
 mod core_additions;
 mod erasure;
+mod forget;
 mod gate;
+mod history;
 mod holds;
 mod inspection;
 mod step;
@@ -84,6 +86,8 @@ pub async fn run_capability(
         Capability::Erasure => suite.check_erasure().await,
         Capability::Inspection => suite.check_inspection().await,
         Capability::Gate => suite.check_gate().await,
+        Capability::History => suite.check_history().await,
+        Capability::Forget => suite.check_forget().await,
     };
     if let Err(Error::Unsupported { capability }) = result {
         panic!("a method for {capability} failed with Unsupported: implement every one, and forward it in a wrapper");

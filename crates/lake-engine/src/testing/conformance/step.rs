@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::suite::{Suite, before, day, provenance};
+use super::suite::{Suite, before, day, provenance, with_ids};
 use crate::{Error, Expired, Group, Location, PartId, Provenance, Result, Table, Work};
 
 pub(super) enum Step {
@@ -20,6 +20,8 @@ pub(super) enum Step {
     Scrub,
     /// With no grace period.
     Erase,
+    /// Forgets the row with this id.
+    Forget(i64),
 }
 
 impl Step {
@@ -37,6 +39,7 @@ impl Step {
             Self::Undo(_) => "undo",
             Self::Scrub => "scrub",
             Self::Erase => "erase",
+            Self::Forget(_) => "forget",
         }
     }
 
@@ -57,6 +60,7 @@ impl Step {
             Self::Undo(expired) => return Ok(table.undo(expired).await? > 0),
             Self::Scrub => table.scrub(&provenance()).await?,
             Self::Erase => table.erase(Duration::ZERO).await?,
+            Self::Forget(id) => return Ok(table.forget(&[with_ids(&[*id])], &provenance()).await? != [0]),
         };
         Ok(work != Work::default())
     }

@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 
 use crate::testing::{Fixture, Row, TIME_COLUMN};
 use crate::{
-    Capability, Expiry, Facts, FactsOptions, Location, Part, Provenance, Result, Support, Table, TableEngine,
+    Capability, Expiry, Facts, FactsOptions, Location, Part, Provenance, Result, Selector, Support, Table, TableEngine,
     TimeColumn, Timestamp,
 };
 
@@ -47,6 +47,10 @@ pub(super) fn extended(location: &Location, suffix: &str) -> String {
         Some((path, query)) => format!("{path}{suffix}?{query}"),
         None => format!("{location}{suffix}"),
     }
+}
+
+pub(super) fn with_ids(ids: &[i64]) -> Selector {
+    Selector::new("id", ids.iter().map(i64::to_string).collect())
 }
 
 pub(super) fn provenance() -> Provenance {

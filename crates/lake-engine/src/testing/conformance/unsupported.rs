@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::gate::Switch;
 use super::step::Step;
-use super::suite::{Suite, extended, facts, rows};
+use super::suite::{Suite, extended, facts, rows, with_ids};
 use crate::{Capability, Error, Expired, Location, Result};
 
 impl Suite<'_> {
@@ -33,6 +33,17 @@ impl Suite<'_> {
                 steps.extend([Step::Scrub, Step::Erase]);
             }
             Capability::Inspection => results.push(("inspect", table.inspect().await.map(drop))),
+            Capability::History => {
+                results.push(("changes_since", table.changes_since(1).await.map(drop)));
+                results.push(("scrub_has_lasted", table.scrub_has_lasted(1).await.map(drop)));
+            }
+            Capability::Forget => {
+                let selectors = [with_ids(&[1])];
+                results.push(("find", table.find(&selectors[0]).await.map(drop)));
+                results.push(("traces", table.traces(&selectors).await.map(drop)));
+                results.push(("undo_except", table.undo_except(&Expired::default(), &selectors).await.map(drop)));
+                steps.push(Step::Forget(1));
+            }
             // `set_gate` cannot fail, so an engine without a gate ignores it.
             Capability::Gate => {
                 table.set_gate(Arc::new(Switch::default()));

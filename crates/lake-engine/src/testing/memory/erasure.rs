@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::history::{History, Version};
-use crate::{Result, Snapshot, Work};
+use super::history::{Change, History, Version};
+use crate::{Changes, Result, Snapshot, Work};
 
 impl History {
     pub(super) fn scrub(&mut self) -> Result<Work> {
@@ -24,6 +24,20 @@ impl History {
     pub(super) fn erase(&mut self, grace: Duration) -> Result<Work> {
         let snapshots: Vec<_> = self.snapshots(None).into_iter().map(Snapshot::when_erasing).collect();
         self.remove_versions(&snapshots, grace)
+    }
+
+    /// Nothing can restore one of these tables.
+    pub(super) fn changes_since(&self, serial: u64) -> Changes {
+        let later: Vec<_> = self.versions.iter().filter(|version| version.number > serial).collect();
+        if self.current().number != serial + later.len() as u64 {
+            return Changes::UNKNOWN;
+        }
+        let removal = later.iter().find(|version| version.change == Change::Delete);
+        Changes { removed_at: removal.map(|version| version.made_at), ..Changes::default() }
+    }
+
+    pub(super) fn scrub_has_lasted(&self, serial: u64) -> bool {
+        self.current().scrubbed_at >= serial
     }
 
     pub(super) fn remains(&self) -> Vec<String> {

@@ -40,6 +40,7 @@ impl History {
             parts: current.parts.iter().map(|(id, stored)| self.part(*id, stored, options)).collect(),
             snapshots: self.snapshots(expiry),
             holds: self.holds.keys().cloned().collect(),
+            last_scrub: Some(current.scrubbed_at).filter(|serial| *serial > 0),
             indices: current.has_index.then(|| "id_idx".to_owned()).into_iter().collect(),
             stored_bytes: self.files.values().map(|file| file.bytes()).sum::<u64>() + orphan_bytes,
             stored_cold_bytes: cold_files.clone().map(|(_, file)| file.bytes()).sum(),
@@ -83,6 +84,7 @@ impl History {
         let mut snapshots: Vec<_> = (self.versions.iter().enumerate())
             .map(|(position, version)| Snapshot {
                 id: version.number.to_string(),
+                serial: Some(version.number),
                 superseded_at: self.versions.get(position + 1).map(|next| next.made_at),
                 spared_for: (position + 1 + RETAINED).saturating_sub(count) as u64,
                 has_remains: version.number < self.current().scrubbed_at,

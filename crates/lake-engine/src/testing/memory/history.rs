@@ -43,7 +43,7 @@ pub(super) enum Change {
     /// It removed none, and put none back.
     #[default]
     Other,
-    /// Another program deleted some.
+    /// It deleted some, and was no expiry.
     Delete,
     /// A run expired these.
     Expire(Run, Vec<Row>),

@@ -4,6 +4,7 @@ mod cold_tier;
 mod erasure;
 mod facts;
 mod fixture;
+mod forget;
 mod history;
 mod inspection;
 mod steps;
@@ -55,7 +56,9 @@ impl TableEngine for MemoryEngine {
             | Capability::Undo
             | Capability::Erasure
             | Capability::Inspection
-            | Capability::Gate => Support::Yes,
+            | Capability::Gate
+            | Capability::History
+            | Capability::Forget => Support::Yes,
         }
     }
 

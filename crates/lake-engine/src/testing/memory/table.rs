@@ -9,8 +9,8 @@ use super::MemoryEngine;
 use super::facts::columns;
 use super::history::History;
 use crate::{
-    Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId, Provenance, Result,
-    Table, Work,
+    Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
+    Provenance, Result, Selector, Table, Traces, Work,
 };
 
 pub(super) struct MemoryTable {
@@ -104,7 +104,7 @@ impl Table for MemoryTable {
     }
 
     async fn undo(&mut self, expired: &Expired) -> Result<u64> {
-        self.step(|history| history.undo(expired)).await
+        self.step(|history| history.undo(expired, &[])).await
     }
 
     async fn scrub(&mut self, _provenance: &Provenance) -> Result<Work> {
@@ -117,6 +117,30 @@ impl Table for MemoryTable {
 
     async fn remains(&mut self) -> Result<Vec<String>> {
         self.with(|history| history.remains())
+    }
+
+    async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
+        self.with(|history| history.changes_since(serial))
+    }
+
+    async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
+        self.with(|history| history.scrub_has_lasted(serial))
+    }
+
+    async fn find(&mut self, selector: &Selector) -> Result<u64> {
+        self.with(|history| history.find(selector))?
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], _provenance: &Provenance) -> Result<Vec<u64>> {
+        self.step(|history| history.forget(selectors)).await
+    }
+
+    async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
+        self.with(|history| history.traces(selectors))?
+    }
+
+    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        self.step(|history| history.undo(expired, forgotten)).await
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

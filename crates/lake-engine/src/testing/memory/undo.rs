@@ -1,8 +1,9 @@
 //! Finds the runs that expired rows, and puts those rows back.
 
+use super::forget;
 use super::history::{Change, History, Run, Version};
 use crate::testing::Row;
-use crate::{Expired, Result};
+use crate::{Expired, Result, Selector};
 
 fn is_of(expired: &Expired, run: &Run) -> bool {
     expired.run_id == run.id && expired.cutoff == run.cutoff
@@ -40,11 +41,14 @@ impl History {
         self.runs().into_iter().map(|(expired, rows)| Expired { rows: rows.len() as u64, ..expired }).collect()
     }
 
-    pub(super) fn undo(&mut self, wanted: &Expired) -> Result<u64> {
+    pub(super) fn undo(&mut self, wanted: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        forget::check(forgotten)?;
         let run = Run { id: wanted.run_id.clone(), cutoff: wanted.cutoff };
         let found = self.runs().into_iter().find(|(expired, _)| is_of(expired, &run));
-        let (expired, rows) = found.ok_or_else(|| self.refusal("no version shows the rows of that run any more"))?;
-        if expired.undone {
+        let (expired, mut rows) =
+            found.ok_or_else(|| self.refusal("no version shows the rows of that run any more"))?;
+        rows.retain(|row| !forget::is_chosen(row, forgotten));
+        if expired.undone || rows.is_empty() {
             return Ok(0);
         }
         let (mut next, count) = (Version { change: Change::Undo(run), ..self.next() }, rows.len() as u64);

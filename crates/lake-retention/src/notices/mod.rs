@@ -1,11 +1,12 @@
 //! Every warning and blocker that this crate reports. Each has a kind for programs and a message for people, and the
 //! messages are worded only here.
 
-use std::fmt;
-use std::time::Duration;
+mod erasure;
 
-use lake_catalog::{DatasetId, Hold};
-use lake_engine::{Pin, Timestamp};
+use std::fmt;
+
+use lake_catalog::{Dataset, DatasetId, Hold};
+use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -67,6 +68,22 @@ pub enum NoticeKind {
     LeaseLost,
     /// The engine stopped a step, such as for a hold's tag that appeared meanwhile.
     Stopped,
+    /// A new table in a followed directory seems to be a copy of one that keeps its rows longer, so nothing is deleted.
+    CopyWaits,
+    /// An erasure setting of the first release leaves out the rows that other programs delete.
+    ErasesExpiredRowsOnly,
+    /// A change has turned erasure on for some datasets, whose old versions will go.
+    ErasureTurnedOn,
+    /// A restore has taken a scrub back, or a forgotten value was written again. The next sweep scrubs again.
+    ScrubRepeated,
+    /// A restore or an undo has made the rows of a purge live again.
+    RowsAreBack,
+    /// The table has lost the column by which an erasure finds its rows.
+    ColumnLost,
+    /// A table in a followed directory could not be registered, so a forget does not cover it.
+    NotSearched,
+    /// The reference of a forget contains one of its values.
+    ValueInReference,
     /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
     #[serde(untagged)]
     Engine(&'static str),
@@ -134,6 +151,16 @@ impl Notice {
         Self::new(NoticeKind::NoTimeColumn, reason)
     }
 
+    pub(crate) fn copy_waits(dataset: &Dataset) -> Option<Self> {
+        let reason = dataset.registration.copy_of.as_ref().and(dataset.registration.flag.as_ref())?;
+        let message = format!(
+            "{reason}, so nothing is deleted from it. Give it an override if it needs one, then run `lake dataset set {}` \
+             with --time-column or --no-time-column",
+            dataset.id
+        );
+        Some(Self::new(NoticeKind::CopyWaits, message))
+    }
+
     pub(crate) fn braked(dataset: &DatasetId, rows_due: u64, rows: u64, cause: BrakeCause, now: Timestamp) -> Self {
         let cause = match cause {
             BrakeCause::Clock { last_sweep } => {
@@ -178,50 +205,6 @@ impl Notice {
 
     pub(crate) fn index_untrained() -> Self {
         Self::new(NoticeKind::IndexUntrained, "an index has too few rows to be trained on yet")
-    }
-
-    pub(crate) fn erasure_due() -> Self {
-        let message = "erasure is due: the sweep will rewrite more than these figures show, and rebuild the indices";
-        Self::new(NoticeKind::ErasureDue, message)
-    }
-
-    pub(crate) fn grace_outlasts_erasure(grace: Duration, erase_after_days: u64) -> Self {
-        let (grace, days) = (format::duration(grace), count(erase_after_days, "day"));
-        let message =
-            format!("the grace period of {grace} may keep expired rows for longer than the {days} that erasure allows");
-        Self::new(NoticeKind::GraceOutlastsErasure, message)
-    }
-
-    pub(crate) fn grace_period(versions: u64, until: Timestamp) -> Self {
-        let message = format!("the grace period keeps {} until {}", count(versions, "older version"), time(until));
-        Self::new(NoticeKind::GracePeriod, message)
-    }
-
-    pub(crate) fn versions_not_removed(versions: u64) -> Self {
-        let message = format!("{} could not be removed yet", count(versions, "older version"));
-        Self::new(NoticeKind::VersionsNotRemoved, message)
-    }
-
-    /// A blocker that ends by itself, as a sweep reports it.
-    pub(crate) fn erasure_continues(blocker: &Self) -> Self {
-        Self::new(blocker.kind, format!("erasure goes on later: {blocker}"))
-    }
-
-    pub(crate) fn pinned(version: &str, pin: &Pin) -> Self {
-        let message = match pin {
-            Pin::Tag(name) => format!("the tag `{name}` keeps version {version}; delete the tag"),
-            Pin::Branch(name) => format!("the branch `{name}` keeps version {version}; delete the branch"),
-            Pin::Clone(clone) => {
-                format!("the shallow clone {clone} keeps version {version}; delete the clone")
-            }
-            _ => format!("version {version} is pinned"),
-        };
-        Self::new(NoticeKind::Pinned, message)
-    }
-
-    /// `place` is one of [`Table::remains`](lake_engine::Table::remains).
-    pub(crate) fn remains(place: String) -> Self {
-        Self::new(NoticeKind::Remains, place)
     }
 
     pub(crate) fn step_failed(error: impl ToString) -> Self {

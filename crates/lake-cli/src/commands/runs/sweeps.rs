@@ -1,50 +1,57 @@
+//! The list of past sweeps.
+
 use std::collections::BTreeMap;
 
-use lake_catalog::{DatasetOutcome, RunRecord};
-use lake_retention::UndoState;
+use lake_catalog::{DatasetOutcome, Filter, RunRecord};
+use lake_retention::{Retention, UndoState};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::context::Context;
+use super::Args;
 use crate::failure::Result;
-use crate::format;
 use crate::ui::{Text, Ui};
-
-/// Show past sweeps, newest first, and which can still be undone
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:
-  lake runs
-  lake runs --limit 1 --json")]
-pub(crate) struct Args {
-    /// How many runs to show
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    limit: u32,
-}
+use crate::{format, spreadsheet};
 
 /// A run, and for each dataset that it expired rows from, whether that can be undone.
 #[derive(Serialize)]
 struct Run<'a> {
     #[serde(flatten)]
     record: &'a RunRecord,
+    kind: &'static str,
     /// Whether the run can be undone in at least one dataset.
     undoable: bool,
     /// The state for each dataset. It is null if the table was not read.
     undo: BTreeMap<&'a str, Option<UndoState>>,
 }
 
-pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let retention = context.retention().await?;
-    let records = retention.catalog().runs(args.limit).await?;
-    let states = ui.with_spinner("Reading the tables' histories", retention.undo_states(&records)).await;
+pub(super) async fn list(args: &Args, filter: &Filter, retention: &Retention, ui: &Ui) -> Result<()> {
+    let page = args.filter.page(retention.catalog().runs_matching(filter).await?, args.limit, |run| run.id);
+    let records = &page.records;
+    if args.csv {
+        page.show_csv(ui, &spreadsheet::csv(CSV_HEADER, records.iter().flat_map(csv_rows))?);
+        return Ok(());
+    }
+    let states = ui.with_spinner("Reading the tables' histories", retention.undo_states(records)).await;
     let runs: Vec<_> = (records.iter())
         .map(|record| {
             let expired = record.datasets.iter().filter(|one| one.rows_expired > 0).map(|one| one.dataset.as_str());
             let undo: BTreeMap<_, _> =
                 expired.map(|name| (name, states.get(&(record.id, name.to_owned())).cloned())).collect();
-            Run { record, undoable: undo.values().any(|state| *state == Some(UndoState::Possible)), undo }
+            Run {
+                record,
+                kind: "sweep",
+                undoable: undo.values().any(|state| *state == Some(UndoState::Possible)),
+                undo,
+            }
         })
         .collect();
-    ui.show(&json!({ "runs": runs }), |out| show(out, &runs));
+    ui.show(&json!({ "runs": runs, "next": page.next }), |out| {
+        if runs.is_empty() {
+            return out.line(args.filter.or_no_match("No sweep has run yet. Start one with `lake sweep`."));
+        }
+        show(out, &runs);
+        page.say_if_more(out);
+    });
     Ok(())
 }
 
@@ -61,9 +68,6 @@ fn undo(run: &Run<'_>) -> String {
 }
 
 fn show(out: &mut Text, runs: &[Run<'_>]) {
-    if runs.is_empty() {
-        return out.line("No sweep has run yet. Start one with `lake sweep`.");
-    }
     let header = [">RUN", "STARTED", ">TOOK", "STATUS", "SCOPE", ">SWEPT", ">ERRORS", ">EXPIRED", ">FREED", "UNDO"];
     out.table(header, runs.iter().map(|run| row(run.record, undo(run))));
     let failures = runs.iter().map(|run| run.record).flat_map(|run| {
@@ -93,4 +97,44 @@ fn row(run: &RunRecord, undo: String) -> [String; 10] {
         format::bytes(run.datasets.iter().map(|dataset| dataset.bytes_freed).sum()),
         undo,
     ]
+}
+
+const CSV_HEADER: [&str; 14] = [
+    "id",
+    "started_at",
+    "finished_at",
+    "actor",
+    "scope",
+    "status",
+    "dataset",
+    "cutoff",
+    "rows_expired",
+    "bytes_written",
+    "bytes_moved",
+    "bytes_freed",
+    "versions_removed",
+    "error",
+];
+
+/// A run that changed no dataset has one row, with no dataset's name.
+fn csv_rows(run: &RunRecord) -> Vec<[String; 14]> {
+    let row = |dataset: &DatasetOutcome| {
+        [
+            run.id.to_string(),
+            spreadsheet::time(run.started_at),
+            run.finished_at.map(spreadsheet::time).unwrap_or_default(),
+            run.actor.clone(),
+            run.scope.clone().unwrap_or_default(),
+            format::run_status(run.status).to_owned(),
+            dataset.dataset.clone(),
+            dataset.cutoff.map(spreadsheet::time).unwrap_or_default(),
+            dataset.rows_expired.to_string(),
+            dataset.bytes_written.to_string(),
+            dataset.bytes_moved.to_string(),
+            dataset.bytes_freed.to_string(),
+            dataset.versions_removed.to_string(),
+            dataset.error.clone().unwrap_or_default(),
+        ]
+    };
+    if run.datasets.is_empty() { vec![row(&DatasetOutcome::default())] } else { run.datasets.iter().map(row).collect() }
 }

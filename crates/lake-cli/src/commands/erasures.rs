@@ -1,0 +1,174 @@
+use lake_catalog::{ErasureDataset, ErasureKind, ErasureState};
+use lake_retention::Receipt;
+use serde_json::json;
+
+use super::record_filter::{NO_MATCH, RecordFilter};
+use crate::context::Context;
+use crate::failure::Result;
+use crate::format;
+use crate::ui::{Text, Ui};
+
+/// List the erasure requests, newest first, or show the receipt of one
+///
+/// A policy, `lake purge` and `lake forget` each open requests. One is open while sweeps work on it, blocked while it
+/// needs an operator, and done once lake has read the table and found no file that could hold its rows.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  lake erasures --state blocked
+  lake erasures 12
+  lake erasures 12 --waive 'The table was dropped, see DSR-2041'")]
+pub(crate) struct Args {
+    /// Show the receipt of this request
+    #[arg(conflicts_with_all = ["kind", "state", "limit", "RecordFilter"])]
+    id: Option<u64>,
+    /// Give up the request's blocked datasets; they never count as done, and the receipt shows who gave up and why
+    #[arg(long, value_name = "REASON", requires = "id")]
+    waive: Option<String>,
+    /// Only those that this opened
+    #[arg(long, value_enum)]
+    kind: Option<Kind>,
+    /// Only those in this state
+    #[arg(long, value_enum)]
+    state: Option<State>,
+    #[command(flatten)]
+    filter: RecordFilter,
+    /// How many requests to show
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    limit: u32,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Kind {
+    Policy,
+    Purge,
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum State {
+    Open,
+    Blocked,
+    Done,
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let filter = args.filter.checked(args.limit)?;
+    let retention = context.retention().await?;
+    if let Some(id) = args.id {
+        let mut receipt = retention.erasure(id, None).await?;
+        if let Some(reason) = &args.waive {
+            if receipt.record.state == ErasureState::Blocked {
+                ui.show_on_stderr(|out| {
+                    out.line(format!(
+                        "Sweeps will stop working on the blocked datasets of erasure {id}, so its rows may stay there."
+                    ))
+                });
+                ui.confirm()?;
+            }
+            receipt = retention.waive_erasure(id, reason).await?;
+        }
+        ui.show(&json!({ "erasures": [&receipt], "next": null }), |out| show_receipt(out, &receipt));
+        return Ok(());
+    }
+    let kind = args.kind.map(|kind| match kind {
+        Kind::Policy => ErasureKind::Policy,
+        Kind::Purge => ErasureKind::Purge,
+        Kind::Forget => ErasureKind::Forget,
+    });
+    let state = args.state.map(|state| match state {
+        State::Open => ErasureState::Open,
+        State::Blocked => ErasureState::Blocked,
+        State::Done => ErasureState::Done,
+    });
+    let page =
+        args.filter.page(retention.erasures(&filter, kind, state).await?, args.limit, |receipt| receipt.record.id);
+    ui.show(&json!({ "erasures": page.records, "next": page.next }), |out| match &page.records[..] {
+        [] if kind.is_some() || state.is_some() => out.line(NO_MATCH),
+        [] => out.line(args.filter.or_no_match("No erasure has been requested.")),
+        receipts => {
+            out.table(
+                [">ID", "KIND", "STATE", "SCOPE", "REQUESTED", "DEADLINE", ">ROWS", "REFERENCE"],
+                receipts.iter().map(row),
+            );
+            page.say_if_more(out);
+        }
+    });
+    Ok(())
+}
+
+fn state_of(receipt: &Receipt) -> String {
+    let record = &receipt.record;
+    let is_waived = record.state != ErasureState::Done && !record.datasets.iter().any(ErasureDataset::is_active);
+    let remark = match (receipt.overdue, is_waived) {
+        (true, _) => ", overdue",
+        (_, true) => ", waived",
+        _ if record.done_at > Some(record.deadline) => ", late",
+        _ => "",
+    };
+    format!("{}{remark}", format::word(record.state))
+}
+
+fn row(receipt: &Receipt) -> [String; 8] {
+    let record = &receipt.record;
+    [
+        record.id.to_string(),
+        format::word(record.kind),
+        state_of(receipt),
+        record.scope.clone(),
+        format::time(record.requested_at),
+        format::time(record.deadline),
+        format::number(record.rows_deleted),
+        record.details.reference.clone().unwrap_or_default(),
+    ]
+}
+
+fn show_receipt(out: &mut Text, receipt: &Receipt) {
+    let (record, details) = (&receipt.record, &receipt.record.details);
+    out.line(format!(
+        "Erasure {} ({}) of {}: {}",
+        record.id,
+        format::word(record.kind),
+        record.scope,
+        state_of(receipt)
+    ));
+    let chosen = details.column.as_ref().zip(details.values);
+    let fields = [
+        ("Reference", details.reference.clone()),
+        ("Requested", Some(format!("{} by {}", format::time(record.requested_at), record.requested_by))),
+        (
+            "Covers",
+            chosen.map(|(column, values)| format!("{} in the column `{column}`", format::count(values, "value"))),
+        ),
+        ("Deadline", Some(format::time(record.deadline))),
+        ("Done", record.done_at.map(format::time)),
+        ("Rows deleted", Some(format::number(record.rows_deleted))),
+    ];
+    out.fields(fields.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    for dataset in &record.datasets {
+        out.blank_line();
+        show_dataset(out, dataset);
+    }
+    out.blank_line();
+    out.line("Beyond lake's reach:");
+    receipt.beyond_reach.iter().for_each(|place| out.line(format!("  {place}")));
+}
+
+fn show_dataset(out: &mut Text, dataset: &ErasureDataset) {
+    out.line(format!("{}: {}", dataset.dataset, format::word(dataset.state)));
+    let deleted = format!("Deleted {}", format::count(dataset.rows_deleted, "row"));
+    let steps =
+        [(deleted.as_str(), dataset.deleted_at), ("Scrubbed", dataset.scrubbed_at), ("Checked", dataset.done_at)];
+    for (step, at) in steps.into_iter().filter_map(|(step, at)| Some((step, at?))) {
+        out.line(format!("  {step} on {}", format::time(at)));
+    }
+    dataset.checked.iter().for_each(|finding| out.line(format!("    {finding}")));
+    match &dataset.waiting_for {
+        Some(cause) => out.line(format!("  Waiting: {cause}")),
+        None if dataset.state == ErasureState::Open => out.line("  Waiting for a sweep"),
+        None => {}
+    }
+    dataset.blockers.iter().for_each(|blocker| out.line(format!("  Blocked: {blocker}")));
+    if let Some(waiver) = &dataset.waived {
+        out.line(format!("  Waived by {} on {}: {}", waiver.by, format::time(waiver.at), waiver.reason));
+    }
+}

@@ -1,0 +1,121 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lake_catalog::{DatasetId, ErasureState, Target};
+use lake_retention::{ForgetReport, ForgetRequest, ForgottenDataset};
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::ui::{Text, Ui};
+use crate::{format, parse, values_file};
+
+/// Erase the rows that have some values in a column, such as one person's, from every dataset of a scope
+///
+/// It counts the rows, asks, deletes them, and opens an erasure request. Sweeps then remove them from every file, and
+/// `lake erasures ID` gives the receipt. lake keeps no value, and only a salted hash of each until the request is done. If
+/// a dataset is blocked, such as by a hold, it exits 1 and sweeps carry on once that is resolved.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  lake forget prod --column user_id --value 4711 --reference DSR-2041
+  lake forget prod/chats --column meta.email --values-from emails.txt --within 14d
+  lake forget prod --column user_id --values-from - --yes < ids.txt")]
+pub(crate) struct Args {
+    /// The environment or the dataset to search
+    #[arg(value_name = "ENV[/NAME]")]
+    scope: Target,
+    /// The column that has the values; a nested one is written as its path, such as meta.user_id
+    #[arg(long, value_name = "C")]
+    column: String,
+    /// Text, an integer or a UUID; give as many as you like. Text must match exactly, case included
+    #[arg(long = "value", value_name = "V", num_args = 1.., allow_negative_numbers = true)]
+    #[arg(required_unless_present = "values_from", conflicts_with = "values_from")]
+    values: Vec<String>,
+    /// A file with one value on each line, or a CSV file whose header names the column; - is standard input
+    #[arg(long, value_name = "FILE")]
+    values_from: Option<PathBuf>,
+    /// The time until the request's deadline
+    #[arg(long, value_name = "D", default_value = "30d", value_parser = parse::days_or_duration)]
+    within: Duration,
+    /// Your own name for the request, such as a ticket's number; lake keeps it for good
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reference: Option<String>,
+    /// Show what would be deleted, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// It leaves out the values.
+impl std::fmt::Debug for Args {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Args").field("scope", &self.scope).field("column", &self.column).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let values = match &args.values_from {
+        Some(path) => values_file::read(path, &args.column)?,
+        None => args.values,
+    };
+    let mut request = ForgetRequest::new(args.scope, args.column, values);
+    (request.within, request.reference) = (args.within, args.reference);
+    let retention = context.retention().await?;
+    let forget = ui.with_spinner("Searching", retention.plan_forget(request, context.grace)).await?;
+    if args.dry_run {
+        ui.show(forget.forecast(), |out| describe(out, forget.forecast()));
+        return Ok(());
+    }
+    ui.show_on_stderr(|out| describe(out, forget.forecast()));
+    ui.confirm()?;
+    let report = ui.with_spinner("Deleting", retention.forget(forget)).await?;
+    let id = report.erasure.unwrap_or_default();
+    ui.show(&report, |out| show(out, id, &report));
+    match report.state {
+        ErasureState::Blocked => Err(Failure::reported(format!("erasure {id} is blocked in some datasets"))
+            .hint("resolve the blockers above; the next sweep then carries on")),
+        _ => Ok(()),
+    }
+}
+
+fn blockers(out: &mut Text, report: &ForgetReport) {
+    for dataset in &report.datasets {
+        dataset.blockers.iter().for_each(|blocker| out.line(format!("Blocked in {}: {blocker}", dataset.dataset)));
+    }
+}
+
+fn describe(out: &mut Text, forecast: &ForgetReport) {
+    let with_rows: Vec<_> = forecast.datasets.iter().filter(|dataset| dataset.rows_found > 0).collect();
+    out.line(format!(
+        "Searched the column `{}` of {} for {}, and found {}.",
+        forecast.column,
+        format::count(forecast.datasets.len() as u64, "dataset"),
+        format::count(forecast.values, "value"),
+        format::count(with_rows.iter().map(|dataset| dataset.rows_found).sum(), "live row"),
+    ));
+    if !with_rows.is_empty() {
+        let row = |dataset: &ForgottenDataset| [dataset.dataset.to_string(), format::number(dataset.rows_found)];
+        out.table(["DATASET", ">ROWS"], with_rows.into_iter().map(row));
+    }
+    if !forecast.datasets_without_column.is_empty() {
+        let names: Vec<_> = forecast.datasets_without_column.iter().map(DatasetId::to_string).collect();
+        out.line(format!("These lack the column, and are not covered: {}", format::list(&names)));
+    }
+    blockers(out, forecast);
+    out.line(format!(
+        "A forget deletes {} at once, and cannot be undone. Sweeps then erase the rows from every file by {}. That \
+         removes the older versions of each table that may have had them.",
+        format::count(forecast.rows_deleted, "row"),
+        format::time(forecast.deadline),
+    ));
+    forecast.warnings.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
+}
+
+fn show(out: &mut Text, id: u64, report: &ForgetReport) {
+    let changed = report.datasets.iter().filter(|dataset| dataset.rows_deleted > 0).count() as u64;
+    let (rows, datasets) = (format::count(report.rows_deleted, "row"), format::count(changed, "dataset"));
+    out.line(format!(
+        "Deleted {rows} from {datasets}, and opened erasure {id}, due by {}.",
+        format::time(report.deadline)
+    ));
+    blockers(out, report);
+    out.line(format!("Sweeps do the rest. `lake erasures {id}` shows how far they are."));
+}

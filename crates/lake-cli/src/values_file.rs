@@ -1,0 +1,203 @@
+//! Reads the list of `lake forget --values-from`: one value on each line, or one column of a CSV file.
+//!
+//! An error names a line, and never a value.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use crate::failure::{Failure, Result};
+
+const MAX_MEGABYTES: u64 = 64;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A title may come before a table's header, within this many rows.
+const HEADER_WITHIN: usize = 10;
+
+/// The path `-` is standard input.
+pub(crate) fn read(path: &Path, column: &str) -> Result<Vec<String>> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+    let refuse = |cause: String| {
+        Failure::usage(format!("{name}: {cause}"))
+            .hint(format!("give UTF-8 text with one value on each line, or CSV with a column named {column}"))
+    };
+    let (mut bytes, max_bytes) = (Vec::new(), MAX_MEGABYTES * 1_000_000);
+    let read = match is_stdin {
+        true => io::stdin().take(max_bytes + 1).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)),
+    };
+    if read.map_err(|error| refuse(error.to_string()))? as u64 > max_bytes {
+        return Err(refuse(format!("it has more than {MAX_MEGABYTES} MB")));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') {
+        return Err(refuse("it is not UTF-8 text".to_owned()));
+    }
+    let is_csv =
+        path.extension().is_some_and(|ending| ["csv", "tsv"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
+    parse(&text, column, is_csv).map_err(refuse)
+}
+
+fn parse(text: &str, column: &str, is_csv: bool) -> Result<Vec<String>, String> {
+    let values = match find_header(text, column) {
+        Some(header) => cells_under(text, &header)?,
+        None if is_csv => only_cells(text, column)?,
+        None => lines(text, column)?,
+    };
+    if values.is_empty() { Err("it has no value".to_owned()) } else { Ok(values) }
+}
+
+/// Whether a header's cell names the column, or the last part of its path. `User ID` names `user_id`.
+fn names(cell: &str, column: &str) -> bool {
+    let plain = |name: &str| name.trim().to_lowercase().replace([' ', '-'], "_");
+    [Some(column), column.rsplit('.').next()].into_iter().flatten().any(|name| plain(name) == plain(cell))
+}
+
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
+    let reader = ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All)
+        .delimiter(delimiter)
+        .from_reader(text.as_bytes());
+    // A flexible reader of valid text in memory cannot fail.
+    reader.into_records().flatten().filter(|row| row.iter().any(|cell| !cell.is_empty()))
+}
+
+fn line_of(row: &StringRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
+}
+
+/// The header of a table that has several columns.
+struct Header {
+    delimiter: u8,
+    position: usize,
+    row: StringRecord,
+    /// Where it names the column.
+    columns: Vec<usize>,
+}
+
+fn find_header(text: &str, column: &str) -> Option<Header> {
+    let with = |delimiter| {
+        rows(text, delimiter).take(HEADER_WITHIN).enumerate().find_map(|(position, row)| {
+            let columns: Vec<_> = (0..row.len()).filter(|at| names(&row[*at], column)).collect();
+            (row.len() > 1 && !columns.is_empty()).then_some(Header { delimiter, position, row, columns })
+        })
+    };
+    DELIMITERS.into_iter().filter_map(with).min_by_key(|header| header.position)
+}
+
+fn cells_under(text: &str, header: &Header) -> Result<Vec<String>, String> {
+    let [column] = header.columns[..] else {
+        return Err(format!("line {} names the column more than once", line_of(&header.row)));
+    };
+    let mut values = Vec::new();
+    for row in rows(text, header.delimiter).skip(header.position + 1).filter(|row| *row != header.row) {
+        // An unquoted delimiter would have moved another column's text into this one.
+        if row.iter().skip(header.row.len()).any(|cell| !cell.is_empty()) {
+            return Err(format!("line {} has more cells than the header", line_of(&row)));
+        }
+        values.extend(value_in(&row, column)?);
+    }
+    Ok(values)
+}
+
+/// An unclosed quote makes one cell of all the later lines, whose values would then not be erased.
+fn value_in(row: &StringRecord, column: usize) -> Result<Option<String>, String> {
+    let value = row.get(column).ok_or_else(|| format!("line {} has fewer cells than the header", line_of(row)))?;
+    if row.iter().any(|cell| cell.contains(['\n', '\r'])) {
+        return Err(format!("a cell on line {} runs over several lines; is a quote not closed?", line_of(row)));
+    }
+    Ok((!value.is_empty()).then(|| value.to_owned()))
+}
+
+/// The values of a CSV file that must have one column, since no header names one of several.
+fn only_cells(text: &str, column: &str) -> Result<Vec<String>, String> {
+    let several = |line| format!("line {line} has several cells, and no header names the column `{column}`");
+    let is_table = |delimiter: &u8| rows(text, *delimiter).take(HEADER_WITHIN).all(|row| row.len() > 1);
+    // `|` is common within ids, such as `auth0|123`.
+    let delimiter = DELIMITERS[..3].iter().copied().find(is_table).unwrap_or(b',');
+    let mut values = Vec::new();
+    for row in rows(text, delimiter) {
+        if row.iter().skip(1).any(|cell| !cell.is_empty()) {
+            return Err(several(line_of(&row)));
+        }
+        values.extend(value_in(&row, 0)?);
+    }
+    Ok(without_header(values, column))
+}
+
+/// Each line is a value, whatever it contains.
+fn lines(text: &str, column: &str) -> Result<Vec<String>, String> {
+    let lines: Vec<_> = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
+    let is_quoted = |line: &&str| line.len() > 1 && line.starts_with('"') && line.ends_with('"');
+    if lines.first().is_some_and(|first| is_quoted(first) && names(first.trim_matches('"'), column)) {
+        return only_cells(text, column);
+    }
+    if serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text).is_ok() {
+        return Err("it is a JSON array".to_owned());
+    }
+    let values = without_header(lines.into_iter().map(str::to_owned).collect(), column);
+    if !values.is_empty() && values.iter().all(|value| is_quoted(&value.as_str())) {
+        return Err("every value is in quotes; remove them, or end the file's name with .csv".to_owned());
+    }
+    Ok(values)
+}
+
+fn without_header(mut values: Vec<String>, column: &str) -> Vec<String> {
+    if values.first().is_some_and(|first| names(first, column)) {
+        values.remove(0);
+    }
+    values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn a_list_gives_the_same_values_however_it_was_saved() {
+        let plain = [
+            "ann\nbob\n",
+            "ann\r\nbob",
+            "\n ann \r\rbob\t\n\n",
+            "User ID\nann\nbob\n",
+            "\"user_id\"\n\"ann\"\n\"bob\"\n",
+        ];
+        let tables = [
+            "n,user_id\n1,ann\n2,\"bob\"\n",
+            "Requests\n\nuser_id;why\nann;a, b\n;\nbob;\n",
+            "user_id\tn\nann\t1\nbob\t2",
+        ];
+        for (text, is_csv) in plain.into_iter().chain(tables).flat_map(|text| [(text, false), (text, true)]) {
+            assert_eq!(parse(text, "meta.user_id", is_csv).unwrap(), ["ann", "bob"], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_line_of_a_list_stays_one_value() {
+        let values = ["Smith, Ann", "x' OR '1'='1", "# a;b|c", "\"bob\"", "-5"];
+        assert_eq!(parse(&values.join("\n"), "name", false).unwrap(), values);
+        assert_eq!(parse("\"Smith, Ann\"\nauth0|1\n", "name", true).unwrap(), ["Smith, Ann", "auth0|1"]);
+    }
+
+    #[test]
+    fn an_unclear_list_is_refused_without_its_values() {
+        for (text, is_csv, cause) in [
+            ("ann,1\nbob,2\n", true, "line 1 has several cells"),
+            ("ann;1\nbob;2\n", true, "line 1 has several cells"),
+            ("id,n\nann,x,1\n", false, "line 2 has more cells"),
+            ("n,id\n1,ann\nbob\n", false, "line 3 has fewer cells"),
+            ("id,id\nann,bob\n", false, "more than once"),
+            ("id\n\"ann\nbob\n", true, "line 2 runs over several lines"),
+            ("\"ann\"\n\"bob\"\n", false, "every value is in quotes"),
+            ("[\"ann\", \"bob\"]", false, "JSON array"),
+            ("id\n\n", false, "no value"),
+        ] {
+            let error = parse(text, "id", is_csv).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("ann"), "{text:?}: {error}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Counts and deletes the rows that selectors choose.
+
+use std::sync::Arc;
+
+use lake_engine::{Provenance, Selector};
+use roaring::{MultiOps, RoaringTreemap};
+
+use crate::failure::AttemptResult;
+use crate::notices::Remains;
+use crate::select;
+use crate::table::LanceTable;
+use crate::time::scan::DueRows;
+
+impl LanceTable {
+    pub(crate) async fn try_find(&mut self, selector: &Selector) -> AttemptResult<u64> {
+        let latest = self.load_latest().await?;
+        Ok(select::live_rows(&latest.dataset, std::slice::from_ref(selector))
+            .await?
+            .iter()
+            .map(RoaringTreemap::len)
+            .sum())
+    }
+
+    pub(crate) async fn try_forget(
+        &mut self,
+        selectors: &[Selector],
+        provenance: &Provenance,
+    ) -> AttemptResult<Vec<u64>> {
+        let latest = self.load_for_commit().await?;
+        let chosen = select::live_rows(&latest.dataset, selectors).await?;
+        let all = chosen.iter().union();
+        if !all.is_empty() {
+            let files = self.files_of(&latest).await?;
+            if self.options.pins_rows(&files) {
+                return Err(self.refusal(Remains::TantivyIndex.to_string()));
+            }
+            // The high half of a row's address is its fragment's id, and the low half its offset.
+            let rows = all.bitmaps().map(|(id, offsets)| {
+                Some((latest.dataset.get_fragment(id as usize)?, DueRows::Some(Arc::new(offsets.clone()))))
+            });
+            let rows = rows.collect::<Option<_>>().ok_or_else(|| lance::Error::internal("a row has no fragment"))?;
+            // A delete with no cutoff is not taken for an expiry, so no undo reverses it.
+            let provenance = Provenance::new(&provenance.run_id, None);
+            self.delete_rows(&latest, rows, "the rows of an erasure request".to_owned(), &provenance).await?;
+        }
+        Ok(chosen.iter().map(RoaringTreemap::len).collect())
+    }
+}

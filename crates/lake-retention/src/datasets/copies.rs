@@ -1,0 +1,90 @@
+//! Recognises a new table in a followed directory as a renamed or copied dataset.
+//!
+//! A new table takes its environment's days without a question. If its rows come from a dataset that keeps them longer
+//! or is on hold, that would delete what somebody meant to keep, so the table waits for an operator.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, stream};
+use lake_catalog::{Dataset, Environment, Root};
+
+use super::new_tables::Candidate;
+use super::table_identity::place_of;
+use crate::format::count;
+use crate::retention::READS_AT_ONCE;
+use crate::{Error, Result, Retention};
+
+/// How a dataset keeps rows that a new table of `environment` would lose, worded to follow "which".
+fn keeps_more(dataset: &Dataset, environment: &Environment) -> Option<String> {
+    let days = dataset.policy.window.cold_days();
+    if dataset.holds.iter().any(|hold| Some(hold) != environment.hold.as_ref()) {
+        Some("is on hold".to_owned())
+    } else if dataset.registration.time_column.is_none() {
+        Some("expires no rows".to_owned())
+    } else {
+        (days > environment.policy.window.cold_days()).then(|| format!("keeps rows for {}", count(days.into(), "day")))
+    }
+}
+
+/// A dataset whose copies must wait.
+struct Original {
+    dataset: Dataset,
+    keeps_more: String,
+    lineage: Vec<u64>,
+    /// Whether its table is gone, and nothing is known of its lineage. Any new table may then be that one.
+    has_vanished: bool,
+}
+
+impl Retention {
+    /// Takes the time column from each new candidate that is a copy of such a dataset, and says why in its flag.
+    pub(super) async fn flag_copies(&self, root: &Root, mut candidates: Vec<&mut Candidate>) -> Result<()> {
+        candidates.retain(|candidate| candidate.registration.time_column.is_some());
+        if candidates.is_empty() {
+            return Ok(());
+        }
+        let mut view = self.catalog.view().await?;
+        let (environment, datasets) = (view.environment(&root.environment).await?, view.datasets(None).await?);
+        let mut samples = view.lineages().await?;
+        drop(view);
+        let registered: HashSet<_> = datasets.iter().map(|dataset| place_of(&dataset.registration.uri)).collect();
+        candidates.retain(|candidate| !registered.contains(&place_of(&candidate.registration.uri)));
+
+        let original = |dataset: Dataset| {
+            let keeps_more = keeps_more(&dataset, &environment).filter(|_| !candidates.is_empty())?;
+            let lineage = samples.remove(&dataset.registration.uri).unwrap_or_default();
+            Some(self.refresh(Original { dataset, keeps_more, lineage, has_vanished: false }, &environment))
+        };
+        let reads: Vec<_> = datasets.into_iter().filter_map(original).collect();
+        let originals: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+        for Candidate { registration, lineage, .. } in candidates {
+            let own: HashSet<_> = lineage.iter().collect();
+            let related = originals.iter().find(|original| original.lineage.iter().any(|number| own.contains(number)));
+            let Some(original) = related.or(originals.iter().find(|original| original.has_vanished)) else { continue };
+            let (name, keeps_more) = (original.dataset.id.to_string(), &original.keeps_more);
+            registration.flag = Some(match related {
+                Some(_) => format!("the table is a renamed or copied `{name}`, which {keeps_more}"),
+                None => format!("the table may be a renamed `{name}`, which {keeps_more} and has lost its table"),
+            });
+            (registration.time_column, registration.copy_of) = (None, Some(name));
+        }
+        Ok(())
+    }
+
+    /// The stored sample is as old as the last sweep. So the table itself is read if it has none, or if it is one of the
+    /// few that differ from their environment.
+    async fn refresh(&self, mut original: Original, environment: &Environment) -> Original {
+        let dataset = &original.dataset;
+        let is_exception = *dataset.id.environment() == environment.name
+            && (dataset.is_held() || dataset.registration.time_column.is_some());
+        if original.lineage.is_empty() || is_exception {
+            match async { Ok(self.open_with_cache(dataset, None).await?.lineage().await?) }.await {
+                Ok(lineage) => original.lineage.extend(lineage),
+                Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) => {
+                    original.has_vanished = original.lineage.is_empty() && is_exception;
+                }
+                Err(error) => tracing::debug!(%error, "could not compare the new tables with a dataset"),
+            }
+        }
+        original
+    }
+}

@@ -1,0 +1,139 @@
+//! The notices about erasure.
+
+use std::time::Duration;
+
+use lake_catalog::{DatasetId, Policy, StoredNotice};
+use lake_engine::{Pin, Timestamp};
+
+use super::{Notice, NoticeKind};
+use crate::format::{self, count, time};
+
+impl Notice {
+    /// The form in which the ledger keeps a blocker.
+    pub(crate) fn to_stored(&self) -> StoredNotice {
+        StoredNotice { kind: format::word(self.kind), message: self.message.clone() }
+    }
+
+    pub(crate) fn erasure_due() -> Self {
+        let message = "erasure is due: the sweep will rewrite more than these figures show, and rebuild the indices";
+        Self::new(NoticeKind::ErasureDue, message)
+    }
+
+    pub(crate) fn grace_outlasts_erasure(grace: Duration, erase_after_days: u64) -> Self {
+        let (grace, days) = (format::duration(grace), count(erase_after_days, "day"));
+        let message =
+            format!("the grace period of {grace} may keep expired rows for longer than the {days} that erasure allows");
+        Self::new(NoticeKind::GraceOutlastsErasure, message)
+    }
+
+    pub(crate) fn grace_period(versions: u64, until: Timestamp) -> Self {
+        let message = format!("the grace period keeps {} until {}", count(versions, "older version"), time(until));
+        Self::new(NoticeKind::GracePeriod, message)
+    }
+
+    pub(crate) fn versions_not_removed(versions: u64) -> Self {
+        let message = format!("{} could not be removed yet", count(versions, "older version"));
+        Self::new(NoticeKind::VersionsNotRemoved, message)
+    }
+
+    /// A blocker that ends by itself, as a sweep reports it.
+    pub(crate) fn erasure_continues(blocker: &Self) -> Self {
+        Self::new(blocker.kind, format!("erasure goes on later: {blocker}"))
+    }
+
+    pub(crate) fn pinned(version: &str, pin: &Pin) -> Self {
+        let message = match pin {
+            Pin::Tag(name) => format!("the tag `{name}` keeps version {version}; delete the tag"),
+            Pin::Branch(name) => format!("the branch `{name}` keeps version {version}; delete the branch"),
+            Pin::Clone(clone) => {
+                format!("the shallow clone {clone} keeps version {version}; delete the clone")
+            }
+            _ => format!("version {version} is pinned"),
+        };
+        Self::new(NoticeKind::Pinned, message)
+    }
+
+    /// `place` is one of [`Table::remains`](lake_engine::Table::remains).
+    pub(crate) fn remains(place: String) -> Self {
+        Self::new(NoticeKind::Remains, place)
+    }
+
+    /// A blocker of a purge or a forget, as a sweep reports it.
+    pub(crate) fn erasure_blocked(ids: &[u64], blocker: &Self) -> Self {
+        let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
+        Self::new(blocker.kind, format!("erasure {} is blocked: {blocker}", format::list(&ids)))
+    }
+
+    pub(crate) fn erases_expired_rows_only(policy: &Policy) -> Option<Self> {
+        let days = policy.erase_after_days.filter(|_| policy.erases_expired_rows_only)?;
+        let message = format!(
+            "erasure was set by an earlier lake, and covers only expired rows; to cover the rows that other programs \
+             delete too, set it again with `lake retention set` and --erase-after-days {days}"
+        );
+        Some(Self::new(NoticeKind::ErasesExpiredRowsOnly, message))
+    }
+
+    pub(crate) fn erasure_turned_on(datasets: &[DatasetId]) -> Self {
+        let names: Vec<_> = datasets.iter().map(DatasetId::to_string).collect();
+        let message = format!(
+            "sweeps will erase expired and deleted rows from {}: {}. Each erasure removes all older versions once the \
+             grace period has passed, and they cannot be restored",
+            count(names.len() as u64, "dataset"),
+            format::list(&names)
+        );
+        Self::new(NoticeKind::ErasureTurnedOn, message)
+    }
+
+    pub(crate) fn grace_outlasts_deadline(grace: Duration, deadline: Timestamp) -> Self {
+        let message = format!(
+            "daily sweeps cannot be sure to meet the deadline of {}: they need the grace period of {} and up to two days. \
+             To finish sooner, run `lake sweep` with a shorter --grace",
+            time(deadline),
+            format::duration(grace)
+        );
+        Self::new(NoticeKind::GraceOutlastsErasure, message)
+    }
+
+    pub(crate) fn scrub_undone() -> Self {
+        let message =
+            "some version has the data from before the scrub, as after a restore, so the next sweep scrubs again";
+        Self::new(NoticeKind::ScrubRepeated, message)
+    }
+
+    pub(crate) fn written_again() -> Self {
+        let message = "rows with the request's values were written after the scrub, so the next sweep erases those too";
+        Self::new(NoticeKind::ScrubRepeated, message)
+    }
+
+    pub(crate) fn rows_are_back() -> Self {
+        let message = "a restore or an undo has put back rows that the purge was to erase; delete those that must go, then \
+                       run `lake purge` again";
+        Self::new(NoticeKind::RowsAreBack, message)
+    }
+
+    pub(crate) fn column_lost(error: &lake_engine::Error) -> Self {
+        let message = format!("lake cannot tell whether the rows are still live, because {error}");
+        Self::new(NoticeKind::ColumnLost, message)
+    }
+
+    pub(crate) fn request_changed() -> Self {
+        Self::new(NoticeKind::Stopped, "another process is working on the same request; see `lake erasures`")
+    }
+
+    pub(crate) fn vector_index_untrained(indices: u64) -> Self {
+        let which = if indices == 1 { "a vector index is".to_owned() } else { format!("{indices} vector indices are") };
+        let message = format!(
+            "too few rows are left to train on, so {which} now untrained; searches scan every row until a sweep can train it"
+        );
+        Self::new(NoticeKind::IndexUntrained, message)
+    }
+
+    pub(crate) fn not_searched(table: &str, error: &str) -> Self {
+        Self::new(NoticeKind::NotSearched, format!("{table} is not registered, and was not searched: {error}"))
+    }
+
+    pub(crate) fn value_in_reference() -> Self {
+        let message = "the reference contains one of the values, and lake keeps the reference for good";
+        Self::new(NoticeKind::ValueInReference, message)
+    }
+}

@@ -1,0 +1,109 @@
+//! Puts a forget on the ledger, and deletes its live rows.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
+use lake_catalog::{Dataset, DatasetId, ErasureDetails, ErasureKind, LedgerEntry, NewErasure};
+use lake_engine::{FactsOptions, wall_clock};
+use serde_json::json;
+
+use super::{Forget, ForgetReport, ForgottenDataset};
+use crate::erasure::entries::{Entry, Erasures};
+use crate::notices::Notice;
+use crate::plan::holds;
+use crate::plan::rules::Rules;
+use crate::retention::{READS_AT_ONCE, provenance_of};
+use crate::sweep::options::SweepOptions;
+use crate::{Error, Result, Retention};
+
+impl Retention {
+    /// Opens the request, and then deletes its live rows. Sweeps do the rest, and whatever a kill leaves undone.
+    pub async fn forget(&self, forget: Forget) -> Result<ForgetReport> {
+        let (id, mut entries) = self.open_request(&forget).await?;
+        let Forget { forecast: mut report, selector, tables, .. } = forget;
+        (report.erasure, report.dry_run) = (Some(id), false);
+
+        let mut work = Vec::new();
+        for (one, (uri, _)) in report.datasets.iter_mut().zip(&tables) {
+            match entries.remove(uri) {
+                None => one.set_result(0, vec![Notice::lease_lost()]),
+                Some((dataset, entry)) => {
+                    report.deadline = entry.deadline;
+                    if one.rows_found > 0 || !one.blockers.is_empty() {
+                        work.push(self.delete_from(dataset, Entry::new(entry, Some(selector.clone())), one));
+                    }
+                }
+            }
+        }
+        stream::iter(work).buffer_unordered(READS_AT_ONCE).collect::<()>().await;
+        report.add_up();
+        Ok(report)
+    }
+
+    /// Returns the request's id, and by URI each table's dataset as it is now and its entry.
+    async fn open_request(&self, forget: &Forget) -> Result<(u64, HashMap<String, (Dataset, LedgerEntry)>)> {
+        let (forecast, now) = (&forget.forecast, wall_clock());
+        if forget.has_new_tables {
+            self.follow_roots(Some(&forecast.scope), false, SweepOptions::new(now).timeout).await?;
+        }
+        let details = ErasureDetails {
+            reference: forecast.reference.clone(),
+            column: Some(forecast.column.clone()),
+            values: Some(forecast.values),
+            datasets_without_column: forecast.datasets_without_column.iter().map(DatasetId::to_string).collect(),
+            tables_not_searched: forget.tables_not_searched.clone(),
+        };
+        let new = NewErasure {
+            kind: ErasureKind::Forget,
+            scope: forecast.scope.clone(),
+            requested_at: now,
+            deadline: now + forget.within,
+            details,
+            selector: Some(forget.selector.to_bytes()),
+        };
+        let steps: HashMap<_, _> = forget.tables.iter().cloned().collect();
+        let mut change = self.change().await?;
+        let mut datasets = change.datasets(Some(&forecast.scope)).await?;
+        datasets.retain(|dataset| steps.contains_key(&dataset.registration.uri));
+        let parts: Vec<_> = datasets.iter().map(|dataset| (dataset, steps[&dataset.registration.uri])).collect();
+        let entries = change.open_erasure(&new, &parts).await?;
+        let gone = || Error::CannotForget {
+            scope: forecast.scope.clone(),
+            reason: "the datasets were unregistered meanwhile".to_owned(),
+        };
+        let id = entries.first().ok_or_else(gone)?.erasure;
+        let record = json!({
+            "erasure": id,
+            "reference": forecast.reference,
+            "column": forecast.column,
+            "values": forecast.values,
+            "deadline": new.deadline,
+        });
+        change.record("erasure.requested", &forecast.scope, record).await?;
+        change.commit().await?;
+        let by_uri = datasets.into_iter().zip(entries).map(|pair| (pair.0.registration.uri.clone(), pair));
+        Ok((id, by_uri.collect()))
+    }
+
+    /// Deletes one dataset's rows, and puts the result in the ledger and in `report`.
+    async fn delete_from(&self, dataset: Dataset, entry: Entry, report: &mut ForgottenDataset) {
+        let (mut erasures, mut rows) = (Erasures::new(self, &dataset, vec![entry]), 0);
+        let deleted = async {
+            let (rules, mut table) = (Rules::for_dataset(&dataset, wall_clock(), None)?, self.open(&dataset).await?);
+            let facts = table.facts(&FactsOptions::default()).await?;
+            if rules.is_held(&facts) {
+                erasures.block(&holds::notices(&dataset, &facts));
+            } else {
+                let executor = self.executor_for(&dataset, provenance_of("forget"));
+                rows = erasures.delete_forgotten(table.as_mut(), &facts, &executor).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = deleted.await {
+            erasures.block(&[Notice::step_failed(error)]);
+        }
+        let mut blockers: Vec<_> = erasures.active().flat_map(|entry| entry.blockers.clone().into_notices()).collect();
+        blockers.extend(erasures.save_findings().await.err().map(Notice::step_failed));
+        report.set_result(rows, blockers);
+    }
+}

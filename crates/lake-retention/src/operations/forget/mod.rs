@@ -1,0 +1,143 @@
+//! Erases the rows that have some values in one column, such as one person's, from every dataset of a scope.
+//!
+//! [`search`] finds the live rows and changes nothing. [`delete`] opens the request and deletes them.
+
+mod delete;
+mod search;
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use lake_catalog::{DatasetId, ErasureState, ErasureStep, RetentionWindow, Target};
+use lake_engine::{Selector, Timestamp};
+use serde::Serialize;
+
+use crate::Result;
+use crate::notices::{Notice, messages};
+
+const MAX_REFERENCE_CHARS: usize = 1000;
+
+/// Which rows to erase. It does not implement `Debug`, so that its values cannot reach a log.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ForgetRequest {
+    /// The environment or the dataset to search.
+    pub scope: Target,
+    /// The column's name, or its path if it is nested.
+    pub column: String,
+    /// Text, integers or UUIDs, as the column has them.
+    pub values: Vec<String>,
+    /// The time until the deadline.
+    pub within: Duration,
+    /// The operator's own name for the request, such as a ticket's number.
+    pub reference: Option<String>,
+}
+
+impl ForgetRequest {
+    /// The most values that one request may have.
+    pub const MAX_VALUES: usize = 1_000_000;
+
+    /// A request with no reference, and a deadline in 30 days.
+    pub fn new(scope: Target, column: impl Into<String>, values: Vec<String>) -> Self {
+        Self { scope, column: column.into(), values, within: Duration::from_secs(30 * 86_400), reference: None }
+    }
+
+    /// Returns the time until the deadline.
+    fn check(&self) -> Result<TimeDelta> {
+        let (max_values, max_days) = (Self::MAX_VALUES, RetentionWindow::MAX_DAYS);
+        let within = TimeDelta::from_std(self.within).ok().filter(|within| *within <= TimeDelta::days(max_days.into()));
+        let message = match (self.values.len(), within) {
+            (0, _) => "there is no value to forget".to_owned(),
+            (count, _) if count > max_values => format!("a request takes at most {max_values} values, not {count}"),
+            // Most likely a variable that was not set. It would match every row that has no owner.
+            _ if self.values.iter().any(String::is_empty) => "a value must not be empty".to_owned(),
+            _ if self.reference.as_ref().is_some_and(|text| text.chars().count() > MAX_REFERENCE_CHARS) => {
+                format!("a reference has at most {MAX_REFERENCE_CHARS} characters")
+            }
+            (_, None) => format!("the deadline must be within {max_days} days"),
+            (_, Some(within)) => return Ok(within),
+        };
+        Err(lake_catalog::Error::Invalid { message }.into())
+    }
+}
+
+/// A forget that can be made. It comes from [`Retention::plan_forget`].
+#[derive(Clone, Debug)]
+pub struct Forget {
+    forecast: ForgetReport,
+    selector: Selector,
+    within: TimeDelta,
+    /// The table of each dataset in the forecast, and the step that its entry starts at.
+    tables: Vec<(String, ErasureStep)>,
+    tables_not_searched: Vec<String>,
+    has_new_tables: bool,
+}
+
+impl Forget {
+    /// What the forget would delete, as a dry run reports it.
+    pub fn forecast(&self) -> &ForgetReport {
+        &self.forecast
+    }
+}
+
+/// What [`Retention::forget`] did, or would do.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ForgetReport {
+    /// The id of its request in the ledger. A dry run has none.
+    pub erasure: Option<u64>,
+    /// Whether nothing was changed.
+    pub dry_run: bool,
+    /// The environment or the dataset that was searched.
+    pub scope: Target,
+    /// The column that was searched.
+    pub column: String,
+    /// How many different values were given.
+    pub values: u64,
+    /// The operator's own name for the request.
+    pub reference: Option<String>,
+    /// When the request must be done.
+    pub deadline: Timestamp,
+    /// Whether any dataset is blocked.
+    pub state: ErasureState,
+    /// The sum over its datasets.
+    pub rows_deleted: u64,
+    /// Each dataset that has the column, or that could not be read.
+    pub datasets: Vec<ForgottenDataset>,
+    /// The datasets that lack the column, and that the request does not cover.
+    pub datasets_without_column: Vec<DatasetId>,
+    /// What the operator should know.
+    pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
+}
+
+/// One dataset of a forget.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ForgottenDataset {
+    /// The dataset.
+    pub dataset: DatasetId,
+    /// Its live rows that have one of the values.
+    pub rows_found: u64,
+    /// Those that were deleted, or would be.
+    pub rows_deleted: u64,
+    /// Why its rows cannot be erased now. Sweeps go on once that is resolved.
+    pub blockers: Vec<String>,
+    /// The same blockers, each with its kind.
+    pub notices: Vec<Notice>,
+}
+
+impl ForgottenDataset {
+    fn set_result(&mut self, rows_deleted: u64, blockers: Vec<Notice>) {
+        (self.rows_deleted, self.blockers, self.notices) = (rows_deleted, messages(&blockers), blockers);
+    }
+}
+
+impl ForgetReport {
+    fn add_up(&mut self) {
+        self.rows_deleted = self.datasets.iter().map(|dataset| dataset.rows_deleted).sum();
+        let is_blocked = self.datasets.iter().any(|dataset| !dataset.blockers.is_empty());
+        self.state = if is_blocked { ErasureState::Blocked } else { ErasureState::Open };
+    }
+}

@@ -1,0 +1,135 @@
+//! Finds the live rows of a forget in all datasets of its scope.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
+use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Traces, wall_clock};
+
+use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
+use crate::notices::{Notice, messages};
+use crate::plan::erasure::finished_by;
+use crate::plan::holds;
+use crate::plan::rules::Rules;
+use crate::sweep::isolate::isolated;
+use crate::sweep::options::SweepOptions;
+use crate::{Error, Result, Retention};
+
+/// A search reads one column, so many can run at once.
+const SEARCHES_AT_ONCE: usize = 16;
+/// A shorter value is likely to be in a reference by chance.
+const TELLING_VALUE_BYTES: usize = 5;
+
+/// What a search of one table's live rows gave.
+enum Found {
+    Rows { rows: u64, holds: Vec<Notice> },
+    NoColumn,
+    BadValues(EngineError),
+}
+
+impl Retention {
+    /// Finds the live rows of a request, and changes nothing. `grace` overrides the environment's.
+    ///
+    /// It fails if no dataset has the column, or if a dataset's column cannot hold one of the values.
+    pub async fn plan_forget(&self, request: ForgetRequest, grace: Option<Duration>) -> Result<Forget> {
+        self.require(Capability::Forget)?;
+        let (within, now) = (request.check()?, wall_clock());
+        let ForgetRequest { scope, column, values, reference, .. } = request;
+        let is_quoted =
+            |value: &String| value.len() >= TELLING_VALUE_BYTES && reference.iter().any(|text| text.contains(value));
+        let mut notices = Vec::from_iter(values.iter().any(is_quoted).then(Notice::value_in_reference));
+        let count = values.iter().collect::<HashSet<_>>().len() as u64;
+        let selector = Selector::new(&column, values);
+
+        let (mut datasets, timeout) =
+            (self.catalog.view().await?.datasets(Some(&scope)).await?, SweepOptions::new(now).timeout);
+        let (new_datasets, unreadable) = self.follow_roots(Some(&scope), true, timeout).await?;
+        let has_new_tables = !new_datasets.is_empty();
+        datasets.extend(new_datasets);
+        notices.extend(
+            unreadable.iter().filter_map(|table| Some(Notice::not_searched(&table.dataset, table.error.as_ref()?))),
+        );
+        let grace =
+            grace.or(datasets.first().map(|dataset| Duration::from_secs(dataset.grace_seconds))).unwrap_or_default();
+        if !grace.is_zero() && finished_by(now, grace) > now + within {
+            notices.push(Notice::grace_outlasts_deadline(grace, now + within));
+        }
+
+        let search = |dataset: Dataset| {
+            let (this, owned, selector) = (self.clone(), dataset.clone(), selector.clone());
+            async move { (dataset, isolated(timeout, async move { this.find(&owned, &selector).await }).await) }
+        };
+        let mut searches = stream::iter(datasets).map(search).buffered(SEARCHES_AT_ONCE);
+        let (mut covered, mut tables, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some((dataset, found)) = searches.next().await {
+            let (rows_found, blockers, step) = match found {
+                Ok(Found::Rows { rows, holds }) => {
+                    (rows, holds, if rows > 0 { ErasureStep::Scrub } else { ErasureStep::Search })
+                }
+                Err(error) => (0, vec![Notice::step_failed(error)], ErasureStep::Wait),
+                Ok(Found::BadValues(source)) => {
+                    return Err(Error::CannotForget { scope: Target::Dataset(dataset.id), reason: source.to_string() });
+                }
+                Ok(Found::NoColumn) => {
+                    lacking.push(dataset.id);
+                    continue;
+                }
+            };
+            let mut one = ForgottenDataset {
+                dataset: dataset.id,
+                rows_found,
+                rows_deleted: 0,
+                blockers: Vec::new(),
+                notices: Vec::new(),
+            };
+            one.set_result(if blockers.is_empty() { rows_found } else { 0 }, blockers);
+            covered.push(one);
+            tables.push((dataset.registration.uri, step));
+        }
+        if covered.is_empty() {
+            return Err(Error::CannotForget {
+                scope: scope.clone(),
+                reason: format!("no dataset has the column `{column}`"),
+            });
+        }
+        drop(searches);
+        let mut forecast = ForgetReport {
+            erasure: None,
+            dry_run: true,
+            scope,
+            column,
+            values: count,
+            reference,
+            deadline: now + within,
+            state: ErasureState::Open,
+            rows_deleted: 0,
+            datasets: covered,
+            datasets_without_column: lacking,
+            warnings: messages(&notices),
+            notices,
+        };
+        forecast.add_up();
+        let tables_not_searched = unreadable.into_iter().map(|table| table.dataset).collect();
+        Ok(Forget { forecast, selector, within, tables, tables_not_searched, has_new_tables })
+    }
+
+    async fn find(&self, dataset: &Dataset, selector: &Selector) -> Result<Found> {
+        // The search needs no cache, and an empty one spares the check that the table exists.
+        let mut table = self.open_with_cache(dataset, Some(Cache::new(Vec::new()))).await?;
+        let rows = match table.find(selector).await {
+            Err(EngineError::NoSuchColumn { .. }) => return Ok(Found::NoColumn),
+            Err(error @ EngineError::BadSelector { .. }) => return Ok(Found::BadValues(error)),
+            rows => rows?,
+        };
+        let mut holds = Vec::new();
+        if rows > 0 || Rules::for_dataset(dataset, wall_clock(), None)?.held {
+            holds = holds::notices(dataset, &table.facts(&FactsOptions::default()).await?);
+        }
+        // A hold is in nobody's way if no version has the rows.
+        if rows == 0 && !holds.is_empty() && table.traces(std::slice::from_ref(selector)).await? == [Traces::Absent] {
+            holds.clear();
+        }
+        Ok(Found::Rows { rows, holds })
+    }
+}
