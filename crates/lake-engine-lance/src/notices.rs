@@ -65,7 +65,7 @@ impl Warning {
             Self::ColdTierUnreadable { .. } => "cold_tier_unreadable",
             Self::ColdTierPinned { .. } => "cold_tier_pinned",
             Self::LegacyBlobColumn { .. } => "legacy_blob_column",
-            Self::AbandonedColdFiles { .. } => "abandoned_cold_files",
+            Self::AbandonedColdFiles { .. } => Notice::ABANDONED_COLD_FILES,
             Self::RenamedOrCopied { .. } => "renamed_or_copied",
             Self::RestoredFromBackup => "restored_from_backup",
         }

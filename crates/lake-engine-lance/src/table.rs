@@ -10,6 +10,7 @@ use object_store::ObjectMeta;
 
 use crate::LanceEngine;
 use crate::clients::ClientOptions;
+use crate::cold::prefix_records;
 use crate::facts::cache::TableCache;
 use crate::failure::{AttemptResult, Failure, retrying};
 use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope};
@@ -41,6 +42,8 @@ pub(crate) struct LanceTable {
     pub(crate) options: ClientOptions,
     /// The oldest writer that was recorded in the table when its refs were last listed.
     pub(crate) recorded_writer: Option<LanceRelease>,
+    /// Whether it had a record of a cold prefix then.
+    pub(crate) has_prefix_records: bool,
     /// Whether the writers in the cache have been checked against the table since it was opened.
     pub(crate) has_read_writers: bool,
 }
@@ -68,6 +71,7 @@ impl LanceTable {
             records_caught_up: false,
             options: ClientOptions::default(),
             recorded_writer: None,
+            has_prefix_records: false,
             has_read_writers: false,
         })
     }
@@ -79,6 +83,7 @@ impl LanceTable {
     pub(crate) async fn list_refs(&mut self) -> AttemptResult<Vec<ObjectMeta>> {
         let files = self.store.list_refs().await?;
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
+        self.has_prefix_records = prefix_records::has_any(&self.store, &files);
         Ok(files)
     }
 

@@ -89,7 +89,7 @@ KEY = uuid.UUID("0f8fad5b-d9cb-469f-a165-70867728950e")
         (pa.array([2**64 - 1, 1, None], pa.uint64()), "who", 2**64 - 1, "1.5"),
         (pa.array([KEY.bytes, bytes(16), None], pa.binary(16)), "who", str(KEY).upper(), "0f8fad5b"),
         (pa.array([KEY.bytes, bytes(16), None], pa.uuid()), "who", KEY.hex, "ann"),
-        (pa.array([{"user": {"id": 7}}, {"user": {"id": 8}}, {"user": {"id": None}}]), "who.user.id", "007", "ann"),
+        (pa.array([{"owner": {"id": 7}}, {"owner": {"id": 8}}, {"owner": {"id": None}}]), "who.owner.id", "007", "ann"),
         (pa.array(["ann", "bob", None], pa.large_string()), "who", "ann", ""),
     ],
 )

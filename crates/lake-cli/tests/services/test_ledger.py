@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import time
 from datetime import timedelta
 
@@ -68,16 +69,23 @@ def test_a_restore_to_before_the_scrub_makes_a_policy_scrub_again(lake, uri, tab
     assert (set(states(lake)), files_with(ANN, uri)) == ({"done"}, [])
 
 
-def test_a_cold_copy_that_a_restore_has_left_behind_is_not_overlooked(lake, uri, tmp_path):
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_cold_copy_that_a_restore_has_left_behind_is_erased_or_named(lake, uri, tmp_path, has_record):
     write(uri, [owned(range(2000, 2005), {2000: ANN}), owned(range(200), {})])
     lake.register(uri)
     set_tier(lake, tmp_path / "cold")
     lake("sweep")
     lance.dataset(uri, version=2).restore()
     lance.dataset(uri).delete("id >= 2000")
-    process = lake.start("purge", "prod/t", "--grace", "0s", "--yes")
-    process.communicate(timeout=300)
-    assert (process.returncode == 0) == (states(lake) == ["done"]) == (files_with(ANN, tmp_path) == [])
+    if has_record:
+        lake("env", "cold-tier", "clear", "prod", "--yes")
+    else:
+        # As the first release left a table.
+        shutil.rmtree(f"{uri}/_refs/lake")
+        assert str(tmp_path / "cold") in purge(lake, "--grace", "0s", code=1)["blockers"][0]
+        shutil.rmtree(next((tmp_path / "cold").glob("t-*")))
+    purge(lake, "--grace", "0s")
+    assert (states(lake), files_with(ANN, tmp_path)) == (["done"], [])
 
 
 def test_expired_rows_are_erased_after_the_time_column_is_cleared(lake, uri):

@@ -59,7 +59,10 @@ table.add(made[10:])
     assert "such as 14" in lake("dataset", "set", "prod/t", "--oldest-lance", "new", code=2)["error"]
     assert lake("dataset", "set", "prod/t", "--oldest-lance", "14")["engine_options"] == {"oldest_lance": "14"}
     report = lake.sweep()
-    assert (kinds(report), report["rows_indexed"] > 0, report["fragments_moved"] > 0) == (set(), True, True)
+    assert (kinds(report), report["fragments_compacted"] > 0, report["fragments_moved"] > 0) == (set(), True, True)
+    assert lake("status")["datasets"][0]["unindexed_rows"] == 0
+    assert lake("erasures")["erasures"][0]["state"] == "done"
+    assert lance.dataset(uri).to_table(full_text_query="word17")["id"].to_pylist() == [17]
     assert lake("dataset", "set", "prod/t", "--oldest-lance", "auto")["engine_options"] == {}
 
 

@@ -45,10 +45,14 @@ impl ReferencedFiles {
 
 impl LanceTable {
     /// Deletes unreferenced cold files. Returns the bytes freed, and whether every prefix could be listed.
-    pub(crate) async fn delete_unused_cold_files(&mut self, latest: &LoadedVersion) -> AttemptResult<(u64, bool)> {
+    pub(crate) async fn delete_unused_cold_files(
+        &mut self,
+        latest: &LoadedVersion,
+        ref_files: &[ObjectMeta],
+    ) -> AttemptResult<(u64, bool)> {
         // The tier is listed before the versions. If the tier shows a move as finished, the versions therefore include
         // its commit.
-        let own = OwnListings::of(&self.store, latest.dataset.manifest()).await;
+        let own = OwnListings::of(&self.store, latest.dataset.manifest(), ref_files).await?;
         let (is_complete, listings) = (own.unreachable.is_empty(), own.in_use()?);
         if listings.iter().all(|listing| listing.files.is_empty())
             || ownership_problem(&self.store, latest, &listings).await?.is_some()

@@ -1,7 +1,8 @@
 //! The cold tier: data files that are stored in another base path of the table. Lance reads them with no option set.
 //!
-//! Lance never deletes a file in another base, so lake has to know which files are its own. The table's config and the
-//! [file names](layout) hold everything needed for that, so one listing gives the state of a tier.
+//! Lance never deletes a file in another base, so lake has to know which files are its own. The table's config, its
+//! [records](prefix_records) and the [file names](layout) hold everything needed for that, so one listing gives the state
+//! of a tier.
 //!
 //! This folder copies, checks and deletes cold files. Move, recall and adopt are in `operations`.
 
@@ -11,6 +12,7 @@ mod garbage;
 mod integrity;
 pub(crate) mod layout;
 pub(crate) mod ownership;
+pub(crate) mod prefix_records;
 pub(crate) mod state;
 pub(crate) mod transfer;
 

@@ -10,6 +10,7 @@ use lance_table::format::{BasePath, Manifest};
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::layout::{ColdName, MoveId, OWNER, RESTORED, SeenVersion, is_cold, short_hash};
+use super::prefix_records::all_prefixes;
 use crate::failure::{AttemptResult, Failure};
 use crate::notices::{Remains, Warning};
 use crate::storage::bucket;
@@ -123,7 +124,7 @@ impl PrefixListing {
     }
 }
 
-/// The listings of a table's own prefixes, and the failures for those that could not be listed.
+/// The listings of the prefixes that a table has or has had, and the failures for those that could not be listed.
 pub(crate) struct OwnListings {
     pub(crate) listings: Vec<PrefixListing>,
     /// Each failure, with whether the current version has files in that prefix.
@@ -131,12 +132,12 @@ pub(crate) struct OwnListings {
 }
 
 impl OwnListings {
-    pub(crate) async fn of(table: &TableStore, manifest: &Manifest) -> Self {
+    pub(crate) async fn of(table: &TableStore, manifest: &Manifest, ref_files: &[ObjectMeta]) -> AttemptResult<Self> {
         let mut own = Self { listings: Vec::new(), unreachable: Vec::new() };
-        for prefix in own_prefixes(manifest) {
+        for prefix in &all_prefixes(table, manifest, ref_files).await? {
             let files = manifest.fragments.iter().flat_map(|fragment| &fragment.files).filter(|file| is_cold(file));
             let in_use =
-                files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == prefix);
+                files.filter_map(|file| manifest.base_paths.get(&file.base_id?)).any(|base| base.path == *prefix);
             let list = async {
                 let prefix = table.open_cold(prefix).await?;
                 match prefix.list(None).await {
@@ -151,7 +152,7 @@ impl OwnListings {
                 Err(failure) => own.unreachable.push((failure, in_use)),
             }
         }
-        own
+        Ok(own)
     }
 
     /// Returns the listings. Fails if a prefix that the current version uses could not be listed.
@@ -198,7 +199,7 @@ pub(crate) async fn has_had_version(
 /// The reasons why lake may never be able to delete some of the table's cold files.
 pub(crate) async fn undeletable_files(table: &TableStore, latest: &LoadedVersion) -> AttemptResult<Vec<Remains>> {
     let manifest = latest.dataset.manifest();
-    let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+    let OwnListings { listings, unreachable } = OwnListings::of(table, manifest, &table.list_refs().await?).await?;
     let unreadable = |(failure, _): (Failure, bool)| Warning::ColdTierUnreadable {
         cause: failure.into_error(&table.location).to_string(),
     };

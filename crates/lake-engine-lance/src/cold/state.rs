@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use lake_engine::Location;
 use lance_table::format::DataFile;
+use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::blobs;
@@ -12,6 +13,7 @@ use super::layout::{is_cold, table_folder};
 use super::ownership::{
     OwnListings, PrefixListing, has_cold_base, id_of, is_cold_base, own_prefixes, ownership_problem,
 };
+use super::prefix_records::has_any;
 use crate::failure::{AttemptResult, Failure};
 use crate::notices::Warning;
 use crate::storage::table_store::TableStore;
@@ -41,7 +43,7 @@ pub(crate) struct ColdState {
     /// The size of each cold data file together with its sidecars.
     pub(crate) sizes: HashMap<String, u64>,
     pub(crate) warnings: Vec<Warning>,
-    /// Whether a tier could not be read. The state is then incomplete, and must not be reused from the cache.
+    /// Whether the state must not be reused from the cache, such as when a tier could not be read.
     pub(crate) partial: bool,
     /// Why the current version cannot be read, if a cold file of it cannot be found.
     pub(crate) missing: Option<String>,
@@ -52,11 +54,12 @@ impl ColdState {
     pub(crate) async fn of(
         table: &TableStore,
         latest: &LoadedVersion,
-        refs: &[Ref],
+        (refs, ref_files): (&[Ref], &[ObjectMeta]),
         tier: Option<&Location>,
     ) -> AttemptResult<Self> {
         let (manifest, mut state) = (latest.dataset.manifest(), Self::default());
-        let OwnListings { listings, unreachable } = OwnListings::of(table, manifest).await;
+        let OwnListings { listings, unreachable } = OwnListings::of(table, manifest, ref_files).await?;
+        let has_prefixes = has_any(table, ref_files) || !own_prefixes(manifest).is_empty();
         for (failure, _) in unreachable {
             state.warn_if_unreachable::<()>(table, Err(failure));
         }
@@ -77,7 +80,7 @@ impl ColdState {
             }
         }
         let problem = ownership_problem(table, latest, &listings).await?;
-        state.summary.may_delete = problem.is_none() && !own_prefixes(manifest).is_empty();
+        state.summary.may_delete = problem.is_none() && has_prefixes;
         let stranded = state.warn_if_unreachable(table, prefix_with_stranded_blobs(latest).await).flatten();
         let pinned = pinned_in_a_tier(latest, refs).await?;
         state.summary.is_still_needed = stranded.is_some() || pinned.is_some();
@@ -93,9 +96,13 @@ impl ColdState {
             state.summary.setup_commits = id.map_or(2, |id| (!has_base(id)).into());
             if let Some(listing) = state.warn_if_unreachable(table, PrefixListing::of(table, &table_folder).await) {
                 let ids = listing.paths_and_files().filter_map(|(path, _)| Some(path.split_once('/')?.0));
-                let abandoned: BTreeSet<_> = ids.filter(|found| Some(*found) != id || !has_base(found)).collect();
-                let warning = |id| Warning::AbandonedColdFiles { prefix: format!("{table_folder}/{id}") };
-                state.warnings.extend(abandoned.into_iter().map(warning));
+                let others =
+                    ids.filter(|found| Some(*found) != id || !has_base(found)).collect::<BTreeSet<_>>().into_iter();
+                let mut abandoned: Vec<_> = others.map(|id| format!("{table_folder}/{id}")).collect();
+                abandoned.retain(|prefix| listings.iter().all(|own| own.prefix.location.as_str() != prefix));
+                // They block an erasure, which must notice when the operator has deleted them.
+                state.partial |= !abandoned.is_empty();
+                state.warnings.extend(abandoned.into_iter().map(|prefix| Warning::AbandonedColdFiles { prefix }));
             }
         }
         state.warnings.extend(problem);

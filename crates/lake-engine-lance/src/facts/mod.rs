@@ -59,7 +59,8 @@ impl LanceTable {
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
         let coverage = IndexCoverage::of(dataset, &clients).await?;
         let refs = refs(&self.store, dataset, &ref_files).await?;
-        let cold = Box::pin(ColdState::of(&self.store, &latest, &refs, options.cold_tier.as_ref())).await?;
+        let cold =
+            Box::pin(ColdState::of(&self.store, &latest, (&refs, &ref_files), options.cold_tier.as_ref())).await?;
         let shut_out = options.cold_tier.as_ref().and(clients.that_cannot_read_a_cold_tier());
         let may_move = cold.summary.may_move && shut_out.is_none() && !pins_rows;
         let fragments = dataset.get_fragments();

@@ -14,7 +14,8 @@ impl LanceTable {
     /// Returns false if the table already owns its cold files. It refuses a copy whose original still exists.
     pub(crate) async fn try_adopt(&mut self, provenance: &Provenance) -> AttemptResult<bool> {
         let latest = self.load_for_commit().await?;
-        let listings = OwnListings::of(&self.store, latest.dataset.manifest()).await.in_use()?;
+        let listings =
+            OwnListings::of(&self.store, latest.dataset.manifest(), &self.store.list_refs().await?).await?.in_use()?;
         if ownership_problem(&self.store, &latest, &listings).await?.is_none() {
             return Ok(false);
         }

@@ -1,7 +1,7 @@
 //! Deletes the files that an attempt wrote and did not commit. Otherwise every lost race would leave orphans, which take
 //! up space and block erasure for a week.
 //!
-//! A file is never discarded once a commit that names it was sent, since that commit may have succeeded.
+//! A file is never discarded while a commit that names it may have succeeded.
 
 use lance_table::format::Fragment;
 use uuid::Uuid;

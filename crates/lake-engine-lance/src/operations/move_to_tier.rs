@@ -8,10 +8,10 @@ use lance_table::format::{BasePath, Fragment};
 use uuid::Uuid;
 
 use super::check_tier;
-use crate::cold::blobs;
 use crate::cold::layout::{short_hash, table_folder};
 use crate::cold::ownership::{BASE_NAME, ID_KEY, LOCATION_KEY, PrefixListing, id_of, ownership_problem};
 use crate::cold::transfer::DataLocation;
+use crate::cold::{blobs, prefix_records};
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
 use crate::versions::loaded::set_config;
@@ -66,6 +66,7 @@ impl LanceTable {
                     continue;
                 }
                 (_, Some(base)) => {
+                    prefix_records::add_missing(&self.store, manifest, &self.store.list_refs().await?).await?;
                     let (hot, cold) = (
                         DataLocation { base: None, store: self.store.clone() },
                         DataLocation { base: Some(base.id), store: listing.prefix },

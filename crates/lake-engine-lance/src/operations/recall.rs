@@ -6,6 +6,7 @@ use lake_engine::{Provenance, Work};
 use lance_table::format::Fragment;
 
 use crate::cold::ownership::{ID_KEY, LOCATION_KEY, OwnListings, other_owner_locations};
+use crate::cold::prefix_records;
 use crate::cold::state::prefix_with_stranded_blobs;
 use crate::cold::transfer::DataLocation;
 use crate::cold::{is_cold, is_cold_base};
@@ -56,8 +57,9 @@ impl LanceTable {
             )));
         }
         // A copied table drops the id that it inherited. It gets an id of its own with its next move.
-        let listings = OwnListings::of(&self.store, latest.dataset.manifest()).await.listings;
+        let listings = OwnListings::of(&self.store, latest.dataset.manifest(), &[]).await?.listings;
         if !other_owner_locations(&self.store, latest, &listings).await?.is_empty() {
+            prefix_records::remove(&self.store, latest.dataset.manifest(), &self.store.list_refs().await?).await?;
             Box::pin(latest.commit(set_config([(ID_KEY, None), (LOCATION_KEY, None)]), Vec::new(), provenance)).await?;
         }
         Ok(())

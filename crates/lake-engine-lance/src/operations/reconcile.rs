@@ -15,6 +15,7 @@ impl LanceTable {
         // Most tables have neither records nor cold files. The version that the preceding cleanup loaded shows that
         // without a request.
         if self.store.records.is_none()
+            && !self.has_prefix_records
             && self.last_loaded().is_some_and(|latest| !has_cold_base(latest.dataset.manifest()))
         {
             return Ok(work);
@@ -27,7 +28,7 @@ impl LanceTable {
                 refs(&self.store, &latest.dataset, &ref_files).await?.into_iter().map(|found| found.version).collect();
             work.records_removed = records.prune(&self.store, &history, &pinned).await?;
         }
-        let (freed, is_complete) = Box::pin(self.delete_unused_cold_files(&latest)).await?;
+        let (freed, is_complete) = Box::pin(self.delete_unused_cold_files(&latest, &ref_files)).await?;
         work.bytes_freed = freed;
         self.cache.reconciled = is_complete.then(|| fingerprint(&history, &ref_files, ""));
         Ok(work)

@@ -34,16 +34,17 @@ impl Ref {
     }
 }
 
-/// The refs that point at versions of the main branch. If the listing of their `files` is empty, no
+/// The refs that point at versions of the main branch. If the listing of their `files` shows none, no
 /// request is made.
 pub(crate) async fn refs(store: &TableStore, dataset: &Dataset, files: &[ObjectMeta]) -> lance::Result<Vec<Ref>> {
-    if files.is_empty() {
-        return Ok(Vec::new());
+    let mut refs = Vec::new();
+    if files.iter().any(|file| !store.relative(&file.location).starts_with("_refs/lake/")) {
+        let tags = dataset.tags().list().await?.into_iter().filter(|(_, tag)| tag.branch.is_none());
+        let branches =
+            dataset.branches().list().await?.into_iter().filter(|(_, branch)| branch.parent_branch.is_none());
+        refs.extend(tags.map(|(name, tag)| Ref { version: tag.version, kind: RefKind::Tag, name }));
+        refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, kind: RefKind::Branch, name }));
     }
-    let tags = dataset.tags().list().await?.into_iter().filter(|(_, tag)| tag.branch.is_none());
-    let branches = dataset.branches().list().await?.into_iter().filter(|(_, branch)| branch.parent_branch.is_none());
-    let mut refs: Vec<_> = tags.map(|(name, tag)| Ref { version: tag.version, kind: RefKind::Tag, name }).collect();
-    refs.extend(branches.map(|(name, branch)| Ref { version: branch.parent_version, kind: RefKind::Branch, name }));
     let clones = clones::recorded(store, files).await?.into_iter();
     refs.extend(clones.map(|(_, version, clone)| Ref { version, kind: RefKind::Clone, name: clone.to_string() }));
     refs.sort();

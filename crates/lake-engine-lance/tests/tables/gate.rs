@@ -158,9 +158,8 @@ async fn a_delete_during_an_indexed_compaction_fails_nothing_and_leaves_no_unsen
         let groups = [Group::of(&parts[..2]), Group::of(&parts[2..])];
         assert_eq!(table.compact(&groups, &Provenance::default()).await.unwrap().parts_compacted, 4);
         assert_eq!(ids(&location).await, Vec::from_iter(1..8));
-        // The files of a commit that was sent must stay, since it may have succeeded.
         let orphans = table.inspect().await.unwrap().orphans;
-        assert!(commits == 1 || orphans.iter().all(|orphan| !orphan.may_hold_rows), "{orphans:?}");
+        assert!(orphans.iter().all(|orphan| !orphan.may_hold_rows), "{orphans:?}");
     }
 }
 
@@ -180,4 +179,30 @@ async fn a_running_cleanup_deletes_nothing_once_a_hold_is_placed() {
     let (cleanup, left) = tokio::join!(table.clean_up(Duration::ZERO), hold);
     assert!(matches!(cleanup, Err(Error::Stopped { .. })), "{cleanup:?}");
     assert_eq!(transactions(), left);
+}
+
+#[tokio::test]
+async fn a_scrub_whose_index_loses_a_race_leaves_no_file_that_blocks_erasure() {
+    /// Builds the same index, once lake has built its own.
+    struct Indexing(Location, Mutex<bool>);
+
+    #[async_trait]
+    impl Gate for Indexing {
+        async fn check(&self) -> Result<(), String> {
+            let segments = Path::new(self.0.as_str()).join("_indices").read_dir().unwrap().count();
+            if segments == 2 && !std::mem::replace(&mut self.1.lock().unwrap(), true) {
+                LanceFixture.index(&self.0).await.unwrap();
+            }
+            Ok(())
+        }
+    }
+
+    let scratch = Scratch::new();
+    let location = scratch.table(0..3).await;
+    LanceFixture.index(&location).await.unwrap();
+    let (mut table, gate) = (open(&location).await, Arc::new(Indexing(location.clone(), Mutex::new(false))));
+    table.set_gate(gate.clone());
+    table.scrub(&Provenance::default()).await.unwrap();
+    assert!(*gate.1.lock().unwrap(), "there was no race");
+    assert_eq!(table.remains().await.unwrap(), [""; 0]);
 }

@@ -34,6 +34,14 @@ pub(crate) fn older_versions(scrub: Option<u64>, facts: &Facts, rules: &Rules) -
     blockers
 }
 
+/// What could hold deleted rows, apart from the table's versions.
+pub(super) async fn other_places(table: &mut dyn Table, facts: &Facts) -> lake_engine::Result<Vec<Notice>> {
+    let abandoned =
+        facts.notices().into_iter().filter(|notice| notice.kind == lake_engine::Notice::ABANDONED_COLD_FILES);
+    let places = table.remains().await?.into_iter().chain(abandoned.map(|notice| notice.message));
+    Ok(places.map(Notice::remains).chain(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable)).collect())
+}
+
 impl Erasures<'_> {
     /// Reads the table, normally after an erasing cleanup, and finishes each scrubbed request that nothing blocks.
     /// Returns their ids.
@@ -42,8 +50,7 @@ impl Erasures<'_> {
             return Ok(Vec::new());
         }
         let facts = table.facts(&rules.facts_options()).await?;
-        let mut remains: Vec<_> = table.remains().await?.into_iter().map(Notice::remains).collect();
-        remains.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
+        let remains = other_places(table, &facts).await?;
         // Many requests share a scrub, and each check may read every version.
         let mut last_checked = None;
         for entry in self.ready_for(ErasureStep::CleanUp) {

@@ -92,7 +92,8 @@ impl<'a> Erasures<'a> {
     /// What the requests need of a plan.
     pub(crate) fn requested(&self) -> Requested {
         let needs = |step| self.entries.iter().any(|entry| entry.is_ready_for(step));
-        Requested { scrub: needs(ErasureStep::Scrub), cleanup: needs(ErasureStep::CleanUp) }
+        let orphans = self.entries.iter().any(Entry::has_blocked_search);
+        Requested { scrub: needs(ErasureStep::Scrub), cleanup: needs(ErasureStep::CleanUp), orphans }
     }
 
     /// Gives these blockers to each entry that has no other.

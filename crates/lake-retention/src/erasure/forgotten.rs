@@ -4,10 +4,10 @@ use lake_catalog::ErasureStep;
 use lake_engine::executor::{Executor, Outcome, Steps};
 use lake_engine::{Error, Facts, Table, Traces};
 
-use super::confirm::{NO_OTHER_FILE, searched};
+use super::confirm::{NO_OTHER_FILE, other_places, searched};
 use super::entries::{Entry, Erasures};
 use crate::Result;
-use crate::notices::Notice;
+use crate::notices::{Notice, NoticeKind};
 
 impl Erasures<'_> {
     /// Deletes the live rows of all forget requests, in one commit if it can, and returns how many there were.
@@ -48,6 +48,12 @@ impl Erasures<'_> {
         Ok(total)
     }
 
+    /// Repeats the searches that other files have blocked. Call it after a cleanup, which may have deleted those.
+    pub(crate) async fn repeat_blocked_searches(&mut self, table: &mut dyn Table, facts: &Facts) {
+        self.active().filter(|entry| entry.has_blocked_search()).for_each(|entry| entry.blockers.lasting.clear());
+        self.search_old_versions(table, facts).await;
+    }
+
     /// Searches every version for the requests that found no live row. One that has no trace in the table is done
     /// without a commit, and the others need a scrub.
     pub(crate) async fn search_old_versions(&mut self, table: &mut dyn Table, facts: &Facts) {
@@ -58,7 +64,7 @@ impl Erasures<'_> {
         }
         let search = async {
             let traces = table.traces(&selectors).await?;
-            let remains = if traces.contains(&Traces::Absent) { table.remains().await? } else { Vec::new() };
+            let remains = if traces.contains(&Traces::Absent) { other_places(table, facts).await? } else { Vec::new() };
             Ok((traces, remains))
         };
         let (traces, remains) = match search.await {
@@ -71,13 +77,21 @@ impl Erasures<'_> {
             } else if remains.is_empty() {
                 entry.finish(vec![format!("{}, in any version", searched(selector)), NO_OTHER_FILE.to_owned()]);
             } else {
-                entry.blockers.lasting.extend(remains.iter().cloned().map(Notice::remains));
+                entry.blockers.lasting.extend(remains.iter().cloned());
             }
         }
     }
 }
 
 impl Entry {
+    /// Whether its search found no trace in any version, but other files that could hold its rows.
+    pub(super) fn has_blocked_search(&self) -> bool {
+        let lasting = &self.blockers.lasting;
+        self.ledger.step == ErasureStep::Search
+            && !lasting.is_empty()
+            && lasting.iter().all(|blocker| blocker.kind == NoticeKind::Remains)
+    }
+
     fn note_deleted(&mut self, rows: u64, facts: &Facts) {
         self.add_deleted(rows);
         let ledger = &mut self.ledger;

@@ -21,6 +21,8 @@ pub(crate) struct Requested {
     pub(crate) scrub: bool,
     /// A cleanup that removes the versions from before the last scrub.
     pub(crate) cleanup: bool,
+    /// An ordinary cleanup, since an orphan that is due may be all that keeps a search from finishing.
+    pub(crate) orphans: bool,
 }
 
 /// When a dataset's expired rows must be gone from its files.

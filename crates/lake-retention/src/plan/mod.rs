@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Snapshot, Timestamp, Work};
 
-use self::erasure::{Erasure, Requested};
+use self::erasure::Erasure;
 use self::rules::Rules;
 
 /// What a sweep does to one table, in order.
@@ -67,7 +67,7 @@ pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
     }
     let facts =
         &*if facts.expiry_blocker.is_some() { Cow::Owned(without_due_rows(facts)) } else { Cow::Borrowed(facts) };
-    if rules.erasure.is_none() && rules.requested == Requested::default() {
+    if rules.erasure.is_none() && !rules.requested.scrub && !rules.requested.cleanup {
         return plan_steps(facts, rules, false, clock);
     }
     let is_due = |policy: Erasure| policy.is_scrub_due(erasure::first_expired(facts, rules), facts, rules);
@@ -153,6 +153,7 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         clean_up: commits > 0
             || forecast.versions_removed > 0
             || facts.unreconciled
+            || rules.requested.orphans
             || facts.leftovers_due.is_some_and(|due| due <= clock),
         moves: moves.into_iter().map(|batch| batch.parts).collect(),
         scrub,

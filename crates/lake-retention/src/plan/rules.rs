@@ -69,6 +69,7 @@ impl Rules {
             requested: Requested {
                 scrub: dataset.sweep_state.awaits_scrub,
                 cleanup: dataset.sweep_state.awaits_cleanup,
+                orphans: false,
             },
             erasure: Erasure::of(dataset),
             ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))

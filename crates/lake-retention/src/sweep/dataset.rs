@@ -109,6 +109,7 @@ impl DatasetSweep {
                 }
                 let facts_after = self.describe_again(table.as_mut(), &rules).await;
                 if let Some(facts) = facts_after.as_ref().filter(|_| !is_held) {
+                    erasures.repeat_blocked_searches(table.as_mut(), facts).await;
                     watch.advance(retention, &self.dataset, table.as_mut(), facts, &mut rules).await?;
                 }
                 let mut report = self.report();

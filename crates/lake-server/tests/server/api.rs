@@ -133,6 +133,8 @@ async fn every_answer_that_has_warnings_has_notices() {
     assert_eq!(explanation["notices"], json!([{"kind": "held", "message": explanation["warnings"][0]}]));
 
     let document = client.send("GET /api/v1/openapi.json", &[]).await.text;
-    let [warnings, notices] = [r#""warnings":{"#, r#""notices":{"#].map(|property| document.matches(property).count());
-    assert!(warnings > 0 && warnings == notices, "{warnings} schemas have warnings, and {notices} have notices");
+    let [warnings, blockers, notices] =
+        ["warnings", "blockers", "notices"].map(|key| document.matches(&format!("\"{key}\":{{")).count());
+    assert!(warnings > 0, "no schema has warnings");
+    assert_eq!(warnings + blockers, notices, "each schema that has warnings or blockers must have notices");
 }

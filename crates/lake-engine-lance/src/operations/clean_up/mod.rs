@@ -57,7 +57,10 @@ impl LanceTable {
         unless_held(&refs)?;
         self.read_writers(&history).await?;
         let has_new_writers = self.remember_writers(&history).await?;
-        if clones::update_records(&self.store, &history, &ref_files).await? || has_new_writers {
+        // The first release moved data without a record of the prefix.
+        let has_new_prefixes =
+            cold::prefix_records::add_missing(&self.store, latest.dataset.manifest(), &ref_files).await?;
+        if clones::update_records(&self.store, &history, &ref_files).await? || has_new_writers || has_new_prefixes {
             ref_files = self.list_refs().await?;
             refs = self::refs(&self.store, &latest.dataset, &ref_files).await?;
         }

@@ -1,5 +1,6 @@
 //! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
+mod legacy_text;
 mod remap;
 pub(super) mod rewrite;
 mod slices;
@@ -68,11 +69,10 @@ impl LanceTable {
         scope: RewriteScope,
         provenance: &Provenance,
     ) -> AttemptResult<CompactionRound> {
-        let base = self.load_for_commit().await?;
-        let coverage = match scope {
-            RewriteScope::HotOnly => IndexCoverage::of(&base.dataset, &self.clients()).await?,
-            RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset).await?,
-        };
+        let (mut base, mut coverage) = self.load_with_coverage(scope).await?;
+        if Box::pin(self.rebuild_legacy_text_indices(&base, groups, &coverage, provenance)).await? {
+            (base, coverage) = self.load_with_coverage(scope).await?;
+        }
         let options = CompactionOptions {
             compaction_mode: (scope == RewriteScope::All).then_some(CompactionMode::Reencode),
             index_remap_mode: IndexRemapMode::Compact,
@@ -119,6 +119,15 @@ impl LanceTable {
         }
         self.discard(&base, outputs(&pending)).await;
         Ok(CompactionRound { work, lost_a_race: rewritten > 0 })
+    }
+
+    async fn load_with_coverage(&mut self, scope: RewriteScope) -> AttemptResult<(Arc<LoadedVersion>, IndexCoverage)> {
+        let base = self.load_for_commit().await?;
+        let coverage = match scope {
+            RewriteScope::HotOnly => IndexCoverage::of(&base.dataset, &self.clients()).await?,
+            RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset).await?,
+        };
+        Ok((base, coverage))
     }
 
     async fn rewrite_groups(

@@ -5,7 +5,7 @@ mod expected_files;
 use lake_engine::{Fault, Inspection, Orphan, Timestamp};
 
 use self::expected_files::{BaseUri, ExpectedFiles, compare};
-use crate::cold;
+use crate::cold::prefix_records::all_prefixes;
 use crate::failure::AttemptResult;
 use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::{History, TableStore};
@@ -24,10 +24,8 @@ impl LanceTable {
     /// concurrent writer's work is therefore never reported as a fault.
     pub(crate) async fn try_inspect(&mut self) -> AttemptResult<Inspection> {
         let mut present = Vec::new();
-        let prefixes = cold::own_prefixes(self.load_latest().await?.dataset.manifest())
-            .into_iter()
-            .map(str::to_owned)
-            .collect::<Vec<_>>();
+        let (latest, ref_files) = (self.load_latest().await?, self.store.list_refs().await?);
+        let prefixes = all_prefixes(&self.store, latest.dataset.manifest(), &ref_files).await?;
         for place in [None].into_iter().chain(prefixes.into_iter().map(Some)) {
             // A tier that is needed and cannot be listed is reported below.
             if let Ok((store, files)) = self.listing(&place).await {

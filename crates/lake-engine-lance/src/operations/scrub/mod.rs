@@ -68,9 +68,7 @@ impl LanceTable {
         let indices_from = self.load_latest().await?.version.number;
         // Every index is rebuilt, because its pages, terms and centroids keep the values of deleted rows.
         for name in &coverage.names {
-            let latest = self.load_latest().await?;
-            Box::pin(rebuild_index::rebuild(&latest, name, provenance)).await?;
-            total.bytes_written += latest.guard.take_bytes_written();
+            total.bytes_written += self.rebuild_index(name, provenance).await?;
         }
 
         let history = self.list_versions().await?;
@@ -91,6 +89,16 @@ impl LanceTable {
         total.indices_untrained =
             coverage.names.iter().filter(|name| coverage.is_vector(name) && !is_trained(name)).count() as u64;
         Ok(Box::pin(newest.commit(mark.operation(), Vec::new(), provenance)).await?)
+    }
+
+    /// Returns the bytes written.
+    pub(super) async fn rebuild_index(&mut self, name: &str, provenance: &Provenance) -> AttemptResult<u64> {
+        let (latest, mut written) = (self.load_latest().await?, Vec::new());
+        if let Err(error) = Box::pin(rebuild_index::rebuild(&latest, name, provenance, &mut written)).await {
+            self.discard_segments(&latest, written).await;
+            return Err(error.into());
+        }
+        Ok(latest.guard.take_bytes_written())
     }
 
     /// Whether no row has been removed since the last scrub began. False if the remaining versions cannot prove that.

@@ -22,7 +22,13 @@ use crate::versions::loaded::LoadedVersion;
 /// The fewest rows on which product quantisation can be trained.
 const MIN_ROWS: usize = 256;
 
-pub(super) async fn rebuild(latest: &LoadedVersion, name: &str, provenance: &Provenance) -> lance::Result<()> {
+/// Adds each new segment to `written` before it is committed, so that the caller can discard it after a failure.
+pub(super) async fn rebuild(
+    latest: &LoadedVersion,
+    name: &str,
+    provenance: &Provenance,
+    written: &mut Vec<Uuid>,
+) -> lance::Result<()> {
     let segments = latest.dataset.load_indices_by_name(name).await?;
     // Another program may have dropped the index meanwhile.
     let Some(last) = segments.last() else { return Ok(()) };
@@ -37,9 +43,9 @@ pub(super) async fn rebuild(latest: &LoadedVersion, name: &str, provenance: &Pro
             .is_vector(),
     };
     if is_vector {
-        rebuild_vector(latest, segments, &column, provenance).await
+        rebuild_vector(latest, segments, &column, provenance, written).await
     } else {
-        rebuild_scalar(latest, last, &column, provenance).await
+        rebuild_scalar(latest, last, &column, provenance, written).await
     }
 }
 
@@ -48,6 +54,7 @@ async fn rebuild_scalar(
     segment: &IndexMetadata,
     column: &str,
     provenance: &Provenance,
+    written: &mut Vec<Uuid>,
 ) -> lance::Result<()> {
     let old = latest.dataset.open_scalar_index(column, &segment.uuid, &NoOpMetricsCollector).await?;
     let derived = old.derive_index_params()?;
@@ -59,8 +66,9 @@ async fn rebuild_scalar(
     };
     let (mut dataset, columns) = (Dataset::clone(&latest.dataset), [column]);
     let builder = dataset.create_index_builder(&columns, old.index_type(), params.as_ref()).name(segment.name.clone());
-    let properties = HashMap::clone(&latest.guard.allow_commits(provenance, Vec::new()));
-    builder.replace(true).transaction_properties(properties).await.map(drop)
+    let (id, properties) = (Uuid::new_v4(), HashMap::clone(&latest.guard.allow_commits(provenance, Vec::new())));
+    written.push(id);
+    builder.replace(true).index_uuid(id).transaction_properties(properties).await.map(drop)
 }
 
 /// Trains a new segment with the settings and the partition count of the index's `first` segment. Returns `None` if
@@ -91,15 +99,19 @@ async fn rebuild_vector(
     segments: Vec<IndexMetadata>,
     column: &str,
     provenance: &Provenance,
+    written: &mut Vec<Uuid>,
 ) -> lance::Result<()> {
     let Some(last) = segments.last().cloned() else { return Ok(()) };
     if let Some(built) = Box::pin(train_with_same_settings(latest, &segments[0], column)).await? {
+        written.push(built.uuid);
         let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments };
         return Box::pin(latest.commit(operation, Vec::new(), provenance)).await;
     }
     let mut options = OptimizeOptions::retrain().index_names(vec![last.name.clone()]);
     let built = Box::pin(build(&latest.dataset, &options)).await?;
     if !built.is_empty() {
+        let ids = built.iter().map(|result| result.segment.uuid);
+        written.extend(ids.filter(|id| segments.iter().all(|old| old.uuid != *id)));
         options.transaction_properties = Some(latest.guard.allow_commits(provenance, Vec::new()));
         return Box::pin(commit_optimize_indices(&mut Dataset::clone(&latest.dataset), built, &options)).await;
     }

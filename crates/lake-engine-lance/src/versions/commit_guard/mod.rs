@@ -6,6 +6,7 @@
 //! own checks, so lake adds the missing checks here.
 
 mod compatibility;
+mod sent;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -26,6 +27,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use prost::Message;
 
+use self::sent::{SentEntries, has_lost};
 use crate::cold;
 use crate::failure::{Failure, stale};
 use crate::storage::bucket;
@@ -51,9 +53,7 @@ pub(crate) struct CommitGuard {
     inner: Arc<dyn CommitHandler>,
     allowed: Mutex<Allowed>,
     bytes_written: AtomicU64,
-    /// The entries added by every commit that was sent to the store. A commit that seemed to fail may have succeeded,
-    /// or may still succeed.
-    sent: Mutex<HashSet<String>>,
+    sent: SentEntries,
     last_was_sent: AtomicBool,
 }
 
@@ -73,7 +73,7 @@ impl CommitGuard {
             Some(records) => records.clone(),
             None => commit_handler_from_url(&store.uri, &None).await?,
         };
-        let (allowed, sent) = (Mutex::new(Allowed::Read), Mutex::default());
+        let (allowed, sent) = (Mutex::new(Allowed::Read), SentEntries::default());
         Ok(Self { store, history, inner, allowed, bytes_written: 0.into(), sent, last_was_sent: false.into() })
     }
 
@@ -82,11 +82,11 @@ impl CommitGuard {
     }
 
     pub(crate) fn has_sent(&self, entry: &str) -> bool {
-        self.sent.lock().unwrap_or_else(PoisonError::into_inner).contains(entry)
+        self.sent.contains(entry)
     }
 
     pub(crate) fn has_sent_any(&self) -> bool {
-        !self.sent.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
+        !self.sent.is_empty()
     }
 
     fn last_was_sent(&self) -> bool {
@@ -327,11 +327,16 @@ impl CommitHandler for CommitGuard {
         }
         let mut syncing = object_store.clone();
         syncing.inner = self.store.objects.clone();
-        self.sent.lock().unwrap_or_else(PoisonError::into_inner).extend(added);
+        let first_sent = self.sent.add(added);
         self.last_was_sent.store(true, Ordering::Relaxed);
-        let location = (self.inner)
+        let committed = self
+            .inner
             .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
-            .await?;
+            .await;
+        if matches!(committed, Err(CommitError::CommitConflict)) && has_lost(&self.store, manifest).await {
+            self.sent.remove(&first_sent);
+        }
+        let location = committed?;
         let written = vec![self.store.relative(&location.path).to_owned(), VERSION_HINT.to_owned()];
         self.store.set_permissions(written).await;
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
