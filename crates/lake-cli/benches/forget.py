@@ -33,7 +33,7 @@ def changed(tables: list[Path]) -> int:
 
 
 def forget(binary: Path, scratch: Path) -> Figures:
-    """The medians of three turns. `sweep_seconds` is the sweep that then finishes the request, which stock never does."""
+    """The medians of three turns. `sweep_seconds` is the sweep that then finishes the request."""
 
     def turn(directory: Path) -> tuple[float, float, float, int, int]:
         ours = write_tables(directory / "lake")

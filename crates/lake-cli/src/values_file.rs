@@ -93,23 +93,29 @@ fn cells_under(text: &str, header: &Header) -> Result<Vec<String>, String> {
     let [column] = header.columns[..] else {
         return Err(format!("line {} names the column more than once", line_of(&header.row)));
     };
-    let mut values = Vec::new();
+    let (mut values, has_open_quote) = (Vec::new(), text.matches('"').count() % 2 == 1);
     for row in rows(text, header.delimiter).skip(header.position + 1).filter(|row| *row != header.row) {
         // An unquoted delimiter would have moved another column's text into this one.
         if row.iter().skip(header.row.len()).any(|cell| !cell.is_empty()) {
             return Err(format!("line {} has more cells than the header", line_of(&row)));
         }
+        row.iter().filter(|_| has_open_quote).try_for_each(|cell| on_one_line(&row, cell))?;
         values.extend(value_in(&row, column)?);
     }
     Ok(values)
 }
 
 /// An unclosed quote makes one cell of all the later lines, whose values would then not be erased.
+fn on_one_line(row: &StringRecord, cell: &str) -> Result<(), String> {
+    match cell.contains(['\n', '\r']) {
+        true => Err(format!("a cell on line {} runs over several lines; is a quote not closed?", line_of(row))),
+        false => Ok(()),
+    }
+}
+
 fn value_in(row: &StringRecord, column: usize) -> Result<Option<String>, String> {
     let value = row.get(column).ok_or_else(|| format!("line {} has fewer cells than the header", line_of(row)))?;
-    if row.iter().any(|cell| cell.contains(['\n', '\r'])) {
-        return Err(format!("a cell on line {} runs over several lines; is a quote not closed?", line_of(row)));
-    }
+    on_one_line(row, value)?;
     Ok((!value.is_empty()).then(|| value.to_owned()))
 }
 
@@ -168,7 +174,7 @@ mod tests {
         ];
         let tables = [
             "n,user_id\n1,ann\n2,\"bob\"\n",
-            "Requests\n\nuser_id;why\nann;a, b\n;\nbob;\n",
+            "Requests\n\nuser_id;why\nann;\"a,\nb\"\n;\nbob;\n",
             "user_id\tn\nann\t1\nbob\t2",
         ];
         for (text, is_csv) in plain.into_iter().chain(tables).flat_map(|text| [(text, false), (text, true)]) {
@@ -190,6 +196,7 @@ mod tests {
             ("ann;1\nbob;2\n", true, "line 1 has several cells"),
             ("id,n\nann,x,1\n", false, "line 2 has more cells"),
             ("n,id\n1,ann\nbob\n", false, "line 3 has fewer cells"),
+            ("id,why\nann,\"a\nbob,b\n", false, "line 2 runs over several lines"),
             ("id,id\nann,bob\n", false, "more than once"),
             ("id\n\"ann\nbob\n", true, "line 2 runs over several lines"),
             ("\"ann\"\n\"bob\"\n", false, "every value is in quotes"),

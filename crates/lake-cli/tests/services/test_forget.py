@@ -107,6 +107,11 @@ def test_each_type_is_matched_and_a_value_that_cannot_be_of_it_is_an_error(
     assert (ids(uri), state(lake, erasure)) == ([1, 2], "done")
 
 
+def test_a_value_that_may_miss_its_rows_or_be_kept_in_the_reference_gives_a_warning(lake, table):
+    assert kinds(forget(lake, "Zoe\u0308", flags=["--dry-run"])) == {"hidden_character"}
+    assert kinds(forget(lake, ANN, flags=["--dry-run", "--reference", f"for {ANN}"])) == {"value_in_reference"}
+
+
 def test_a_column_that_no_dataset_has_or_that_cannot_choose_rows_is_an_error(lake, table):
     assert "no dataset has the column `mail`" in forget(lake, ANN, column="mail", code=2)["error"]
     assert "only text, an integer or a UUID" in forget(lake, "1", column="ts", code=2)["error"]

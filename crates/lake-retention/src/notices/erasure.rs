@@ -132,6 +132,15 @@ impl Notice {
         Self::new(NoticeKind::NotSearched, format!("{table} is not registered, and was not searched: {error}"))
     }
 
+    pub(crate) fn hidden_character(position: usize) -> Self {
+        let message = format!(
+            "value number {} has a combining accent, a no-break space or an invisible character, and matches only rows \
+             that have the same",
+            position + 1
+        );
+        Self::new(NoticeKind::HiddenCharacter, message)
+    }
+
     pub(crate) fn value_in_reference() -> Self {
         let message = "the reference contains one of the values, and lake keeps the reference for good";
         Self::new(NoticeKind::ValueInReference, message)

@@ -84,6 +84,8 @@ pub enum NoticeKind {
     NotSearched,
     /// The reference of a forget contains one of its values.
     ValueInReference,
+    /// A value of a forget has a character that is hard to see, so it may not match the rows that were meant.
+    HiddenCharacter,
     /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
     #[serde(untagged)]
     Engine(&'static str),

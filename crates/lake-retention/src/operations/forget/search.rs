@@ -21,6 +21,12 @@ const SEARCHES_AT_ONCE: usize = 16;
 /// A shorter value is likely to be in a reference by chance.
 const TELLING_VALUE_BYTES: usize = 5;
 
+/// A combining accent, a no-break space or an invisible character. Copying and saving a list can add one unnoticed.
+fn is_hard_to_see(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{a0}' | '\u{300}'..='\u{36f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202f}' | '\u{feff}')
+}
+
 /// What a search of one table's live rows gave.
 enum Found {
     Rows { rows: u64, holds: Vec<Notice> },
@@ -39,6 +45,7 @@ impl Retention {
         let is_quoted =
             |value: &String| value.len() >= TELLING_VALUE_BYTES && reference.iter().any(|text| text.contains(value));
         let mut notices = Vec::from_iter(values.iter().any(is_quoted).then(Notice::value_in_reference));
+        notices.extend(values.iter().position(|value| value.contains(is_hard_to_see)).map(Notice::hidden_character));
         let count = values.iter().collect::<HashSet<_>>().len() as u64;
         let selector = Selector::new(&column, values);
 
