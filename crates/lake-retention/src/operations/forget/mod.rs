@@ -61,7 +61,7 @@ impl ForgetRequest {
     }
 }
 
-/// A forget that can be made. It comes from [`Retention::plan_forget`].
+/// A forget that can be made. It comes from [`Retention::plan_forget`](crate::Retention::plan_forget).
 #[derive(Clone, Debug)]
 pub struct Forget {
     forecast: ForgetReport,
@@ -80,7 +80,7 @@ impl Forget {
     }
 }
 
-/// What [`Retention::forget`] did, or would do.
+/// What [`Retention::forget`](crate::Retention::forget) did, or would do.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ForgetReport {
