@@ -15,8 +15,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use lake_retention::format;
+use tokio::runtime::Runtime;
 
 use crate::cli::Cli;
+use crate::commands::Command;
 use crate::failure::Failure;
 use crate::ui::Ui;
 
@@ -27,6 +29,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Lance's futures need a large stack, especially in a debug build.
 const STACK_BYTES: usize = 16 << 20;
+
+fn runtime_for(command: &Command) -> std::io::Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if matches!(command, Command::Forget(_)) {
+        // A search of many tables is thousands of tiny reads. Waking an idle thread for one costs more than the read does.
+        builder.max_blocking_threads(2 * std::thread::available_parallelism().map_or(1, usize::from));
+    }
+    builder.enable_all().thread_stack_size(STACK_BYTES).build()
+}
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
@@ -41,8 +52,7 @@ fn main() -> ExitCode {
         }
     };
     let ui = Ui::new(cli.json, cli.yes);
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
-    let result = runtime.map_err(Failure::failed).and_then(|runtime| {
+    let result = runtime_for(&cli.command).map_err(Failure::failed).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli, &ui));
         // Do not wait for the threads: a dataset that timed out may have left one blocked on its disk.
         runtime.shutdown_background();

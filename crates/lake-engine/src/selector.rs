@@ -110,6 +110,11 @@ impl Selector {
         &self.column
     }
 
+    /// How many values it was made with. `None` if only their hashes are known.
+    pub fn value_count(&self) -> Option<usize> {
+        self.values.as_ref().map(|values| values.len())
+    }
+
     /// Whether a row with this value is selected.
     pub fn matches(&self, key: Key<'_>) -> bool {
         self.digests.binary_search(&digest(&self.salt, key)).is_ok()

@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 
 use super::record::{ErasureDetails, ErasureKind, ErasureState, StoredNotice, Waiver, variant, word};
 use crate::catalog::next_value;
 use crate::row::Columns;
 use crate::{Change, Dataset, EnvName, Result, Target, Timestamp, View};
+
+/// How many datasets one statement adds. SQLite takes quadratic time to prepare many more numbered parameters.
+const INSERTS_AT_ONCE: usize = 50;
 
 /// What an erasure needs next in one table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -184,26 +187,29 @@ impl Change {
         .bind(new.selector.as_deref())
         .execute(self.connection())
         .await?;
-        let mut entries = Vec::new();
-        for &(dataset, step) in datasets {
-            let uri = dataset.registration.uri.clone();
-            let query =
-                sqlx::query("INSERT INTO erasure_datasets (erasure, uri, dataset, step) VALUES ($1, $2, $3, $4)");
-            query.bind(id).bind(&uri).bind(dataset.id.to_string()).bind(word(step)).execute(self.connection()).await?;
-            entries.push(LedgerEntry {
-                erasure: id.cast_unsigned(),
-                kind: new.kind,
-                requested_at: new.requested_at,
-                deadline: new.deadline,
-                selector: None,
-                step,
-                progress: Progress::default(),
-                new_rows: 0,
-                uri,
-                revision: 0,
-            });
+        for some in datasets.chunks(INSERTS_AT_ONCE) {
+            let row = |n| format!("($1, ${}, ${}, ${})", 3 * n + 2, 3 * n + 3, 3 * n + 4);
+            let rows = (0..some.len()).map(row).collect::<Vec<_>>().join(", ");
+            let sql = format!("INSERT INTO erasure_datasets (erasure, uri, dataset, step) VALUES {rows}");
+            let mut query = sqlx::query(AssertSqlSafe(sql)).bind(id);
+            for (dataset, step) in some {
+                query = query.bind(&dataset.registration.uri).bind(dataset.id.to_string()).bind(word(step));
+            }
+            query.execute(self.connection()).await?;
         }
-        Ok(entries)
+        let entry = |&(dataset, step): &(&Dataset, ErasureStep)| LedgerEntry {
+            erasure: id.cast_unsigned(),
+            kind: new.kind,
+            requested_at: new.requested_at,
+            deadline: new.deadline,
+            selector: None,
+            step,
+            progress: Progress::default(),
+            new_rows: 0,
+            uri: dataset.registration.uri.clone(),
+            revision: 0,
+        };
+        Ok(datasets.iter().map(entry).collect())
     }
 
     /// Stores an entry. If another process has stored it since it was read, only its new rows are counted, it is left

@@ -52,6 +52,14 @@ fn key_type(data_type: &DataType) -> Option<KeyType> {
     }
 }
 
+/// The keys of a lone selector, if they are known and so few that comparing with each is quicker than hashing.
+pub(super) fn few_keys<'a>(data_type: &DataType, selectors: &'a [Selector]) -> Option<Vec<Key<'a>>> {
+    const FEW: usize = 8;
+    let [selector] = selectors else { return None };
+    selector.value_count().filter(|count| *count <= FEW)?;
+    selector.keys(&key_type(data_type)?).ok()?
+}
+
 /// Casts a column to one of the four types that [`keys`] reads.
 pub(super) fn to_plain_type(values: &ArrayRef) -> lance::Result<ArrayRef> {
     let plain = match key_type(values.data_type()) {

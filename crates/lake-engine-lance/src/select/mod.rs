@@ -78,10 +78,14 @@ fn add_matches(batch: &RecordBatch, selectors: &[Selector], chosen: &mut [Roarin
     let (Some((values, structs)), Some(addresses)) = (levels.split_last(), addresses) else {
         return Err(lance::Error::internal("a scan came back without row addresses"));
     };
+    let (values, few_keys) = (column::to_plain_type(values)?, column::few_keys(values.data_type(), selectors));
     // Hashing costs more than reading, and a column such as a user's id repeats its values.
-    let (values, mut seen) = (column::to_plain_type(values)?, HashMap::<_, Vec<usize>>::new());
+    let mut seen = HashMap::<_, Vec<usize>>::new();
     for (row, key) in column::keys(&values)?.into_iter().enumerate() {
         let Some(key) = key.filter(|_| !structs.iter().any(|level| level.is_null(row))) else { continue };
+        if few_keys.as_ref().is_some_and(|wanted| !wanted.contains(&key)) {
+            continue;
+        }
         let matching = || (0..selectors.len()).filter(|position| selectors[*position].matches(key)).collect();
         for position in seen.entry(key).or_insert_with(matching) {
             chosen[*position].insert(addresses.value(row));
