@@ -2,9 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
-# Such as --build-arg FEATURES=gcs,azure.
-ARG FEATURES=""
-RUN cargo build --locked --release --package lake-cli --features "$FEATURES"
+RUN cargo build --locked --release --package lake-cli
 
 FROM debian:bookworm-slim
 RUN apt-get update \
