@@ -29,6 +29,14 @@ need_servers() {
     export PATH="$PATH:$prefix/bin"
 }
 
+# Puts Azurite, Microsoft's emulator of Azure's storage, on the PATH. Later releases need a newer Node.js than Debian has.
+need_azurite() {
+    export PATH="$PATH:$cache/azurite/node_modules/.bin"
+    command -v azurite-blob >/dev/null && return
+    need_debian npm
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/azurite" azurite@3.35.0
+}
+
 # Puts the program $1 on the PATH, from its Debian package and any further ones unless it is there already.
 need_debian() {
     export PATH="$PATH:/usr/sbin"

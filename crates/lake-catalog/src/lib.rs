@@ -20,6 +20,7 @@ mod hold;
 mod lease;
 mod lineage;
 mod liveness;
+mod maintainer;
 mod name;
 mod policy;
 mod row;
@@ -42,6 +43,8 @@ pub use error::{Error, Result};
 pub use filter::Filter;
 pub use followed_directory::Root;
 pub use hold::Hold;
+#[doc(hidden)]
+pub use maintainer::Maintainer;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use run_record::{DatasetOutcome, IDLE_RUN_DAYS, RunRecord, RunStatus};

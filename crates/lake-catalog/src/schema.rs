@@ -16,6 +16,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (7, "dataset settings", include_str!("../migrations/0007_dataset_settings.sql")),
     (8, "copies", include_str!("../migrations/0008_copies.sql")),
     (9, "erasures", include_str!("../migrations/0009_erasures.sql")),
+    (10, "maintenance", include_str!("../migrations/0010_maintenance.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -48,6 +48,17 @@ def appends(day: int, daily_rows: int, text: bool = False) -> Iterator[pa.Table]
         yield rows(first, end, daily_rows, text)
 
 
+def late_appends(day: int, daily_rows: int) -> Iterator[pa.Table]:
+    """Six appends, in which one row in fifty is up to 10 days late."""
+    for number in range(day * 6, (day + 1) * 6):
+        piece, random = (
+            rows(daily_rows * number // 6, daily_rows * (number + 1) // 6, daily_rows),
+            np.random.default_rng(number),
+        )
+        delays = random.integers(10 * 86_400 * 10**6, size=len(piece)) * (random.random(len(piece)) < 1 / 50)
+        yield piece.set_column(0, "ts", pa.array(piece["ts"].to_numpy() - delays.astype("timedelta64[us]")))
+
+
 def append(table: Path | str, piece: pa.Table) -> None:
     lance.write_dataset(piece, table, mode="append")
 

@@ -5,6 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import busy
 import floor
 import forget
 import production
@@ -13,9 +14,8 @@ import servers
 import workloads
 from workloads import Figures
 
-WORKLOADS = (
-    workloads.WORKLOADS | production.WORKLOADS | {"forget": forget.forget, "serve": server.serve, "floor": floor.floor}
-)
+WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS
+WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "floor": floor.floor}
 
 
 def draw(figures: Figures, path: Path) -> None:

@@ -15,7 +15,19 @@ import lancedb
 import numpy as np
 import pyarrow as pa
 from contenders import Lake, lancedb_script, stock_script, timed
-from data import DIMENSIONS, append, appends, check_same_rows, clustered, data_files, evict, new_bytes, night, rows
+from data import (
+    DIMENSIONS,
+    append,
+    appends,
+    check_same_rows,
+    clustered,
+    data_files,
+    evict,
+    late_appends,
+    new_bytes,
+    night,
+    rows,
+)
 from lancedb.index import FTS, BTree, IvfPq
 
 Figures = dict[str, Any]
@@ -44,7 +56,9 @@ def speed(lake_seconds: float, stock_seconds: float) -> Figures:
     return {"lake_seconds": lake_seconds, "stock_seconds": stock_seconds, "times_faster": stock_seconds / lake_seconds}
 
 
-def nightly(binary: Path, scratch: Path, daily_rows: int, nights: int, days: int, indexed: bool = False) -> Figures:
+def nightly(
+    binary: Path, scratch: Path, daily_rows: int, nights: int, days: int, indexed: bool = False, late: bool = False
+) -> Figures:
     ours, theirs = pair(scratch)
     lake = Lake(binary, ours.parent, days)
     script: Callable[[Path, datetime, int], None] = lancedb_script if indexed else stock_script
@@ -54,7 +68,7 @@ def nightly(binary: Path, scratch: Path, daily_rows: int, nights: int, days: int
     ingested = most_fragments = 0
     for day in range(nights):
         before = data_files(ours)
-        for piece in appends(day, daily_rows, text=indexed):
+        for piece in late_appends(day, daily_rows) if late else appends(day, daily_rows, text=indexed):
             append(ours, piece)
             append(theirs, piece)
         ingested += new_bytes(before, ours)
@@ -77,6 +91,24 @@ def nightly(binary: Path, scratch: Path, daily_rows: int, nights: int, days: int
         "each_night": {"lake": seconds[ours], "stock": seconds[theirs]},
     }
     return figures | search_figures(ours, theirs) if indexed else figures
+
+
+def six_tables(binary: Path, scratch: Path) -> Figures:
+    """`small` on 6 tables, with stock on 2 threads. The 10 nights after the first 30 are timed."""
+    ours, theirs = ([scratch / side / f"t{number}.lance" for number in range(6)] for side in ("lake", "stock"))
+    lake, seconds = Lake(binary, scratch / "lake", 30), []
+
+    def stock(now: datetime) -> None:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda table: stock_script(table, now, 30), theirs))
+
+    for day in range(40):
+        for piece in appends(day, 20_000):
+            for table in ours + theirs:
+                append(table, piece)
+        seconds.append((timed(lake.sweep, night(day + 1)), timed(stock, night(day + 1))))
+    check_same_rows(ours[-1], theirs[-1])
+    return speed(*map(sum, zip(*seconds[30:], strict=True)))
 
 
 def open_table(table: Path) -> Any:
@@ -167,7 +199,7 @@ def growth_from_disk(first_sweep: Callable[[int, bool], tuple[float, float]], si
     return growth(small, large) | {"time_ratio_to_cached": large[0] / cached[0]}
 
 
-def check_row_count(table: Path, expected: int) -> None:
+def check_row_count(table: Path | str, expected: int) -> None:
     if (found := lance.dataset(table).count_rows()) != expected:
         raise RuntimeError(f"{table} has {found} rows, not {expected}")
 
@@ -239,6 +271,8 @@ WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small": partial(nightly, daily_rows=20_000, nights=60, days=30),
     "large": partial(nightly, daily_rows=200_000, nights=60, days=30),
     "indexed": partial(nightly, daily_rows=20_000, nights=60, days=30, indexed=True),
+    "late": partial(nightly, daily_rows=30_000, nights=60, days=21, late=True),
+    "six-tables": six_tables,
     "idle": idle,
     "backlog": backlog,
     "year": partial(nightly, daily_rows=1200, nights=400, days=365),

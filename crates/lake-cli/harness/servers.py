@@ -1,5 +1,6 @@
 """Real servers on loopback, for the service tests and the benchmark."""
 
+import base64
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+from azure.storage.blob import ContainerClient
 
 # Dummy keys, and nothing that would send a client to look for others.
 AWS = {
@@ -34,7 +36,7 @@ AWS = {
 
 def use_only_loopback() -> None:
     """Replaces this process's AWS settings. Until a server is started, the endpoints are ports that nothing serves."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "PG"))]:
         del os.environ[name]
     nowhere = f"http://127.0.0.1:{free_port()}"
     os.environ.update(AWS, AWS_ENDPOINT=nowhere, DYNAMODB_ENDPOINT=nowhere)
@@ -100,6 +102,25 @@ def minio(kms_key: str | None = None) -> Iterator[str]:
 def new_bucket(endpoint: str) -> str:
     client("s3", endpoint).create_bucket(Bucket=(name := fresh_name()))
     return name
+
+
+@contextmanager
+def azurite() -> Iterator[None]:
+    """Azure's Blob Storage with a dummy account, which is put in the AZURE_* variables."""
+    port, account, key = free_port(), "laketest", base64.b64encode(b"lake-test-secret").decode()
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port), "--silent", "--inMemoryPersistence"]
+    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    env = os.environ | {"AZURITE_ACCOUNTS": f"{account}:{key}"}
+    with _serving(command, lambda: socket.create_connection(("127.0.0.1", port)).close(), env=env):
+        os.environ.update(AZURE_STORAGE_ACCOUNT_NAME=account, AZURE_STORAGE_ACCOUNT_KEY=key, AZURE_ALLOW_HTTP="true")
+        os.environ["AZURE_STORAGE_ENDPOINT"] = f"http://127.0.0.1:{port}/{account}"
+        yield
+
+
+def container(name: str) -> ContainerClient:
+    """A client for a container in Azurite."""
+    account, key, endpoint = (os.environ[f"AZURE_STORAGE_{end}"] for end in ["ACCOUNT_NAME", "ACCOUNT_KEY", "ENDPOINT"])
+    return ContainerClient(endpoint, name, {"account_name": account, "account_key": key})
 
 
 @contextmanager

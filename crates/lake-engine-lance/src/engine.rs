@@ -6,12 +6,13 @@ use async_trait::async_trait;
 use lake_engine::{Cache, Capability, Discovered, Location, Result, Support, Table, TableEngine};
 
 use crate::LanceMaintenancePolicy;
-use crate::clients::namespace;
+use crate::clients::{ClientOptions, namespace};
 use crate::failure::Failure;
 use crate::operations::check_tier;
 use crate::operations::discover;
 use crate::storage::clients::StoreClients;
 use crate::storage::rate_limit::RateLimit;
+use crate::storage::table_store::TableStore;
 use crate::storage::uri;
 use crate::table::LanceTable;
 
@@ -21,6 +22,7 @@ pub struct LanceEngine {
     pub(crate) policy: LanceMaintenancePolicy,
     pub(crate) clients: Arc<StoreClients>,
     pub(crate) delete_rate: RateLimit,
+    pub(crate) compares_cleanups: bool,
 }
 
 impl LanceEngine {
@@ -48,11 +50,26 @@ impl LanceEngine {
         Self::with_clients(clients)
     }
 
+    /// For tests: each cleanup also asks Lance's own which files should go, and panics if the answers differ.
+    #[cfg(feature = "fixture")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn comparing_cleanups_with_lance(self) -> Self {
+        Self { compares_cleanups: true, ..self }
+    }
+
+    /// Fails as [`Table::set_option`] would, before any table is opened.
+    #[doc(hidden)]
+    pub fn check_option(name: &str, value: &str) -> Result<()> {
+        ClientOptions::default().set(name, value)
+    }
+
     fn with_clients(clients: StoreClients) -> Self {
         Self {
             policy: LanceMaintenancePolicy::default(),
             clients: Arc::new(clients),
             delete_rate: RateLimit::default(),
+            compares_cleanups: false,
         }
     }
 
@@ -101,6 +118,11 @@ impl TableEngine for LanceEngine {
             namespace::as_listed(self, found).await
         };
         search.await.map_err(|failure: Failure| failure.into_error(root))
+    }
+
+    async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
+        let mark = async { TableStore::open(self, location).await?.change_mark().await };
+        mark.await.map(Some).map_err(|failure| failure.into_error(location))
     }
 
     async fn locate_tier(&self, uri: &str) -> Result<Location> {

@@ -26,6 +26,8 @@ pub(crate) enum Warning {
     ColdTierTooNew { client: LanceRelease },
     /// The Lance release `client` does not retry a write that conflicts with a compaction.
     ClientCannotRetry { client: LanceRelease },
+    /// For that reason, a watcher does not compact the table.
+    NotCompactedUnattended { client: LanceRelease },
     /// A Tantivy index stores row offsets, so the rows must stay where they are.
     TantivyIndex { rows_due: u64 },
     /// The table's directory namespace no longer lists it.
@@ -58,6 +60,7 @@ impl Warning {
             Self::UnknownMetadata { .. } => "unknown_metadata",
             Self::ColdTierTooNew { .. } => "cold_tier_too_new",
             Self::ClientCannotRetry { .. } => "client_cannot_retry",
+            Self::NotCompactedUnattended { .. } => "not_compacted_unattended",
             Self::TantivyIndex { .. } => "tantivy_index",
             Self::Deregistered { .. } => "deregistered",
             Self::DictionaryOverflow => "dictionary_overflow",
@@ -129,6 +132,12 @@ impl fmt::Display for Warning {
                 "Lance {client} has written to this table. After any program's compaction or delete, it must open \
                  the table again before it can delete, update or merge rows. {}",
                 after_upgrading()
+            ),
+            Self::NotCompactedUnattended { client } => write!(
+                f,
+                "the table is not compacted unattended, because Lance {client} has written to it, and fails its next \
+                 delete, update or merge after any compaction. If it only appends, or opens the table for each write, \
+                 give `--compact-unattended true` to `lake maintain --watch` or `lake dataset set`"
             ),
             Self::TantivyIndex { rows_due } => write!(
                 f,

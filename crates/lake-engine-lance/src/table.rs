@@ -22,6 +22,7 @@ use crate::versions::clones;
 use crate::versions::commit_log::CommitLog;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
+use crate::versions::swept_mark;
 use crate::versions::writers::{self, LanceRelease};
 
 /// An open table. Each operation is one attempt on the newest version, and has its own file in `operations`.
@@ -35,6 +36,9 @@ pub(crate) struct LanceTable {
     latest: Option<Arc<LoadedVersion>>,
     /// The last listing of all files, and the version that was the newest at that time.
     files: Option<(Version, Arc<FileListing>)>,
+    /// The files of the version that `current_facts` last described, until `facts` is called. While it is set,
+    /// compaction and index refresh list only the recent versions too.
+    pub(crate) current_files: Option<Arc<FileListing>>,
     /// The versions that the last attempt worked from.
     pub(crate) history: Option<History>,
     /// Whether the table's external records have been checked and brought up to date.
@@ -44,6 +48,8 @@ pub(crate) struct LanceTable {
     pub(crate) recorded_writer: Option<LanceRelease>,
     /// Whether it had a record of a cold prefix then.
     pub(crate) has_prefix_records: bool,
+    /// Whether it had the mark of a sweep then.
+    pub(crate) is_swept: bool,
     /// Whether the writers in the cache have been checked against the table since it was opened.
     pub(crate) has_read_writers: bool,
 }
@@ -67,11 +73,13 @@ impl LanceTable {
             unchanged: stored,
             latest: None,
             files: None,
+            current_files: None,
             history,
             records_caught_up: false,
             options: ClientOptions::default(),
             recorded_writer: None,
             has_prefix_records: false,
+            is_swept: false,
             has_read_writers: false,
         })
     }
@@ -80,10 +88,23 @@ impl LanceTable {
         Ok(self.history.insert(self.store.history().await?).clone())
     }
 
+    /// At least the versions from the last one whose writer has been read. External records are checked against all.
+    pub(crate) async fn list_unseen_versions(&mut self) -> AttemptResult<History> {
+        if let Some(seen) = self.cache.writers.as_ref().filter(|_| self.store.records.is_none()) {
+            let loaded = self.latest.as_ref().map_or(u64::MAX, |latest| latest.version.number);
+            let recent = self.store.history_from(seen.up_to.0.min(loaded)).await?;
+            if seen.continues_in(&recent) {
+                return Ok(recent);
+            }
+        }
+        self.list_versions().await
+    }
+
     pub(crate) async fn list_refs(&mut self) -> AttemptResult<Vec<ObjectMeta>> {
         let files = self.store.list_refs().await?;
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
+        self.is_swept = swept_mark::is_among(&self.store, &files);
         Ok(files)
     }
 
@@ -98,7 +119,10 @@ impl LanceTable {
 
     /// Loads the newest version in `history`, unless it is already loaded.
     pub(crate) async fn load_latest_in(&mut self, history: &History) -> AttemptResult<Arc<LoadedVersion>> {
-        if let Some(latest) = self.latest.as_ref().filter(|latest| latest.version == *history.newest()) {
+        let will_do = |latest: &&Arc<LoadedVersion>| {
+            latest.version == *history.newest() && (latest.has_whole_history || !history.is_whole)
+        };
+        if let Some(latest) = self.latest.as_ref().filter(will_do) {
             return Ok(latest.clone());
         }
         self.unchanged = None;
@@ -130,6 +154,17 @@ impl LanceTable {
     pub(crate) async fn load_for_commit(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
         let history =
             if self.records_caught_up { self.list_versions().await? } else { self.catch_up_records().await? };
+        let latest = self.load_latest_in(&history).await?;
+        self.remember_writers(&history).await?;
+        Ok(latest)
+    }
+
+    /// Loads the newest version for a commit that reads no older one.
+    pub(crate) async fn load_for_upkeep(&mut self) -> AttemptResult<Arc<LoadedVersion>> {
+        if self.current_files.is_none() || self.store.records.is_some() {
+            return self.load_for_commit().await;
+        }
+        let history = self.list_unseen_versions().await?;
         let latest = self.load_latest_in(&history).await?;
         self.remember_writers(&history).await?;
         Ok(latest)
@@ -175,6 +210,10 @@ impl Table for LanceTable {
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
         retrying!(self, self.try_facts(options))
+    }
+
+    async fn current_facts(&mut self, options: &FactsOptions) -> Result<Facts> {
+        retrying!(self, self.try_current_facts(options))
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
@@ -304,6 +343,10 @@ impl Table for LanceTable {
 
     async fn protect_source(&mut self, source: &Location) -> Result<()> {
         retrying!(self, clones::protect(&self.store, source.as_str()))
+    }
+
+    async fn mark_as_swept(&mut self) -> Result<()> {
+        swept_mark::write(&self.store).await.map_err(|error| Failure::from(error).into_error(&self.store.location))
     }
 
     fn set_option(&mut self, name: &str, value: &str) -> Result<()> {

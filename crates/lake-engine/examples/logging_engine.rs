@@ -43,6 +43,10 @@ impl TableEngine for LoggingEngine {
         Ok(Box::new(LoggingTable { inner: self.0.open(location, cache).await?, location: location.clone() }))
     }
 
+    async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
+        self.0.change_mark(location).await
+    }
+
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
         self.0.locate_tier(uri).await
     }
@@ -85,6 +89,10 @@ impl Table for LoggingTable {
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
         self.inner.facts(options).await
+    }
+
+    async fn current_facts(&mut self, options: &FactsOptions) -> Result<Facts> {
+        self.inner.current_facts(options).await
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
@@ -185,6 +193,10 @@ impl Table for LoggingTable {
 
     async fn protect_source(&mut self, source: &Location) -> Result<()> {
         self.inner.protect_source(source).await
+    }
+
+    async fn mark_as_swept(&mut self) -> Result<()> {
+        self.inner.mark_as_swept().await
     }
 
     fn set_option(&mut self, name: &str, value: &str) -> Result<()> {

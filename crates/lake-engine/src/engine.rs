@@ -113,6 +113,15 @@ pub trait TableEngine: Send + Sync {
     /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
 
+    /// A text that differs once the table has had another commit, for the price of one request.
+    ///
+    /// It only tells lake when a table is worth reading, so it may miss a commit that is made during the call. The default
+    /// has none, and lake then reads the table each time.
+    async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
+        let _ = location;
+        Ok(None)
+    }
+
     /// The one spelling of a cold tier, which need not exist yet. It writes nothing.
     ///
     /// It refuses a place inside a table with [`Error::BadUri`].
@@ -155,6 +164,14 @@ pub trait Table: Send {
 
     /// Describes the table without writing to it.
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts>;
+
+    /// The facts that merging parts and refreshing indices need, at a cost that does not grow with the table's history.
+    ///
+    /// An engine may leave out every snapshot but the current one, the stored bytes, the warnings, and what concerns cold
+    /// tiers or erasure. The default leaves out nothing.
+    async fn current_facts(&mut self, options: &FactsOptions) -> Result<Facts> {
+        self.facts(options).await
+    }
 
     /// Deletes exactly the rows whose time is before the cutoff. A null or unreadable time is never before it.
     ///
@@ -315,6 +332,13 @@ pub trait Table: Send {
     /// reads them. It makes no snapshot in either table.
     async fn protect_source(&mut self, source: &Location) -> Result<()> {
         Err(Error::Refused { location: source.to_string(), reason: "this engine cannot protect a clone".to_owned() })
+    }
+
+    /// Records in the table that sweeps visit it, without making a snapshot. See [`Facts::is_swept`].
+    ///
+    /// The default records nothing.
+    async fn mark_as_swept(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Sets one of the engine's own options for the later calls on this open table. It writes nothing.

@@ -28,12 +28,19 @@ pub struct Facts {
     pub last_scrub: Option<u64>,
     /// Why no row may expire, if none may although the table has no hold. The due rows are still counted.
     pub expiry_blocker: Option<Notice>,
+    /// Why no part may be merged while no operator is there to see what that does to the table's writers, if none may.
+    pub unattended_blocker: Option<Notice>,
+    /// Whether a sweep has [marked](crate::Table::mark_as_swept) the table. Its grace period is then in some catalog, and
+    /// a watcher that has no catalog removes no snapshot.
+    pub is_swept: bool,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// The bytes of all files, old snapshots and cold tiers included.
     pub stored_bytes: u64,
     /// The share of `stored_bytes` that is in a cold tier.
     pub stored_cold_bytes: u64,
+    /// The share of `stored_bytes` in the files that list each snapshot's parts, which Lance calls manifests.
+    pub manifest_bytes: u64,
     /// Whether the current snapshot, or a pinned one, needs a cold tier to be read.
     pub needs_cold_tier: bool,
     /// How many snapshots the next move makes to set up the cold tier, before it moves any part.

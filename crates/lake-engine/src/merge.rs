@@ -16,6 +16,16 @@ const BATCH_BYTES: u64 = 1 << 30;
 /// A part in which more than this percentage of the rows is deleted is rewritten, even if there is nothing to merge it with.
 const DELETED_PERCENT: u64 = 10;
 
+/// While a table is busy, a part joins only a merge of this many times its rows.
+const FAN_IN: u64 = 6;
+/// What a part adds to each commit, as bytes to rewrite: 85 bytes of manifest, and its share of a scan that comes once in
+/// 64 commits and opens a part in the time that it reads 256 KiB.
+const PART_COST: u64 = 85 + (256 << 10) / 64;
+/// What a compaction costs however little it rewrites, in the same unit.
+const COMMIT_COST: u64 = 2 << 20;
+/// Merging this many parts always pays, which bounds the parts of a table whose commits are large.
+const MANY_PARTS: u64 = 48;
+
 /// Parts to rewrite as one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,12 +80,19 @@ pub struct Merger {
     budget: u64,
     batches: Vec<Batch>,
     deferred_bytes: u64,
+    is_frugal: bool,
 }
 
 impl Merger {
     /// A merger that rewrites at most `budget` bytes, if one is given.
     pub fn new(budget: Option<u64>) -> Self {
-        Self { budget: budget.unwrap_or(u64::MAX), batches: Vec::new(), deferred_bytes: 0 }
+        Self { budget: budget.unwrap_or(u64::MAX), batches: Vec::new(), deferred_bytes: 0, is_frugal: false }
+    }
+
+    /// From now on, plans only the merges that already pay for themselves in a table that keeps getting commits.
+    #[doc(hidden)]
+    pub fn only_what_pays(&mut self) {
+        self.is_frugal = true;
     }
 
     /// Plans the compaction of `parts`, any of which may end up together.
@@ -107,6 +124,10 @@ impl Merger {
         };
         for class in classes.into_values() {
             let (finished, open): (Vec<_>, Vec<_>) = class.into_iter().partition(|part| is_finished(part));
+            if self.is_frugal {
+                runs(open, TARGET_BYTES).into_iter().filter_map(that_pays).for_each(|group| self.add(&group));
+                continue;
+            }
             for part in finished.into_iter().filter(|part| has_many_deletes(part)) {
                 self.add(&[part]);
             }
@@ -163,6 +184,24 @@ impl Merger {
 
 fn is_finished(part: &Part) -> bool {
     part.rows >= FINISHED_ROWS || part.bytes_of(part.rows) >= FINISHED_BYTES
+}
+
+/// The largest merge of the smallest `parts` that costs no more than leaving them apart has cost so far.
+///
+/// Parts that came one to a commit have been listed and scanned n²/2 times. Waiting until that equals the cost of the
+/// merge spends at most twice what the best choice would, however many commits follow.
+fn that_pays(mut parts: Vec<&Part>) -> Option<Vec<&Part>> {
+    parts.sort_by_key(|part| part.rows);
+    let (mut rows, mut bytes, mut best) = (0, 0, None);
+    for (count, part) in (1_u64..).zip(&parts) {
+        (rows, bytes) = (rows + part.rows, bytes + part.bytes_of(part.rows));
+        let pays = count >= MANY_PARTS || count * count * PART_COST / 2 >= COMMIT_COST + bytes;
+        if pays && part.rows * FAN_IN <= rows {
+            best = Some(count as usize);
+        }
+    }
+    parts.truncate(best?);
+    Some(parts)
 }
 
 /// Cuts `parts` into runs that each fit one part of at most `max_bytes`.

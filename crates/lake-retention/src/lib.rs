@@ -4,7 +4,7 @@
 //! run, `status` and `explain` all use the same plan. Every operation is a method of [`Retention`], and every result
 //! serializes as the JSON that scripts rely on.
 
-// Each of these six folders uses only those above it. A test checks that.
+// Each of these seven folders uses only those above it. A test checks that.
 mod datasets;
 
 mod plan;
@@ -14,6 +14,9 @@ mod config;
 mod erasure;
 
 mod sweep;
+
+#[doc(hidden)]
+pub mod maintenance;
 
 mod operations;
 

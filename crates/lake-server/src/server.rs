@@ -29,11 +29,14 @@ pub struct ServerOptions {
     pub sweep_at: Option<NaiveTime>,
     /// The options of every sweep. The server overrides the time and the scope each time.
     pub sweep: SweepOptions,
+    /// The shortest time between two looks at a busy dataset, to compact it between sweeps. If `None`, only sweeps do.
+    pub maintain_every: Option<Duration>,
 }
 
 impl Default for ServerOptions {
     fn default() -> Self {
-        Self { demo: false, sweep_at: NaiveTime::from_hms_opt(2, 0, 0), sweep: SweepOptions::new(Timestamp::default()) }
+        let (sweep_at, sweep) = (NaiveTime::from_hms_opt(2, 0, 0), SweepOptions::new(Timestamp::default()));
+        Self { demo: false, sweep_at, sweep, maintain_every: None }
     }
 }
 
@@ -45,9 +48,10 @@ impl Server {
     ///
     /// Open the catalog once for each, so that no request waits for a sweep's connections.
     pub fn new(requests: Retention, sweeps: Retention, options: ServerOptions) -> io::Result<Self> {
-        let ServerOptions { demo, sweep_at, sweep } = options;
+        let ServerOptions { demo, sweep_at, sweep, maintain_every } = options;
         let (grace, sweep_at) = (sweep.grace, sweep_at.filter(|_| !demo));
-        Ok(Self(Arc::new(App { retention: requests, sweeper: Sweeper::new(sweeps, sweep)?, demo, sweep_at, grace })))
+        let sweeper = Sweeper::new(sweeps, sweep, maintain_every.filter(|_| !demo))?;
+        Ok(Self(Arc::new(App { retention: requests, sweeper, demo, sweep_at, grace })))
     }
 
     /// Serves until `shutdown` resolves, then stops any sweep before its next commit and lets requests finish.
@@ -61,13 +65,15 @@ impl Server {
         let closed = closing.clone().notified_owned();
         let serve =
             axum::serve(listener, middleware::wrap(routes).with_state(app.clone())).with_graceful_shutdown(closed);
+        let maintenance = app.sweeper.start_maintenance();
         let mut serving = std::pin::pin!(serve.into_future());
         tokio::select! {
             failed = &mut serving => return failed,
             never = schedule::run(&app) => match never {},
             () = shutdown => closing.notify_one(),
         }
-        let ((), served) = tokio::join!(app.sweeper.stop(), tokio::time::timeout(SHUTDOWN_TIMEOUT, serving));
+        let ((), _, served) =
+            tokio::join!(app.sweeper.stop(), maintenance, tokio::time::timeout(SHUTDOWN_TIMEOUT, serving));
         served.unwrap_or(Ok(()))
     }
 }

@@ -1,14 +1,18 @@
-//! Runs the server's sweeps, one at a time. They have their own threads, because Lance blocks the thread that polls it.
+//! Runs the server's sweeps, one at a time, and the maintenance between them. They have their own threads, because Lance
+//! blocks the thread that polls it.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use lake_catalog::{SCHEDULE, Target};
 use lake_engine::{Timestamp, wall_clock};
+use lake_retention::maintenance::Event;
 use lake_retention::{Retention, Sweep, SweepOptions};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::JoinHandle;
 
 use crate::problem::{Problem, Result};
 
@@ -18,6 +22,7 @@ const STACK_BYTES: usize = 16 << 20;
 pub(crate) struct Sweeper {
     retention: Retention,
     options: SweepOptions,
+    maintain_every: Option<Duration>,
     /// Locked for as long as a sweep runs.
     running: Arc<Mutex<()>>,
     threads: Handle,
@@ -25,12 +30,17 @@ pub(crate) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(crate) fn new(retention: Retention, options: SweepOptions) -> io::Result<Self> {
+    pub(crate) fn new(
+        retention: Retention,
+        options: SweepOptions,
+        maintain_every: Option<Duration>,
+    ) -> io::Result<Self> {
         let runtime =
             Builder::new_multi_thread().enable_all().thread_name("sweep").thread_stack_size(STACK_BYTES).build()?;
         Ok(Self {
             retention,
             options,
+            maintain_every,
             running: Arc::default(),
             threads: runtime.handle().clone(),
             runtime: Some(runtime),
@@ -69,6 +79,22 @@ impl Sweeper {
             Ok(true)
         };
         self.threads.spawn(share).await.map_err(Problem::internal)?
+    }
+
+    /// Starts the maintenance between sweeps, if it is on. The task ends after [`Self::stop`], once it has freed its leases.
+    pub(crate) fn start_maintenance(&self) -> JoinHandle<()> {
+        let (retention, options, interval) = (self.retention.clone(), self.options.clone(), self.maintain_every);
+        let log = |dataset: &str, event: Event| match event {
+            Event::Failed { .. } | Event::Notice(_) => {
+                tracing::warn!(?dataset, event = ?event.to_string(), "maintenance")
+            }
+            _ => tracing::info!(?dataset, event = ?event.to_string(), "maintenance"),
+        };
+        self.threads.spawn(async move {
+            if let Some(interval) = interval {
+                retention.maintain_between_sweeps(interval, &options, Box::new(log)).await;
+            }
+        })
     }
 
     /// Ends the sweep, if one is running, and waits until it has freed its leases.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_catalog::{DatasetOutcome, Release, RetentionWindow, Run, RunStatus};
+use lake_catalog::{DatasetOutcome, Maintainer, Release, RetentionWindow, Run, RunStatus};
 
 use crate::setup::{NOW, Setup, id, target};
 
@@ -141,4 +141,23 @@ async fn on_one_machine_a_dead_runs_lease_is_free_at_once() {
     assert_eq!(statuses, [RunStatus::Running, RunStatus::Interrupted]);
     next.heartbeat().await.unwrap();
     assert!(claimed(&next).await.is_some());
+}
+
+pub(crate) async fn one_server_maintains_a_dataset_and_any_live_sweep_outranks_it(setup: Setup) {
+    let (first, second) = (Maintainer::new(setup.reopen().await), Maintainer::new(setup.reopen().await));
+    let claims = async || [first.claim(&id("prod/a")).await.unwrap(), second.claim(&id("prod/a")).await.unwrap()];
+    assert_eq!([claims().await, claims().await], [[true, false]; 2]);
+
+    let sweep = setup.run().await;
+    assert_eq!(claimed(&sweep).await.unwrap(), "prod/a");
+    assert_eq!(claims().await, [false, false]);
+    setup.lapse(sweep.id()).await;
+    assert_eq!(claims().await, [true, false]);
+
+    first.release_all().await.unwrap();
+    assert!(second.claim(&id("prod/a")).await.unwrap());
+    assert!(!first.claim(&id("prod/a")).await.unwrap());
+    setup.database.execute("UPDATE leases SET maintained_until = 1").await;
+    assert_eq!(claims().await, [true, false], "a dead server's lease lapses");
+    assert!(!first.claim(&id("prod/unknown")).await.unwrap());
 }

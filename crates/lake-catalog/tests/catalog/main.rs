@@ -47,6 +47,7 @@ suite! {
         a_stalled_run_loses_its_lease_and_cannot_free_its_successors,
         a_dataset_that_is_freed_unfinished_is_taken_up_in_the_same_pass,
         a_run_with_nothing_left_takes_over_from_the_dead_but_not_from_the_living,
+        one_server_maintains_a_dataset_and_any_live_sweep_outranks_it,
     },
     safety::{
         a_held_dataset_has_its_holds_and_cannot_be_forgotten,

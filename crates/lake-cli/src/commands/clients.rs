@@ -10,13 +10,17 @@ pub(super) struct ClientArgs {
     /// Whether rows may be deleted and rewritten under a Tantivy index, which must then be rebuilt [default: false]
     #[arg(long, value_name = "BOOL")]
     shift_row_offsets: Option<bool>,
+    /// Whether --watch and `lake serve` may compact a table whose writer is too old to retry a conflict [default: false]
+    #[arg(long, value_name = "BOOL")]
+    compact_unattended: Option<bool>,
 }
 
 impl ClientArgs {
     /// The engine's options that were given. One that was set back to its default has no value.
     pub(super) fn into_options(self) -> BTreeMap<String, Option<String>> {
         let oldest_lance = self.oldest_lance.map(|release| ("oldest_lance", (release != "auto").then_some(release)));
-        let shift = self.shift_row_offsets.map(|allowed| ("shift_row_offsets", allowed.then(|| "true".to_owned())));
-        oldest_lance.into_iter().chain(shift).map(|(name, value)| (name.to_owned(), value)).collect()
+        let flags = [("shift_row_offsets", self.shift_row_offsets), ("compact_unattended", self.compact_unattended)];
+        let flags = flags.into_iter().filter_map(|(name, given)| Some((name, given?.then(|| "true".to_owned()))));
+        oldest_lance.into_iter().chain(flags).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }

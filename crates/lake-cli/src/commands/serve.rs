@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use chrono::NaiveTime;
 use lake_server::{Server, ServerOptions};
 use serde_json::json;
@@ -5,12 +7,14 @@ use tokio::net::{TcpListener, lookup_host};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::signal;
 use crate::ui::Ui;
+use crate::{parse, signal};
 
 pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7470";
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-/// Serve the web page, the HTTP API and metrics, and sweep every day
+/// Serve the web page, the HTTP API and metrics, sweep every day, and keep busy tables compact in between
 ///
 /// A daily sweep that was missed runs at start-up. Several servers on one catalog share each day's sweep. On SIGTERM or
 /// Ctrl-C, the server stops the sweep before its next commit or deletion, lets requests finish, and exits 0.
@@ -29,6 +33,10 @@ pub(crate) struct Args {
     /// The time of the daily sweep in UTC, or `never`
     #[arg(long, value_name = "HH:MM", default_value = "02:00", value_parser = sweep_time)]
     sweep_at: SweepTime,
+    /// How often to check whether a busy dataset needs compacting between sweeps, or `never`; idle ones are checked less
+    /// often [default: 1s, or `never` with `--sweep-at never`]
+    #[arg(long, value_name = "D", value_parser = interval)]
+    maintain_every: Option<Interval>,
     #[command(flatten)]
     pub(super) limits: super::sweep::Limits,
 }
@@ -39,6 +47,16 @@ struct SweepTime(Option<NaiveTime>);
 fn sweep_time(text: &str) -> Result<SweepTime, String> {
     let time = || text.parse().map_err(|_| "a time of day is HH:MM in UTC, such as 02:00, or `never`".to_owned());
     Ok(SweepTime((text != "never").then(time).transpose()?))
+}
+
+#[derive(Clone, Debug)]
+struct Interval(Option<Duration>);
+
+fn interval(text: &str) -> Result<Interval, String> {
+    let valid = parse::duration(text).ok().filter(|interval| !interval.is_zero() && *interval <= LONGEST_INTERVAL);
+    let interval =
+        || valid.ok_or_else(|| "it must be a duration above zero and up to 30d, such as 10s, or `never`".to_owned());
+    Ok(Interval((text != "never").then(interval).transpose()?))
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
@@ -54,6 +72,8 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
 
     let mut options = ServerOptions::default();
     (options.demo, options.sweep_at) = (args.demo, args.sweep_at.0.filter(|_| !args.demo));
+    let by_default = options.sweep_at.and(Some(DEFAULT_INTERVAL));
+    options.maintain_every = args.maintain_every.map_or(by_default, |given| given.0).filter(|_| !args.demo);
     args.limits.apply(&mut options.sweep, context);
     let (requests, sweeps) = (context.retention().await?, context.open_retention().await?);
     let has_tokens = !requests.catalog().view().await?.tokens().await?.is_empty();
@@ -61,7 +81,10 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let shutdown = signal::terminated_or_interrupted()?;
 
     let url = format!("http://{address}");
-    ui.show(&json!({ "url": url, "demo": options.demo, "sweep_at": options.sweep_at }), |out| {
+    let seconds = options.maintain_every.map(|interval| interval.as_secs_f64());
+    let started =
+        json!({ "url": url, "demo": options.demo, "sweep_at": options.sweep_at, "maintain_every_seconds": seconds });
+    ui.show(&started, |out| {
         out.line(format!("Serving {url}"));
         out.line(match options.sweep_at {
             Some(at) => {
@@ -70,6 +93,9 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             None if options.demo => "This server is a demo: it changes nothing and runs no sweep.".to_owned(),
             None => "This server sweeps only on request.".to_owned(),
         });
+        if options.maintain_every.is_some() {
+            out.line("Between sweeps, busy datasets are compacted and indexed as they change.");
+        }
     });
     ui.show_on_stderr(|out| {
         if !has_tokens {
@@ -81,6 +107,6 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     });
     let served = server.run(listener, shutdown).await;
     // A connection that a stuck dataset still holds must not keep the process from ending.
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(2), sweeps.catalog().close()).await;
+    let _ = tokio::time::timeout(Duration::from_secs(2), sweeps.catalog().close()).await;
     served.map_err(Failure::failed)
 }

@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use lake_engine::testing::Fixture;
 use lake_engine_lance::LanceFixture;
 
-use crate::world::{World, files, ids, wait};
+use crate::world::{World, files, ids, versions, wait};
 
 /// A sweep's listings, manifest loads and time column scans.
 fn reads(world: &World, flags: &str) -> [usize; 3] {
@@ -47,4 +47,20 @@ fn an_idle_table_is_still_visited_when_versions_come_due_or_a_tag_goes() {
         fs::remove_file(tag).unwrap();
     }
     assert_eq!(removed("0s"), 1);
+}
+
+#[test]
+fn cleanup_and_status_read_only_the_manifests_that_are_new() {
+    let (world, table) = World::with_events();
+    let manifests_read = |command: &str| {
+        let output = world.run(&format!("LAKE_LANCE_RETAIN_VERSIONS=60 LAKE_LOG=lake_engine_lance=trace {command}"));
+        assert_eq!(output.code, 0, "{output:?}");
+        output.stderr.matches(": reading a manifest").count()
+    };
+    (0..60).for_each(|_| world.append(&table, 0..1));
+    assert!(manifests_read("sweep --grace 0s") >= 60);
+    (0..5).for_each(|_| world.append(&table, 0..1));
+    assert_eq!(manifests_read("status"), 5);
+    assert!((5..10).contains(&manifests_read("sweep --grace 0s")));
+    assert_eq!(versions(&table), 60);
 }

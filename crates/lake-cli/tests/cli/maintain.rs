@@ -1,3 +1,8 @@
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
 use crate::world::{World, assert_screen, files, ids, versions};
 
 #[test]
@@ -29,4 +34,28 @@ fn maintain_reports_the_bytes_that_came_and_went() {
     let written: u64 = after.iter().filter(|(path, _)| !before.contains_key(*path)).map(|(_, size)| size).sum();
     let reported = ["versions_removed", "bytes_freed", "bytes_written"].map(|key| report[key].as_u64().unwrap());
     assert_eq!(reported, [6, freed, written]);
+}
+
+#[test]
+fn a_directory_keeps_a_week_of_versions_and_one_broken_table_stops_no_other() {
+    let world = World::new();
+    let tables = ["a", "broken", "team/c"].map(|name| world.table(name));
+    tables.iter().for_each(|table| (0..12).for_each(|age| world.append(table, age..age + 1)));
+    let manifests = files(Path::new(tables[1].as_str()).join("_versions"));
+    fs::write(manifests.keys().next().unwrap(), "").unwrap();
+
+    let output = world.run("maintain db --json");
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
+    let of_each =
+        |key: &str| Vec::from_iter(report["tables"].as_array().unwrap().iter().map(|table| table[key].clone()));
+    assert_eq!((output.code, &report["errors"], &report["fragments_compacted"]), (1, &json!(1), &json!(24)));
+    assert_eq!(
+        (of_each("table"), of_each("versions_removed")),
+        (vec![json!("a"), json!("broken"), json!("team/c")], vec![json!(0); 3])
+    );
+    assert!(of_each("error")[1].as_str().unwrap().contains("is empty, cut short or corrupt"), "{report}");
+
+    assert_eq!(world.run("maintain db --grace 0s").code, 1);
+    assert_eq!((versions(&tables[2]), ids(&tables[2])), (10, Vec::from_iter(0..12)));
+    assert!(!world.directory.join("home").exists(), "it needs no catalog");
 }

@@ -90,6 +90,24 @@ def bucket(minio):
     return f"s3://{servers.new_bucket(minio)}"
 
 
+@pytest.fixture(scope="session")
+def azurite():
+    with servers.azurite():
+        yield
+
+
+@pytest.fixture
+def container(azurite):
+    servers.container(name := servers.fresh_name()).create_container()
+    return f"az://{name}"
+
+
+@pytest.fixture(params=["bucket", "container"])
+def any_bucket(request):
+    """One in MinIO, and one in Azurite."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def s3(minio):
     """A proxy for lake to reach MinIO through. pylance goes straight there."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import lance
 import numpy as np
 import pyarrow as pa
-from servers import client
+from servers import client, container
 
 NOW = datetime.now(UTC)
 PER_DAY = 100
@@ -55,6 +55,8 @@ def files(uri):
     """The size of each file, by path."""
     if "://" in str(uri):
         bucket, _, prefix = uri.partition("://")[2].partition("?")[0].partition("/")
+        if uri.startswith("az://"):
+            return {blob.name: blob.size for blob in container(bucket).list_blobs(prefix and f"{prefix}/")}
         listing = client("s3", os.environ["AWS_ENDPOINT"]).get_paginator("list_objects_v2")
         pages = listing.paginate(Bucket=bucket, Prefix=prefix and f"{prefix}/")
         return {file["Key"]: file["Size"] for page in pages for file in page.get("Contents", [])}

@@ -1,4 +1,4 @@
-"""Tables on MinIO, and what lake does when the store misbehaves."""
+"""Tables on MinIO and Azurite, and what lake does when the store misbehaves."""
 
 import itertools
 import threading
@@ -34,7 +34,8 @@ def is_clean(uri):
     return len(versions(uri)) == 1 and sorted(named) == sorted(stored)
 
 
-def test_every_command_works_on_a_bucket(lake, bucket):
+def test_every_command_works_on_a_bucket(lake, any_bucket):
+    bucket = any_bucket
     db = lancedb.connect(f"{bucket}/db")
     events = db.create_table("events", rows(range(2500, 3500)))
     events.create_index("id", config=lancedb.index.BTree())
@@ -64,7 +65,8 @@ def test_every_command_works_on_a_bucket(lake, bucket):
     assert events.search(vector(2999)).limit(1).to_arrow()["id"].to_pylist() == [2999]
 
 
-def test_the_cloud_engine_keeps_the_configured_number_of_versions(lake, bucket):
+def test_the_cloud_engine_keeps_the_configured_number_of_versions(lake, any_bucket):
+    bucket = any_bucket
     write(f"{bucket}/t", appends(range(7)))
     report = lake("maintain", f"{bucket}/t", "--yes", LAKE_LANCE_RETAIN_VERSIONS="3")
     assert (report["versions_removed"], versions(f"{bucket}/t"), ids(f"{bucket}/t")) == (12, [13, 14, 15], LIVE[:700])
@@ -115,7 +117,7 @@ def test_each_cause_of_failure_is_named(lake, bucket, table, minio):
     for uri, env, code, cause in [
         ("s3://no-such-bucket/t", {}, 1, "the bucket `no-such-bucket` does not exist"),
         (f"{bucket}/nothing", {}, 2, "nothing exists"),
-        (f"{bucket}/db", {}, 2, "is not a table"),
+        (f"{table}/data", {}, 2, "is not a table"),
         (table, {"AWS_SECRET_ACCESS_KEY": "hunter2"}, 1, "because of the credentials (SignatureDoesNotMatch"),
         (table, {"AWS_ACCESS_KEY_ID": "hunter2"}, 1, "because of the credentials (InvalidAccessKeyId"),
         (table, {"AWS_ENDPOINT": nowhere}, 1, f"cannot reach the endpoint {nowhere}: Connection refused"),

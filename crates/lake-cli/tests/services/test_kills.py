@@ -7,23 +7,27 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 
 import lance
 from tables import PER_DAY, ids, rows, write
 from tiers import set_tier
+from watching import fragments, until, watching
 
 KILLS = int(os.environ.get("LAKE_KILLS", 12))
 # Long enough for the writer, who opens the table anew for each write, and short enough that cleanup has work.
 GRACE = "4s"
 COMMANDS = 5 * [("sweep", "--grace", GRACE)] + 2 * [("undo", "prod/t"), ("purge", "prod/t", "--grace", GRACE)]
 COMMANDS += [("dataset", "recall", "prod/t")]
+WATCHER_KILLS = max(4, KILLS // 4)
 
 
 class Writer(threading.Thread):
     """Appends rows of every age, and deletes and updates live ones. It remembers each write that was acknowledged."""
 
-    def __init__(self, uri):
+    def __init__(self, uri, pause=0.15):
         super().__init__(daemon=True)
+        self.pause = pause
         self.uri, self.random, self.lock, self.stopping = uri, random.Random(1), threading.Lock(), threading.Event()
         self.texts, self.deleted, self.serial, self.failure = {}, set(), 0, None
 
@@ -50,7 +54,7 @@ class Writer(threading.Thread):
 
     def run(self):
         try:
-            while not self.stopping.wait(0.15):
+            while not self.stopping.wait(self.pause):
                 with self.lock:
                     self.step()
         except Exception as failure:
@@ -101,3 +105,27 @@ def test_no_kill_loses_returns_or_doubles_a_row(lake, uri, tmp_path):
     writer.check()
     assert ids(uri) == sorted(number for number in writer.texts if number % 1000 < 30)
     assert lake("verify", "--overdue-after", "0s")["problems"] == []
+
+
+def test_no_kill_of_a_watcher_loses_returns_or_doubles_a_row(lake, uri):
+    writer, dice, log = Writer(uri, pause=0.01), random.Random(3), ""
+    writer.append(range(40))
+    lance.dataset(uri).create_scalar_index("id", "BTREE")
+    writer.start()
+    for _ in range(WATCHER_KILLS):
+        until(lambda: fragments(uri) > 50 or writer.failure)
+        process = lake.start("maintain", uri, "--watch", "--grace", GRACE)
+        # Its first visit has work, and starts as soon as it has said that it is watching.
+        log += process.stderr.readline()
+        time.sleep(dice.choice([dice.uniform(0, 0.3), dice.uniform(0, 3)]))
+        process.kill()
+        log += process.communicate()[1]
+        writer.check()
+    writer.stopping.set()
+    writer.join()
+
+    print({word: log.count(word) for word in ["watching", "compacted", "indexed", "removed"]})
+    assert "failed" not in log
+    with watching(lake, uri, "--grace", "0s"):
+        until(lambda: fragments(uri) < 20 and len(list(Path(uri, "_versions").glob("*.manifest"))) <= 10)
+    assert ids(uri) == sorted(writer.texts)

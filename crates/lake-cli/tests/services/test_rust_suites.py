@@ -25,3 +25,7 @@ def test_the_engine_conforms_in_a_bucket(bucket, moto, recorded):
     if recorded:
         root = f"{root.replace('s3', 's3+ddb', 1)}?ddbTableName={servers.new_commit_table(moto)}"
     assert len(passed("in_a_bucket", "--ignored", LAKE_TEST_ROOT=root)) == 1
+
+
+def test_the_engine_conforms_on_azure(container):
+    assert len(passed("in_a_bucket", "--ignored", LAKE_TEST_ROOT=f"{container}/a root")) == 1

@@ -5,7 +5,7 @@
 pub(crate) mod namespace;
 pub(crate) mod releases;
 
-use lake_engine::Error;
+use lake_engine::{Error, Notice};
 
 use self::releases::Clients;
 use crate::failure::AttemptResult;
@@ -26,21 +26,21 @@ pub(crate) struct ClientOptions {
     /// Replaces what lake has found out about the table's writers.
     oldest_lance: Option<LanceRelease>,
     shift_row_offsets: bool,
+    compact_unattended: bool,
 }
 
 impl ClientOptions {
     /// The names are stored in catalogs, so they must not change.
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let refuse = |reason: String| Error::BadOption { name: name.to_owned(), reason };
+        let flag = || value.parse().map_err(|_| refuse(format!("must be true or false, not `{value}`")));
         match name {
             "oldest_lance" => {
                 let invalid = |_| refuse(format!("must be a release of Lance, such as 14 or 0.39, not `{value}`"));
                 self.oldest_lance = Some(value.parse().map_err(invalid)?);
             }
-            "shift_row_offsets" => {
-                let invalid = |_| refuse(format!("must be true or false, not `{value}`"));
-                self.shift_row_offsets = value.parse().map_err(invalid)?;
-            }
+            "shift_row_offsets" => self.shift_row_offsets = flag()?,
+            "compact_unattended" => self.compact_unattended = flag()?,
             _ => return Err(refuse("is not an option of the Lance engine".to_owned())),
         }
         Ok(())
@@ -59,6 +59,12 @@ impl LanceTable {
             return Ok(Some(Warning::Deregistered { rows_due }));
         }
         Ok(self.options.pins_rows(files).then_some(Warning::TantivyIndex { rows_due }))
+    }
+
+    /// Why a watcher must not compact the table, if it must not. The writers must have been read.
+    pub(crate) fn unattended_blocker(&self) -> Option<Notice> {
+        let client = self.clients().that_cannot_retry().filter(|_| !self.options.compact_unattended)?;
+        Some(Warning::NotCompactedUnattended { client }.to_notice())
     }
 
     /// Reads the writers of the versions that have not been read yet.

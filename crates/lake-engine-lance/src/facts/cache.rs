@@ -7,17 +7,19 @@ use std::collections::BTreeSet;
 
 use lake_engine::{Cache, Timestamp};
 use lance_table::format::Fragment;
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::cold::{ColdSummary, is_cold};
 use crate::notices::Warning;
 use crate::time::scan::TimeStats;
+use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::refs::Ref;
 use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 5";
+const FORMAT: &str = "lake-engine-lance cache 6";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -29,6 +31,8 @@ pub(crate) struct TableCache {
     pub(crate) reconciled: Option<String>,
     pub(crate) writers: Option<SeenWriters>,
     pub(crate) facts: Option<CachedFacts>,
+    #[serde(skip)]
+    pub(crate) lifetimes: FileLifetimes,
 }
 
 /// The part of a table's facts that a listing of its versions does not give.
@@ -74,7 +78,9 @@ impl TableCache {
     /// Returns `None` for a cache that is damaged or has another format. Either one fails the checksum.
     pub(crate) fn decode(cache: &Cache) -> Option<Self> {
         let (sum, body) = cache.as_bytes().split_first_chunk()?;
-        (*sum == blake3::derive_key(FORMAT, body)).then(|| serde_json::from_slice(body).ok())?
+        let mut rest = Some(body).filter(|body| *sum == blake3::derive_key(FORMAT, body))?;
+        let lifetimes = FileLifetimes::decode_length_delimited(&mut rest).ok()?;
+        Some(Self { lifetimes, ..serde_json::from_slice(rest).ok()? })
     }
 
     /// Makes the next request for facts read the table again. The fragments' cached times are kept.
@@ -91,7 +97,8 @@ impl TableCache {
     }
 
     pub(crate) fn encode(&self) -> Option<Cache> {
-        let body = serde_json::to_vec(self).ok()?;
+        let mut body = self.lifetimes.encode_length_delimited_to_vec();
+        serde_json::to_writer(&mut body, self).ok()?;
         Some(Cache::new([&blake3::derive_key(FORMAT, &body)[..], &body].concat()))
     }
 }

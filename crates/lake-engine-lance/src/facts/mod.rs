@@ -4,6 +4,7 @@
 //! tier that has its data.
 
 pub(crate) mod cache;
+mod current;
 mod usage;
 
 use std::collections::HashSet;
@@ -23,15 +24,17 @@ use crate::time::column::TimeField;
 use crate::time::range_cache::FragmentTimes;
 use crate::time::scan::{DueRows, TimeStats};
 use crate::versions::clones;
-use crate::versions::files::{ORPHAN_MIN_AGE, named_by};
+use crate::versions::files::{FileListing, ORPHAN_MIN_AGE, named_by};
 use crate::versions::holds::holds;
 use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::refs::{Ref, refs};
 use crate::versions::scrub_mark::ScrubMark;
+use crate::versions::writers::SeenWriters;
 
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
         let expiry = options.expiry.as_ref();
+        self.current_files = None;
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
         let history = self.list_versions().await?;
@@ -55,7 +58,7 @@ impl LanceTable {
         let dataset = &latest.dataset;
         let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
         let files = self.list_files(&latest).await?;
-        self.read_writers(&history).await?;
+        self.read_new_manifests(&history).await?;
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
         let coverage = IndexCoverage::of(dataset, &clients).await?;
         let refs = refs(&self.store, dataset, &ref_files).await?;
@@ -63,38 +66,10 @@ impl LanceTable {
             Box::pin(ColdState::of(&self.store, &latest, (&refs, &ref_files), options.cold_tier.as_ref())).await?;
         let shut_out = options.cold_tier.as_ref().and(clients.that_cannot_read_a_cold_tier());
         let may_move = cold.summary.may_move && shut_out.is_none() && !pins_rows;
-        let fragments = dataset.get_fragments();
-        let fragment_times = match field.as_ref().zip(expiry) {
-            Some((field, expiry)) => self.time_ranges.refresh(&fragments, &files, field, expiry.cutoff).await?,
-            None => vec![FragmentTimes { key: None, times: TimeStats::default(), due: DueRows::None }; fragments.len()],
-        };
-
-        let data_files: HashSet<_> =
-            dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
-        self.cache.unmergeable.retain(|path| data_files.contains(path));
-        let mut parts = Vec::new();
-        for (fragment, FragmentTimes { key, times, .. }) in fragments.iter().zip(&fragment_times) {
-            let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
-            let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
-                fragment.metadata().files.iter().filter(|file| is_there(file)).map(|file| files.file_bytes(file)).sum()
-            };
-            parts.push(CachedFragment {
-                id,
-                rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
-                deleted_rows,
-                bytes: files.fragment_bytes(fragment.metadata()),
-                cold_bytes: bytes_where(is_cold),
-                movable_bytes: if may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
-                class: coverage.class(id).filter(|_| !pins_rows && self.cache.may_rewrite(fragment.metadata())),
-                unindexed: coverage.is_unindexed(id),
-                remapped: coverage.is_remapped(id),
-                loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
-                key: key.clone(),
-                times: *times,
-            });
-        }
-        // An orphan cannot be told from an old version's file without reading every manifest. So any file that the
-        // current version does not name triggers one cleanup when it is old enough to delete.
+        let times_of = field.as_ref().zip(expiry);
+        let (parts, fragment_times) = self.describe_fragments(dataset, &files, &coverage, times_of, may_move).await?;
+        // Any file that the current version does not name triggers one cleanup when it is old enough to delete. It may be
+        // an orphan by then, whatever names it now.
         let named = named_by(dataset.manifest(), &coverage.stored);
         let deletable_at = files.unnamed(&named).map(|(_, due)| due);
         let mark = ScrubMark::of(dataset.manifest());
@@ -126,9 +101,60 @@ impl LanceTable {
         self.cache.facts = Some(cached);
         if options.usage {
             let files = files.with_cold(cold.sizes);
-            Box::pin(usage::account(&mut facts, &self.store, dataset, &history, &files, expiry)).await?;
+            let versions = (&history, &self.cache.lifetimes);
+            Box::pin(usage::account(&mut facts, &self.store, dataset, versions, &files, expiry)).await?;
         }
         Ok(facts)
+    }
+
+    /// Learns which files the unread versions name, and who wrote them, from one read of each manifest.
+    pub(crate) async fn read_new_manifests(&mut self, history: &History) -> AttemptResult<()> {
+        let read = self.cache.lifetimes.update(&self.store, history).await?;
+        if let Some(writers) = SeenWriters::after(&read, history, self.cache.writers.as_ref()) {
+            self.cache.writers = Some(writers);
+        }
+        self.read_writers(history).await
+    }
+
+    async fn describe_fragments(
+        &mut self,
+        dataset: &Dataset,
+        files: &FileListing,
+        coverage: &IndexCoverage,
+        times_of: Option<(&TimeField, &Expiry)>,
+        may_move: bool,
+    ) -> AttemptResult<(Vec<CachedFragment>, Vec<FragmentTimes>)> {
+        let (fragments, pins_rows) = (dataset.get_fragments(), self.options.pins_rows(files));
+        let fragment_times = match times_of {
+            Some((field, expiry)) => self.time_ranges.refresh(&fragments, files, field, expiry.cutoff).await?,
+            None => vec![FragmentTimes { key: None, times: TimeStats::default(), due: DueRows::None }; fragments.len()],
+        };
+
+        let data_files: HashSet<_> =
+            dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
+        self.cache.unmergeable.retain(|path| data_files.contains(path));
+        let mut parts = Vec::new();
+        for (fragment, FragmentTimes { key, times, .. }) in fragments.iter().zip(&fragment_times) {
+            let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
+            let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
+                fragment.metadata().files.iter().filter(|file| is_there(file)).map(|file| files.file_bytes(file)).sum()
+            };
+            parts.push(CachedFragment {
+                id,
+                rows: (fragment.physical_rows().await? as u64).saturating_sub(deleted_rows),
+                deleted_rows,
+                bytes: files.fragment_bytes(fragment.metadata()),
+                cold_bytes: bytes_where(is_cold),
+                movable_bytes: if may_move { bytes_where(|file| file.base_id.is_none()) } else { 0 },
+                class: coverage.class(id).filter(|_| !pins_rows && self.cache.may_rewrite(fragment.metadata())),
+                unindexed: coverage.is_unindexed(id),
+                remapped: coverage.is_remapped(id),
+                loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
+                key: key.clone(),
+                times: *times,
+            });
+        }
+        Ok((parts, fragment_times))
     }
 
     fn cached_facts(
@@ -185,6 +211,8 @@ impl LanceTable {
             facts.add_notice(warning.to_notice());
         }
         facts.stored_bytes = cached.stored_bytes;
+        facts.manifest_bytes = history.versions().iter().map(|version| version.file.size).sum();
+        (facts.is_swept, facts.unattended_blocker) = (self.is_swept, self.unattended_blocker());
         let ColdSummary { may_delete, has_unfinished_moves, setup_commits, stored_bytes, is_still_needed, .. } =
             cached.cold;
         facts.unreconciled =

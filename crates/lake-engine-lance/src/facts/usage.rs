@@ -1,19 +1,20 @@
-//! Works out which version each stored byte belongs to. This reads every version.
+//! Works out which version each stored byte belongs to. It loads only the versions that are the last to name some rows.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lake_engine::{Expiry, Facts, Part, Timestamp, wall_clock};
+use lake_engine::{Expiry, Facts, Part, Snapshot, Timestamp, wall_clock};
 use lance::Dataset;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 
 use crate::cold::is_cold;
 use crate::failure::{AttemptResult, Failure};
-use crate::storage::table_store::{History, TableStore};
+use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::column::TimeField;
 use crate::time::scan::{SCANS_AT_ONCE, scan};
 use crate::versions::files::{FileListing, data_entry, named_by};
-use crate::versions::loaded::{checkout, stored_indices};
+use crate::versions::lifetimes::FileLifetimes;
+use crate::versions::loaded::checkout;
 use crate::versions::manifest_file::ManifestFile;
 
 /// Counts each file towards the version that will be the last to name it. Files that no version names are orphans.
@@ -21,41 +22,47 @@ pub(crate) async fn account(
     facts: &mut Facts,
     store: &TableStore,
     current: &Dataset,
-    history: &History,
+    (history, lifetimes): (&History, &FileLifetimes),
     files: &FileListing,
     expiry: Option<&Expiry>,
 ) -> AttemptResult<()> {
-    let versions = history.versions();
-    let mut last_to_go_first: Vec<_> = (0..versions.len()).rev().collect();
-    last_to_go_first[1..].sort_by_key(|&position| facts.snapshots[position].pins.is_empty());
+    let (versions, newest) = (history.versions(), history.newest().number);
+    let outlasts_others = |(version, snapshot): (&Version, &Snapshot)| {
+        (version.number == newest || !snapshot.pins.is_empty()).then_some(version.number)
+    };
+    let lasting: Vec<_> = versions.iter().zip(&facts.snapshots).filter_map(outlasts_others).collect();
 
     let mut seen = HashSet::new();
     for version in history.detached() {
         let detached = ManifestFile::read(store, version).await?.decode()?;
         seen.extend(named_by(&detached.manifest, &detached.indices));
     }
-    for position in last_to_go_first {
-        let version = &versions[position];
-        let dataset = match checkout(store, current, version).await {
-            Err(failure) if failure.is_missing() => continue,
-            // An old version that cannot be read is still removed in its turn, and `verify` reports it meanwhile.
-            Err(failure) if failure.is_damaged() || failure.is_too_new() => continue,
-            dataset => dataset?,
-        };
-        let mut owned = named_by(dataset.manifest(), &stored_indices(&dataset).await?);
-        owned.retain(|entry| !seen.contains(entry));
-        owned.insert(store.relative(&version.file.location).to_owned());
+    let mut owned_by = HashMap::<u64, HashSet<String>>::new();
+    for entry in files.entries() {
+        let spans = lifetimes.of(entry);
+        let owner =
+            spans.iter().rev().find_map(|span| span.last_among(&lasting)).or(spans.last().map(|span| span.last));
+        if let Some(owner) = owner.filter(|_| seen.insert(entry.clone())) {
+            owned_by.entry(owner).or_default().insert(entry.clone());
+        }
+    }
 
-        if let Some(expiry) = expiry {
-            let parts = if position + 1 == versions.len() { &facts.parts[..] } else { &[] };
-            facts.snapshots[position].expired_bytes = expired_bytes(&dataset, parts, &owned, files, expiry).await?;
-        }
-        facts.snapshots[position].bytes = owned.iter().map(|entry| files.bytes_of(entry)).sum();
-        if let Some(previous) = position.checked_sub(1) {
-            let superseded_at = &mut facts.snapshots[previous].superseded_at;
-            *superseded_at = (*superseded_at).max(Some(dataset.manifest().timestamp()));
-        }
-        seen.extend(owned);
+    for (position, version) in versions.iter().enumerate() {
+        let (snapshot, owned) = (&mut facts.snapshots[position], owned_by.remove(&version.number).unwrap_or_default());
+        snapshot.bytes = version.file.size + owned.iter().map(|entry| files.bytes_of(entry)).sum::<u64>();
+        let successor = versions.get(position + 1).map(|next| lifetimes.committed_at(next.number));
+        snapshot.superseded_at = snapshot.superseded_at.max(successor);
+
+        let has_rows = owned.iter().any(|entry| entry.starts_with("data/") || entry.starts_with("cold/"));
+        let Some(expiry) = expiry.filter(|_| has_rows) else { continue };
+        snapshot.expired_bytes = match version.number == newest {
+            true => expired_bytes(current, &facts.parts, &owned, files, expiry).await?,
+            false => match checkout(store, current, version).await {
+                // An old version that cannot be read is still removed in its turn, and `verify` reports it meanwhile.
+                Err(failure) if failure.is_missing() || failure.is_damaged() || failure.is_too_new() => 0,
+                dataset => expired_bytes(&dataset?, &[], &owned, files, expiry).await?,
+            },
+        };
     }
 
     // Orphans are not counted in a table with managed blobs, because only rows name those files, and manifests do not.

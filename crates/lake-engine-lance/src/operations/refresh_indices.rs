@@ -22,7 +22,7 @@ const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> AttemptResult<Work> {
-        let latest = self.load_for_commit().await?;
+        let latest = self.load_for_upkeep().await?;
         let coverage = IndexCoverage::of(&latest.dataset, &self.clients()).await?;
         let needs_one_segment = self.clients().need_scalar_indices_in_one_segment();
         let refresh = |(name, segments): (&String, &Vec<_>)| {

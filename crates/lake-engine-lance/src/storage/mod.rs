@@ -11,5 +11,6 @@ pub(crate) mod dynamodb;
 pub(crate) mod fsync;
 mod permissions;
 pub(crate) mod rate_limit;
+mod recent_versions;
 pub(crate) mod table_store;
 pub(crate) mod uri;

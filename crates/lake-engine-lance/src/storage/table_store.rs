@@ -54,6 +54,13 @@ pub(crate) struct Version {
 }
 
 impl Version {
+    /// A text that no other manifest file shares.
+    pub(crate) fn identity(&self) -> String {
+        let ObjectMeta { last_modified, size, e_tag, .. } = &self.file;
+        let (seconds, nanoseconds) = (last_modified.timestamp(), last_modified.timestamp_subsec_nanos());
+        format!("{} {seconds}.{nanoseconds} {size} {}", self.number, e_tag.as_deref().unwrap_or_default())
+    }
+
     pub(crate) fn for_lance(&self) -> lance::Result<ManifestLocation> {
         let ObjectMeta { location, size, e_tag, .. } = self.file.clone();
         let naming_scheme = location.filename().and_then(ManifestNamingScheme::detect_scheme);
@@ -75,6 +82,8 @@ impl Version {
 pub(crate) struct History {
     versions: Arc<[Version]>,
     detached: Arc<[Version]>,
+    /// False for [the recent versions alone](TableStore::history_from), from which no deletion may be decided.
+    pub(crate) is_whole: bool,
 }
 
 impl History {
@@ -186,13 +195,24 @@ impl TableStore {
 
     /// Lists the versions. None up to the newest is left out, even while other writers commit.
     pub(crate) async fn history(&self) -> AttemptResult<History> {
-        let first = self.list_history().await?;
+        self.history_from(0).await
+    }
+
+    /// The same, except that it may leave out the detached versions and those before number `first`. Its cost then
+    /// hardly depends on how many there are.
+    pub(crate) async fn history_from(&self, first: u64) -> AttemptResult<History> {
+        let list = || async move {
+            let Some(mut versions) = self.list_recent_versions(first).await? else { return self.list_history().await };
+            versions.sort_unstable_by_key(|version| version.number);
+            Ok(History { versions: versions.into(), detached: [].into(), is_whole: false })
+        };
+        let first = list().await?;
         if !first.has_recent_gap() {
             return Ok(first);
         }
         // A listing can miss a version that is committed while it runs, and yet have the next. Every version up to its
         // newest existed before a second listing began, so the second has them all.
-        let second = self.list_history().await?;
+        let second = list().await?;
         let end = second.versions.iter().position(|version| version == first.newest());
         Ok(History { versions: end.map_or(second.versions.clone(), |end| second.versions[..=end].into()), ..second })
     }
@@ -223,7 +243,7 @@ impl TableStore {
             return Err(Error::NotATable { location }.into());
         }
         versions.sort_unstable_by_key(|version| version.number);
-        Ok(History { versions: versions.into(), detached: detached.into() })
+        Ok(History { versions: versions.into(), detached: detached.into(), is_whole: true })
     }
 
     pub(crate) fn path_of(&self, relative: &str) -> object_store::Result<Path> {

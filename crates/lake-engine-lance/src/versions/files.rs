@@ -7,10 +7,13 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::TimeDelta;
+use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::Timestamp;
 use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
 use lance_table::io::deletion::relative_deletion_file_path;
+use object_store::ObjectStoreExt;
 
+use crate::clients::TANTIVY_INDEX;
 use crate::cold::{ColdName, is_cold};
 use crate::failure::AttemptResult;
 use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
@@ -18,6 +21,8 @@ use crate::storage::table_store::TableStore;
 
 /// How long Lance's cleanup keeps an orphan, a file that no version names, because a writer may be about to commit it.
 pub(crate) const ORPHAN_MIN_AGE: TimeDelta = TimeDelta::days(7);
+const MAX_LOOKUPS: usize = 256;
+const LOOKUPS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct FileStats {
@@ -44,6 +49,47 @@ impl FileListing {
             }
         }
         Ok(Self(entries))
+    }
+
+    /// Only the data files of one version, and the index that can keep them from being rewritten. `None` if listing all
+    /// files is as quick, or is the only way to know the size of a data file's blobs.
+    ///
+    /// The manifest has most files' sizes. So a file is looked up only if it has none there or `needs_times`, and is not in
+    /// the `earlier` listing.
+    pub(crate) async fn of_version(
+        store: &TableStore,
+        manifest: &Manifest,
+        earlier: Option<&Self>,
+        needs_times: bool,
+    ) -> AttemptResult<Option<Self>> {
+        let (mut entries, mut unknown) = (HashMap::new(), Vec::new());
+        let files = manifest.fragments.iter().flat_map(Fragment::referenced_lance_files);
+        for file in files.filter(|file| file.base_id.is_none() && (needs_times || file.file_size_bytes.get().is_none()))
+        {
+            let entry = format!("data/{}", file.path);
+            match earlier.and_then(|earlier| earlier.0.get(&entry)) {
+                Some(stats) => drop(entries.insert(entry, *stats)),
+                None => unknown.push(entry),
+            }
+        }
+        if unknown.len() > MAX_LOOKUPS || manifest.schema.fields_pre_order().any(|field| field.is_blob()) {
+            return Ok(None);
+        }
+        let look_up = |entry: String| async move {
+            let file = store.objects.head(&store.path_of(&entry)?).await?;
+            AttemptResult::Ok((entry, FileStats { bytes: file.size, modified: file.last_modified }))
+        };
+        entries.extend(
+            stream::iter(unknown).map(look_up).buffer_unordered(LOOKUPS_AT_ONCE).try_collect::<Vec<_>>().await?,
+        );
+        if !store.list(Some(TANTIVY_INDEX)).await?.is_empty() {
+            entries.insert(TANTIVY_INDEX.to_owned(), FileStats::default());
+        }
+        Ok(Some(Self(entries)))
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
     }
 
     /// Returns this listing with the given cold data files added.

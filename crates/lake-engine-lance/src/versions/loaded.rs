@@ -26,6 +26,8 @@ pub(crate) struct LoadedVersion {
     pub(crate) dataset: Arc<Dataset>,
     /// The dataset's commit handler.
     pub(crate) guard: Arc<CommitGuard>,
+    /// Whether the guard was given every version. It checks only those before Lance reads them.
+    pub(crate) has_whole_history: bool,
 }
 
 impl LoadedVersion {
@@ -58,7 +60,7 @@ impl LoadedVersion {
             let reason = format!("it is the branch `{branch}` of a table; name the table itself");
             return Err(Error::BadUri { uri: store.location.to_string(), reason }.into());
         }
-        Ok(Self { version: version.clone(), dataset: Arc::new(dataset), guard })
+        Ok(Self { version: version.clone(), dataset: Arc::new(dataset), guard, has_whole_history: history.is_whole })
     }
 
     /// Commits `operation`, unless another writer has changed one of its `sources` since this version.

@@ -14,7 +14,8 @@ use crate::storage::table_store::{TableStore, Version};
 
 /// A manifest file ends with the position of its message, the format's version and [`MAGIC`].
 const FOOTER_BYTES: usize = 16;
-/// The number of `Manifest.writer_version`.
+/// The numbers of `Manifest.fragments` and `Manifest.writer_version`.
+const FRAGMENTS: u64 = 2;
 const WRITER_VERSION: u64 = 13;
 
 pub(crate) struct ManifestFile {
@@ -68,6 +69,7 @@ fn is_retired(field: &LostField<'_>) -> bool {
 impl ManifestFile {
     /// Fails with [`damaged`] if the file is incomplete.
     pub(crate) async fn read(store: &TableStore, version: &Version) -> AttemptResult<Self> {
+        tracing::trace!(version = version.number, "reading a manifest");
         let bytes = Vec::from(store.objects.get(&version.file.location).await?.bytes().await?);
         let footer = bytes.last_chunk::<FOOTER_BYTES>().filter(|footer| footer.ends_with(MAGIC));
         let position = footer.and_then(|footer| usize::try_from(u64::from_le_bytes(*footer.first_chunk()?)).ok());
@@ -85,8 +87,21 @@ impl ManifestFile {
     }
 
     pub(crate) fn decode(&self) -> AttemptResult<Decoded> {
+        self.decode_message(&self.bytes[self.message.clone()])
+    }
+
+    /// Decodes all but the fragments, which are most of a large manifest, and says where in [`Self::bytes`] those are.
+    pub(crate) fn outline(&self) -> Option<(Decoded, Vec<Range<usize>>)> {
+        let (fragments, rest) = wire::take_out(FRAGMENTS, &self.bytes, self.message.clone())?;
+        Some((self.decode_message(&rest).ok()?, fragments))
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn decode_message(&self, encoded: &[u8]) -> AttemptResult<Decoded> {
         let corrupt = || Failure::from(damaged(&self.store, &self.version));
-        let encoded = &self.bytes[self.message.clone()];
         let manifest = pb::Manifest::decode(encoded).map_err(|_| corrupt())?;
         let lost = wire::lost_fields(encoded, &manifest).into_iter().find(|field| !is_retired(field));
         let mut unknown_field = lost.map(|field| format!("field {} of the manifest", field.number()));

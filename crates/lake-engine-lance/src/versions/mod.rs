@@ -1,7 +1,7 @@
 //! A table's versions: loading one, reading what it contains, and committing the next one safely.
 //!
 //! This folder also reads what is attached to versions: tags, branches, clones, holds, writers, transactions and the
-//! scrub mark.
+//! marks that a scrub and a sweep leave.
 
 pub(crate) mod clones;
 pub(crate) mod commit_guard;
@@ -9,9 +9,11 @@ pub(crate) mod commit_log;
 pub(crate) mod files;
 pub(crate) mod holds;
 pub(crate) mod index_coverage;
+pub(crate) mod lifetimes;
 pub(crate) mod loaded;
 pub(crate) mod manifest_file;
 pub(crate) mod refs;
 pub(crate) mod scrub_mark;
+pub(crate) mod swept_mark;
 mod wire;
 pub(crate) mod writers;

@@ -3,27 +3,43 @@
 //! prost drops the fields that it does not know, and a newer Lance may add fields without setting a feature flag.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use prost::Message;
 use prost::encoding::decode_varint;
 
-/// Splits a message into its fields' numbers and values, without decoding them. `None` if it is not a valid message.
+/// Takes the first field's number and value off a message, without decoding the value.
+fn next_field<'a>(message: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let key = decode_varint(message).ok()?;
+    let length = match key & 7 {
+        0 => message.iter().position(|byte| byte & 0x80 == 0)? + 1,
+        1 => 8,
+        2 => usize::try_from(decode_varint(message).ok()?).ok()?,
+        5 => 4,
+        _ => return None,
+    };
+    Some((key >> 3, message.split_off(..length)?))
+}
+
+/// Splits a message into its fields' numbers and values. `None` if it is not a valid message.
 pub(crate) fn fields(mut message: &[u8]) -> Option<Vec<(u64, &[u8])>> {
     let mut fields = Vec::new();
     while !message.is_empty() {
-        let key = decode_varint(&mut message).ok()?;
-        let length = match key & 7 {
-            0 => message.iter().position(|byte| byte & 0x80 == 0)? + 1,
-            1 => 8,
-            2 => usize::try_from(decode_varint(&mut message).ok()?).ok()?,
-            5 => 4,
-            _ => return None,
-        };
-        let (value, rest) = message.split_at_checked(length)?;
-        fields.push((key >> 3, value));
-        message = rest;
+        fields.push(next_field(&mut message)?);
     }
     Some(fields)
+}
+
+/// Where the values of one repeated field are in the message at `place`, and that message without them.
+pub(crate) fn take_out(number: u64, bytes: &[u8], place: Range<usize>) -> Option<(Vec<Range<usize>>, Vec<u8>)> {
+    let (mut values, mut others, mut rest) = (Vec::new(), Vec::new(), bytes.get(place.clone())?);
+    while !rest.is_empty() {
+        let start = place.end - rest.len();
+        let (found, value) = next_field(&mut rest)?;
+        let end = place.end - rest.len();
+        if found == number { values.push(end - value.len()..end) } else { others.extend(&bytes[start..end]) }
+    }
+    Some((values, others))
 }
 
 /// A field that does not survive being decoded and encoded again.

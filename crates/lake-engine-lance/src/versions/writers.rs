@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::lifetimes::NewlyRead;
 use super::manifest_file::ManifestFile;
 use crate::failure::AttemptResult;
 use crate::storage::table_store::{History, TableStore, Version};
@@ -50,25 +51,40 @@ impl fmt::Display for LanceRelease {
 pub(crate) struct SeenWriters {
     /// The oldest writer, or lake's own release if none is older.
     pub(crate) oldest: LanceRelease,
-    /// Identifies the newest manifest that was read.
-    up_to: String,
-}
-
-fn identity(version: &Version) -> String {
-    format!("{} {} {:?}", version.number, version.file.last_modified, version.file.e_tag)
+    /// The number and the identity of the newest manifest that was read.
+    pub(crate) up_to: (u64, String),
 }
 
 impl SeenWriters {
-    /// Reads the manifests that `earlier` has not seen. If the last that it saw is gone, the table may be a different
-    /// one, so all are read.
+    /// Reads the manifests that `earlier` has not seen.
     pub(crate) async fn read(store: &TableStore, history: &History, earlier: Option<&Self>) -> AttemptResult<Self> {
-        let versions = history.versions();
-        let resume =
-            |seen: &Self| Some((seen.oldest, versions.iter().rposition(|old| identity(old) == seen.up_to)? + 1));
-        let (oldest, start) = earlier.and_then(resume).unwrap_or((LanceRelease::OWN, 0));
-        let reads: Vec<_> = versions[start..].iter().map(|version| writer_of(store, version)).collect();
+        let (oldest, start) = Self::resume(earlier, history);
+        let reads: Vec<_> = history.versions()[start..].iter().map(|version| writer_of(store, version)).collect();
         let writers: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect().await?;
-        Ok(Self { oldest: writers.into_iter().flatten().fold(oldest, Ord::min), up_to: identity(history.newest()) })
+        Ok(Self::up_to_newest(history, writers.into_iter().flatten().fold(oldest, Ord::min)))
+    }
+
+    /// The same with no request, if the manifests that were `read` for another reason include all that are unseen.
+    pub(crate) fn after(read: &NewlyRead, history: &History, earlier: Option<&Self>) -> Option<Self> {
+        let (oldest, start) = Self::resume(earlier, history);
+        (read.start <= start).then(|| Self::up_to_newest(history, oldest.min(read.oldest_writer)))
+    }
+
+    /// Whether the last manifest that was read is still there.
+    pub(crate) fn continues_in(&self, history: &History) -> bool {
+        history.find(self.up_to.0).is_some_and(|version| version.identity() == self.up_to.1)
+    }
+
+    /// The oldest writer so far, and the position of the first unseen manifest. If the last that was seen is gone, the
+    /// table may be a different one, so none counts as seen.
+    fn resume(earlier: Option<&Self>, history: &History) -> (LanceRelease, usize) {
+        earlier.filter(|seen| seen.continues_in(history)).map_or((LanceRelease::OWN, 0), |seen| {
+            (seen.oldest, history.versions().partition_point(|version| version.number <= seen.up_to.0))
+        })
+    }
+
+    fn up_to_newest(history: &History, oldest: LanceRelease) -> Self {
+        Self { oldest, up_to: (history.newest().number, history.newest().identity()) }
     }
 }
 

@@ -3,6 +3,7 @@
 #![cfg(test)]
 #![recursion_limit = "256"]
 
+mod cleanup_oracle;
 mod commits;
 mod conformance;
 mod gate;

@@ -6,11 +6,14 @@ mod erasure;
 use std::fmt;
 
 use lake_catalog::{Dataset, DatasetId, Hold};
-use lake_engine::Timestamp;
+use lake_engine::{Facts, Timestamp};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::format::{self, count, number, time};
+
+/// Manifests are worth a notice only above this size.
+const MANY_MANIFEST_BYTES: u64 = 1_000_000;
 
 /// Something that the operator of a dataset should know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -86,6 +89,10 @@ pub enum NoticeKind {
     ValueInReference,
     /// A value of a forget has a character that is hard to see, so it may not match the rows that were meant.
     HiddenCharacter,
+    /// Most of the table's bytes are manifests, because it has had many small commits and no compaction.
+    ManifestsDominate,
+    /// Sweeps visit the table, so a watcher removes none of its versions.
+    CleanupLeftToSweeps,
     /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
     #[serde(untagged)]
     Engine(&'static str),
@@ -199,6 +206,29 @@ impl Notice {
     pub(crate) fn clone_unprotected(error: lake_engine::Error) -> Self {
         let message = format!("a sweep of the table's source may delete files that this clone reads: {error}");
         Self::new(NoticeKind::CloneUnprotected, message)
+    }
+
+    pub(crate) fn manifests_dominate(facts: &Facts) -> Option<Self> {
+        let (manifests, all) = (facts.manifest_bytes, facts.stored_bytes);
+        (manifests > MANY_MANIFEST_BYTES.max(all / 2)).then(|| {
+            let (manifests, all) = (format::bytes(manifests), format::bytes(all));
+            let message = format!(
+                "{manifests} of its {all} are manifests, because each of its {} lists all the fragments of its time. They \
+                 go with their versions. To keep new ones small, run `lake maintain --watch` or `lake serve`",
+                count(facts.snapshots.len() as u64, "version")
+            );
+            Self::new(NoticeKind::ManifestsDominate, message)
+        })
+    }
+
+    pub(crate) fn cleanup_left_to_sweeps() -> Self {
+        let message = "sweeps visit this table, so its cleanup is left to them and to their grace period. If they no \
+                       longer do, delete the table's file _refs/lake/swept";
+        Self::new(NoticeKind::CleanupLeftToSweeps, message)
+    }
+
+    pub(crate) fn held_and_left_alone() -> Self {
+        Self::new(NoticeKind::Held, "the table is on hold, so it is left alone; `lake hold release` ends that")
     }
 
     pub(crate) fn compaction_postponed() -> Self {

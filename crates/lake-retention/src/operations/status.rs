@@ -50,6 +50,8 @@ pub struct TableStatus {
     pub first_move_at: Option<Timestamp>,
     /// The bytes of the current version's data files.
     pub data_bytes: u64,
+    /// The bytes of its versions' manifests.
+    pub manifest_bytes: u64,
     /// The current version's fragments.
     pub fragments: u64,
     /// Its versions.
@@ -130,6 +132,8 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
     let NextSweep { facts, rules, plan, braked } = next;
     let mut notices = rules.notices(dataset, facts);
     notices.extend(braked.clone());
+    notices.extend(Notice::manifests_dominate(facts));
+    notices.extend(facts.unattended_blocker.clone().map(Notice::from));
     notices.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
     TableStatus {
         rows: facts.total(|part| part.rows),
@@ -141,6 +145,7 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
             .filter_map(|part| rules.tiering.as_ref()?.moves_at(part))
             .min(),
         data_bytes: facts.total(|part| part.bytes),
+        manifest_bytes: facts.manifest_bytes,
         fragments: facts.parts.len() as u64,
         versions: facts.snapshots.len() as u64,
         indices: facts.indices.clone(),

@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use lake_engine::{Merger, Part, Timestamp};
 
+use super::rules::Rules;
+
 /// Up to this lifetime, a table has one part for each day.
 const DAILY_UP_TO: TimeDelta = TimeDelta::days(100);
 /// A longer lifetime is cut into at most this many periods.
 const PERIODS: i64 = 64;
 /// A part in which more than this percentage of the rows is deleted is rewritten to drop them.
-const DELETED_PERCENT: u64 = 10;
+pub(super) const DELETED_PERCENT: u64 = 10;
 /// The threshold for a part that loses some rows to expiry each night. Waiting until half of it is gone keeps the sum of
 /// its rewrites below its size.
 const EXPIRING_PERCENT: u64 = 50;
@@ -26,7 +28,18 @@ enum Bucket {
     Undated,
 }
 
-pub(crate) fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, lifetime: TimeDelta) {
+/// Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.
+pub(super) fn merge<'a>(merger: &mut Merger, parts: impl IntoIterator<Item = &'a Part>, rules: &Rules) {
+    let (due, staying): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| rules.is_due_to_move(part));
+    for parts in [due, staying] {
+        match rules.time_column {
+            Some(_) => by_time(merger, &parts, rules.now, rules.lifetime),
+            None => merger.merge(parts),
+        }
+    }
+}
+
+fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, lifetime: TimeDelta) {
     let step = (lifetime / 4).clamp(TimeDelta::hours(1), TimeDelta::days(1));
     let period = period(lifetime);
     let (cutoff, width) = (now - lifetime, period.unwrap_or(step));

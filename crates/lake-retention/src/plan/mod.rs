@@ -5,6 +5,7 @@ mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod holds;
 pub(crate) mod rules;
+pub(crate) mod upkeep;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -101,16 +102,10 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
     let rows_expired = facts.total(|part| part.due_rows);
     let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
 
-    // Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.
-    let (due, staying): (Vec<_>, Vec<_>) = remaining.iter().partition(|part| rules.is_due_to_move(part));
+    let due: Vec<_> = remaining.iter().filter(|part| rules.is_due_to_move(part)).collect();
     let merge = |budget| {
         let mut merger = Merger::new(budget);
-        for parts in [&due, &staying] {
-            match rules.time_column {
-                Some(_) => compaction::by_time(&mut merger, parts, rules.now, rules.lifetime),
-                None => merger.merge(parts.iter().copied()),
-            }
-        }
+        compaction::merge(&mut merger, &remaining, rules);
         (merger.deferred_bytes(), merger.into_batches())
     };
     let (deferred_bytes, compact) = merge(rules.max_rewrite_bytes);

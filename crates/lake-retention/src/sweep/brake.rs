@@ -13,7 +13,7 @@ use crate::plan::rules::Rules;
 
 /// A gap between two sweeps is believed up to this length, or up to twice the last gap if that is longer. A fortnightly
 /// sweep stays within it.
-const BELIEVED_GAP: TimeDelta = TimeDelta::days(15);
+pub(crate) const BELIEVED_GAP: TimeDelta = TimeDelta::days(15);
 /// The brake trips only if more than one in this many of a table's rows is due.
 const SHARE: u64 = 10;
 /// Old rows that were added beside the others most likely arrived late. Up to this many never trip the brake.

@@ -89,6 +89,14 @@ impl DatasetSweep {
             watch.look(table.as_mut(), &facts, &mut rules).await?;
         }
         let plan = self.plan(&facts, rules.clone());
+        // A table that has no work and few versions is left exactly as it is. A watcher could remove nothing from it yet.
+        let needs_mark = !facts.is_swept && (!plan.is_empty() || plan.forecast.versions_kept_by_grace > 0);
+        if run.is_some()
+            && needs_mark
+            && let Err(error) = table.mark_as_swept().await
+        {
+            tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
+        }
 
         let (is_held, unread_parts) = (rules.is_held(&facts), facts.unread_parts.clone());
         let facts_after = match run {

@@ -12,7 +12,7 @@ mod lease_batch;
 pub(crate) mod options;
 pub(crate) mod report;
 pub(crate) mod table_size;
-mod worker;
+pub(crate) mod worker;
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};

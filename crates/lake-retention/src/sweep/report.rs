@@ -1,5 +1,7 @@
 //! What a sweep reports. The field names are the JSON keys that scripts rely on.
 
+use std::ops::AddAssign;
+
 use lake_catalog::{DatasetOutcome, Run};
 use lake_engine::{Timestamp, Work};
 use serde::Serialize;
@@ -48,6 +50,21 @@ impl From<Work> for WorkReport {
             versions_kept_by_grace: work.versions_kept_by_grace,
             records_removed: work.records_removed,
         }
+    }
+}
+
+impl AddAssign for WorkReport {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_expired += other.rows_expired;
+        self.rows_indexed += other.rows_indexed;
+        self.fragments_compacted += other.fragments_compacted;
+        self.bytes_written += other.bytes_written;
+        self.fragments_moved += other.fragments_moved;
+        self.bytes_moved += other.bytes_moved;
+        self.bytes_freed += other.bytes_freed;
+        self.versions_removed += other.versions_removed;
+        self.versions_kept_by_grace += other.versions_kept_by_grace;
+        self.records_removed += other.records_removed;
     }
 }
 

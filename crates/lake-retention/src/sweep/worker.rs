@@ -21,7 +21,7 @@ use crate::{Result, Retention};
 
 /// How long a step has to reach its gate after a stop. A step that is still rewriting is then dropped, which
 /// is just as safe.
-const WIND_DOWN: Duration = Duration::from_secs(10);
+pub(crate) const WIND_DOWN: Duration = Duration::from_secs(10);
 /// How often jobs that found no dataset to claim try again.
 const CLAIM_RETRY: Duration = Duration::from_secs(2);
 

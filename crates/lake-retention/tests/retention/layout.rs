@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 6] = ["datasets", "plan", "config", "erasure", "sweep", "operations"];
+const FOLDERS: [&str; 7] = ["datasets", "plan", "config", "erasure", "sweep", "maintenance", "operations"];
 /// What every folder may use. Any other name after `crate::` would be a re-export, which hides its folder.
 const SHARED: [&str; 6] = ["Error", "Result", "Retention", "format", "notices", "retention"];
 

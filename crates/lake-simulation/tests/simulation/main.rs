@@ -89,6 +89,8 @@ fn no_history_of_faults_loses_returns_or_doubles_a_row() {
         "error",
         "a write in between",
         "restore",
+        "a watcher's compaction",
+        "a watcher's cleanup",
         "a forget done",
         "a purge done",
         "a policy's erasure done",

@@ -46,6 +46,10 @@ pub(crate) enum Command {
     Purge {
         grace: bool,
     },
+    /// What a server does between sweeps. `maintain --watch` runs the same code, with no lease.
+    Watch {
+        grace: bool,
+    },
     /// Forgets an owner that the table has had, which this number chooses.
     Forget(usize),
     Undo,
@@ -91,8 +95,19 @@ pub(crate) struct Fault {
 pub(crate) enum Step {
     Write(Write),
     Lake(Command, Option<Fault>),
-    Wait { hours: i64 },
-    Policy { hot_days: i64, more_days: i64, erase: bool },
+    /// Enough one-row commits to give a watcher work, and then the watcher.
+    Burst {
+        grace: bool,
+        fault: Option<Fault>,
+    },
+    Wait {
+        hours: i64,
+    },
+    Policy {
+        hot_days: i64,
+        more_days: i64,
+        erase: bool,
+    },
     Tier(bool),
 }
 
@@ -141,6 +156,7 @@ fn step() -> impl Strategy<Value = Step> {
     let command = prop_oneof![
         12 => any::<bool>().prop_map(|grace| Command::Sweep { grace }),
         3 => prop::bool::weighted(0.2).prop_map(|grace| Command::Purge { grace }),
+        2 => any::<bool>().prop_map(|grace| Command::Watch { grace }),
         3 => (0..100_usize).prop_map(Command::Forget),
         5 => Just(Command::Undo),
         1 => Just(Command::Recall),
@@ -151,6 +167,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         10 => write().prop_map(Step::Write),
         10 => (command, prop::option::weighted(0.7, fault())).prop_map(|(command, fault)| Step::Lake(command, fault)),
+        1 => (any::<bool>(), prop::option::weighted(0.7, fault())).prop_map(|(grace, fault)| Step::Burst { grace, fault }),
         2 => (1..72_i64).prop_map(|hours| Step::Wait { hours }),
         1 => policy.prop_map(|(hot_days, more_days, erase)| Step::Policy { hot_days, more_days, erase }),
         1 => prop::bool::weighted(0.7).prop_map(Step::Tier),

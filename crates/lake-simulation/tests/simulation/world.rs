@@ -1,8 +1,8 @@
 //! Takes the steps, and holds each to the model.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -12,6 +12,7 @@ use lake_catalog::{
 };
 use lake_engine::{TimeColumn, Timestamp};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
+use lake_retention::maintenance::Event;
 use lake_retention::{Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, Retention, SetPolicy, SweepOptions};
 use tempfile::TempDir;
 
@@ -56,6 +57,8 @@ struct Outcome {
     /// Whether a purge went on with an earlier one.
     continued: bool,
     moved: bool,
+    watcher_compacted: bool,
+    watcher_cleaned_up: bool,
 }
 
 async fn run(
@@ -78,6 +81,17 @@ async fn run(
             let purge = lake.plan_purge(&id(), now, Some(grace)).await?;
             outcome.continued = purge.continues.is_some();
             outcome.erased = lake.purge(purge).await?.erased;
+        }
+        Command::Watch { .. } => {
+            let (mut options, (sender, events)) = (SweepOptions::new(now), mpsc::channel());
+            options.grace = Some(grace);
+            let done = lake.maintain_now(&id(), &options, Box::new(move |_, event| drop(sender.send(event)))).await;
+            outcome.error = done.err().map(|error| error.to_string());
+            for event in events.try_iter() {
+                let Event::Worked(work) = event else { continue };
+                outcome.watcher_compacted |= work.parts_compacted > 0;
+                outcome.watcher_cleaned_up |= work.versions_removed > 0;
+            }
         }
         Command::Forget(_) => {
             let mut request = ForgetRequest::new(target, "owner", vec![owner.to_owned()]);
@@ -132,7 +146,7 @@ impl World {
     fn lake(&self, access: &Access) -> Retention {
         let policy = LanceMaintenancePolicy::try_new(self.setup.retained_versions).unwrap();
         let engine = LanceEngine::on_store(Arc::new(access.clone())).with_maintenance_policy(policy);
-        Retention::new(Arc::new(engine), self.catalog.clone(), "operator")
+        Retention::new(Arc::new(engine.comparing_cleanups_with_lance()), self.catalog.clone(), "operator")
     }
 
     fn sound_lake(&self) -> Retention {
@@ -151,6 +165,12 @@ impl World {
         match step {
             Step::Write(write) => self.write(write).await,
             Step::Lake(command, fault) => Box::pin(self.command(*command, fault.clone())).await,
+            Step::Burst { grace, fault } => {
+                for _ in 0..9 {
+                    self.write(&Write::Append(vec![Some(0)])).await;
+                }
+                Box::pin(self.command(Command::Watch { grace: *grace }, fault.clone())).await;
+            }
             Step::Wait { hours } => self.now += TimeDelta::hours(*hours),
             Step::Policy { hot_days, more_days, erase } => {
                 (self.window, self.erases) = (RetentionWindow::new(*hot_days, hot_days + more_days).unwrap(), *erase);
@@ -219,13 +239,15 @@ impl World {
         let (deletes, grace, erasing) = match command {
             Command::Sweep { grace } => (!is_held, grace || needs_grace, self.erases || is_requested),
             Command::Purge { grace } => (!is_held, grace || needs_grace, true),
+            Command::Watch { grace } => (false, grace || needs_grace, false),
             _ => (false, true, false),
         };
+        let cleans_up = deletes || matches!(command, Command::Watch { .. }) && !is_held;
         let licence = Licence {
             cutoff: deletes.then(|| self.cutoff()),
             forgets: deletes || !is_held && !owner.is_empty(),
             undo: command == Command::Undo,
-            leaves_versions: (deletes && !grace).then_some(if erasing {
+            leaves_versions: (cleans_up && !grace).then_some(if erasing {
                 1
             } else {
                 self.setup.retained_versions as usize
@@ -253,6 +275,7 @@ impl World {
             access.thaw();
         };
         drop(running);
+        assert!(!outcome.error.iter().any(|error| error.contains("lake has a bug")), "{outcome:?}");
         while self.catalog.runs(1).await.unwrap().iter().any(|run| run.status == RunStatus::Running) {
             tokio::task::yield_now().await;
         }
@@ -267,6 +290,8 @@ impl World {
         let events = [
             (self.model.is_expiring, "expiry"),
             (outcome.moved, "move"),
+            (outcome.watcher_compacted, "a watcher's compaction"),
+            (outcome.watcher_cleaned_up, "a watcher's cleanup"),
             (undone, "undo"),
             (outcome.erased, "erasure"),
             (met_error, "error"),

@@ -1,112 +1,107 @@
-//! Asks Lance's cleanup which files can be deleted along with a set of versions. Nothing here deletes a file.
+//! Finds the files that can be deleted along with a set of versions. Nothing here deletes a file.
+//!
+//! The rules are those of Lance's cleanup, applied to [the cache](FileLifetimes) in place of every manifest. A table with
+//! anything that they do not cover is [left to Lance](ask_lance).
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use lance::Dataset;
-use lance::dataset::cleanup::{CleanupCandidateFile, CleanupFileKind, CleanupPolicy};
+use lake_engine::{Timestamp, wall_clock};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::unusable::UnusableVersions;
+use super::ask_lance;
 use crate::failure::AttemptResult;
-use crate::parallel;
 use crate::storage::debris::is_foreign_index;
-use crate::storage::table_store::{History, TableStore, version_of};
-use crate::versions::files::entry_of;
+use crate::storage::table_store::{History, TableStore};
+use crate::versions::files::{ORPHAN_MIN_AGE, entry_of};
+use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::loaded::LoadedVersion;
 
-/// Lance decodes all manifests on one core. So the versions to remove are split across cores, in shards of at least
-/// this many.
-const VERSIONS_PER_SHARD: usize = 128;
-const MAX_SHARDS: usize = 8;
+/// Branches, managed blobs and row maps name files in places other than the table's manifests.
+const LEFT_TO_LANCE: [&str; 3] = ["_refs/branches/", "_blobs/", "_fri/"];
 
-#[derive(Debug, Default)]
-pub(crate) struct Garbage {
-    pub(crate) files: Vec<Path>,
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Garbage {
+    pub(super) files: Vec<Path>,
     /// Oldest first.
-    pub(crate) manifests: Vec<Path>,
-    pub(crate) bytes: u64,
+    pub(super) manifests: Vec<Path>,
+    pub(super) bytes: u64,
 }
 
-pub(crate) async fn find(
+/// `lifetimes` must describe `history`.
+pub(super) async fn find(
     store: &TableStore,
     latest: &LoadedVersion,
-    history: &History,
+    (history, lifetimes): (&History, &FileLifetimes),
     removed: &HashSet<u64>,
 ) -> AttemptResult<Garbage> {
-    let failure = match ask_lance(store, latest, history, removed, &UnusableVersions::default()).await {
-        Err(failure) if !failure.is_missing() && !failure.is_transient() => failure,
-        garbage => return garbage,
-    };
-    let unusable = UnusableVersions::find(store, history, removed).await?;
-    if unusable.numbers.is_empty() { Err(failure) } else { ask_lance(store, latest, history, removed, &unusable).await }
-}
-
-/// Whether Lance itself would have put a file at this path. Its cleanup takes more for orphans: everything under
-/// `_indices`, and any `.lance` file at any depth under `data`.
-fn is_written_by_lance(path: &str) -> bool {
-    let is_nested_data = path.starts_with("data/") && path.ends_with(".lance") && path.matches('/').count() > 1;
-    !is_foreign_index(path) && !is_nested_data
-}
-
-async fn ask_lance(
-    store: &TableStore,
-    latest: &LoadedVersion,
-    history: &History,
-    removed: &HashSet<u64>,
-    unusable: &UnusableVersions,
-) -> AttemptResult<Garbage> {
-    // Lance's cleanup does not look for detached versions. It keeps their files if it is told of them.
-    let usable = history
-        .versions()
-        .iter()
-        .chain(history.detached())
-        .filter(|version| !unusable.numbers.contains(&version.number));
-    let (to_remove, kept): (Vec<_>, Vec<_>) = usable.cloned().partition(|version| removed.contains(&version.number));
-    // Each shard also reads all the versions that are kept, so that it never lists a file that they name.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
-    let shards = (to_remove.len() / VERSIONS_PER_SHARD.max(kept.len())).clamp(1, cores);
-    let mut jobs = Vec::new();
-    for shard in 0..shards {
-        let versions = to_remove.iter().skip(shard).step_by(shards).chain(&kept).cloned().collect();
-        let dataset = match shard {
-            0 => {
-                latest.guard.allow_cleanup(versions);
-                latest.dataset.clone()
-            }
-            _ => {
-                let reloaded = Box::pin(LoadedVersion::load(store, history)).await?;
-                reloaded.guard.allow_cleanup(versions);
-                reloaded.dataset
-            }
-        };
-        jobs.push(Box::pin(explain(dataset, removed.clone())));
+    if !history.is_whole {
+        return Err(lance::Error::internal("a cleanup was planned on a part of the history").into());
+    }
+    let by_lance = || Box::pin(ask_lance::find(store, latest, history, removed));
+    if !lifetimes.is_complete() || !history.detached().is_empty() {
+        return by_lance().await;
+    }
+    let expected = if store.engine.compares_cleanups { Some(by_lance().await?) } else { None };
+    let listed = store.list(None).await?;
+    let is_left_to_lance =
+        |file: &ObjectMeta| LEFT_TO_LANCE.iter().any(|start| store.relative(&file.location).starts_with(start));
+    if listed.iter().any(is_left_to_lance) {
+        return by_lance().await;
     }
 
-    let mut candidates = BTreeMap::new();
-    for found in parallel::run(jobs, shards).await {
-        for file in found? {
-            let path = Path::parse(file.path).map_err(lance::Error::from)?;
-            let relative = store.relative(&path);
-            if (!file.unverified || is_written_by_lance(relative)) && !unusable.needed.contains(&entry_of(relative)) {
-                candidates.insert(path, (file.kind, file.size_bytes));
-            }
-        }
+    let (mut garbage, rules) = (Garbage::default(), Rules::new(history, lifetimes, removed));
+    for file in listed.into_iter().filter(|file| rules.deletes(store.relative(&file.location), file.last_modified)) {
+        garbage.files.push(file.location);
+        garbage.bytes += file.size;
     }
-    let manifests = unusable.removed.iter().map(|version| &version.file);
-    candidates.extend(manifests.map(|file| (file.location.clone(), (CleanupFileKind::Manifest, file.size))));
-    let mut garbage = Garbage::default();
-    for (path, (kind, bytes)) in candidates {
-        let list = if kind == CleanupFileKind::Manifest { &mut garbage.manifests } else { &mut garbage.files };
-        list.push(path);
-        garbage.bytes += bytes;
+    for version in history.versions().iter().filter(|version| removed.contains(&version.number)) {
+        garbage.manifests.push(version.file.location.clone());
+        garbage.bytes += version.file.size;
     }
-    garbage.manifests.sort_by_cached_key(|path| path.filename().and_then(version_of));
+    // Lance keeps more versions if one was tagged just now. The check before the first deletion finds that tag too.
+    if let Some(expected) = expected.filter(|expected| expected.manifests == garbage.manifests) {
+        assert_eq!(garbage, expected, "lake's cleanup differs from Lance's");
+    }
     Ok(garbage)
 }
 
-async fn explain(dataset: Arc<Dataset>, removed: HashSet<u64>) -> lance::Result<Vec<CleanupCandidateFile>> {
-    // `delete_unverified` stays off: a file that no version names may be about to be committed.
-    let policy = CleanupPolicy { versions: Some(removed), error_if_tagged_old_versions: false, ..Default::default() };
-    Ok(dataset.cleanup(policy).with_max_candidate_files(usize::MAX).explain().await?.candidate_files)
+struct Rules<'a> {
+    lifetimes: &'a FileLifetimes,
+    /// The numbers of the versions that stay, in order.
+    kept: Vec<u64>,
+    /// A file from before this time is not about to be committed.
+    orphans_before: Timestamp,
+    /// Lance passes over a file that is newer than the oldest version that stays, unless a later version goes.
+    looks_up_to: Timestamp,
+}
+
+impl<'a> Rules<'a> {
+    fn new(history: &History, lifetimes: &'a FileLifetimes, removed: &HashSet<u64>) -> Self {
+        let numbers = history.versions().iter().map(|version| version.number);
+        let kept: Vec<_> = numbers.filter(|number| !removed.contains(number)).collect();
+        let first_kept = kept.iter().map(|number| lifetimes.committed_at(*number)).min();
+        let last_removed = removed.iter().map(|number| lifetimes.committed_at(*number)).max();
+        let looks_up_to = first_kept.filter(|_| last_removed <= first_kept).unwrap_or(Timestamp::MAX_UTC);
+        Self { lifetimes, kept, orphans_before: wall_clock() - ORPHAN_MIN_AGE, looks_up_to }
+    }
+
+    fn deletes(&self, path: &str, modified: Timestamp) -> bool {
+        let (is_old, is_in_view) = (modified < self.orphans_before, modified <= self.looks_up_to);
+        let has_ending = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
+        let is_collected = match path.split('/').collect::<Vec<_>>()[..] {
+            ["_versions", name, ..] => return name.starts_with(".tmp") && is_old && is_in_view,
+            ["data", _] if has_ending(&[".lance"]) => is_in_view || is_old,
+            ["data", _, _] if has_ending(&[".blob"]) => is_in_view || is_old,
+            ["data", .., name] => return name.starts_with(".tmp") && !name[1..].contains('.') && is_old,
+            ["_deletions", _] => has_ending(&[".arrow", ".bin"]) && is_in_view,
+            ["_transactions", _] => has_ending(&[".txn"]) && is_in_view,
+            ["_indices", _, ..] => !is_foreign_index(path),
+            _ => false,
+        };
+        is_collected && {
+            let spans = self.lifetimes.of(&entry_of(path));
+            (is_old || !spans.is_empty()) && spans.iter().all(|span| span.last_among(&self.kept).is_none())
+        }
+    }
 }

@@ -1,10 +1,10 @@
-//! Removes old versions. lake chooses the versions, Lance's cleanup lists the files that go with them, and lake deletes
-//! those files.
+//! Removes old versions: chooses them, finds [the files that go with them](garbage), and deletes those.
 //!
-//! lake does the deleting itself for two reasons. It can check the table again between batches. And it can delete the
+//! lake never lets Lance do the deleting, for two reasons. It can check the table again between batches. And it can delete the
 //! manifests last, and only if every other file was deleted. Lance would delete the manifests regardless, so a file
 //! that it failed to delete would become an orphan and stay for seven days.
 
+mod ask_lance;
 mod garbage;
 mod unusable;
 
@@ -55,7 +55,7 @@ impl LanceTable {
         let mut ref_files = self.list_refs().await?;
         let mut refs = refs(&self.store, &latest.dataset, &ref_files).await?;
         unless_held(&refs)?;
-        self.read_writers(&history).await?;
+        self.read_new_manifests(&history).await?;
         let has_new_writers = self.remember_writers(&history).await?;
         // The first release moved data without a record of the prefix.
         let has_new_prefixes =
@@ -78,7 +78,7 @@ impl LanceTable {
         let cached = self.cache.facts.as_ref();
         match history.versions().iter().find(|version| removed.contains(&version.number)) {
             Some(oldest) => self.sync_changes_since(oldest, &latest).await?,
-            // Lance's cleanup reads every manifest even when it has nothing to do.
+            // With no version to remove and no orphan due, the table's files need not be listed.
             None if !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) => {
                 return Ok(work);
             }
@@ -86,7 +86,8 @@ impl LanceTable {
         }
 
         Box::pin(cold::before_cleanup(&self.store, &latest)).await?;
-        let Garbage { files, manifests, bytes } = garbage::find(&self.store, &latest, &history, &removed).await?;
+        let versions = (&history, &self.cache.lifetimes);
+        let Garbage { files, manifests, bytes } = garbage::find(&self.store, &latest, versions, &removed).await?;
         (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
         let entries = files
             .iter()
@@ -134,7 +135,8 @@ impl LanceTable {
             return Ok(());
         }
         self.store.check_gate().await?;
-        let (history, ref_files) = futures::try_join!(self.store.history(), self.store.list_refs())?;
+        let (history, ref_files) =
+            futures::try_join!(self.store.history_from(plan.latest.version.number), self.store.list_refs())?;
         plan.checked_at = Some(Instant::now());
         let base = &plan.latest.version;
         if history.find(base.number) != Some(base) || ref_files != plan.ref_files {

@@ -83,7 +83,7 @@ impl LanceTable {
 
         let (rewritten, mut work) = (pending.len(), Work::default());
         for _ in 0..COMMITS_PER_ROUND {
-            let newest = self.load_latest().await?;
+            let newest = self.load_for_upkeep().await?;
             let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
             let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
             let outdated: Vec<_> =
@@ -122,7 +122,7 @@ impl LanceTable {
     }
 
     async fn load_with_coverage(&mut self, scope: RewriteScope) -> AttemptResult<(Arc<LoadedVersion>, IndexCoverage)> {
-        let base = self.load_for_commit().await?;
+        let base = self.load_for_upkeep().await?;
         let coverage = match scope {
             RewriteScope::HotOnly => IndexCoverage::of(&base.dataset, &self.clients()).await?,
             RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset).await?,
@@ -138,7 +138,10 @@ impl LanceTable {
         coverage: &IndexCoverage,
         options: &CompactionOptions,
     ) -> AttemptResult<Vec<RewriteResult>> {
-        let files = self.recent_files(base).await?;
+        let files = match self.current_files.clone() {
+            Some(files) => files,
+            None => self.recent_files(base).await?,
+        };
         if self.options.pins_rows(&files) {
             self.cache.forget_fingerprint();
             return Ok(Vec::new());

@@ -155,7 +155,7 @@ impl CommitGuard {
 
     /// Returns the newest version. Fails unless the base and every later version still exist.
     async fn newest_since_base(&self) -> lance::Result<Version> {
-        let history = self.store.history().await.map_err(|failure| match failure {
+        let history = self.store.history_from(self.base().number).await.map_err(|failure| match failure {
             Failure::Lance(error) => *error,
             Failure::Final(_) => self.replaced(),
         })?;

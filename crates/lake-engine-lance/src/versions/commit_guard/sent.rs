@@ -43,7 +43,7 @@ impl SentEntries {
 /// The store's refusal does not prove that, since a request that is repeated conflicts with its own first try.
 pub(super) async fn has_lost(store: &TableStore, ours: &Manifest) -> bool {
     let read_winner = async {
-        let history = store.history().await.ok()?;
+        let history = store.history_from(ours.version).await.ok()?;
         ManifestFile::read(store, history.find(ours.version)?).await.ok()?.decode().ok()
     };
     read_winner.await.is_some_and(|winner| {

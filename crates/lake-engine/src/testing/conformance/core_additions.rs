@@ -13,7 +13,26 @@ impl Suite<'_> {
         self.reading_changes_nothing().await?;
         self.a_repeated_step_does_nothing().await?;
         self.a_stale_cache_hides_no_row().await?;
+        self.a_watcher_sees_each_commit().await?;
         self.maintain_honours_the_grace_period().await
+    }
+
+    async fn a_watcher_sees_each_commit(&self) -> Result<()> {
+        let (location, mut table) = self.table("watched", &[rows(0..3)]).await?;
+        let options = FactsOptions::default();
+        table.current_facts(&options).await?;
+        let mark = self.engine.change_mark(&location).await?;
+        assert_eq!(self.engine.change_mark(&location).await?, mark, "change_mark must not change without a commit");
+
+        // A mark may miss a commit that is made just as it is taken.
+        std::thread::sleep(Duration::from_millis(20));
+        self.fixture.append(&location, &rows(3..5)).await?;
+        self.fixture.append(&location, &rows(5..8)).await?;
+        let is_noticed = mark.is_none() || self.engine.change_mark(&location).await? != mark;
+        assert!(is_noticed, "change_mark must change with a commit");
+        let current = table.current_facts(&options).await?;
+        assert_eq!(current.total(|part| part.rows), 8, "current_facts must describe the newest snapshot");
+        Ok(())
     }
 
     async fn only_unknown_tables_are_discovered_as_new(&self) -> Result<()> {

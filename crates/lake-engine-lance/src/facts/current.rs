@@ -1,0 +1,50 @@
+//! Describes the newest version alone. A watcher asks for this several times a second, so it must not list the old
+//! versions or their files.
+
+use std::sync::Arc;
+
+use lake_engine::{Facts, FactsOptions};
+
+use super::part;
+use crate::failure::AttemptResult;
+use crate::table::LanceTable;
+use crate::time::column::TimeField;
+use crate::versions::files::FileListing;
+use crate::versions::holds::holds;
+use crate::versions::index_coverage::IndexCoverage;
+use crate::versions::refs::refs;
+use crate::versions::scrub_mark::ScrubMark;
+
+impl LanceTable {
+    pub(crate) async fn try_current_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
+        let history = self.list_unseen_versions().await?;
+        let ref_files = self.list_refs().await?;
+        let latest = self.load_latest_in(&history).await?;
+        let (dataset, expiry) = (&latest.dataset, options.expiry.as_ref());
+        let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
+        let earlier = self.current_files.take();
+        let files = FileListing::of_version(&self.store, dataset.manifest(), earlier.as_deref(), expiry.is_some());
+        let files = match files.await? {
+            Some(files) => Arc::new(files),
+            None => self.list_files(&latest).await?,
+        };
+        self.current_files = Some(files.clone());
+        self.read_writers(&history).await?;
+        let coverage = IndexCoverage::of(dataset, &self.clients()).await?;
+        let refs = refs(&self.store, dataset, &ref_files).await?;
+        let (parts, times) =
+            self.describe_fragments(dataset, &files, &coverage, field.as_ref().zip(expiry), false).await?;
+
+        let mut facts = Facts::default();
+        facts.parts = parts.iter().zip(&times).map(|(cached, times)| part(cached, &times.due)).collect();
+        facts.snapshots.extend(self.snapshots(&history, &refs, ScrubMark::of(dataset.manifest()).below).pop());
+        (facts.holds, facts.indices) = (holds(&refs), coverage.indices.into_keys().collect());
+        (facts.is_swept, facts.unattended_blocker) = (self.is_swept, self.unattended_blocker());
+        // The cache gets the fragments' times. The rest of it is not brought up to date, so it must not be trusted.
+        self.cache.forget_fingerprint();
+        if let Some(cached) = &mut self.cache.facts {
+            cached.parts = parts;
+        }
+        Ok(facts)
+    }
+}

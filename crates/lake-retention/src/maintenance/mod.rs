@@ -1,0 +1,89 @@
+//! Compacts, indexes and cleans up tables outside a sweep: those of a directory, once or as they change, and a server's
+//! datasets between its sweeps. Nothing here deletes a row.
+//!
+//! This module is for lake's own crates, and may change in any release.
+
+mod directory;
+mod event;
+mod gate;
+mod pace;
+mod scheduler;
+mod source;
+mod table;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lake_catalog::{DatasetId, Maintainer};
+use lake_engine::{Location, MaintainOptions, TableEngine, Timestamp};
+
+pub use self::directory::{TableReport, maintain_tables};
+pub use self::event::Event;
+use self::source::{Source, Watched};
+use self::table::TableWatch;
+use crate::sweep::options::{Stop, SweepOptions};
+use crate::{Result, Retention};
+
+/// How often a busy table is looked at, unless the caller says otherwise.
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Is told of each event, with the name of its table.
+pub type Log = Box<dyn Fn(&str, Event) + Send + Sync>;
+
+/// What all the tables of one watcher share.
+struct Watcher {
+    engine: Arc<dyn TableEngine>,
+    /// The catalog and this server's leases in it, unless the watcher has only a directory.
+    catalog: Option<(Retention, Maintainer)>,
+    /// The shortest time between two looks at a table.
+    interval: Duration,
+    /// The time that rows' ages are counted from, if that is not the clock's.
+    now: Option<Timestamp>,
+    jobs: NonZeroUsize,
+    timeout: Duration,
+    stop: Stop,
+    log: Log,
+}
+
+/// Keeps the tables at or under `root` in shape, new ones too, until `stop` is requested.
+pub async fn watch(engine: Arc<dyn TableEngine>, root: Location, options: MaintainOptions, stop: Stop, log: Log) {
+    let SweepOptions { jobs, timeout, .. } = SweepOptions::new(Default::default());
+    let watcher = Watcher { engine, catalog: None, interval: BUSY_INTERVAL, now: None, jobs, timeout, stop, log };
+    scheduler::run(Arc::new(watcher), Source::Directory { root, options }).await;
+}
+
+#[doc(hidden)]
+impl Retention {
+    /// Does the same for the catalog's datasets, with the grace period, the limits and the stop of the server's sweeps.
+    pub async fn maintain_between_sweeps(&self, interval: Duration, sweeps: &SweepOptions, log: Log) {
+        let watcher = Arc::new(self.watcher(interval, sweeps, log));
+        scheduler::run(watcher.clone(), Source::Catalog { retention: self.clone(), grace: sweeps.grace }).await;
+        watcher.release_leases().await;
+    }
+
+    /// Does at once all that a server would do to a dataset in time, as of `sweeps.now`. The simulation calls it.
+    pub async fn maintain_now(&self, id: &DatasetId, sweeps: &SweepOptions, log: Log) -> Result<()> {
+        let watcher = Arc::new(Watcher { now: Some(sweeps.now), ..self.watcher(Duration::ZERO, sweeps, log) });
+        let watched = Arc::new(Watched::dataset(self.catalog.view().await?.dataset(id).await?, sweeps.grace));
+        let done = TableWatch::new().catch_up(&watcher, &watched).await;
+        watcher.release_leases().await;
+        done
+    }
+
+    fn watcher(&self, interval: Duration, sweeps: &SweepOptions, log: Log) -> Watcher {
+        let SweepOptions { jobs, timeout, stop, .. } = sweeps.clone();
+        let catalog = Some((self.clone(), Maintainer::new(self.catalog.clone())));
+        Watcher { engine: self.engine.clone(), catalog, interval, now: None, jobs, timeout, stop, log }
+    }
+}
+
+impl Watcher {
+    async fn release_leases(&self) {
+        if let Some((_, maintainer)) = &self.catalog
+            && let Err(error) = maintainer.release_all().await
+        {
+            tracing::warn!(%error, "could not free the leases of the maintenance between sweeps, which will lapse");
+        }
+    }
+}
