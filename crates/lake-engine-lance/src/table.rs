@@ -13,7 +13,7 @@ use crate::clients::ClientOptions;
 use crate::cold::prefix_records;
 use crate::facts::cache::TableCache;
 use crate::failure::{AttemptResult, Failure, retrying};
-use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope};
+use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope, pieces};
 use crate::operations::expire::BusyFragments;
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::column;
@@ -230,9 +230,10 @@ impl Table for LanceTable {
 
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
         let mut total = Work::default();
-        for _ in 0..COMPACTION_ROUNDS {
+        for round in 0..COMPACTION_ROUNDS {
+            let groups = pieces::for_round(round, groups, self.last_loaded());
             let CompactionRound { work, lost_a_race } =
-                retrying!(self, self.try_compact(groups, RewriteScope::HotOnly, provenance))?;
+                retrying!(self, self.try_compact(&groups, RewriteScope::HotOnly, provenance))?;
             total += work;
             if !lost_a_race {
                 break;

@@ -180,7 +180,8 @@ pub trait Table: Send {
 
     /// Rewrites each group without its deleted rows: as one part, unless that would take too much memory.
     ///
-    /// A group that no longer fits the table, or that other writers keep changing, is left out.
+    /// A group that no longer fits the table, or that other writers keep changing, is left out. An engine may rewrite the
+    /// unchanged parts of a large one instead.
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work>;
 
     /// Adds the rows that an index lacks to that index.

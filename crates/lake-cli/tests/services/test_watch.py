@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 from pathlib import Path
 
 import lance
@@ -39,7 +40,10 @@ def test_no_write_fails_beside_a_watcher_and_the_indices_catch_up(lake, uri, sta
     dice, texts = random.Random(1), {number: f"row word{number}x" for number in range(300)}
     with watching(lake, uri) as watcher:
         # One handle throughout, as an application has.
-        for serial in range(300, 700):
+        for serial in range(300, 3000):
+            if serial > 700 and watcher.log().count("compacted") >= 3:
+                break
+            time.sleep(0.01)
             chosen, kind = dice.choice(list(texts)[-60:] if serial % 2 else list(texts)), serial % 5
             if kind == 0:
                 dataset.delete(f"id = {chosen}")
@@ -55,7 +59,7 @@ def test_no_write_fails_beside_a_watcher_and_the_indices_catch_up(lake, uri, sta
             else:
                 dataset.insert(rows([serial]))
                 texts[serial] = f"row word{serial}x"
-        assert "compacted" in watcher.log()
+        assert watcher.log().count("compacted") >= 3
         until(lambda: lance.dataset(uri).stats.index_stats("id_idx")["num_unindexed_rows"] == 0)
         until(lambda: fragments(uri) < 12)
     table = lance.dataset(uri).to_table(filter="id >= 0")
@@ -107,9 +111,9 @@ def test_cleanup_is_left_to_sweeps_and_a_held_table_is_left_alone(lake, uri):
 def test_a_clone_in_the_directory_keeps_its_rows(lake, uri):
     one_by_one(uri, range(12))
     clone = str(Path(uri).with_name("z.lance"))
-    lance.dataset(uri).shallow_clone(clone, 3)
+    lance.dataset(uri).shallow_clone(clone, 1)
     assert lake("maintain", Path(uri).parent, "--grace", "0s", **ONE)["versions_removed"] > 0
-    assert 3 in versions(uri) and ids(clone) == [0, 1, 2]
+    assert (versions(uri), ids(clone)) == ([1, 13], [0])
 
 
 def test_a_writer_that_cannot_retry_is_not_compacted_unless_the_operator_says_so(lake, uri):

@@ -17,6 +17,7 @@ use crate::versions::scrub_mark::ScrubMark;
 
 impl LanceTable {
     pub(crate) async fn try_current_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
+        self.store.gives_way = true;
         let history = self.list_unseen_versions().await?;
         let ref_files = self.list_refs().await?;
         let latest = self.load_latest_in(&history).await?;

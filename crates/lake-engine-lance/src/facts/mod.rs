@@ -34,7 +34,7 @@ use crate::versions::writers::SeenWriters;
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
         let expiry = options.expiry.as_ref();
-        self.current_files = None;
+        (self.current_files, self.store.gives_way) = (None, false);
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
         let history = self.list_versions().await?;

@@ -37,6 +37,8 @@ pub(crate) struct TableStore {
     pub(crate) records: Option<Arc<CommitRecords>>,
     /// What new local files get. A cold prefix has those of its table.
     pub(super) permissions: Option<Arc<Permissions>>,
+    /// Whether a commit soon gives up if other writers keep getting in first. A watcher has better things to do.
+    pub(crate) gives_way: bool,
     gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
 }
 
@@ -147,7 +149,18 @@ impl TableStore {
         };
         let (engine, location) = (engine.clone(), location.clone());
         let permissions = directory.clone().map(|directory| Arc::new(Permissions::of(directory)));
-        Ok(Self { engine, location, uri, base, objects, directory, records, permissions, gate: Arc::default() })
+        Ok(Self {
+            engine,
+            location,
+            uri,
+            base,
+            objects,
+            directory,
+            records,
+            permissions,
+            gives_way: false,
+            gate: Arc::default(),
+        })
     }
 
     /// Opens another location with the same engine, such as a prefix in a cold tier.

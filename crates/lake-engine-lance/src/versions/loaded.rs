@@ -6,7 +6,7 @@ use lake_engine::{Error, Provenance, Timestamp};
 use lance::Dataset;
 use lance::dataset::CommitBuilder;
 use lance::dataset::builder::DatasetBuilder;
-use lance::dataset::transaction::{Operation, TransactionBuilder, UpdateMap};
+use lance::dataset::transaction::{Operation, Transaction, TransactionBuilder, UpdateMap};
 use lance::session::Session;
 use lance_table::feature_flags::ensure_can_write_manifest;
 use lance_table::format::{Fragment, IndexMetadata};
@@ -19,6 +19,7 @@ use crate::versions::manifest_file::ManifestFile;
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
 const METADATA_CACHE_BYTES: usize = 16 << 20;
+const QUICK_ATTEMPTS: u32 = 40;
 
 /// The version that was the newest when it was loaded. Other writers may have committed since.
 pub(crate) struct LoadedVersion {
@@ -73,6 +74,26 @@ impl LoadedVersion {
         self.send(operation, self.guard.allow_commits(provenance, sources)).await
     }
 
+    /// Like [`Self::commit`], but if another writer takes the version, it tries the next at once.
+    ///
+    /// Lance would wait ever longer, and then need ever longer to read what it has missed. Beside a writer that never
+    /// pauses, it would never commit.
+    pub(crate) async fn commit_between_writes(
+        &self,
+        operation: Operation,
+        sources: Vec<Fragment>,
+        provenance: &Provenance,
+    ) -> lance::Result<()> {
+        let transaction = self.transaction(operation, self.guard.allow_commits(provenance, sources));
+        let mut attempts = 1;
+        loop {
+            match self.builder().with_max_retries(1).execute(transaction.clone()).await {
+                Err(lance::Error::CommitConflict { .. }) if attempts < QUICK_ATTEMPTS => attempts += 1,
+                result => return result.map(drop),
+            }
+        }
+    }
+
     /// Like [`Self::commit`], for a commit that may add a base. It is refused after `deadline`.
     pub(crate) async fn commit_tiering(
         &self,
@@ -90,13 +111,15 @@ impl LoadedVersion {
     }
 
     async fn send(&self, operation: Operation, properties: Properties) -> lance::Result<()> {
-        let transaction =
-            TransactionBuilder::new(self.version.number, operation).transaction_properties(Some(properties));
-        CommitBuilder::new(self.dataset.clone())
-            .with_skip_auto_cleanup(true)
-            .execute(transaction.build())
-            .await
-            .map(drop)
+        self.builder().execute(self.transaction(operation, properties)).await.map(drop)
+    }
+
+    fn transaction(&self, operation: Operation, properties: Properties) -> Transaction {
+        TransactionBuilder::new(self.version.number, operation).transaction_properties(Some(properties)).build()
+    }
+
+    fn builder(&self) -> CommitBuilder<'static> {
+        CommitBuilder::new(self.dataset.clone()).with_skip_auto_cleanup(true)
     }
 }
 

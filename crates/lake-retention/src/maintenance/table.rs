@@ -185,7 +185,12 @@ impl TableWatch {
         let mut situation = self.observe(&facts, &rules);
         situation.is_quiet |= is_quiet;
         let is_left_alone = watched.dataset.is_none() && facts.is_held();
-        let plan = if is_left_alone { Upkeep::default() } else { upkeep(&facts, &rules, &situation) };
+        let mut plan = if is_left_alone { Upkeep::default() } else { upkeep(&facts, &rules, &situation) };
+        // Reading the history takes a while, so a plan from those facts would lose to a busy writer. The next look makes one.
+        let is_put_off = has_history && (plan.refresh_indices || !plan.compact.is_empty());
+        if is_put_off {
+            plan = Upkeep::default();
+        }
         let due_in = if has_history && self.may_clean_up { cleanup_due_in(&facts, rules.grace) } else { None };
         let steps = Steps {
             compact: &plan.compact,
@@ -216,7 +221,7 @@ impl TableWatch {
             self.unindexed_since = None;
         }
         let again_at = if situation.is_quiet { now + WORK_WAITS } else { self.activity.quiet_at() };
-        self.revisit_at = plan.has_more.then_some(again_at);
+        self.revisit_at = if is_put_off { Some(now) } else { plan.has_more.then_some(again_at) };
         if is_cleanup_due && (has_history || !self.may_clean_up) {
             // A hold can end without a commit, so a table that may not be cleaned up is asked again.
             let due_in = if self.may_clean_up { due_in } else { Some(OTHERS_TURN) };

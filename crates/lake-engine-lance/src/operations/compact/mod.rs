@@ -1,6 +1,7 @@
 //! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
 mod legacy_text;
+pub(crate) mod pieces;
 mod remap;
 pub(super) mod rewrite;
 mod slices;
@@ -215,9 +216,13 @@ fn outputs(results: &[RewriteResult]) -> Vec<Fragment> {
     results.iter().flat_map(|result| result.new_fragments.clone()).collect()
 }
 
-/// The group's fragments, if all of them still exist and can be merged with each other.
+/// The group's fragments, if they can be merged with each other. A small group must still have all of them. A large one
+/// goes on without those that are gone, since each upsert of a one-row fragment removes it.
 fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &IndexCoverage) -> Option<Vec<Fragment>> {
-    let mut fragments: Vec<_> = group.parts.iter().map(|id| unclaimed.remove(&id.0).cloned()).collect::<Option<_>>()?;
+    let mut fragments: Vec<_> = group.parts.iter().filter_map(|id| unclaimed.remove(&id.0).cloned()).collect();
+    if fragments.len() < group.parts.len().min(pieces::SMALLEST) {
+        return None;
+    }
     // An index remap pairs old and new rows in order of address.
     fragments.sort_unstable_by_key(|fragment: &Fragment| fragment.id);
     let class = coverage.class(fragments.first()?.id)?;
@@ -268,5 +273,5 @@ async fn commit(
     };
     let groups = rewritten.into_iter().map(group).collect();
     let operation = Operation::Rewrite { groups, rewritten_indices: Vec::new(), frag_reuse_index: None };
-    base.commit(operation, sources, provenance).await
+    base.commit_between_writes(operation, sources, provenance).await
 }

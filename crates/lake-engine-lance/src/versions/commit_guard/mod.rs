@@ -5,6 +5,7 @@
 //! commit into a table that has changed or been replaced. Every commit goes through the commit handler after Lance's
 //! own checks, so lake adds the missing checks here.
 
+mod attempts;
 mod compatibility;
 mod sent;
 
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use lake_engine::{Provenance, Timestamp, wall_clock};
+use lake_engine::{Error, Provenance, Timestamp, wall_clock};
 use lance_io::object_store::ObjectStore;
 use lance_table::feature_flags::FLAG_BASE_PATHS;
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
@@ -27,9 +28,10 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use prost::Message;
 
+use self::attempts::Attempts;
 use self::sent::{SentEntries, has_lost};
 use crate::cold;
-use crate::failure::{Failure, stale};
+use crate::failure::{Failure, stale, wrap_for_lance};
 use crate::storage::bucket;
 use crate::storage::fsync;
 use crate::storage::table_store::{History, TableStore, Version};
@@ -54,6 +56,7 @@ pub(crate) struct CommitGuard {
     allowed: Mutex<Allowed>,
     bytes_written: AtomicU64,
     sent: SentEntries,
+    attempts: Attempts,
     last_was_sent: AtomicBool,
 }
 
@@ -73,8 +76,17 @@ impl CommitGuard {
             Some(records) => records.clone(),
             None => commit_handler_from_url(&store.uri, &None).await?,
         };
-        let (allowed, sent) = (Mutex::new(Allowed::Read), SentEntries::default());
-        Ok(Self { store, history, inner, allowed, bytes_written: 0.into(), sent, last_was_sent: false.into() })
+        let (allowed, sent, attempts) = (Mutex::new(Allowed::Read), SentEntries::default(), Attempts::default());
+        Ok(Self {
+            store,
+            history,
+            inner,
+            allowed,
+            bytes_written: 0.into(),
+            sent,
+            attempts,
+            last_was_sent: false.into(),
+        })
     }
 
     fn base(&self) -> &Version {
@@ -195,7 +207,18 @@ impl CommitGuard {
         if manifest.has_managed_blobs() && added.iter().any(|entry| entry.starts_with("data/")) {
             added.push(MANAGED_BLOBS.to_owned());
         }
+        added.sort_unstable();
         Ok(added)
+    }
+
+    /// Checks that the entries' files exist and will survive a power cut, and returns their size.
+    async fn make_durable(&self, entries: Vec<String>) -> lance::Result<u64> {
+        let bytes = match &self.store.directory {
+            Some(directory) => fsync::sync(directory.clone(), entries.clone()).await?,
+            None => bucket::uploaded_bytes(&self.store, entries.clone()).await?,
+        };
+        self.attempts.note_synced(entries, bytes);
+        Ok(bytes)
     }
 }
 
@@ -282,6 +305,10 @@ impl CommitHandler for CommitGuard {
             return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
+        if self.attempts.begin() && self.store.gives_way {
+            let (location, reason) = (self.store.location.to_string(), "they took each version first".to_owned());
+            return Err(wrap_for_lance(Error::Conflict { location, reason }).into());
+        }
         if only_next && manifest.version != self.base().number + 1 {
             return Err(stale(manifest.version, "another writer has committed").into());
         }
@@ -299,9 +326,10 @@ impl CommitHandler for CommitGuard {
         added.retain(|entry| transaction.is_none() || !entry.starts_with("_transactions/"));
         let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
         cold::committed_files_exist(&self.store, manifest, &added).await?;
-        let bytes = match &self.store.directory {
-            Some(directory) => fsync::sync(directory.clone(), added.clone()).await?,
-            None => bucket::uploaded_bytes(&self.store, added.clone()).await?,
+        // A transaction's separate file is written anew for each attempt.
+        let bytes = match self.attempts.bytes_if_synced(&added).filter(|_| transaction.is_some()) {
+            Some(bytes) => bytes,
+            None => self.make_durable(added.clone()).await?,
         };
         self.store.check_gate().await?;
         // The checks above can take long enough for the table to be replaced, so check the base again. Times are not
@@ -337,6 +365,7 @@ impl CommitHandler for CommitGuard {
             self.sent.remove(&first_sent);
         }
         let location = committed?;
+        self.attempts.note_success();
         let written = vec![self.store.relative(&location.path).to_owned(), VERSION_HINT.to_owned()];
         self.store.set_permissions(written).await;
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);

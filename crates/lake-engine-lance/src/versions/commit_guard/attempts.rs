@@ -1,0 +1,51 @@
+//! Remembers a commit's earlier attempts.
+//!
+//! A commit wins only if it gets from reading the newest version to writing the next before another writer does. Beside
+//! fifty commits a second, a repeated attempt has no time to sync the same files again.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// For how long files that were found and synced count as such.
+const TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// A watcher gives up a commit after this many attempts, once they have taken this long.
+const PATIENCE: (u32, Duration) = (5, Duration::from_secs(2));
+
+#[derive(Debug, Default)]
+pub(super) struct Attempts(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// The entries that were last synced, in order, with their size and when.
+    synced: Option<(Vec<String>, u64, Instant)>,
+    /// How many attempts there have been since the last success, and when the first was.
+    streak: Option<(u32, Instant)>,
+}
+
+impl Attempts {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts an attempt, and returns whether the earlier ones have already been many.
+    pub(super) fn begin(&self) -> bool {
+        let mut state = self.state();
+        let (count, since) = state.streak.get_or_insert_with(|| (0, Instant::now()));
+        *count += 1;
+        *count > PATIENCE.0 && since.elapsed() > PATIENCE.1
+    }
+
+    pub(super) fn note_success(&self) {
+        *self.state() = State::default();
+    }
+
+    pub(super) fn bytes_if_synced(&self, entries: &[String]) -> Option<u64> {
+        let state = self.state();
+        let (synced, bytes, at) = state.synced.as_ref()?;
+        (synced == entries && at.elapsed() < TRUSTED_FOR).then_some(*bytes)
+    }
+
+    pub(super) fn note_synced(&self, entries: Vec<String>, bytes: u64) {
+        self.state().synced = Some((entries, bytes, Instant::now()));
+    }
+}
