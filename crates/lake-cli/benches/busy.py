@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import lance
-import lancedb
 import numpy as np
 import pyarrow as pa
 import servers
 from contenders import Lake, timed
-from data import append, check_same_rows
+from data import append, check_same_rows, disk
 from lancedb.index import BTree, IvfPq
 from proxy import Proxy
-from workloads import Figures, check_row_count, many_tables, pair, speed
+from workloads import Figures, check_row_count, many_tables, open_table, pair, speed
 
 COMMITS, A_SECOND, DIMENSIONS = 5000, 50, 384
 ROW_BYTES = 4 * DIMENSIONS + 16
@@ -38,10 +37,6 @@ def commit_rows(table: Path | str, ids: range) -> None:
     dataset = lance.dataset(table)
     for number in ids[1:]:
         dataset.insert(rows([number], random))
-
-
-def disk(table: Path) -> int:
-    return sum(path.stat().st_size for path in table.rglob("*") if path.is_file())
 
 
 def paced(count: int) -> Iterator[int]:
@@ -88,7 +83,7 @@ def watch_appends(binary: Path, scratch: Path) -> Figures:
     """The disk is measured 10 seconds after the last commit, so that it includes what the watcher does then."""
     table, random = pair(scratch)[0], np.random.default_rng(0)
     commit_rows(table, range(1))
-    opened = lancedb.connect(table.parent).open_table(table.stem)
+    opened = open_table(table)
     with watcher(binary, table.parent) as usage:
         for number in paced(COMMITS - 1):
             opened.add(rows([number + 1], random))
@@ -106,7 +101,7 @@ def watch_appends(binary: Path, scratch: Path) -> Figures:
 
 def upsert_and_search(table: Path, between: Callable[[Any, int], None]) -> Figures:
     """Half of the upserts replace a random row. Every tenth is followed by a vector search and a lookup by id."""
-    opened, random, count = lancedb.connect(table.parent).open_table(table.stem), np.random.default_rng(1), COMMITS
+    opened, random, count = open_table(table), np.random.default_rng(1), COMMITS
     seconds: dict[str, list[float]] = {"write": [], "vector_search": [], "lookup": []}
 
     def time_one(kind: str, work: Callable[..., object], *arguments: object) -> None:
@@ -131,7 +126,7 @@ def watch_upserts(binary: Path, scratch: Path) -> Figures:
     """The table starts with 5,000 indexed rows. The time of `optimize()` is not counted in the peer's writes."""
     ours, theirs = pair(scratch)
     append(ours, rows(list(range(COMMITS)), np.random.default_rng(0)))
-    opened = lancedb.connect(ours.parent).open_table(ours.stem)
+    opened = open_table(ours)
     for column, config in [("vector", IvfPq()), ("id", BTree())]:
         opened.create_index(column, config=config)
     shutil.copytree(ours, theirs)

@@ -67,6 +67,10 @@ def data_files(table: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in (table / "data").glob("*")}
 
 
+def disk(table: Path) -> int:
+    return sum(path.stat().st_size for path in table.rglob("*") if path.is_file())
+
+
 def new_bytes(before: dict[str, int], table: Path) -> int:
     return sum(size for name, size in data_files(table).items() if name not in before)
 

@@ -1,11 +1,12 @@
 """Each workload runs lake and its peer on identical tables, and returns its figures."""
 
+import os
 import shutil
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import lance
 import lancedb
 import numpy as np
 import pyarrow as pa
-from contenders import Lake, lancedb_script, stock_script, timed
+from contenders import Lake, expired, lancedb_script, stock_script, timed
 from data import (
     DIMENSIONS,
     append,
@@ -22,6 +23,7 @@ from data import (
     check_same_rows,
     clustered,
     data_files,
+    disk,
     evict,
     late_appends,
     new_bytes,
@@ -91,6 +93,33 @@ def nightly(
         "each_night": {"lake": seconds[ours], "stock": seconds[theirs]},
     }
     return figures | search_figures(ours, theirs) if indexed else figures
+
+
+def with_grace(binary: Path, scratch: Path, daily_rows: int) -> Figures:
+    """40 nights on which both sides keep 7 days of versions: those made since their own turn 7 nights before."""
+    ours, theirs = pair(scratch)
+    lake = Lake(binary, ours.parent, 30)
+
+    def stock(now: datetime, grace: float) -> None:
+        dataset = lance.dataset(theirs)
+        dataset.delete(expired(now, 30))
+        dataset.optimize.compact_files()
+        dataset.cleanup_old_versions(older_than=timedelta(seconds=grace))
+
+    sweeps = {ours: lambda now, grace: lake.run(*lake.sweep_arguments(now, f"{1000 * grace:.0f}ms")), theirs: stock}
+    ended: dict[Path, list[float]] = {ours: [], theirs: []}
+    seconds = {ours: 0.0, theirs: 0.0}
+    for day in range(40):
+        for piece in appends(day, daily_rows):
+            append(ours, piece)
+            append(theirs, piece)
+        for table in (ours, theirs) if day % 2 else (theirs, ours):
+            os.sync()
+            grace = time.time() - ended[table][day - 7] if day >= 7 else 7 * 86_400
+            seconds[table] += timed(sweeps[table], night(day + 1), grace)
+            ended[table].append(time.time())
+    check_same_rows(ours, theirs)
+    return speed(seconds[ours], seconds[theirs]) | {"lake_mb": disk(ours) / 1e6, "stock_mb": disk(theirs) / 1e6}
 
 
 def six_tables(binary: Path, scratch: Path) -> Figures:
@@ -271,6 +300,8 @@ WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small": partial(nightly, daily_rows=20_000, nights=60, days=30),
     "large": partial(nightly, daily_rows=200_000, nights=60, days=30),
     "indexed": partial(nightly, daily_rows=20_000, nights=60, days=30, indexed=True),
+    "small-with-grace": partial(with_grace, daily_rows=20_000),
+    "large-with-grace": partial(with_grace, daily_rows=200_000),
     "late": partial(nightly, daily_rows=30_000, nights=60, days=21, late=True),
     "six-tables": six_tables,
     "idle": idle,

@@ -12,6 +12,5 @@ pub(crate) fn is_among(store: &TableStore, ref_files: &[ObjectMeta]) -> bool {
 }
 
 pub(crate) async fn write(store: &TableStore) -> lance::Result<()> {
-    store.check_gate().await?;
     store.put(MARK, Vec::new()).await
 }

@@ -6,7 +6,7 @@ use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
 use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
-use super::report::{DatasetReport, DatasetStatus};
+use super::report::{DatasetReport, DatasetStatus, WorkReport};
 use super::worker::Worker;
 use super::{brake, table_size};
 use crate::Result;
@@ -89,14 +89,6 @@ impl DatasetSweep {
             watch.look(table.as_mut(), &facts, &mut rules).await?;
         }
         let plan = self.plan(&facts, rules.clone());
-        // A table that has no work and few versions is left exactly as it is. A watcher could remove nothing from it yet.
-        let needs_mark = !facts.is_swept && (!plan.is_empty() || plan.forecast.versions_kept_by_grace > 0);
-        if run.is_some()
-            && needs_mark
-            && let Err(error) = table.mark_as_swept().await
-        {
-            tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
-        }
 
         let (is_held, unread_parts) = (rules.is_held(&facts), facts.unread_parts.clone());
         let facts_after = match run {
@@ -105,6 +97,7 @@ impl DatasetSweep {
                     retention.note_expiry(&self.dataset, &facts, &rules).await?;
                 }
                 let outcome = self.execute(run, table.as_mut(), &plan, &rules).await;
+                self.mark_as_swept(table.as_mut(), &facts).await;
                 erasures.note_expired(outcome.work.rows_expired);
                 if plan.erase && outcome.stopped.is_none() {
                     let steps = (&facts, &outcome);
@@ -130,6 +123,7 @@ impl DatasetSweep {
             }
             Some(_) => {
                 self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
+                self.mark_as_swept(table.as_mut(), &facts).await;
                 Some(facts)
             }
             None => {
@@ -217,6 +211,15 @@ impl DatasetSweep {
             }
         }
         outcome
+    }
+
+    /// Tells watchers to leave the table's cleanup to sweeps. A sweep that has changed nothing, and whose grace period
+    /// keeps nothing, leaves the table exactly as it is.
+    async fn mark_as_swept(&self, table: &mut dyn Table, facts: &Facts) {
+        let is_needed = !facts.is_swept && self.report().work != WorkReport::default();
+        if is_needed && let Err(error) = table.mark_as_swept().await {
+            tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
+        }
     }
 
     /// Reading the table again fills the engine's cache, so that the next sweep is quick if nothing changes.
