@@ -20,6 +20,7 @@ use crate::sweep::worker::WIND_DOWN;
 const SLACK: Duration = Duration::from_millis(50);
 /// The list of a bucket's tables is read no more often than this.
 const BUCKET_LISTING: Duration = Duration::from_secs(15);
+const LONGEST_BETWEEN_LISTINGS: Duration = Duration::from_secs(60);
 
 struct Slot {
     watched: Arc<Watched>,
@@ -38,12 +39,21 @@ struct Scheduler {
     slots: HashMap<String, Slot>,
     queue: BTreeSet<(Instant, String)>,
     has_listed: bool,
+    listing_took: Duration,
     listing_failures: u32,
 }
 
 pub(super) async fn run(watcher: Arc<Watcher>, source: Source) {
     let (stop, jobs, slots, queue) = (watcher.stop.0.clone(), watcher.jobs.get(), HashMap::new(), BTreeSet::new());
-    let mut scheduler = Scheduler { watcher, source, slots, queue, has_listed: false, listing_failures: 0 };
+    let mut scheduler = Scheduler {
+        watcher,
+        source,
+        slots,
+        queue,
+        has_listed: false,
+        listing_took: Duration::ZERO,
+        listing_failures: 0,
+    };
     let (mut turns, mut list_at) = (FuturesUnordered::new(), Instant::now());
     while !stop.is_cancelled() {
         if list_at <= Instant::now() {
@@ -78,7 +88,7 @@ impl Scheduler {
                 return Instant::now() + retry_in;
             }
         };
-        let (mut places, mut has_new_tables) = (HashSet::new(), false);
+        let mut places = HashSet::new();
         for watched in listed.into_iter().map(Arc::new) {
             let place = watched.location.place();
             places.insert(place.clone());
@@ -88,7 +98,6 @@ impl Scheduler {
                 self.slots
                     .insert(place.clone(), Slot { watched, state: Some(Box::new(TableWatch::new())), failures: 0 });
                 self.queue.insert((started, place));
-                has_new_tables = true;
             }
         }
         if matches!(self.source, Source::Catalog { .. }) {
@@ -101,9 +110,9 @@ impl Scheduler {
         }
         self.listing_failures = 0;
 
-        // A listing that finds nothing new may take a 500th of the time.
-        let by_cost =
-            if has_new_tables { Duration::ZERO } else { (500 * started.elapsed()).min(Duration::from_secs(60)) };
+        // Listings may take a 500th of the time. One slow listing says little, since it may have found new tables.
+        let usual = std::mem::replace(&mut self.listing_took, started.elapsed()).min(self.listing_took);
+        let by_cost = (500 * usual).min(LONGEST_BETWEEN_LISTINGS);
         let shortest = if self.source.name().contains("://") { BUCKET_LISTING } else { Duration::from_millis(500) };
         Instant::now() + by_cost.max(shortest).max(self.watcher.interval)
     }
