@@ -243,6 +243,11 @@ def open_early(api, path, kind):
     earlier_handles[path] = api(path, kind)
 
 
+def observe_after_own_expiry(api, path, kind):
+    api(path, kind).delete(f"id < {layout.DUE.stop}")
+    return observe(api, path, kind)
+
+
 def observe(api, path, kind):
     """Uses the table in every way, and returns each answer or error by what was done."""
     seen = {}

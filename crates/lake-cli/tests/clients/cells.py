@@ -94,6 +94,11 @@ class Cell:
         return self.stable and self.has_listed_index and is_fragile
 
     @property
+    def has_fragile_optimize(self):
+        """Once a whole fragment is deleted, by any program, the client's `optimize` leaves its rows in the index."""
+        return self.client.lance == (3, 0) and self.kind.startswith("FTS") and not self.stable
+
+    @property
     def left_to_chance(self):
         """What the client's own `optimize` spoils only now and then, so that the twin is no guide."""
         if self.client.lance == (3, 0) and self.stable and self.kind.startswith("IVF"):

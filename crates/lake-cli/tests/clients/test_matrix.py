@@ -26,6 +26,10 @@ def test_the_application_does_not_notice_the_step(trials, cell, step, verdict):
         assert trials.searches_fail_after_own_delete(cell)
         harms = without_fragile_searches(harms, step)
         verdict.append("searches fail after any program's deletes")
+    if cell.has_fragile_optimize and "The input to a take" in harms.get("search after optimize", ""):
+        assert trials.optimize_breaks_search_after_own_expiry(cell, step)
+        del harms["search after optimize"]
+        verdict.append("its own optimize breaks searches after any program's deletes")
     assert not harms
     assert not outcome.errors
 

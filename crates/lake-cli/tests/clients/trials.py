@@ -21,8 +21,11 @@ def has_later_victim(cell, part):
 
 
 def allowing_setting(cell, part):
-    shifts_offsets = cell.kind == "Tantivy" and part != "move"
-    return ["--shift-row-offsets", "true"] if shifts_offsets else ["--oldest-lance", "14"]
+    oldest_lance, shift = ["--oldest-lance", "14"], ["--shift-row-offsets", "true"]
+    if cell.kind != "Tantivy":
+        return oldest_lance
+    # Tantivy's index and its old client each keep the rows from moving.
+    return oldest_lance + shift if part == "move" else shift
 
 
 class Trials:
@@ -99,3 +102,7 @@ class Trials:
             copy = self.grown.copy(self.directory / f"own-delete-{cell.table}", [cell])
             self.own_deletes[cell] = copy.call("searches_fail_after_own_delete", cell)
         return self.own_deletes[cell]
+
+    def optimize_breaks_search_after_own_expiry(self, cell, step):
+        copy = self.grown.copy(self.directory / f"own-expiry-{cell.table}-{step.name}", [cell])
+        return is_error(copy.call("observe_after_own_expiry", cell)["search after optimize"])
