@@ -104,7 +104,7 @@ impl LanceTable {
         let files = self.store.list_refs().await?;
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
-        self.is_swept = swept_mark::is_among(&self.store, &files);
+        self.is_swept = files.iter().any(swept_mark::is_mark);
         Ok(files)
     }
 

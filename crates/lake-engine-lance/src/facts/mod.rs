@@ -29,6 +29,7 @@ use crate::versions::holds::holds;
 use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::refs::{Ref, refs};
 use crate::versions::scrub_mark::ScrubMark;
+use crate::versions::swept_mark;
 use crate::versions::writers::SeenWriters;
 
 impl LanceTable {
@@ -262,6 +263,8 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
 pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(request.as_bytes());
+    // A sweep leaves its mark after its last step, and nothing that is cached depends on it.
+    let refs = refs.iter().filter(|file| !swept_mark::is_mark(file));
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());

@@ -7,8 +7,9 @@ use crate::storage::table_store::TableStore;
 /// It is a stored format.
 const MARK: &str = "_refs/lake/swept";
 
-pub(crate) fn is_among(store: &TableStore, ref_files: &[ObjectMeta]) -> bool {
-    ref_files.iter().any(|file| store.relative(&file.location) == MARK)
+/// `ref_file` is from a listing of the table's `_refs`.
+pub(crate) fn is_mark(ref_file: &ObjectMeta) -> bool {
+    ref_file.location.as_ref().ends_with(MARK)
 }
 
 pub(crate) async fn write(store: &TableStore) -> lance::Result<()> {
