@@ -1,17 +1,19 @@
 //! Datasets: tables that are registered under a name in an environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::environment::grace_seconds;
-use crate::policy::Erasing;
+use crate::environment::{grace_seconds, seconds_in};
 use crate::row::Columns;
+use crate::rule::filters_in;
 use crate::{
-    Change, DatasetId, EnvName, Environment, Error, Hold, Policy, Result, SweepState, Target, Timestamp, View,
+    Change, DatasetId, EnvName, Environment, Error, Filters, Hold, Policy, Result, SweepState, Target, Timestamp, View,
 };
 
 /// The column that gives a row's age, as the operator named it.
@@ -22,6 +24,8 @@ pub struct TimeColumnSetting {
     pub name: String,
     /// The unit of an epoch column.
     pub unit: Option<String>,
+    /// Whether text counts as a time only in ISO 8601, as it did in lake's first release.
+    pub iso_8601_only: bool,
 }
 
 /// How a time column appears in JSON.
@@ -31,17 +35,43 @@ pub(crate) struct TimeColumnKeys {
     time_column: Option<String>,
     /// The unit of an epoch column.
     time_unit: Option<String>,
+    /// Whether text counts as a time only in ISO 8601, as it does if lake's first release stored the setting.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    iso_8601_only: bool,
+}
+
+/// How a column of expiry times appears in JSON.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ExpiresColumnKeys {
+    /// The column that has each row's own expiry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_column: Option<String>,
+    /// Its unit, if it has epochs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_unit: Option<String>,
 }
 
 impl TimeColumnSetting {
-    /// A column, and its unit if it is an epoch.
+    /// A column whose text is read as ISO 8601 only, and its unit if it is an epoch.
     pub fn new(name: impl Into<String>, unit: Option<String>) -> Self {
-        Self { name: name.into(), unit }
+        Self { name: name.into(), unit, iso_8601_only: true }
+    }
+
+    fn expires_keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
+        let (name, unit) = Self::parts(setting.as_ref());
+        ExpiresColumnKeys { expires_column: name.map(str::to_owned), expires_unit: unit.map(str::to_owned) }
+            .serialize(serializer)
+    }
+
+    pub(crate) fn stored_flag(setting: Option<&Self>) -> i64 {
+        setting.is_some_and(|column| column.iso_8601_only).into()
     }
 
     pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
         let (name, unit) = Self::parts(setting.as_ref());
-        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned) }
+        let iso_8601_only = Self::stored_flag(setting.as_ref()) == 1;
+        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned), iso_8601_only }
             .serialize(serializer)
     }
 
@@ -60,6 +90,13 @@ pub struct Registration {
     #[serde(flatten, serialize_with = "TimeColumnSetting::keys")]
     #[schema(value_type = TimeColumnKeys)]
     pub time_column: Option<TimeColumnSetting>,
+    /// The column that has each row's own expiry, which outranks the cold days and the rules.
+    #[serde(flatten, serialize_with = "TimeColumnSetting::expires_keys")]
+    #[schema(value_type = ExpiresColumnKeys)]
+    pub expires_column: Option<TimeColumnSetting>,
+    /// Its own grace period, in place of its environment's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_grace_seconds: Option<u64>,
     /// Whether sweeps add new rows to the indices.
     pub refresh_indices: bool,
     /// Why a discovered table did not get the time column of its followed directory.
@@ -78,11 +115,23 @@ impl Registration {
         Self {
             uri: uri.into(),
             time_column: None,
+            expires_column: None,
+            own_grace_seconds: None,
             refresh_indices: true,
             flag: None,
             copy_of: None,
             engine_options: BTreeMap::new(),
         }
+    }
+
+    /// Whether any of its rows can come due.
+    pub fn expires_rows(&self) -> bool {
+        self.time_column.is_some() || self.expires_column.is_some()
+    }
+
+    /// Gives it its own grace period, rounded up to whole seconds, or with `None` its environment's.
+    pub fn set_grace(&mut self, grace: Option<Duration>) {
+        self.own_grace_seconds = grace.map(|grace| seconds_in(grace).cast_unsigned());
     }
 }
 
@@ -99,7 +148,7 @@ pub struct Dataset {
     /// The policy in effect.
     #[serde(flatten)]
     pub policy: Policy,
-    /// Its environment's grace period.
+    /// Its own grace period, or else its environment's.
     pub grace_seconds: u64,
     /// Its environment's cold tier. Without one, nothing moves.
     pub cold_tier: Option<String>,
@@ -108,8 +157,18 @@ pub struct Dataset {
     pub last_swept_at: Option<Timestamp>,
     /// Why that sweep failed on the dataset, if it did.
     pub last_error: Option<String>,
-    /// The holds on its environment and on the dataset itself. While there is any, nothing is deleted.
+    /// The whole holds on its environment and on the dataset itself. While there is any, nothing is deleted.
     pub holds: Vec<Hold>,
+    /// Its environment's rules and holds with a filter.
+    #[serde(skip)]
+    pub inherited_filters: Arc<Filters>,
+    /// Its own.
+    #[serde(skip)]
+    pub own_filters: Arc<Filters>,
+    /// The columns of the inherited filters that the table is known to have had. It must keep those.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub seen_columns: BTreeSet<String>,
     /// What earlier sweeps recorded for the brake and for erasure.
     #[doc(hidden)]
     #[serde(skip)]
@@ -119,7 +178,8 @@ pub struct Dataset {
 impl Dataset {
     /// The dataset as it would be if it were registered in `environment` now.
     pub fn unregistered(id: DatasetId, registration: Registration, environment: &Environment) -> Self {
-        let (policy, grace_seconds) = (environment.policy.clone(), environment.grace_seconds);
+        let (policy, grace_seconds) =
+            (environment.policy.clone(), registration.own_grace_seconds.unwrap_or(environment.grace_seconds));
         Self {
             id,
             registration,
@@ -129,11 +189,24 @@ impl Dataset {
             last_swept_at: None,
             last_error: None,
             holds: environment.hold.iter().cloned().collect(),
+            inherited_filters: environment.filters.clone(),
+            own_filters: Arc::default(),
+            seen_columns: BTreeSet::new(),
             sweep_state: SweepState::default(),
         }
     }
 
-    /// Whether the catalog has a hold on the dataset or on its environment. The table may also have a hold of its own.
+    /// The rules that may apply to it: its environment's, and then its own.
+    pub fn rules(&self) -> impl Iterator<Item = &crate::Rule> {
+        self.inherited_filters.rules.iter().chain(&self.own_filters.rules)
+    }
+
+    /// The holds with a filter that may apply to it, in the same order.
+    pub fn filtered_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.inherited_filters.holds.iter().chain(&self.own_filters.holds)
+    }
+
+    /// Whether the catalog has a whole hold on the dataset or on its environment. The table may also have a hold of its own.
     pub fn is_held(&self) -> bool {
         !self.holds.is_empty()
     }
@@ -142,7 +215,8 @@ impl Dataset {
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
         let (last_swept_at, last_error, sweep_state) =
             (other.last_swept_at, other.last_error.clone(), other.sweep_state);
-        Self { last_swept_at, last_error, sweep_state, ..self.clone() } == *other
+        Self { last_swept_at, last_error, sweep_state, seen_columns: other.seen_columns.clone(), ..self.clone() }
+            == *other
     }
 }
 
@@ -150,9 +224,10 @@ impl Dataset {
 macro_rules! select_datasets {
     ($columns:literal, $rest:literal) => {
         concat!(
-            "SELECT d.*, p.hot_days AS inherited_hot, p.cold_days AS inherited_cold, e.grace_seconds, e.cold_tier,
-                    p.erase_after_days AS inherited_erase, e.hold AS inherited_hold, l.swept_at, l.last_error,
-                    p.erases_deletes AS inherited_erases_deletes, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
+            "SELECT ",
+            $crate::policy::environment_policy!(),
+            ", d.*, e.grace_seconds, e.cold_tier, e.hold AS inherited_hold, e.filters_hash AS inherited_filters,
+                    l.swept_at, l.last_error, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
                     l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1) AS active_erasures,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'scrub')
@@ -170,30 +245,38 @@ macro_rules! select_datasets {
 }
 pub(crate) use select_datasets;
 
-pub(crate) fn dataset(row: &AnyRow) -> Result<Dataset> {
-    let id = row.dataset_id()?;
-    let inherited = Policy::of_environment(
-        &id.environment,
-        row.window("inherited_hot", "inherited_cold")?,
-        Erasing::in_row(row, "inherited_erase", "inherited_erases_deletes")?,
-    );
-    let own_erasure =
-        row.flag("has_own_erasure")?.then_some(Erasing::in_row(row, "erase_after_days", "erases_deletes")?);
+pub(crate) async fn datasets_in(connection: &mut AnyConnection, rows: &[AnyRow]) -> Result<Vec<Dataset>> {
+    let mut datasets = Vec::with_capacity(rows.len());
+    for row in rows {
+        datasets.push(dataset(connection, row).await?);
+    }
+    Ok(datasets)
+}
+
+async fn dataset(connection: &mut AnyConnection, row: &AnyRow) -> Result<Dataset> {
+    let (id, own_grace_seconds, unit) =
+        (row.dataset_id()?, row.size("own_grace_seconds")?, row.try_get("expires_unit")?);
+    let expires_column: Option<String> = row.try_get("expires_column")?;
     Ok(Dataset {
         registration: Registration {
             uri: row.try_get("uri")?,
             time_column: row.time_column()?,
+            expires_column: expires_column.map(|name| TimeColumnSetting { name, unit, iso_8601_only: false }),
+            own_grace_seconds,
             refresh_indices: row.flag("refresh_indices")?,
             flag: row.try_get("flag")?,
             copy_of: row.try_get("copy_of")?,
             engine_options: row.json("engine_options")?,
         },
-        policy: Policy::of_dataset(&id, row.window("hot_days", "cold_days")?, own_erasure, inherited),
-        grace_seconds: grace_seconds(row)?,
+        policy: Policy::of_dataset(&id, row)?,
+        grace_seconds: own_grace_seconds.unwrap_or(grace_seconds(row)?),
         cold_tier: row.try_get("cold_tier")?,
         last_swept_at: row.time("swept_at")?,
         last_error: row.try_get("last_error")?,
         holds: Hold::in_row(row, "inherited_hold")?.into_iter().chain(Hold::in_row(row, "hold")?).collect(),
+        inherited_filters: filters_in(connection, row, "inherited_filters", &id.environment).await?,
+        own_filters: filters_in(connection, row, "filters_hash", &id).await?,
+        seen_columns: row.json("seen_columns")?,
         sweep_state: SweepState::in_row(row)?,
         id,
     })
@@ -210,7 +293,7 @@ impl View {
         let sql = select_datasets!("", "WHERE $1 IS NULL OR d.environment = $1");
         let environment = scope.map(|scope| scope.environment().as_str());
         let rows = sqlx::query(sql).bind(environment).fetch_all(self.connection()).await?;
-        let mut datasets: Vec<_> = rows.iter().map(dataset).collect::<Result<_>>()?;
+        let mut datasets = datasets_in(self.connection(), &rows).await?;
         // PostgreSQL's order would depend on the server's locale.
         datasets.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(datasets)
@@ -231,7 +314,8 @@ impl View {
              ORDER BY d.name LIMIT $4"
         ));
         let query = query.bind(environment.as_str()).bind(after).bind(i64::from(only_failing)).bind(i64::from(limit));
-        query.fetch_all(self.connection()).await?.iter().map(dataset).collect()
+        let rows = query.fetch_all(self.connection()).await?;
+        datasets_in(self.connection(), &rows).await
     }
 
     /// One dataset.
@@ -247,14 +331,14 @@ impl View {
     pub async fn find_dataset(&mut self, id: &DatasetId) -> Result<Option<Dataset>> {
         let query = sqlx::query(select_datasets!("", "WHERE d.environment = $1 AND d.name = $2"));
         let row = query.bind(id.environment.as_str()).bind(id.name()).fetch_optional(self.connection()).await?;
-        row.as_ref().map(dataset).transpose()
+        Ok(datasets_in(self.connection(), row.as_slice()).await?.pop())
     }
 
     /// The dataset that the table at `uri` is registered as, if any.
     pub async fn dataset_at(&mut self, uri: &str) -> Result<Option<Dataset>> {
         let row =
             sqlx::query(select_datasets!("", "WHERE d.uri = $1")).bind(uri).fetch_optional(self.connection()).await?;
-        row.as_ref().map(dataset).transpose()
+        Ok(datasets_in(self.connection(), row.as_slice()).await?.pop())
     }
 
     /// The engine's cache for the dataset, as the last sweep stored it.
@@ -280,13 +364,15 @@ impl Change {
         }
 
         let (time_column, time_unit) = TimeColumnSetting::parts(registration.time_column.as_ref());
+        let (expires_column, expires_unit) = TimeColumnSetting::parts(registration.expires_column.as_ref());
         sqlx::query(
             "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag, engine_options,
-                                   copy_of)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                                   copy_of, iso_8601_only, expires_column, expires_unit, own_grace_seconds)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
              ON CONFLICT (environment, name)
              DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7, engine_options = $8,
-                           copy_of = $9",
+                           copy_of = $9, iso_8601_only = $10, expires_column = $11, expires_unit = $12,
+                           own_grace_seconds = $13",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -297,6 +383,10 @@ impl Change {
         .bind(registration.flag.as_deref())
         .bind(serde_json::json!(registration.engine_options).to_string())
         .bind(registration.copy_of.as_deref())
+        .bind(TimeColumnSetting::stored_flag(registration.time_column.as_ref()))
+        .bind(expires_column)
+        .bind(expires_unit)
+        .bind(registration.own_grace_seconds.map(u64::cast_signed))
         .execute(self.connection())
         .await?;
         sqlx::query("INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING")
@@ -305,7 +395,10 @@ impl Change {
             .execute(self.connection())
             .await?;
         sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
-        if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
+        let has_other_times = |before: &Registration| {
+            before.time_column != registration.time_column || before.expires_column != registration.expires_column
+        };
+        if before.as_ref().is_some_and(has_other_times) {
             self.confirm_due_rows(&Target::Dataset(id.clone()), true).await?;
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
@@ -318,10 +411,11 @@ impl Change {
     /// Unregisters a dataset. Its table stays [known](View::known_uris), so only an operator can register it again.
     pub async fn unregister(&mut self, id: &DatasetId) -> Result<Dataset> {
         let before = self.dataset(id).await?;
-        if let Some(hold) = before.holds.last() {
+        if let Some(hold) = before.holds.last().or(before.filtered_holds().last()) {
             return Err(Error::Held { scope: hold.scope.clone() });
         }
         let uri = before.registration.uri.as_str();
+        self.store_filters(&Target::Dataset(id.clone()), &Filters::default()).await?;
         sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
         self.stale_totals.insert(id.environment.clone());

@@ -1,16 +1,18 @@
 //! Environments, with their grace periods and cold tiers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::policy::Erasing;
+use crate::policy::environment_policy;
 use crate::row::Columns;
-use crate::{Change, EnvName, Error, Hold, Policy, Result, Target, View};
+use crate::rule::filters_in;
+use crate::{Change, EnvName, Error, Filters, Hold, Policy, Result, Target, View};
 
 /// The grace period of an environment that sets none.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -32,6 +34,9 @@ pub struct Environment {
     /// The policy that its datasets inherit.
     #[serde(flatten)]
     pub policy: Policy,
+    /// The rules and the holds with a filter that apply to its datasets.
+    #[serde(skip)]
+    pub filters: Arc<Filters>,
 }
 
 impl Environment {
@@ -45,13 +50,15 @@ pub(crate) fn grace_seconds(row: &AnyRow) -> Result<u64> {
     Ok(row.try_get::<Option<i64>, _>("grace_seconds")?.map_or(DEFAULT_GRACE.as_secs(), i64::cast_unsigned))
 }
 
-pub(crate) fn environment(row: &AnyRow) -> Result<Environment> {
+/// Whole seconds, rounded up.
+pub(crate) fn seconds_in(grace: Duration) -> i64 {
+    i64::try_from(grace.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX)
+}
+
+pub(crate) async fn environment(connection: &mut AnyConnection, row: &AnyRow) -> Result<Environment> {
     let name = EnvName(row.try_get("name")?);
-    let policy = Policy::of_environment(
-        &name,
-        row.window("hot_days", "cold_days")?,
-        Erasing::in_row(row, "erase_after_days", "erases_deletes")?,
-    );
+    let (policy, filters) =
+        (Policy::of_environment(&name, row)?, filters_in(connection, row, "filters_hash", &name).await?);
     let (system, cold_tier) = (row.flag("is_system")?, row.try_get("cold_tier")?);
     Ok(Environment {
         name,
@@ -60,6 +67,7 @@ pub(crate) fn environment(row: &AnyRow) -> Result<Environment> {
         cold_tier,
         hold: Hold::in_row(row, "hold")?,
         policy,
+        filters,
     })
 }
 
@@ -80,15 +88,19 @@ impl View {
     }
 
     async fn select_environments(&mut self, name: Option<&EnvName>) -> Result<Vec<Environment>> {
-        let rows = sqlx::query(
-            "SELECT name, is_system, grace_seconds, cold_tier, hold, hot_days, cold_days, erase_after_days, erases_deletes
-             FROM environments LEFT JOIN environment_policies ON environment = name
-             WHERE $1 IS NULL OR name = $1",
-        )
+        let rows = sqlx::query(concat!(
+            "SELECT e.*, ",
+            environment_policy!(),
+            " FROM environments e LEFT JOIN environment_policies p ON environment = name WHERE $1 IS NULL OR name = $1",
+        ))
         .bind(name.map(EnvName::as_str))
         .fetch_all(self.connection())
         .await?;
-        rows.iter().map(environment).collect()
+        let mut environments = Vec::new();
+        for row in &rows {
+            environments.push(environment(self.connection(), row).await?);
+        }
+        Ok(environments)
     }
 }
 
@@ -117,7 +129,7 @@ impl Change {
     pub async fn set_grace(&mut self, name: &EnvName, grace: Duration) -> Result<()> {
         let before = self.environment(name).await?;
         before.ensure_changeable()?;
-        let seconds = i64::try_from(grace.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        let seconds = seconds_in(grace);
         sqlx::query("UPDATE environments SET grace_seconds = $2 WHERE name = $1")
             .bind(name.as_str())
             .bind(seconds)

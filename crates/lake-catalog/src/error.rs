@@ -77,6 +77,22 @@ pub enum Error {
         /// The id that was asked for.
         id: u64,
     },
+    /// There is no such rule.
+    #[snafu(display("`{scope}` has no rule called `{name}`"))]
+    UnknownRule {
+        /// The environment or the dataset.
+        scope: String,
+        /// The name that was asked for.
+        name: String,
+    },
+    /// There is no such hold.
+    #[snafu(display("`{scope}` has no hold with the id {id}"))]
+    UnknownHold {
+        /// The environment or the dataset.
+        scope: String,
+        /// The id that was asked for.
+        id: u64,
+    },
 }
 
 impl From<sqlx::Error> for Error {

@@ -61,14 +61,16 @@ impl Change {
         }
         let (time_column, time_unit) = TimeColumnSetting::parts(root.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5",
+            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names, iso_8601_only)
+             VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5, iso_8601_only = $6",
         )
         .bind(root.uri.as_str())
         .bind(root.environment.as_str())
         .bind(time_column)
         .bind(time_unit)
         .bind(serde_json::json!(root.exclude).to_string())
+        .bind(TimeColumnSetting::stored_flag(root.time_column.as_ref()))
         .execute(self.connection())
         .await?;
         let target = Target::Environment(root.environment.clone());

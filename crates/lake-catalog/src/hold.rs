@@ -1,4 +1,4 @@
-//! Holds, which stop all deletion from a dataset or an environment.
+//! Holds, which stop deletion from a dataset or an environment: all of it, or that of the rows which match a filter.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
-use crate::{Catalog, Change, EnvName, Error, Result, Target, Timestamp, View};
+use crate::catalog::next_value;
+use crate::{Catalog, Change, EnvName, Error, Filters, Result, Target, Timestamp, View};
 
 const MAX_REASON_CHARS: usize = 2000;
 const POLL: Duration = Duration::from_millis(100);
@@ -25,6 +26,12 @@ pub struct Hold {
     /// When it was placed.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
+    /// The number by which it is released. Only a hold with a filter has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
+    /// The filter that chooses the rows which it keeps. Without one, it keeps every row and every version.
+    #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
 }
 
 impl Hold {
@@ -40,7 +47,7 @@ impl Hold {
 }
 
 impl View {
-    /// The holds in one environment, or in all, in order of scope.
+    /// The holds in one environment, or in all, in order of scope. Those with a filter follow their scope's whole hold.
     pub async fn holds(&mut self, only: Option<&EnvName>) -> Result<Vec<Hold>> {
         let query = sqlx::query(
             "SELECT hold FROM environments WHERE hold IS NOT NULL AND ($1 IS NULL OR name = $1)
@@ -49,11 +56,16 @@ impl View {
         let rows = query.bind(only.map(EnvName::as_str)).fetch_all(self.connection()).await?;
         let mut holds: Vec<_> =
             rows.iter().filter_map(|row| Hold::in_row(row, "hold").transpose()).collect::<Result<_>>()?;
+        let query = sqlx::query_scalar("SELECT scope FROM filters WHERE $1 IS NULL OR environment = $1");
+        let scopes: Vec<String> = query.bind(only.map(EnvName::as_str)).fetch_all(self.connection()).await?;
+        for scope in scopes {
+            holds.extend(self.filters(&scope.parse()?).await?.holds.clone());
+        }
         holds.sort_by(|a, b| a.scope.cmp(&b.scope));
         Ok(holds)
     }
 
-    /// The target's own hold. A target that does not exist is an error.
+    /// The target's own whole hold. A target that does not exist is an error.
     pub async fn hold(&mut self, target: &Target) -> Result<Option<Hold>> {
         Ok(match target {
             Target::Environment(name) => self.environment(name).await?.hold,
@@ -65,19 +77,53 @@ impl View {
 impl Change {
     /// Places a hold. An existing hold is kept if it has the same reason, and replaced otherwise.
     pub async fn add_hold(&mut self, target: &Target, reason: &str) -> Result<Hold> {
+        let (new, before) = (self.new_hold(target, reason)?, self.hold(target).await?);
+        let hold = before.clone().filter(|hold| hold.reason == reason).unwrap_or(new);
+        self.store_hold(target, "hold_added", before, Some(&hold)).await?;
+        Ok(hold)
+    }
+
+    fn new_hold(&self, target: &Target, reason: &str) -> Result<Hold> {
         if reason.trim().is_empty() || reason.chars().count() > MAX_REASON_CHARS {
             return Err(Error::Invalid {
                 message: format!("a hold's reason must have from 1 to {MAX_REASON_CHARS} characters"),
             });
         }
-        let before = self.hold(target).await?;
-        let new = || Hold { scope: target.to_string(), reason: reason.to_owned(), by: self.actor.clone(), at: self.at };
-        let hold = before.clone().filter(|hold| hold.reason == reason).unwrap_or_else(new);
-        self.store_hold(target, "hold_added", before, Some(&hold)).await?;
+        let (scope, reason, by) = (target.to_string(), reason.to_owned(), self.actor.clone());
+        Ok(Hold { scope, reason, by, at: self.at, id: None, filter: None })
+    }
+
+    /// Places a hold on the rows of a filter, unless one has that filter and that reason already.
+    ///
+    /// The caller must have checked the filter.
+    pub async fn add_filtered_hold(&mut self, target: &Target, filter: &str, reason: &str) -> Result<Hold> {
+        let mut hold = Hold { filter: Some(filter.to_owned()), ..self.new_hold(target, reason)? };
+        let mut filters = Filters::clone(&*self.filters(target).await?);
+        if let Some(same) = filters.holds.iter().find(|old| old.filter == hold.filter && old.reason == reason) {
+            return Ok(same.clone());
+        }
+        hold.id = Some(next_value(self.connection(), "holds").await?.cast_unsigned());
+        filters.holds.push(hold.clone());
+        self.store_filters(target, &filters).await?;
+        self.audit(&format!("{}.hold_added", target.kind()), target, (), &hold).await?;
         Ok(hold)
     }
 
-    /// Ends the target's own hold, and returns it.
+    /// Ends one of the target's own holds with a filter, and returns it.
+    pub async fn release_filtered_hold(&mut self, target: &Target, id: u64) -> Result<Hold> {
+        let mut filters = Filters::clone(&*self.filters(target).await?);
+        let hold = filters.holds.extract_if(.., |hold| hold.id == Some(id)).next();
+        let hold = hold.ok_or_else(|| Error::UnknownHold { scope: target.to_string(), id })?;
+        self.store_filters(target, &filters).await?;
+        // Its rows may have been due for long, and that must not trip the brake.
+        for dataset in self.datasets(Some(target)).await? {
+            self.confirm_due_rows(&Target::Dataset(dataset.id), false).await?;
+        }
+        self.audit(&format!("{}.hold_released", target.kind()), target, &hold, ()).await?;
+        Ok(hold)
+    }
+
+    /// Ends the target's own whole hold, and returns it.
     pub async fn release_hold(&mut self, target: &Target) -> Result<Option<Hold>> {
         let before = self.hold(target).await?;
         self.store_hold(target, "hold_released", before.clone(), None).await?;

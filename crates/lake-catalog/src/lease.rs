@@ -7,9 +7,10 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 use serde_json::json;
+use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use crate::dataset::{dataset, select_datasets};
+use crate::dataset::{datasets_in, select_datasets};
 use crate::dialect::Dialect;
 use crate::row::Columns;
 use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp, lineage};
@@ -175,7 +176,9 @@ impl Run {
     pub async fn held(&self, id: &DatasetId) -> Result<Option<Dataset>> {
         let query = sqlx::query(select_datasets!("", "WHERE d.environment = $1 AND d.name = $2 AND l.held_by = $3"));
         let query = query.bind(id.environment.as_str()).bind(id.name()).bind(self.id);
-        query.fetch_optional(&self.catalog.work).await?.as_ref().map(dataset).transpose()
+        let mut connection = self.catalog.work.acquire().await?;
+        let row = query.fetch_optional(&mut *connection).await?;
+        Ok(datasets_in(&mut connection, row.as_slice()).await?.pop())
     }
 
     async fn read_held(
@@ -196,13 +199,13 @@ impl Run {
         .bind(first.name())
         .bind(last.environment.as_str())
         .bind(last.name())
-        .fetch_all(connection)
+        .fetch_all(&mut *connection)
         .await?;
-        let claim = |row| {
-            let (dataset, is_measured) = (dataset(row)?, row.try_get::<Option<i64>, _>("live_rows")?.is_some());
+        let claim = |(row, dataset): (&AnyRow, _)| {
+            let is_measured = row.size("live_rows")?.is_some();
             Ok(Claim { dataset, cache: row.try_get("content")?, is_measured })
         };
-        rows.iter().map(claim).collect()
+        rows.iter().zip(datasets_in(connection, &rows).await?).map(claim).collect()
     }
 
     /// Frees the leases of datasets that were [idle](Release::is_idle), in SQLite with one statement.

@@ -1,4 +1,4 @@
-//! lake's catalog: environments, datasets, policies, holds, tokens, erasures, the audit log, runs and leases, in SQLite or PostgreSQL.
+//! lake's catalog: environments, datasets, policies, rules, holds, tokens, erasures, the audit log, runs and leases, in SQLite or PostgreSQL.
 //!
 //! Read through a [`View`] and write through a [`Change`], which is one transaction that records each of its writes in
 //! the audit log. The catalog never touches a table, and reads no clock but the database's, which times the leases.
@@ -23,7 +23,9 @@ mod liveness;
 mod maintainer;
 mod name;
 mod policy;
+mod policy_change;
 mod row;
+mod rule;
 mod run;
 mod run_record;
 mod schema;
@@ -47,13 +49,15 @@ pub use hold::Hold;
 pub use maintainer::Maintainer;
 pub use name::{DatasetId, EnvName, Target};
 pub use policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
+pub use policy_change::PolicyChange;
+pub use rule::{Filters, Rule};
 pub use run_record::{DatasetOutcome, IDLE_RUN_DAYS, RunRecord, RunStatus};
 pub use token::{Role, Secret, Token};
 pub use totals::Totals;
 // The bookkeeping of sweeps. These items are public only for `lake-retention`, and may change in any release.
 #[doc(hidden)]
 pub use {
-    erasure::ledger::{CoveredRows, ErasureStep, LedgerEntry, NewErasure, Progress},
+    erasure::ledger::{CoveredRows, CoveredRules, ErasureStep, LedgerEntry, NewErasure, Progress},
     erasure::record::{ErasureCounts, ErasureDetails, StoredNotice},
     lease::{Claim, LEASE_TIME, Release},
     run::Run,

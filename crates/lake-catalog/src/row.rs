@@ -4,13 +4,13 @@ use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::{DatasetId, EnvName, Error, Result, RetentionWindow, TimeColumnSetting, Timestamp};
+use crate::{DatasetId, EnvName, Error, Result, TimeColumnSetting, Timestamp};
 
 pub(crate) trait Columns {
     fn count(&self, column: &str) -> Result<u64>;
     fn flag(&self, column: &str) -> Result<bool>;
     fn time(&self, column: &str) -> Result<Option<Timestamp>>;
-    fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>>;
+    fn size(&self, column: &str) -> Result<Option<u64>>;
     fn days(&self, column: &str) -> Result<Option<u32>>;
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
     fn dataset_id(&self) -> Result<DatasetId>;
@@ -30,9 +30,8 @@ impl Columns for AnyRow {
         Ok(self.try_get::<Option<i64>, _>(column)?.and_then(Timestamp::from_timestamp_micros))
     }
 
-    fn window(&self, hot: &str, cold: &str) -> Result<Option<RetentionWindow>> {
-        let days = self.try_get::<Option<i64>, _>(hot)?.zip(self.try_get::<Option<i64>, _>(cold)?);
-        days.map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()
+    fn size(&self, column: &str) -> Result<Option<u64>> {
+        Ok(self.try_get::<Option<i64>, _>(column)?.map(i64::cast_unsigned))
     }
 
     fn days(&self, column: &str) -> Result<Option<u32>> {
@@ -49,7 +48,11 @@ impl Columns for AnyRow {
     }
 
     fn time_column(&self) -> Result<Option<TimeColumnSetting>> {
-        let unit = self.try_get("time_unit")?;
-        Ok(self.try_get::<Option<String>, _>("time_column")?.map(|name| TimeColumnSetting { name, unit }))
+        let (unit, iso_8601_only) = (self.try_get("time_unit")?, self.flag("iso_8601_only")?);
+        Ok(self.try_get::<Option<String>, _>("time_column")?.map(|name| TimeColumnSetting {
+            name,
+            unit,
+            iso_8601_only,
+        }))
     }
 }

@@ -17,6 +17,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (8, "copies", include_str!("../migrations/0008_copies.sql")),
     (9, "erasures", include_str!("../migrations/0009_erasures.sql")),
     (10, "maintenance", include_str!("../migrations/0010_maintenance.sql")),
+    (11, "rules", include_str!("../migrations/0011_rules.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -83,7 +83,8 @@ impl Change {
         let query = sqlx::query(
             "UPDATE leases SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
              WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
-                 SELECT name FROM datasets WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND cold_days IS NULL))",
+                 SELECT name FROM datasets
+                 WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND (cold_days IS NULL OR inherits_cold = 1)))",
         );
         let at = confirm_clock.then(|| self.at.timestamp_micros());
         query.bind(target.environment().as_str()).bind(target.name()).bind(at).execute(self.connection()).await?;

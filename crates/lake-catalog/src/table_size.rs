@@ -10,6 +10,8 @@ use crate::{DatasetId, EnvName, Result, View};
 pub struct Measure {
     /// Live rows.
     pub rows: u64,
+    /// The bytes that they take.
+    pub live_bytes: u64,
     /// The bytes of its files in the table's own location.
     pub hot_bytes: u64,
     /// The bytes of its files in cold tiers.
@@ -21,9 +23,9 @@ pub struct Measure {
 impl Measure {
     pub(crate) async fn store(&self, connection: &mut AnyConnection, id: &DatasetId) -> Result<()> {
         sqlx::query(
-            "INSERT INTO measures (environment, name, live_rows, hot_bytes, cold_bytes, spans)
-             VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (environment, name) DO UPDATE SET live_rows = $3, hot_bytes = $4, cold_bytes = $5, spans = $6",
+            "INSERT INTO measures (environment, name, live_rows, hot_bytes, cold_bytes, spans, live_bytes)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (environment, name)
+             DO UPDATE SET live_rows = $3, hot_bytes = $4, cold_bytes = $5, spans = $6, live_bytes = $7",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -31,6 +33,7 @@ impl Measure {
         .bind(self.hot_bytes.cast_signed())
         .bind(self.cold_bytes.cast_signed())
         .bind(serde_json::json!(self.spans).to_string())
+        .bind(self.live_bytes.cast_signed())
         .execute(connection)
         .await?;
         Ok(())
@@ -39,12 +42,13 @@ impl Measure {
 
 #[doc(hidden)]
 impl View {
-    /// The datasets whose rows expire by the environment's own policy, each with its [spans](Measure::spans) if known.
+    /// The datasets whose rows expire by the environment's cold days alone, each with its [spans](Measure::spans) if known.
     pub async fn spans(&mut self, environment: &EnvName) -> Result<Vec<(DatasetId, Option<Vec<(i64, i64, u64)>>)>> {
         let query = sqlx::query(
-            "SELECT d.name, m.spans FROM datasets d
+            "SELECT d.name, m.spans FROM datasets d JOIN environments e ON e.name = d.environment
              LEFT JOIN measures m ON m.environment = d.environment AND m.name = d.name
-             WHERE d.environment = $1 AND d.time_column IS NOT NULL AND d.cold_days IS NULL",
+             WHERE d.environment = $1 AND d.time_column IS NOT NULL AND (d.cold_days IS NULL OR d.inherits_cold = 1)
+               AND d.expires_column IS NULL AND d.filters_hash IS NULL AND e.filters_hash IS NULL",
         );
         let mut all = Vec::new();
         for row in query.bind(environment.as_str()).fetch_all(self.connection()).await? {

@@ -6,6 +6,7 @@ use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
 use crate::environment::environment;
+use crate::policy::environment_policy;
 use crate::row::Columns;
 use crate::{DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
 
@@ -22,6 +23,8 @@ pub struct Totals {
     pub datasets_failing: u64,
     /// Datasets that have a hold of their own.
     pub datasets_held: u64,
+    /// Datasets whose live rows took more bytes than their cap after their last sweep.
+    pub datasets_over_cap: u64,
     /// Datasets that a sweep has measured. `rows`, `hot_bytes` and `cold_bytes` cover only these.
     pub datasets_measured: u64,
     /// Live rows.
@@ -55,12 +58,13 @@ impl Totals {
     }
 }
 
-fn totals(row: &AnyRow) -> Result<Totals> {
+async fn totals(connection: &mut AnyConnection, row: &AnyRow) -> Result<Totals> {
     Ok(Totals {
-        environment: environment(row)?,
+        environment: environment(connection, row).await?,
         datasets: row.count("datasets")?,
         datasets_failing: row.count("failing")?,
         datasets_held: row.count("held")?,
+        datasets_over_cap: row.count("over_cap")?,
         datasets_measured: row.count("measured")?,
         rows: row.count("live_rows")?,
         hot_bytes: row.count("hot_bytes")?,
@@ -83,14 +87,19 @@ impl View {
 
     /// The totals of one environment if it exists, or of all, in order of name.
     pub async fn totals(&mut self, only: Option<&EnvName>) -> Result<Vec<Totals>> {
-        let query = sqlx::query(
-            "SELECT e.*, p.hot_days, p.cold_days, p.erase_after_days, p.erases_deletes, t.* FROM environments e
+        let query = sqlx::query(concat!(
+            "SELECT e.*, t.*, ",
+            environment_policy!(),
+            " FROM environments e
              JOIN totals t ON t.environment = e.name
              LEFT JOIN environment_policies p ON p.environment = e.name
              WHERE $1 IS NULL OR e.name = $1",
-        );
+        ));
         let rows = query.bind(only.map(EnvName::as_str)).fetch_all(self.connection()).await?;
-        let mut all: Vec<_> = rows.iter().map(totals).collect::<Result<_>>()?;
+        let mut all = Vec::new();
+        for row in &rows {
+            all.push(totals(self.connection(), row).await?);
+        }
         all.sort_by(|a, b| a.environment.name.cmp(&b.environment.name));
         Ok(all)
     }
@@ -108,7 +117,12 @@ pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvNam
                     MAX(l.swept_at), CASE WHEN COUNT(l.succeeded_at) = COUNT(l.swept_at) THEN MIN(l.succeeded_at) END
              FROM leases l LEFT JOIN measures m ON m.environment = l.environment AND m.name = l.name
              WHERE l.environment = $1),
-             held = (SELECT COUNT(hold) FROM datasets WHERE environment = $1)
+             held = (SELECT COUNT(hold) FROM datasets WHERE environment = $1),
+             over_cap = (
+                 SELECT COUNT(*) FROM datasets d
+                 JOIN measures m ON m.environment = d.environment AND m.name = d.name
+                 LEFT JOIN environment_policies p ON p.environment = d.environment
+                 WHERE d.environment = $1 AND m.live_bytes > CASE WHEN d.has_own_cap = 1 THEN d.max_bytes ELSE p.max_bytes END)
          WHERE environment = $1",
     );
     count.bind(environment.as_str()).execute(connection).await?;

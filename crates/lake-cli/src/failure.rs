@@ -78,6 +78,8 @@ impl From<lake_engine::Error> for Failure {
                 Self::usage(error).hint("name the column with --time-column, and a number's unit with --time-unit")
             }
             NoSuchColumn { .. } | BadSelector { .. } => Self::usage(error).hint(CHECK_THE_REQUEST),
+            BadFilter { .. } => Self::usage(error)
+                .hint("a filter compares columns with values, as in: plan = 'free' AND level IN (1, 2)"),
             TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
             Damaged { .. } => Self::failed(error).hint("restore the file, or an older version of the table"),
             Refused { .. } => Self::failed(error).hint("no row was lost"),
@@ -98,6 +100,8 @@ impl From<lake_catalog::Error> for Failure {
             }
             UnknownDataset { .. } => Self::usage(error).hint("`lake dataset list` shows the datasets"),
             UnknownToken { .. } => Self::usage(error).hint("`lake token list` shows the tokens"),
+            UnknownRule { .. } => Self::usage(error).hint("`lake rule list` shows the rules, and what each is on"),
+            UnknownHold { .. } => Self::usage(error).hint("`lake hold list` shows the holds, and what each is on"),
             UnknownErasure { .. } => Self::usage(error).hint("`lake erasures` shows the requests"),
             SystemEnvironment { .. } => {
                 Self::usage(error).hint("register tables that need another policy in an ordinary environment")

@@ -8,6 +8,7 @@ mod failure;
 mod parse;
 mod signal;
 mod spreadsheet;
+mod text_file;
 mod ui;
 mod values_file;
 

@@ -16,6 +16,28 @@ pub(crate) fn days_or_duration(text: &str) -> Result<Duration, String> {
     text.parse::<u32>().map(|days| Duration::from_secs(u64::from(days) * 86_400)).or_else(|_| duration(text))
 }
 
+/// Whole days, as `30` or as a duration such as `30d` or `2w`. The catalog checks their range.
+pub(crate) fn days(text: &str) -> Result<i64, String> {
+    let whole = |duration: &Duration| duration.subsec_nanos() == 0 && duration.as_secs().is_multiple_of(86_400);
+    let as_duration = || duration(text).ok().filter(whole).map(|duration| (duration.as_secs() / 86_400).cast_signed());
+    text.parse()
+        .ok()
+        .or_else(as_duration)
+        .ok_or_else(|| "give a whole number of days, such as 30, 30d or 365d".to_owned())
+}
+
+/// A setting that can also be taken away.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OrNone<T>(pub(crate) Option<T>);
+
+pub(crate) fn size_or_off(text: &str) -> Result<OrNone<u64>, String> {
+    (text != "off").then(|| size(text)).transpose().map(OrNone)
+}
+
+pub(crate) fn duration_or_inherit(text: &str) -> Result<OrNone<Duration>, String> {
+    (text != "inherit").then(|| duration(text)).transpose().map(OrNone)
+}
+
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "a timeout must be above zero".to_owned())
 }

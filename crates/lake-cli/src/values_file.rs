@@ -2,13 +2,12 @@
 //!
 //! An error names a line, and never a value.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
 use crate::failure::{Failure, Result};
+use crate::text_file;
 
 const MAX_MEGABYTES: u64 = 64;
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -17,27 +16,14 @@ const HEADER_WITHIN: usize = 10;
 
 /// The path `-` is standard input.
 pub(crate) fn read(path: &Path, column: &str) -> Result<Vec<String>> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
-    let refuse = |cause: String| {
-        Failure::usage(format!("{name}: {cause}"))
+    let refuse = |message: String| {
+        Failure::usage(message)
             .hint(format!("give UTF-8 text with one value on each line, or CSV with a column named {column}"))
     };
-    let (mut bytes, max_bytes) = (Vec::new(), MAX_MEGABYTES * 1_000_000);
-    let read = match is_stdin {
-        true => io::stdin().take(max_bytes + 1).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)),
-    };
-    if read.map_err(|error| refuse(error.to_string()))? as u64 > max_bytes {
-        return Err(refuse(format!("it has more than {MAX_MEGABYTES} MB")));
-    }
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed || text.contains('\0') {
-        return Err(refuse("it is not UTF-8 text".to_owned()));
-    }
+    let text = text_file::read(path, MAX_MEGABYTES).map_err(refuse)?;
     let is_csv =
         path.extension().is_some_and(|ending| ["csv", "tsv"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-    parse(&text, column, is_csv).map_err(refuse)
+    parse(&text, column, is_csv).map_err(|cause| refuse(format!("{}: {cause}", text_file::name(path))))
 }
 
 fn parse(text: &str, column: &str, is_csv: bool) -> Result<Vec<String>, String> {

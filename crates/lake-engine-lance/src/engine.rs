@@ -89,9 +89,9 @@ impl LanceEngine {
 #[async_trait]
 impl TableEngine for LanceEngine {
     fn supports(&self, capability: Capability) -> Support {
-        use Capability::{ColdTier, Erasure, Forget, Gate, History, Holds, Inspection, Undo};
+        use Capability::{ColdTier, Erasure, Forget, Gate, History, Holds, Inspection, Rules, Undo};
         match capability {
-            ColdTier | Holds | Undo | Erasure | Inspection | Gate | History | Forget => Support::Yes,
+            ColdTier | Holds | Undo | Erasure | Inspection | Gate | History | Forget | Rules => Support::Yes,
             _ => Support::No,
         }
     }

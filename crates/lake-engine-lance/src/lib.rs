@@ -26,6 +26,7 @@ mod cold;
 mod engine;
 mod facts;
 mod failure;
+mod filter;
 #[cfg(feature = "fixture")]
 mod fixture;
 mod notices;

@@ -4,8 +4,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lake_engine::{
     Cache, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
-    Provenance, Result, Selector, Table, Traces, Work,
+    Provenance, Result, RowFilter, RowRules, Selector, Share, Table, TimeColumn, Timestamp, Traces, Work,
 };
+use lance::Dataset;
 use object_store::ObjectMeta;
 
 use crate::LanceEngine;
@@ -13,10 +14,12 @@ use crate::clients::ClientOptions;
 use crate::cold::prefix_records;
 use crate::facts::cache::TableCache;
 use crate::failure::{AttemptResult, Failure, retrying};
+use crate::filter;
 use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope, pieces};
 use crate::operations::expire::BusyFragments;
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::column;
+use crate::time::field::{GivenRules, TimeField};
 use crate::time::range_cache::TimeRangeCache;
 use crate::versions::clones;
 use crate::versions::commit_log::CommitLog;
@@ -30,6 +33,9 @@ pub(crate) struct LanceTable {
     pub(crate) store: TableStore,
     pub(crate) cache: TableCache,
     pub(crate) time_ranges: TimeRangeCache,
+    pub(crate) row_rules: Option<GivenRules>,
+    /// The shares of the fragments that have lost rows to expiry since the row rules were set.
+    pub(crate) expired_shares: Vec<Share>,
     pub(crate) commit_log: CommitLog,
     /// The cache as it was passed to `open`. It is handed back unchanged unless a version has been loaded.
     unchanged: Option<Cache>,
@@ -64,11 +70,14 @@ impl LanceTable {
         };
         let cache = stored.as_ref().and_then(TableCache::decode).unwrap_or_default();
         let parts = cache.facts.iter().flat_map(|cached| &cached.parts);
-        let time_ranges = TimeRangeCache::with_cached(parts.filter_map(|part| Some((part.key.clone()?, part.times))));
+        let time_ranges =
+            TimeRangeCache::with_cached(parts.filter_map(|part| Some((part.key.clone()?, part.times.clone()))));
         Ok(Self {
             store,
             cache,
             time_ranges,
+            row_rules: None,
+            expired_shares: Vec::new(),
             commit_log: CommitLog::default(),
             unchanged: stored,
             latest: None,
@@ -190,6 +199,10 @@ impl LanceTable {
             Some((_, files)) => Ok(files.clone()),
             None => self.list_files(latest).await,
         }
+    }
+
+    pub(crate) fn time_field(&self, dataset: &Dataset, column: &TimeColumn) -> Result<Arc<TimeField>> {
+        TimeField::find(dataset.manifest(), column, self.row_rules.as_ref()).map(Arc::new)
     }
 
     pub(crate) fn refusal(&self, reason: String) -> Failure {
@@ -322,6 +335,27 @@ impl Table for LanceTable {
 
     async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
         retrying!(self, self.try_undo(expired, forgotten))
+    }
+
+    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
+        (self.row_rules, self.expired_shares) = (Some(GivenRules::new(rules)), Vec::new());
+        Ok(())
+    }
+
+    async fn check_filter(&mut self, row_filter: &RowFilter) -> Result<()> {
+        filter::check(retrying!(self, self.load_latest())?.dataset.schema(), row_filter)
+    }
+
+    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
+        retrying!(self, self.try_due_times(part, expiry, older_than))
+    }
+
+    fn expired_shares(&self) -> Result<Vec<Share>> {
+        Ok(Share::sum(self.expired_shares.clone()))
+    }
+
+    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
+        retrying!(self, self.try_find_held(selector))
     }
 
     async fn lineage(&mut self) -> Result<Vec<u64>> {

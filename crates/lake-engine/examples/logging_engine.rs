@@ -14,8 +14,8 @@ use std::time::Duration;
 use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{
     Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
-    Location, MaintainOptions, MaintainReport, PartId, Provenance, Result, Selector, Support, Table, TableEngine,
-    Traces, Work, async_trait,
+    Location, MaintainOptions, MaintainReport, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share,
+    Support, Table, TableEngine, Timestamp, Traces, Work, async_trait,
 };
 
 /// Prints the work that the engine inside it does.
@@ -177,6 +177,26 @@ impl Table for LoggingTable {
 
     async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
         self.inner.undo_except(expired, forgotten).await
+    }
+
+    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
+        self.inner.set_row_rules(rules)
+    }
+
+    async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
+        self.inner.check_filter(filter).await
+    }
+
+    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
+        self.inner.due_times(part, expiry, older_than).await
+    }
+
+    fn expired_shares(&self) -> Result<Vec<Share>> {
+        self.inner.expired_shares()
+    }
+
+    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
+        self.inner.find_held(selector).await
     }
 
     async fn lineage(&mut self) -> Result<Vec<u64>> {

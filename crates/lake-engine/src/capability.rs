@@ -27,6 +27,9 @@ pub enum Capability {
     History,
     /// [`Table::find`](crate::Table::find), `forget`, `traces` and `undo_except`. It needs [`Capability::Erasure`].
     Forget,
+    /// [`Table::set_row_rules`](crate::Table::set_row_rules), `check_filter`, `due_times`, `expired_shares` and
+    /// `find_held`, and [`Part::shares`](crate::Part::shares).
+    Rules,
 }
 
 impl Capability {
@@ -40,6 +43,7 @@ impl Capability {
         Self::Gate,
         Self::History,
         Self::Forget,
+        Self::Rules,
     ];
 }
 
@@ -54,6 +58,7 @@ impl fmt::Display for Capability {
             Self::Gate => "a gate",
             Self::History => "reading a table's history",
             Self::Forget => "deleting rows by value",
+            Self::Rules => "rules, filters and caps",
         })
     }
 }

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 
 use crate::{
     Capability, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions,
-    MaintainReport, PartId, Provenance, Result, Selector, Support, Traces, Work, maintain,
+    MaintainReport, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, Support, Timestamp, Traces, Work,
+    maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -311,6 +312,43 @@ pub trait Table: Send {
     async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
         let _ = (expired, forgotten);
         unsupported(Capability::Forget)
+    }
+
+    /// Makes the later calls on this open table follow `rules`, in place of any earlier ones. It reads and writes nothing.
+    ///
+    /// The facts and [`Table::expire`] then count a row as due by its own due time, and fill in
+    /// [`Part::shares`](crate::Part::shares). [`Table::forget`] leaves the held rows, and does not count them. A call that
+    /// needs a filter which does not suit the table fails with [`Error::BadFilter`], before it changes anything.
+    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
+        drop(rules);
+        unsupported(Capability::Rules)
+    }
+
+    /// Fails with [`Error::NoSuchColumn`] if the table lacks a column of `filter`, or else with [`Error::BadFilter`] if
+    /// the filter does not suit one. It reads no row.
+    async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
+        let _ = filter;
+        unsupported(Capability::Rules)
+    }
+
+    /// The due time of each row that a cap may take from a part: those that are not due or held, and whose own time, if
+    /// they have one, is before `older_than`.
+    ///
+    /// It reads the snapshot of the last facts with [overhead](FactsOptions::overhead). If it cannot, it fails.
+    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
+        let _ = (part, expiry, older_than);
+        unsupported(Capability::Rules)
+    }
+
+    /// What [`Table::expire`] has deleted since the row rules were set. Only `due_rows` and `capped_rows` count.
+    fn expired_shares(&self) -> Result<Vec<Share>> {
+        unsupported(Capability::Rules)
+    }
+
+    /// For each of the row rules' holds, how many of the rows that [`Table::find`] counts it keeps.
+    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
+        let _ = selector;
+        unsupported(Capability::Rules)
     }
 
     /// Numbers that a renamed or copied table shares with its original, and no other table has, such as hashes of its

@@ -113,6 +113,14 @@ pub enum Error {
         /// What is wrong, worded to follow the name. It never contains a value.
         reason: String,
     },
+    /// A [`RowFilter`](crate::RowFilter) does not suit the table's columns. Correct the filter, or the table.
+    #[snafu(display("{filter} {reason}"))]
+    BadFilter {
+        /// The filter's label.
+        filter: String,
+        /// What is wrong, worded to follow the label.
+        reason: String,
+    },
 }
 
 fn candidates_in(columns: &[Column]) -> String {

@@ -1,4 +1,6 @@
-use crate::{Expiry, Location, Notice, Timestamp};
+use std::collections::BTreeSet;
+
+use crate::{Expiry, Location, Notice, Share, Timestamp};
 
 /// What to find out about a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +12,8 @@ pub struct FactsOptions {
     pub usage: bool,
     /// Fills in each part's movable bytes, and what a move to this tier needs first.
     pub cold_tier: Option<Location>,
+    /// Fills in each part's [`Part::overhead_bytes`]. It may read a little of each small part.
+    pub overhead: bool,
 }
 
 /// A table at one moment. Plans are made from this alone.
@@ -33,6 +37,8 @@ pub struct Facts {
     /// Whether a sweep has [marked](crate::Table::mark_as_swept) the table. Its grace period is then in some catalog, and
     /// a watcher that has no catalog removes no snapshot.
     pub is_swept: bool,
+    /// With an expiry: the [optional columns](crate::RowRules::optional_columns) that the table lacks.
+    pub absent_columns: BTreeSet<String>,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// The bytes of all files, old snapshots and cold tiers included.
@@ -120,7 +126,7 @@ pub struct Part {
     pub movable_bytes: u64,
     /// The range of its live rows' times, if any has one.
     pub time: Option<TimeRange>,
-    /// Live rows before the cutoff.
+    /// Live rows that are due: those before the cutoff, unless the table has [row rules](crate::RowRules).
     pub due_rows: u64,
     /// Live rows whose time is null.
     pub null_times: u64,
@@ -134,9 +140,21 @@ pub struct Part {
     pub extra_snapshots: u64,
     /// Whether some index loses the part's rows when it is rewritten.
     pub rewrite_unindexes: bool,
+    /// Whether a compaction can [split](crate::Group::split) the part's rows.
+    pub can_split: bool,
+    /// With [`FactsOptions::overhead`]: the share of `bytes` that holds no value, and that a merge would save.
+    pub overhead_bytes: u64,
+    /// With an expiry and [row rules](crate::RowRules): its live rows by what keeps them, in the order of their keepers.
+    /// `null_times` and `unreadable_times` then count the rows that are in no share.
+    pub shares: Vec<Share>,
 }
 
 impl Part {
+    /// Whether more than `percent` of its stored rows are deleted.
+    pub fn has_more_deleted_than(&self, percent: u64) -> bool {
+        self.deleted_rows * 100 > (self.rows + self.deleted_rows) * percent
+    }
+
     /// The share of the part's bytes that `rows` of its stored rows take, if all are the same size.
     pub fn bytes_of(&self, rows: u64) -> u64 {
         let stored = u128::from(self.rows + self.deleted_rows).max(1);
@@ -151,6 +169,14 @@ pub struct TimeRange {
     pub min: Timestamp,
     /// The newest.
     pub max: Timestamp,
+}
+
+impl TimeRange {
+    /// The smallest range that contains both.
+    #[must_use]
+    pub fn union(self, other: Self) -> Self {
+        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
+    }
 }
 
 /// One version of a table.

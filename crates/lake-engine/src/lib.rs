@@ -27,6 +27,7 @@ mod inspection;
 mod maintain;
 mod merge;
 mod notice;
+mod rules;
 mod selector;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -43,8 +44,12 @@ pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
 pub use fate::Fate;
 pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
-pub use merge::{Batch, Group, Merger};
+pub use merge::{Batch, Group, Merger, Split};
 pub use notice::Notice;
+pub use rules::{
+    CapCutoff, Classifier, ColumnPath, Comparison, Condition, Keeper, Literal, RowFilter, RowRule, RowRules, Share,
+    Value, ValueType,
+};
 pub use selector::{Key, KeyType, Selector, Traces};
-pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};
+pub use time::{Column, ColumnKind, Expiry, TextTimes, TimeColumn, TimeUnit, Timestamp, wall_clock};
 pub use work::{Provenance, Work};

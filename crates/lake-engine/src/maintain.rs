@@ -16,6 +16,8 @@ pub struct MaintainOptions {
     pub dry_run: bool,
     /// The engine's own [options](Table::set_option), by name.
     pub engine_options: BTreeMap<String, String>,
+    /// Removes no snapshot if [sweeps visit the table](crate::Facts::is_swept), since their grace period may be longer.
+    pub leaves_cleanup_to_sweeps: bool,
 }
 
 /// What [`TableEngine::maintain`](crate::TableEngine::maintain) did, or would do.
@@ -32,12 +34,27 @@ pub struct MaintainReport {
     pub notices: Vec<Notice>,
 }
 
+impl Notice {
+    /// Says that maintenance leaves a held table alone.
+    #[doc(hidden)]
+    pub fn held_and_left_alone() -> Self {
+        Self::new(Self::HELD, "the table is on hold, so it was left alone; `lake hold release` ends that")
+    }
+
+    /// Says that maintenance removes no snapshot of a table that sweeps visit.
+    #[doc(hidden)]
+    pub fn cleanup_left_to_sweeps() -> Self {
+        let message = "sweeps visit this table, so its cleanup is left to them and to their grace period. If they no \
+                       longer do, delete the table's file _refs/lake/swept";
+        Self::new(Self::CLEANUP_LEFT_TO_SWEEPS, message)
+    }
+}
+
 pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
     options.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
-    let facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
+    let mut facts = table.facts(&FactsOptions { usage: options.dry_run, ..FactsOptions::default() }).await?;
     if facts.is_held() {
-        let held =
-            Notice::new(Notice::HELD, "the table is on hold, so it was left alone; `lake hold release` ends that");
+        let held = Notice::held_and_left_alone();
         let (warnings, notices) = (vec![held.message.clone()], vec![held]);
         return Ok(MaintainReport { warnings, notices, ..MaintainReport::default() });
     }
@@ -47,7 +64,12 @@ pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Res
     let batches = merger.into_batches();
     let commits = batches.iter().map(|batch| batch.snapshots).sum();
     let rewritten = batches.iter().map(|batch| batch.bytes()).sum();
-    let (fates, mut work) = facts.forecast_cleanup(commits, rewritten, options.grace, now);
+    let cleans_up = !(options.leaves_cleanup_to_sweeps && facts.is_swept);
+    let (fates, mut work) =
+        if cleans_up { facts.forecast_cleanup(commits, rewritten, options.grace, now) } else { Default::default() };
+    if !cleans_up {
+        facts.add_notice(Notice::cleanup_left_to_sweeps());
+    }
     let removed = fates.iter().filter(|(_, fate)| *fate == Fate::Removed);
     let last_removed_superseded_at = removed.filter_map(|(snapshot, _)| snapshot.superseded_at).max();
 
@@ -56,7 +78,7 @@ pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Res
         work.bytes_written = rewritten;
     } else {
         let provenance = Provenance::new(format!("maintain-{}", now.format("%Y%m%dT%H%M%SZ")), None);
-        let clean_up = Some(Cleanup { grace: options.grace, erase: false });
+        let clean_up = cleans_up.then_some(Cleanup { grace: options.grace, erase: false });
         let steps = Steps { compact: &batches, clean_up, ..Steps::default() };
         work = Executor { provenance, ..Executor::default() }.run(table, &steps).await.into_result()?;
     }

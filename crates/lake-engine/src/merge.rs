@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use crate::{Part, PartId};
+use crate::{Part, PartId, TimeColumn, Timestamp};
 
 /// A merge stops growing a part at this many rows or bytes.
 const TARGET_ROWS: u64 = 1 << 20;
@@ -34,6 +34,20 @@ pub struct Group {
     pub parts: Vec<PartId>,
     /// The bytes that their live rows take.
     pub bytes: u64,
+    /// How to divide the rows among several new parts, so that each of those can later be dropped whole. It only saves
+    /// work, so an engine may ignore it.
+    pub split: Option<Split>,
+}
+
+/// Where to cut the rows of a [`Group`]. A row belongs to the piece after the last cut that it has reached. The rows with
+/// nothing to compare belong to the last piece.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Split {
+    /// At these ascending times: the rows' due times if the table has [row rules](crate::RowRules), and else their own.
+    ByTime(TimeColumn, Vec<Timestamp>),
+    /// At these ascending [lifetimes](crate::RowRules::lifetime_of).
+    ByLifetime(TimeColumn, Vec<TimeDelta>),
 }
 
 impl Group {
@@ -116,8 +130,7 @@ impl Merger {
                 classes.entry(class).or_default().push(part);
             }
         }
-        let has_many_deletes =
-            |part: &Part| part.deleted_rows * 100 > (part.rows + part.deleted_rows) * deleted_percent(part);
+        let has_many_deletes = |part: &Part| part.has_more_deleted_than(deleted_percent(part));
         let too_large = |part: &Part, total: u64| match part.time.zip(period) {
             Some((time, period)) if time.max - time.min >= period / 2 => part.rows * 4 > total,
             _ => part.rows * 3 > total * 2,

@@ -15,6 +15,9 @@ impl Notice {
     /// The kind of a notice that says that the table is on hold.
     pub const HELD: &str = "held";
 
+    /// The kind of a notice that says that only sweeps remove the table's snapshots.
+    pub const CLEANUP_LEFT_TO_SWEEPS: &str = "cleanup_left_to_sweeps";
+
     /// The kind of a notice about files in the cold tier that the engine will not delete. They block an erasure.
     pub const ABANDONED_COLD_FILES: &str = "abandoned_cold_files";
 

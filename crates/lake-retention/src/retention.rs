@@ -5,6 +5,7 @@ use lake_engine::{Cache, Capability, Location, Provenance, Support, Table, Table
 use serde::Serialize;
 
 use crate::Result;
+use crate::datasets::row_rules::configure;
 
 /// How many tables a read-only operation reads concurrently.
 pub(crate) const READS_AT_ONCE: usize = 4;
@@ -50,10 +51,10 @@ impl Retention {
         self.open_with_cache(dataset, cache).await
     }
 
-    /// Opens a dataset's table, and gives it the dataset's engine options.
+    /// Opens a dataset's table, and gives it the dataset's engine options and row rules.
     pub(crate) async fn open_with_cache(&self, dataset: &Dataset, cache: Option<Cache>) -> Result<Box<dyn Table>> {
         let mut table = self.engine.open(&Location::new(&dataset.registration.uri), cache).await?;
-        dataset.registration.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
+        configure(table.as_mut(), dataset)?;
         Ok(table)
     }
 

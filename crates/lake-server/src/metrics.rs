@@ -31,12 +31,15 @@ const COUNTERS: [Metric; 4] = [
     ("sweep_failures", "Times that a sweep has failed on a dataset or a followed directory", |totals| totals.failures),
 ];
 
-const GAUGES: [Metric; 7] = [
+const GAUGES: [Metric; 8] = [
     ("discovery_failing", "1 if the last sweep could not read all of a followed directory", |totals| {
         totals.discovery_error.is_some().into()
     }),
     ("datasets", "Registered datasets", |totals| totals.datasets),
     ("datasets_failing", "Datasets whose last sweep failed", |totals| totals.datasets_failing),
+    ("datasets_over_cap", "Datasets whose live rows took more bytes than their cap after their last sweep", |totals| {
+        totals.datasets_over_cap
+    }),
     ("hot_bytes", "Bytes in the tables' own locations, after their last sweep", |totals| totals.hot_bytes),
     ("cold_bytes", "Bytes in cold tiers, after the last sweep", |totals| totals.cold_bytes),
     ("last_sweep_timestamp_seconds", "When a sweep last finished any dataset, or 0", |totals| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody, to_bytes};
-use axum::extract::Request;
+use axum::extract::{MatchedPath, Request};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
@@ -13,6 +13,8 @@ use crate::pages;
 use crate::problem::{MEDIA_TYPE, Problem, Result};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
+/// For the routes that take a filter.
+const MAX_FILTER_BODY_BYTES: usize = 2_000_000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -55,13 +57,14 @@ async fn handle(request: Request, next: Next) -> Response {
 
 /// Buffers the body. One whose declared length is over the limit is refused without being read.
 async fn with_whole_body(request: Request) -> Result<Request> {
-    let too_long =
-        || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have at most {MAX_BODY_BYTES} bytes"));
+    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    let limit = if route.ends_with("/rules/{rule}") { MAX_FILTER_BODY_BYTES } else { MAX_BODY_BYTES };
+    let too_long = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have at most {limit} bytes"));
     let (parts, body) = request.into_parts();
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+    if body.size_hint().lower() > limit as u64 {
         return Err(too_long());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
+    match tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, limit)).await {
         Ok(bytes) => Ok(Request::from_parts(parts, Body::from(bytes.map_err(|_| too_long())?))),
         Err(_) => {
             Err(Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {BODY_TIMEOUT:?}")))

@@ -73,9 +73,11 @@ impl From<lake_catalog::Error> for Problem {
         use lake_catalog::Error::*;
         match error {
             Invalid { .. } => Self::bad_request(error),
-            UnknownEnvironment { .. } | UnknownDataset { .. } | UnknownErasure { .. } => {
-                Self::new(StatusCode::NOT_FOUND, error)
-            }
+            UnknownEnvironment { .. }
+            | UnknownDataset { .. }
+            | UnknownErasure { .. }
+            | UnknownRule { .. }
+            | UnknownHold { .. } => Self::new(StatusCode::NOT_FOUND, error),
             SystemEnvironment { .. } => Self::forbidden(error),
             Taken { .. } => Self::new(StatusCode::CONFLICT, error),
             Locked | ReadOnly => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
@@ -86,6 +88,7 @@ impl From<lake_catalog::Error> for Problem {
 
 impl From<lake_retention::Error> for Problem {
     fn from(error: lake_retention::Error) -> Self {
+        use lake_engine::Error::{BadFilter, BadUri, Unsupported};
         use lake_retention::Error::*;
         let detail = error.to_string();
         match error {
@@ -94,9 +97,7 @@ impl From<lake_retention::Error> for Problem {
                 question: Some(question),
                 ..Self::new(StatusCode::CONFLICT, format!("{detail}: repeat the request with ?confirm=true"))
             },
-            Engine { source: lake_engine::Error::BadUri { .. } | lake_engine::Error::Unsupported { .. } } => {
-                Self::bad_request(detail)
-            }
+            Engine { source: BadUri { .. } | BadFilter { .. } | Unsupported { .. } } => Self::bad_request(detail),
             Engine { .. } => Self::new(StatusCode::BAD_GATEWAY, detail),
             _ => Self::new(StatusCode::CONFLICT, detail),
         }

@@ -1,5 +1,7 @@
 //! Opens erasure requests, and stores each dataset's progress. Only `lake-retention` uses this.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::any::AnyRow;
@@ -35,8 +37,29 @@ pub struct CoveredRows {
     pub column: String,
     /// Its unit, if it is an epoch.
     pub unit: Option<String>,
+    /// Whether text was read in other forms than ISO 8601 too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_common_forms: bool,
     /// They are the rows before this time.
     pub cutoff: Timestamp,
+    /// The rules that they expired by, if the dataset had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<CoveredRules>,
+}
+
+/// What gave the rows of a dataset different lifetimes. Its JSON is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CoveredRules {
+    /// The lifetime of a row that matched no rule.
+    pub keep_days: u32,
+    /// Each rule's filter and days.
+    pub rules: Vec<(String, u32)>,
+    /// Each hold's filter.
+    pub holds: Vec<String>,
+    /// The columns that the table did not need to have.
+    pub optional_columns: BTreeSet<String>,
+    /// The name and the unit of the column with each row's own expiry.
+    pub expires_column: Option<(String, Option<String>)>,
 }
 
 /// What has been done and found for one dataset. Its JSON is a stored format. See

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use clap::{ArgGroup, Subcommand};
 use lake_catalog::{Dataset, DatasetId, EnvName, Target};
 use lake_engine::{TimeColumn, TimeUnit};
@@ -8,6 +10,7 @@ use super::clients::ClientArgs;
 use super::{adopt, discover, recall};
 use crate::context::Context;
 use crate::failure::Result;
+use crate::parse::{self, OrNone};
 use crate::ui::{Text, Ui};
 use crate::{confirm, format};
 
@@ -35,16 +38,20 @@ pub(crate) enum Command {
     Discover(discover::Args),
     /// Change a dataset's settings; asks if its rows would start to expire
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
-        .args(["time_column", "no_time_column", "refresh_indices", "oldest_lance", "shift_row_offsets"])))]
+        .args(["time_column", "no_time_column", "expires_column", "no_expires_column", "grace", "refresh_indices"])
+        .args(["oldest_lance", "shift_row_offsets", "compact_unattended"])))]
     Set {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
         #[command(flatten)]
         settings: SettingsArgs,
-        /// Stop its rows from expiring
+        /// Stop its rows from expiring by their age
         #[arg(long, conflicts_with_all = ["time_column", "time_unit"])]
         no_time_column: bool,
+        /// Stop its rows from having their own expiry
+        #[arg(long, conflicts_with = "expires_column")]
+        no_expires_column: bool,
     },
     /// List the datasets
     List {
@@ -86,12 +93,13 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(group(ArgGroup::new("with_times").multiple(true)))]
 pub(crate) struct TimeColumnArgs {
-    /// The column that gives a row's age, such as `ts` or the nested `meta.ts`; without one, no row expires
-    #[arg(long, value_name = "C")]
+    /// The column that gives a row's age, such as `ts`, or `meta.ts` within a struct or JSON; without one, no row expires by its age
+    #[arg(long, value_name = "C", group = "with_times")]
     time_column: Option<String>,
-    /// The unit of a numeric time column, which counts from 1970: s, ms, us or ns
-    #[arg(long, value_name = "UNIT", requires = "time_column")]
+    /// The unit of a time column that counts from 1970, as numbers or as text: s, ms, us or ns
+    #[arg(long, value_name = "UNIT", requires = "with_times")]
     time_unit: Option<TimeUnit>,
 }
 
@@ -105,6 +113,15 @@ impl TimeColumnArgs {
 pub(crate) struct SettingsArgs {
     #[command(flatten)]
     time: TimeColumnArgs,
+    /// The column that has each row's own expiry, which outranks the cold days and the rules; a null falls back on them
+    #[arg(long, value_name = "C", group = "with_times")]
+    expires_column: Option<String>,
+    /// The unit of an expires column that counts from 1970 [default: --time-unit]
+    #[arg(long, value_name = "UNIT", requires = "expires_column")]
+    expires_unit: Option<TimeUnit>,
+    /// The dataset's own grace period, such as 1d, or `inherit` for its environment's
+    #[arg(long, value_name = "D", value_parser = parse::duration_or_inherit)]
+    grace: Option<OrNone<Duration>>,
     /// Whether sweeps add new rows to the table's indices, which they do by default
     #[arg(long, value_name = "BOOL")]
     refresh_indices: Option<bool>,
@@ -115,6 +132,9 @@ pub(crate) struct SettingsArgs {
 impl From<SettingsArgs> for DatasetSettings {
     fn from(args: SettingsArgs) -> Self {
         let mut settings = Self::default();
+        let unit = args.expires_unit.or(args.time.time_unit.filter(|_| args.time.time_column.is_none()));
+        settings.expires_column = args.expires_column.map(|name| Some(TimeColumn::new(name, unit)));
+        settings.grace = args.grace.map(|OrNone(grace)| grace);
         settings.time_column = args.time.into_column().map(Some);
         settings.refresh_indices = args.refresh_indices;
         settings.engine_options = args.clients.into_options();
@@ -131,9 +151,10 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             register(&edit, retention, ui).await?;
         }
         Command::Discover(args) => discover::run(args, retention, ui).await?,
-        Command::Set { dataset, settings, no_time_column } => {
+        Command::Set { dataset, settings, no_time_column, no_expires_column } => {
             let mut settings = DatasetSettings::from(settings);
             settings.time_column = settings.time_column.or(no_time_column.then_some(None));
+            settings.expires_column = settings.expires_column.or(no_expires_column.then_some(None));
             register(&ui.with_spinner("Reading the table", retention.update(dataset, settings)).await?, retention, ui)
                 .await?;
         }
@@ -166,7 +187,7 @@ async fn register(edit: &Register, retention: &Retention, ui: &Ui) -> Result<()>
             (false, false) => "Already registered with these settings.",
         });
         show(out, &report.dataset);
-        if report.dataset.registration.time_column.is_none() && !report.suggested_time_columns.is_empty() {
+        if !report.dataset.registration.expires_rows() && !report.suggested_time_columns.is_empty() {
             let columns = report.suggested_time_columns.join(", ");
             out.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));
         }
@@ -182,7 +203,10 @@ pub(crate) fn list(out: &mut Text, datasets: &[Dataset]) {
         return out.line(NO_DATASETS);
     }
     let row = |dataset: &Dataset| {
-        let column = format::time_column(dataset.registration.time_column.as_ref());
+        let column = match (&dataset.registration.time_column, &dataset.registration.expires_column) {
+            (None, Some(expires)) => format!("none; expires by {}", expires.name),
+            (column, _) => format::time_column(column.as_ref()),
+        };
         [dataset.id.to_string(), column, format::policy(&dataset.policy), dataset.registration.uri.clone()]
     };
     out.table(["DATASET", "TIME COLUMN", "POLICY", "URI"], datasets.iter().map(row));

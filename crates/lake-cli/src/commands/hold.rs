@@ -1,21 +1,27 @@
 use clap::Subcommand;
 use lake_catalog::{EnvName, Hold, Target};
-use lake_retention::HoldReport;
+use lake_retention::{FilteredHoldReport, HoldReport};
 use serde_json::json;
 
+use super::filter::FilterArgs;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::format;
 use crate::ui::{Text, Ui};
 
-/// Stop all deletion from a dataset or an environment, until the hold is released
+/// Stop deletion from a dataset or an environment, of all rows or of some, until the hold is released
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake hold add prod/events --reason 'Case 2026-114'
   lake hold add prod --reason 'Audit'
-  lake hold release prod/events")]
+  lake hold add prod/events --where \"tenant = 'acme'\" --reason 'Case 2026-115'
+  lake hold release prod/events
+  lake hold release prod/events --id 1")]
 pub(crate) enum Command {
     /// Stop expiry, erasure and cleanup, and tag the current version; waits for any sweep that is working on the target
+    ///
+    /// With a filter, it keeps only the matching rows from expiry, a cap and `lake forget`. Such a hold lives in this catalog
+    /// only: it tags no version, and old versions still go.
     Add {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
@@ -23,12 +29,17 @@ pub(crate) enum Command {
         /// Why the hold is needed; shown with the hold and in the audit log
         #[arg(long, value_name = "TEXT")]
         reason: String,
+        #[command(flatten)]
+        filter: FilterArgs,
     },
     /// End a hold and remove its tag; the next sweep deletes what has come due
     Release {
         /// What the hold was placed on
         #[arg(value_name = "ENV[/NAME]")]
         target: Target,
+        /// End the hold with a filter that has this id, in place of the whole hold
+        #[arg(long, value_name = "ID")]
+        id: Option<u64>,
     },
     /// List the holds
     List {
@@ -40,7 +51,18 @@ pub(crate) enum Command {
 pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<()> {
     let retention = context.retention().await?;
     match command {
-        Command::Add { target, reason } => {
+        Command::Add { target, reason, filter } => {
+            if let Some(filter) = filter.into_text()? {
+                let add = retention.add_filtered_hold(&target, &filter, &reason);
+                let report = ui.with_spinner("Checking the filter, and waiting for sweeps", add).await?;
+                show_filtered(
+                    ui,
+                    &report,
+                    "Added",
+                    &format!("End it with `lake hold release {target} --id {}`.", report.id),
+                );
+                return Ok(());
+            }
             let report =
                 ui.with_spinner("Waiting for sweeps, and tagging", retention.add_hold(&target, &reason)).await?;
             finish(ui, &report, "is on hold, but its table has no tag until the next sweep adds one", |out| {
@@ -50,15 +72,25 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
                 ));
             })
         }
-        Command::Release { target } => {
+        Command::Release { target, id: Some(id) } => {
+            let report = retention.release_filtered_hold(&target, id).await?;
+            show_filtered(ui, &report, "Released", "The next sweep deletes what has come due.");
+            Ok(())
+        }
+        Command::Release { target, id: None } => {
             let report =
                 ui.with_spinner("Waiting for sweeps, and removing tags", retention.release_hold(&target)).await?;
             let holds = retention.catalog().view().await?.holds(Some(target.environment())).await?;
-            let still =
-                holds.iter().filter(|hold| hold.is_of_environment() || matches!(target, Target::Environment(_)));
+            let is_near = |hold: &&Hold| {
+                hold.is_of_environment() || matches!(target, Target::Environment(_)) || hold.scope == target.to_string()
+            };
+            let still = holds.iter().filter(is_near);
             finish(ui, &report, "keeps its tag, and so its rows, until you run `lake hold release` again", |out| {
                 out.line(match (&report.hold, report.tables) {
                     (Some(_), _) => format!("Released the hold on {target}. The next sweep deletes what has come due."),
+                    (None, 0) if holds.iter().any(|hold| hold.scope == target.to_string()) => {
+                        format!("{target} had no whole hold. A hold with a filter is released by its --id.")
+                    }
                     (None, 0) => format!("{target} had no hold of its own."),
                     (None, tables) => {
                         format!(
@@ -79,11 +111,28 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let row = |hold: &Hold| [hold.scope.clone(), format::time(hold.at), hold.by.clone(), hold.reason.clone()];
             ui.show(&json!({ "holds": holds }), |out| match holds.is_empty() {
                 true => out.line("Nothing is on hold."),
+                false if holds.iter().any(|hold| hold.filter.is_some()) => {
+                    out.table(["HELD", "ID", "ROWS", "SINCE", "BY", "REASON"], holds.iter().map(row_with_filter));
+                }
                 false => out.table(["HELD", "SINCE", "BY", "REASON"], holds.iter().map(row)),
             });
             Ok(())
         }
     }
+}
+
+fn row_with_filter(hold: &Hold) -> [String; 6] {
+    let (id, rows) =
+        (hold.id.map(|id| id.to_string()), hold.filter.as_deref().map_or("all".to_owned(), format::filter));
+    [hold.scope.clone(), id.unwrap_or_default(), rows, format::time(hold.at), hold.by.clone(), hold.reason.clone()]
+}
+
+fn show_filtered(ui: &Ui, report: &FilteredHoldReport, verb: &str, next: &str) {
+    ui.show(report, |out| {
+        out.line(format!("{verb} {}", format::filtered_hold(&report.hold)));
+        out.line(next);
+        report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
+    });
 }
 
 fn finish(ui: &Ui, report: &HoldReport, consequence: &str, summary: impl FnOnce(&mut Text)) -> Result<()> {

@@ -12,6 +12,7 @@ mod discover;
 mod env;
 mod erasures;
 mod explain;
+mod filter;
 mod forget;
 mod hold;
 mod maintain;
@@ -20,6 +21,7 @@ mod recall;
 mod record_filter;
 mod reference;
 mod retention;
+mod rule;
 mod runs;
 mod serve;
 mod status;
@@ -46,6 +48,8 @@ pub(crate) enum Command {
     Retention(retention::Command),
     #[command(subcommand)]
     Dataset(dataset::Command),
+    #[command(subcommand)]
+    Rule(rule::Command),
     Sweep(sweep::Args),
     Serve(serve::Args),
     #[command(subcommand)]
@@ -91,6 +95,7 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Env(command) => env::run(command, context, ui).await,
         Command::Retention(command) => retention::run(command, context, ui).await,
         Command::Dataset(command) => dataset::run(command, context, ui).await,
+        Command::Rule(command) => rule::run(command, context, ui).await,
         Command::Sweep(args) => sweep::run(args, context, ui).await,
         Command::Serve(args) => serve::run(args, context, ui).await,
         Command::Token(command) => token::run(command, context, ui).await,

@@ -1,16 +1,17 @@
-use clap::Subcommand;
-use lake_catalog::{DatasetId, EraseAfter, RetentionWindow, Target};
+use clap::{ArgGroup, Subcommand};
+use lake_catalog::{DatasetId, EraseAfter, Target};
 use lake_retention::{ClearPolicy, NoticeKind, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
+use crate::parse::{self, OrNone};
 use crate::ui::{Text, Ui};
 use crate::{confirm, format};
 
 /// Get, set or clear how long rows stay hot and how long they live
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
-  lake retention set prod --hot-days 7 --cold-days 30
+  lake retention set prod --keep 30d
   lake retention get prod/events --json
   lake retention clear prod")]
 pub(crate) enum Command {
@@ -21,22 +22,31 @@ pub(crate) enum Command {
         target: Target,
     },
     /// Set an environment's policy or a dataset's override; asks if that shortens expiry
+    ///
+    /// Each flag may come alone. What is not given stays as it is, inherited or not.
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)
+        .args(["keep", "hot_days", "cold_days", "max_bytes", "erase_after_days"])))]
     #[command(after_help = "Examples:
-  lake retention set prod --hot-days 7 --cold-days 30
-  lake retention set prod/invoices --hot-days 7 --cold-days 3650
+  lake retention set prod --keep 30d
+  lake retention set prod/invoices --hot-days 7 --keep 3650d
+  lake retention set prod/events --max-bytes 50GB
   lake retention set prod --erase-after-days 30")]
     Set {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
         target: Target,
-        /// Days after which data belongs in the cold tier, from 1 to 3650
-        #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "cold_days")]
-        #[arg(required_unless_present = "erase_after_days")]
+        /// How long rows live, from 1 to 3650 days, such as 30d; the hot days follow it down unless they are given
+        #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
+        keep: Option<i64>,
+        /// Days after which data belongs in the cold tier, from 1 to the cold days
+        #[arg(long, value_name = "N", value_parser = parse::days, allow_negative_numbers = true)]
         hot_days: Option<i64>,
-        /// Days after which rows are deleted, from the hot days to 3650
-        #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "hot_days")]
-        #[arg(required_unless_present = "erase_after_days")]
+        /// The same as --keep
+        #[arg(long, value_name = "N", value_parser = parse::days, allow_negative_numbers = true, conflicts_with = "keep")]
         cold_days: Option<i64>,
+        /// The most that each table's live rows may take, such as 50GB, or `off`; the rows that come due first go early
+        #[arg(long, value_name = "SIZE", value_parser = parse::size_or_off)]
+        max_bytes: Option<OrNone<u64>>,
         /// Make sweeps erase a row from every file within N days of its expiry or deletion, or `off` [default: unchanged]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         erase_after_days: Option<EraseAfter>,
@@ -57,10 +67,11 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let view = context.retention().await?.policy(&target).await?;
             ui.show(&view, |out| show_policy(out, &target, &view, &[]));
         }
-        Command::Set { target, hot_days, cold_days, erase_after_days } => {
-            let window = hot_days.zip(cold_days).map(|(hot, cold)| RetentionWindow::new(hot, cold)).transpose()?;
-            let mut edit = SetPolicy::new(target.clone(), window);
-            edit.erase_after = erase_after_days;
+        Command::Set { target, keep, hot_days, cold_days, max_bytes, erase_after_days } => {
+            let mut edit = SetPolicy::new(target.clone(), None);
+            (edit.parts.hot_days, edit.parts.cold_days) = (hot_days, keep.or(cold_days));
+            (edit.parts.max_bytes, edit.erase_after) = (max_bytes.map(|OrNone(cap)| cap), erase_after_days);
+            edit.parts.check()?;
             let retention = context.retention().await?;
             confirm_erasure(ui, &retention.rehearse(&edit).await?.now)?;
             let report = confirm::apply(ui, retention, &edit).await?;

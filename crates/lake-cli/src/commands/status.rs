@@ -54,9 +54,12 @@ fn show(out: &mut Text, datasets: &[Status]) {
 
 fn row(status: &Status) -> [String; 9] {
     let cell = |of: fn(&TableStatus) -> String| status.table.as_ref().map_or_else(|| "?".to_owned(), of);
-    let policy = match status.dataset.registration.time_column {
-        Some(_) => format::policy(&status.dataset.policy),
-        None => "no time column".to_owned(),
+    let (dataset, registration) = (&status.dataset, &status.dataset.registration);
+    let policy = match (&registration.time_column, dataset.rules().count() as u64) {
+        (Some(_), 0) => format::policy(&dataset.policy),
+        (Some(_), rules) => format!("{}, {}", format::policy(&dataset.policy), format::count(rules, "rule")),
+        (None, _) if registration.expires_rows() => "each row's own expiry".to_owned(),
+        (None, _) => "no time column".to_owned(),
     };
     // A hold's tag stops deletion even if the catalog has no such hold, and only the table shows the tag.
     let is_held = status.table.as_ref().map_or_else(|| status.dataset.is_held(), |table| table.held);

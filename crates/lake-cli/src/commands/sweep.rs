@@ -166,7 +166,8 @@ fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
     let timeless = format::timeless(dataset.null_times, dataset.unreadable_times);
     let forgotten = (dataset.rows_forgotten > 0)
         .then(|| format!("deleted {} for forget requests", format::count(dataset.rows_forgotten, "row")));
-    [dataset.error.clone(), discovered, forgotten, deferred, records, timeless]
+    let by_rule = (!dataset.rows_expired_by.is_empty()).then(|| format::expired_by(&dataset.rows_expired_by));
+    [dataset.error.clone(), discovered, by_rule, forgotten, deferred, records, timeless]
         .into_iter()
         .flatten()
         .chain(dataset.warnings.clone())

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::cold::{ColdSummary, is_cold};
 use crate::notices::Warning;
-use crate::time::scan::TimeStats;
+use crate::time::stats::TimeStats;
 use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::refs::Ref;
 use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 6";
+const FORMAT: &str = "lake-engine-lance cache 7";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -38,8 +38,8 @@ pub(crate) struct TableCache {
 /// The part of a table's facts that a listing of its versions does not give.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CachedFacts {
-    /// A hash of the listings of versions, tags and branches, and of the requested time column, cold tier and
-    /// options.
+    /// A hash of the listings of versions, tags and branches, and of the requested time column, row rules, cold tier
+    /// and options.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
     pub(crate) parts: Vec<CachedFragment>,
@@ -47,6 +47,7 @@ pub(crate) struct CachedFacts {
     pub(crate) scrubbed_below: u64,
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
+    pub(crate) absent_columns: BTreeSet<String>,
     pub(crate) warnings: Vec<Warning>,
     /// The tables of which this one is a shallow clone.
     pub(crate) sources: BTreeSet<String>,
@@ -69,6 +70,7 @@ pub(crate) struct CachedFragment {
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,
     pub(crate) loses_index_on_rewrite: bool,
+    pub(crate) can_split: bool,
     /// A hash of everything that `times` depends on. `None` if the times cannot be cached.
     pub(crate) key: Option<String>,
     pub(crate) times: TimeStats,

@@ -8,7 +8,6 @@ use lake_engine::{Facts, FactsOptions};
 use super::part;
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::column::TimeField;
 use crate::versions::files::FileListing;
 use crate::versions::holds::holds;
 use crate::versions::index_coverage::IndexCoverage;
@@ -22,7 +21,7 @@ impl LanceTable {
         let ref_files = self.list_refs().await?;
         let latest = self.load_latest_in(&history).await?;
         let (dataset, expiry) = (&latest.dataset, options.expiry.as_ref());
-        let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
+        let field = expiry.map(|expiry| self.time_field(dataset, &expiry.column)).transpose()?;
         let earlier = self.current_files.take();
         let files = FileListing::of_version(&self.store, dataset.manifest(), earlier.as_deref(), expiry.is_some());
         let files = match files.await? {

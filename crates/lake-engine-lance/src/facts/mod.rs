@@ -5,9 +5,12 @@
 
 pub(crate) mod cache;
 mod current;
+pub(crate) mod pages;
+pub(crate) mod splitting;
 mod usage;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use lake_engine::{Expiry, Facts, FactsOptions, Location, Part, PartId, Snapshot, wall_clock};
 use lance::Dataset;
@@ -15,14 +18,15 @@ use lance_table::format::DataFile;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use self::cache::{CachedFacts, CachedFragment, TableCache};
+use self::splitting::can_split;
 use crate::cold::{ColdState, ColdSummary, is_cold};
 use crate::failure::AttemptResult;
 use crate::notices::Warning;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
-use crate::time::column::TimeField;
+use crate::time::field::{DueBy, TimeField};
 use crate::time::range_cache::FragmentTimes;
-use crate::time::scan::{DueRows, TimeStats};
+use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::clones;
 use crate::versions::files::{FileListing, ORPHAN_MIN_AGE, named_by};
 use crate::versions::holds::holds;
@@ -42,9 +46,11 @@ impl LanceTable {
         let ref_files = self.list_refs().await?;
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
-        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), &options.cold_tier, self.options));
+        let rules = expiry.and(self.row_rules.as_ref()).map(|given| (given.identity, &given.rules.optional_columns));
+        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), rules, &options.cold_tier, self.options));
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
+            && !options.overhead
             && let Some(facts) = self.cached_facts(&history, &fingerprint, expiry, is_reconciled)
             && self.cold_tiers_are_present().await
         {
@@ -57,7 +63,7 @@ impl LanceTable {
         let seen_at = wall_clock();
         let latest = self.load_latest_in(&history).await?;
         let dataset = &latest.dataset;
-        let field = expiry.map(|expiry| TimeField::find(dataset.manifest(), &expiry.column)).transpose()?;
+        let field = expiry.map(|expiry| self.time_field(dataset, &expiry.column)).transpose()?;
         let files = self.list_files(&latest).await?;
         self.read_new_manifests(&history).await?;
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
@@ -89,6 +95,7 @@ impl LanceTable {
             scrubbed_below: mark.below,
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
+            absent_columns: field.map(|field| field.absent_columns()).unwrap_or_default(),
             warnings,
             sources: clones::sources(dataset.manifest()),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
@@ -100,10 +107,21 @@ impl LanceTable {
         facts.unread_parts = self.time_ranges.unread().filter(|_| expiry.is_some()).or(cold.missing);
         facts.expiry_blocker = expiry_blocker.map(|blocker| blocker.to_notice());
         self.cache.facts = Some(cached);
+        if options.overhead {
+            Box::pin(pages::add_overhead(dataset, &mut facts.parts)).await?;
+        }
         if options.usage {
             let files = files.with_cold(cold.sizes);
             let versions = (&history, &self.cache.lifetimes);
-            Box::pin(usage::account(&mut facts, &self.store, dataset, versions, &files, expiry)).await?;
+            Box::pin(usage::account(
+                &mut facts,
+                &self.store,
+                dataset,
+                versions,
+                &files,
+                expiry.map(|expiry| (expiry, self.row_rules.as_ref())),
+            ))
+            .await?;
         }
         Ok(facts)
     }
@@ -122,7 +140,7 @@ impl LanceTable {
         dataset: &Dataset,
         files: &FileListing,
         coverage: &IndexCoverage,
-        times_of: Option<(&TimeField, &Expiry)>,
+        times_of: Option<(&Arc<TimeField>, &Expiry)>,
         may_move: bool,
     ) -> AttemptResult<(Vec<CachedFragment>, Vec<FragmentTimes>)> {
         let (fragments, pins_rows) = (dataset.get_fragments(), self.options.pins_rows(files));
@@ -134,7 +152,7 @@ impl LanceTable {
         let data_files: HashSet<_> =
             dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
         self.cache.unmergeable.retain(|path| data_files.contains(path));
-        let mut parts = Vec::new();
+        let (mut parts, can_split) = (Vec::new(), can_split(dataset, coverage));
         for (fragment, FragmentTimes { key, times, .. }) in fragments.iter().zip(&fragment_times) {
             let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
             let bytes_where = |is_there: fn(&DataFile) -> bool| -> u64 {
@@ -151,8 +169,9 @@ impl LanceTable {
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
                 loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
+                can_split: can_split(fragment.metadata(), files.fragment_bytes(fragment.metadata())),
                 key: key.clone(),
-                times: *times,
+                times: times.clone(),
             });
         }
         Ok((parts, fragment_times))
@@ -172,7 +191,9 @@ impl LanceTable {
             return None;
         }
         let due = |part: &CachedFragment| match expiry {
-            Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(expiry.cutoff)),
+            Some(expiry) => {
+                part.key.as_ref().and_then(|_| part.times.due(DueBy::new(expiry.cutoff, self.row_rules.as_ref())))
+            }
             None => Some(DueRows::None),
         };
         // A file that blocks expiry can appear without a new version, so the table is read before any row counts as due.
@@ -208,6 +229,7 @@ impl LanceTable {
         (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
         facts.last_scrub = Some(cached.scrubbed_below).filter(|serial| *serial > 0);
         facts.indices.clone_from(&cached.indices);
+        facts.absent_columns.clone_from(&cached.absent_columns);
         for warning in &cached.warnings {
             facts.add_notice(warning.to_notice());
         }
@@ -254,6 +276,8 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
     part.unreadable_times = cached.times.unreadable;
     part.unindexed_rows = if cached.unindexed { cached.rows } else { 0 };
     part.merge_class = cached.class;
+    part.can_split = cached.can_split;
+    part.shares = cached.times.shares(due);
     part.extra_snapshots = cached.remapped.into();
     part.rewrite_unindexes = cached.loses_index_on_rewrite && !cached.unindexed;
     part

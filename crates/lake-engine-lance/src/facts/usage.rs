@@ -10,7 +10,7 @@ use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use crate::cold::is_cold;
 use crate::failure::{AttemptResult, Failure};
 use crate::storage::table_store::{History, TableStore, Version};
-use crate::time::column::TimeField;
+use crate::time::field::{GivenRules, TimeField};
 use crate::time::scan::{SCANS_AT_ONCE, scan};
 use crate::versions::files::{FileListing, data_entry, named_by};
 use crate::versions::lifetimes::FileLifetimes;
@@ -24,7 +24,7 @@ pub(crate) async fn account(
     current: &Dataset,
     (history, lifetimes): (&History, &FileLifetimes),
     files: &FileListing,
-    expiry: Option<&Expiry>,
+    expiry: Option<(&Expiry, Option<&GivenRules>)>,
 ) -> AttemptResult<()> {
     let (versions, newest) = (history.versions(), history.newest().number);
     let outlasts_others = |(version, snapshot): (&Version, &Snapshot)| {
@@ -82,10 +82,10 @@ async fn expired_bytes(
     parts: &[Part],
     owned: &HashSet<String>,
     files: &FileListing,
-    expiry: &Expiry,
+    (expiry, rules): (&Expiry, Option<&GivenRules>),
 ) -> AttemptResult<u64> {
-    // An old version may predate the time column.
-    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column) else {
+    // An old version may predate the time column, or a column that a rule names.
+    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column, rules) else {
         return Ok(0);
     };
     let mut shares = Vec::new();
@@ -115,7 +115,7 @@ async fn expired_share(
                 Err(failure) if failure.is_missing() => 0,
                 // The facts already warn that the tier cannot be read.
                 Err(_) if fragment.metadata().files.iter().any(is_cold) => 0,
-                scanned => scanned?.1.len(),
+                scanned => scanned?.1.count(0),
             }
         }
     };

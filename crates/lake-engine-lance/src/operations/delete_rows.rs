@@ -7,7 +7,7 @@ use lance_table::io::deletion::relative_deletion_file_path;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::scan::DueRows;
+use crate::time::stats::DueRows;
 use crate::versions::commit_guard::same_rows;
 use crate::versions::loaded::LoadedVersion;
 
@@ -26,7 +26,7 @@ impl LanceTable {
         for (fragment, rows) in chosen {
             let source = fragment.metadata().clone();
             let remaining = match rows {
-                DueRows::Some(offsets) => {
+                DueRows::Some(offsets, _) => {
                     self.store.create_directory("_deletions").await.map_err(lance::Error::from)?;
                     fragment.extend_deletions(offsets.iter()).await?.map(|remaining| remaining.metadata().clone())
                 }

@@ -7,8 +7,6 @@ use lance_table::format::Fragment;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::column::TimeField;
-use crate::time::scan::DueRows;
 use crate::versions::commit_guard::same_rows;
 
 /// The fragments that other writers changed between two attempts at an expiry. Later attempts leave them out, so that
@@ -40,14 +38,16 @@ impl LanceTable {
         busy: &mut BusyFragments,
     ) -> AttemptResult<Work> {
         let latest = self.load_for_commit().await?;
-        let field = TimeField::find(latest.dataset.manifest(), &expiry.column)?;
+        let field = self.time_field(&latest.dataset, &expiry.column)?;
         let (fragments, files) = (latest.dataset.get_fragments(), self.files_of(&latest).await?);
         let fragment_times = self.time_ranges.refresh(&fragments, &files, &field, expiry.cutoff).await?;
 
-        let (mut work, mut due) = (Work::default(), Vec::new());
+        let (mut work, mut due, mut shares) = (Work::default(), Vec::new(), Vec::new());
         for (fragment, times) in fragments.into_iter().zip(fragment_times) {
-            if !matches!(times.due, DueRows::None) && !busy.is_busy(fragment.metadata()) {
+            // A fragment that straddles a cap's cutoff may have only fresh rows before it.
+            if times.due.count(1) > 0 && !busy.is_busy(fragment.metadata()) {
                 work.rows_expired += times.due.count(fragment.count_rows(None).await? as u64);
+                shares.extend(times.times.shares(&times.due));
                 due.push((fragment, times.due));
             }
         }
@@ -57,8 +57,12 @@ impl LanceTable {
         if let Some(blocker) = self.expiry_blocker(&files, work.rows_expired).await? {
             return Err(self.refusal(blocker.to_string()));
         }
-        let description = format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339());
+        let description = match self.row_rules {
+            None => format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339()),
+            Some(_) => "the rows that are due by their rules, their own expiry or the table's cap".to_owned(),
+        };
         self.delete_rows(&latest, due, description, provenance).await?;
+        self.expired_shares.extend(shares);
         work.bytes_written = latest.guard.take_bytes_written();
         Ok(work)
     }

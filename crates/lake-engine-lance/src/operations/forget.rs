@@ -6,10 +6,12 @@ use lake_engine::{Provenance, Selector};
 use roaring::{MultiOps, RoaringTreemap};
 
 use crate::failure::AttemptResult;
+use crate::filter::held_among;
 use crate::notices::Remains;
 use crate::select;
 use crate::table::LanceTable;
-use crate::time::scan::DueRows;
+use crate::time::stats::DueRows;
+use crate::versions::loaded::LoadedVersion;
 
 impl LanceTable {
     pub(crate) async fn try_find(&mut self, selector: &Selector) -> AttemptResult<u64> {
@@ -21,13 +23,26 @@ impl LanceTable {
             .sum())
     }
 
+    pub(crate) async fn try_find_held(&mut self, selector: &Selector) -> AttemptResult<Vec<u64>> {
+        let latest = self.load_latest().await?;
+        let chosen = select::live_rows(&latest.dataset, std::slice::from_ref(selector)).await?;
+        Ok(self.held_among(&latest, &chosen).await?.iter().map(RoaringTreemap::len).collect())
+    }
+
+    async fn held_among(&self, latest: &LoadedVersion, rows: &[RoaringTreemap]) -> AttemptResult<Vec<RoaringTreemap>> {
+        let Some(given) = &self.row_rules else { return Ok(Vec::new()) };
+        Box::pin(held_among(&latest.dataset, &given.rules, &rows.iter().union())).await
+    }
+
     pub(crate) async fn try_forget(
         &mut self,
         selectors: &[Selector],
         provenance: &Provenance,
     ) -> AttemptResult<Vec<u64>> {
         let latest = self.load_for_commit().await?;
-        let chosen = select::live_rows(&latest.dataset, selectors).await?;
+        let mut chosen = select::live_rows(&latest.dataset, selectors).await?;
+        let held = self.held_among(&latest, &chosen).await?.union();
+        chosen.iter_mut().for_each(|rows| *rows -= &held);
         let all = chosen.iter().union();
         if !all.is_empty() {
             let files = self.files_of(&latest).await?;
@@ -36,7 +51,10 @@ impl LanceTable {
             }
             // The high half of a row's address is its fragment's id, and the low half its offset.
             let rows = all.bitmaps().map(|(id, offsets)| {
-                Some((latest.dataset.get_fragment(id as usize)?, DueRows::Some(Arc::new(offsets.clone()))))
+                Some((
+                    latest.dataset.get_fragment(id as usize)?,
+                    DueRows::Some(Arc::new(offsets.clone()), Arc::default()),
+                ))
             });
             let rows = rows.collect::<Option<_>>().ok_or_else(|| lance::Error::internal("a row has no fragment"))?;
             // A delete with no cutoff is not taken for an expiry, so no undo reverses it.

@@ -10,6 +10,7 @@ pub(crate) mod compact;
 mod delete_rows;
 mod discard;
 pub(crate) mod discover;
+mod due_times;
 pub(crate) mod expire;
 mod forget;
 mod history;

@@ -18,7 +18,7 @@ use roaring::RoaringTreemap;
 
 use self::column::KeyField;
 use crate::failure::AttemptResult;
-use crate::time::column::TimeField;
+use crate::time::column::only_levels;
 use crate::time::scan::SCANS_AT_ONCE;
 
 const BATCH_ROWS: u32 = 8192;
@@ -73,7 +73,7 @@ async fn scan_fragment(
 
 /// The batch has the selectors' column first, within any structs, and the rows' addresses.
 fn add_matches(batch: &RecordBatch, selectors: &[Selector], chosen: &mut [RoaringTreemap]) -> lance::Result<()> {
-    let levels = TimeField::levels(batch);
+    let levels = only_levels(batch);
     let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());
     let (Some((values, structs)), Some(addresses)) = (levels.split_last(), addresses) else {
         return Err(lance::Error::internal("a scan came back without row addresses"));

@@ -3,52 +3,97 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::DataType;
-use lake_engine::{Column, ColumnKind, Error, TimeColumn, TimeUnit};
+use lake_engine::{Column, ColumnKind, Error, TextTimes, TimeColumn};
+use lance_arrow::json::is_json_field;
 use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_field_path};
 use lance_file::version::ConcreteFileVersion;
 use lance_table::format::Manifest;
 
-/// A time column, resolved in one version's schema.
-#[derive(Clone, Debug)]
-pub(crate) struct TimeField {
-    /// A schema with only this column and the structs that contain it.
-    pub(crate) projection: Schema,
-    pub(crate) unit: Option<TimeUnit>,
+use crate::time::value::{Reading, TimeValue, is_first_day};
+
+/// A time column, resolved in one version's schema. Its `Debug` changes whenever the same files could be decoded to
+/// different times.
+#[derive(Debug)]
+pub(crate) struct TimeSource {
+    pub(crate) id: i32,
+    path: Vec<String>,
+    reading: Reading,
+    #[expect(dead_code, reason = "it is part of the identity that Debug gives")]
+    data_type: DataType,
     /// The legacy format stores a null number as zero.
-    pub(crate) zero_is_null: bool,
-    /// Changes whenever the same files could be decoded to different times.
-    pub(crate) identity: String,
+    zero_is_null: bool,
 }
 
 pub(crate) fn columns(schema: &Schema) -> Vec<Column> {
     leaves(schema).iter().map(|(path, field)| column(path, field)).collect()
 }
 
-impl TimeField {
+impl TimeSource {
     pub(crate) fn find(manifest: &Manifest, wanted: &TimeColumn) -> Result<Self, Error> {
-        let schema = &manifest.schema;
-        let (leaves, columns) = (leaves(schema), columns(schema));
-        let name = position_of(&leaves, &wanted.name).map_or(&wanted.name, |position| &columns[position].name);
-        let field = leaves[TimeColumn::new(name, wanted.unit).position_in(&columns)?].1;
+        let (leaves, columns) = (leaves(&manifest.schema), columns(&manifest.schema));
+        let (named, mut exact) = (position_of(&leaves, &wanted.name), wanted.clone());
+        named.into_iter().for_each(|position| exact.name.clone_from(&columns[position].name));
+        let (position, json_path) = match named.is_none().then(|| in_json(&leaves, wanted)).flatten() {
+            Some(found) => found,
+            None => (exact.position_in(&columns)?, Vec::new()),
+        };
+        let (path, field) = &leaves[position];
         Ok(Self {
-            projection: schema.project_by_ids(&[field.id], false),
-            unit: wanted.unit,
+            id: field.id,
+            path: path.iter().map(ToString::to_string).collect(),
+            reading: Reading { unit: wanted.unit, text_times: wanted.text_times, json_path },
+            data_type: field.data_type(),
             zero_is_null: manifest.data_storage_format.lance_file_format() == ConcreteFileVersion::V1,
-            identity: format!("{} {} {:?}", field.id, field.data_type(), wanted.unit),
         })
     }
 
-    /// The enclosing structs and then the column itself, from a batch of the projection. A row is null if it is null at
-    /// any level.
-    pub(crate) fn levels(batch: &RecordBatch) -> Vec<ArrayRef> {
-        std::iter::successors(Some(batch.column(0).clone()), |level| {
-            level
-                .as_struct_opt()
-                .filter(|inner| inner.num_columns() > 0 && !inner.is_empty())
-                .map(|inner| inner.column(0).clone())
-        })
-        .collect()
+    /// Each row's time. The batch has at least this column.
+    pub(crate) fn read(&self, batch: &RecordBatch) -> lance::Result<Vec<TimeValue>> {
+        let (values, structs) = levels_at(batch, &self.path)?;
+        let mut times = self.reading.of(&values);
+        for (row, time) in times.iter_mut().enumerate() {
+            let is_zero = self.zero_is_null && matches!(time, TimeValue::At(at) if is_first_day(*at));
+            if is_zero || structs.iter().any(|level| level.is_null(row)) {
+                *time = TimeValue::Null;
+            }
+        }
+        Ok(times)
     }
+}
+
+/// The text or JSON column that the start of the name is, and the keys that the rest of it is.
+fn in_json(leaves: &[(Vec<&str>, &Field)], wanted: &TimeColumn) -> Option<(usize, Vec<String>)> {
+    let name = parse_field_path(&wanted.name).ok().filter(|_| wanted.text_times == TextTimes::Common)?;
+    let position = leaves.iter().position(|(path, field)| {
+        let holds_json = kind(&field.data_type()) == ColumnKind::Text || is_json_field(&(*field).into());
+        holds_json && name.get(..path.len()).is_some_and(|start| start == path)
+    })?;
+    Some((position, name[leaves[position].0.len()..].to_vec()))
+}
+
+/// The column at `path` in a batch, and the structs that contain it. A row is null if it is null in any of them.
+pub(crate) fn levels_at(batch: &RecordBatch, path: &[String]) -> lance::Result<(ArrayRef, Vec<ArrayRef>)> {
+    let missing = || lance::Error::internal(format!("a scan came back without the column {}", path.join(".")));
+    let mut levels: Vec<ArrayRef> = Vec::new();
+    for name in path {
+        let level = match levels.last() {
+            None => batch.column_by_name(name),
+            Some(parent) => parent.as_struct_opt().and_then(|parent| parent.column_by_name(name)),
+        };
+        levels.push(level.ok_or_else(missing)?.clone());
+    }
+    Ok((levels.pop().ok_or_else(missing)?, levels))
+}
+
+/// The structs that contain a batch's first column, and then that column. Each struct has only one field.
+pub(crate) fn only_levels(batch: &RecordBatch) -> Vec<ArrayRef> {
+    std::iter::successors(Some(batch.column(0).clone()), |level| {
+        level
+            .as_struct_opt()
+            .filter(|inner| inner.num_columns() > 0 && !inner.is_empty())
+            .map(|inner| inner.column(0).clone())
+    })
+    .collect()
 }
 
 /// Prefers the column with exactly this name. Otherwise it reads the name as a path, whose levels may be in backticks.

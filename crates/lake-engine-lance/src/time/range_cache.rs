@@ -10,8 +10,9 @@ use lance_table::format::Fragment;
 use crate::cold::is_cold;
 use crate::failure::message_of;
 use crate::parallel;
-use crate::time::column::TimeField;
-use crate::time::scan::{DueRows, SCANS_AT_ONCE, TimeStats, scan};
+use crate::time::field::{DueBy, TimeField};
+use crate::time::scan::{SCANS_AT_ONCE, scan};
+use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::files::FileListing;
 
 /// The times of one fragment, and which of its rows are due.
@@ -30,7 +31,7 @@ pub(crate) struct TimeRangeCache {
     times: HashMap<String, TimeStats>,
     /// The due rows of the fragments that straddled the last cutoff. Planning and expiry therefore share one read of
     /// each.
-    straddlers: HashMap<(String, Timestamp), DueRows>,
+    straddlers: HashMap<(String, DueBy), DueRows>,
     /// The times from the last refresh, by the fragment's [content](content_of).
     contents: HashMap<String, TimeStats>,
     /// The times of the fragments that lake has rewritten or moved since the last refresh, by content.
@@ -48,8 +49,15 @@ impl TimeRangeCache {
 
     /// Records that the fragment `new`, which lake has just written, has exactly the live rows of `sources`.
     pub(crate) fn derive(&mut self, sources: &[Fragment], new: &Fragment) {
-        let times = sources.iter().map(|source| self.contents.get(&content_of(source)).copied());
-        if let Some(times) = times.reduce(|a, b| Some(a?.and(b?))).flatten() {
+        let add = |sum: TimeStats, source| Some(sum.and(self.contents.get(&content_of(source))?));
+        if let Some(times) = sources.iter().try_fold(TimeStats::default(), add).filter(|_| !sources.is_empty()) {
+            self.derived.insert(content_of(new), times);
+        }
+    }
+
+    /// Records the times of a fragment that lake has just written, as the time field with this identity reads them.
+    pub(crate) fn note_written(&mut self, new: &Fragment, field: &str, times: TimeStats) {
+        if self.field == field {
             self.derived.insert(content_of(new), times);
         }
     }
@@ -72,22 +80,22 @@ impl TimeRangeCache {
         &mut self,
         fragments: &[FileFragment],
         files: &FileListing,
-        field: &TimeField,
+        field: &Arc<TimeField>,
         cutoff: Timestamp,
     ) -> lance::Result<Vec<FragmentTimes>> {
-        let mut next = Self { field: format!("{:?}", field.identity), ..Self::default() };
+        let mut next = Self { field: field.identity.clone(), ..Self::default() };
         if next.field != self.field {
             self.forget_contents();
         }
-        let (mut states, mut scans, shared) = (Vec::new(), Vec::new(), Arc::new(field.clone()));
+        let (mut states, mut scans, by) = (Vec::new(), Vec::new(), field.due_by(cutoff));
         for fragment in fragments {
             let (key, content) = (key_of(fragment.metadata(), files, field), content_of(fragment.metadata()));
-            let times = key.as_ref().and_then(|key| self.times.get(key).or(self.derived.get(&content))).copied();
-            let straddler = || self.straddlers.get(&(key.clone()?, cutoff)).cloned();
-            let known = times.and_then(|times| Some((times, times.due(cutoff).or_else(straddler)?)));
+            let times = key.as_ref().and_then(|key| self.times.get(key).or(self.derived.get(&content))).cloned();
+            let straddler = || self.straddlers.get(&(key.clone()?, by)).cloned();
+            let known = times.as_ref().and_then(|times| Some((times.clone(), times.due(by).or_else(straddler)?)));
             let known = known.map(Ok).or_else(|| self.unread.get(&content).map(|cause| Err(cause.clone())));
             if known.is_none() {
-                scans.push(Box::pin(read_times(fragment.clone(), shared.clone(), cutoff)));
+                scans.push(Box::pin(read_times(fragment.clone(), field.clone(), cutoff)));
             }
             states.push((key, content, times, known));
         }
@@ -109,14 +117,18 @@ impl TimeRangeCache {
                     (old, DueRows::None)
                 }
             };
-            if let Some((key, times)) = key.clone().zip(times) {
-                if matches!(due, DueRows::Some(_)) {
-                    next.straddlers.insert((key.clone(), cutoff), due.clone());
+            if let Some((key, times)) = key.clone().zip(times.clone()) {
+                if matches!(due, DueRows::Some(..)) {
+                    next.straddlers.insert((key.clone(), by), due.clone());
                 }
-                next.times.insert(key, times);
+                next.times.insert(key, times.clone());
                 next.contents.insert(content, times);
             }
-            fragment_times.push(FragmentTimes { key: times.and(key), times: times.unwrap_or_default(), due });
+            fragment_times.push(FragmentTimes {
+                key: key.filter(|_| times.is_some()),
+                times: times.unwrap_or_default(),
+                due,
+            });
         }
         *self = next;
         Ok(fragment_times)
@@ -128,8 +140,9 @@ async fn read_times(
     field: Arc<TimeField>,
     cutoff: Timestamp,
 ) -> lance::Result<(TimeStats, DueRows)> {
-    let (times, offsets) = scan(&fragment, &field, cutoff, FragReadConfig::default()).await?;
-    Ok((times, times.due(cutoff).unwrap_or(DueRows::Some(Arc::new(offsets)))))
+    let (times, read) = scan(&fragment, &field, cutoff, FragReadConfig::default()).await?;
+    let due = times.due(field.due_by(cutoff)).unwrap_or(read);
+    Ok((times, due))
 }
 
 /// Identifies a fragment's rows by its files in the manifest. The id is left out, because a new fragment gets one only

@@ -9,12 +9,15 @@ use arrow_array::types::{
 };
 use arrow_array::{Array, ArrowPrimitiveType};
 use arrow_schema::{DataType, TimeUnit as ArrowUnit};
-use chrono::NaiveDate;
-use jiff::fmt::temporal::Pieces;
-use lake_engine::{TimeUnit, Timestamp};
+use chrono::TimeDelta;
+use lake_engine::{TextTimes, TimeUnit, Timestamp};
+use lance_arrow::json::decode_json;
+use serde_json::Value as Json;
 
-const SECOND: i128 = 1_000_000_000;
-const DAY: i128 = 86_400 * SECOND;
+use super::text;
+
+pub(super) const SECOND: i128 = 1_000_000_000;
+pub(super) const DAY: i128 = 86_400 * SECOND;
 /// The years 1 to 9999.
 const CALENDAR: Range<i128> = -719_162 * DAY..2_932_897 * DAY;
 /// An epoch that is read in too small a unit falls in this range. So do 0 and -1, which writers use for "unknown".
@@ -33,6 +36,10 @@ pub(crate) fn nanos_of(time: Timestamp) -> i128 {
     i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos())
 }
 
+pub(crate) fn nanos_in(span: TimeDelta) -> i128 {
+    i128::from(span.num_seconds()) * SECOND + i128::from(span.subsec_nanos())
+}
+
 /// Whether the time is on 1 January 1970, which is where a timestamp or a date of zero decodes to.
 pub(crate) fn is_first_day(nanos: i128) -> bool {
     (0..DAY).contains(&nanos)
@@ -43,9 +50,62 @@ pub(crate) fn timestamp_of(nanos: i128) -> Option<Timestamp> {
     Timestamp::from_timestamp(nanos.div_euclid(SECOND).try_into().ok()?, nanos.rem_euclid(SECOND).try_into().ok()?)
 }
 
-/// Decodes each value of the array. `unit` applies to a column of numbers.
-fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<TimeValue> {
-    let unit = i128::from(unit.map_or(0, TimeUnit::nanos));
+/// How a column's values become times.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    /// It applies to numbers, and to epochs in text.
+    pub(crate) unit: Option<TimeUnit>,
+    pub(crate) text_times: TextTimes,
+    /// The keys that lead to the time, if each value is a JSON document.
+    pub(crate) json_path: Vec<String>,
+}
+
+impl Reading {
+    /// Decodes each value of the array, which may be dictionary-encoded.
+    pub(crate) fn of(&self, array: &dyn Array) -> Vec<TimeValue> {
+        let Some(dictionary) = array.as_any_dictionary_opt() else {
+            return read(array, self);
+        };
+        let values = read(dictionary.values(), self);
+        if values.is_empty() {
+            return vec![TimeValue::Null; array.len()];
+        }
+        let keys = dictionary.normalized_keys().into_iter().enumerate();
+        keys.map(|(row, key)| if array.is_null(row) { TimeValue::Null } else { values[key] }).collect()
+    }
+
+    fn of_texts(&self, texts: impl IntoIterator<Item = Option<impl AsRef<str>>>) -> Vec<TimeValue> {
+        let read = |text: &str| if self.json_path.is_empty() { self.of_text(text) } else { self.of_json(text) };
+        texts.into_iter().map(|text| text.map_or(TimeValue::Null, |text| read(text.as_ref()))).collect()
+    }
+
+    fn of_text(&self, text: &str) -> TimeValue {
+        let in_other_forms = || self.epoch_in(text).or_else(|| text::with_zone(text)).or_else(|| text::rfc_2822(text));
+        checked(text::iso_8601(text).or_else(|| (self.text_times == TextTimes::Common).then(in_other_forms)?))
+    }
+
+    /// A missing key is a null, as it would be in a struct.
+    fn of_json(&self, document: &str) -> TimeValue {
+        let Ok(document) = serde_json::from_str::<Json>(document) else { return TimeValue::Unreadable };
+        match self.json_path.iter().fold(&document, |value, key| &value[key]) {
+            Json::Null => TimeValue::Null,
+            Json::String(text) => self.of_text(text),
+            Json::Number(number) => checked(self.epoch_in(&number.to_string())),
+            _ => TimeValue::Unreadable,
+        }
+    }
+
+    fn epoch_in(&self, text: &str) -> Option<i128> {
+        let (text, unit) = (text.trim(), i128::from(self.unit?.nanos()));
+        match text.parse::<i64>() {
+            Ok(count) => epoch(i128::from(count) * unit),
+            Err(_) => float_epoch(text.parse().ok()?, unit),
+        }
+    }
+}
+
+fn read(array: &dyn Array, reading: &Reading) -> Vec<TimeValue> {
+    let unit = i128::from(reading.unit.map_or(0, TimeUnit::nanos));
     match array.data_type() {
         DataType::Timestamp(ArrowUnit::Second, _) => each::<TimestampSecondType>(array, |at| instant(at, SECOND)),
         DataType::Timestamp(ArrowUnit::Millisecond, _) => {
@@ -63,33 +123,21 @@ fn read(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<TimeValue> {
         DataType::UInt64 => each::<UInt64Type>(array, |count| epoch(i128::from(count) * unit)),
         DataType::Float32 => each::<Float32Type>(array, |count| float_epoch(count.into(), unit)),
         DataType::Float64 => each::<Float64Type>(array, |count| float_epoch(count, unit)),
-        DataType::Utf8 => readings(array.as_string::<i32>(), iso_8601),
-        DataType::LargeUtf8 => readings(array.as_string::<i64>(), iso_8601),
-        DataType::Utf8View => readings(array.as_string_view(), iso_8601),
+        DataType::Utf8 => reading.of_texts(array.as_string::<i32>()),
+        DataType::LargeUtf8 => reading.of_texts(array.as_string::<i64>()),
+        DataType::Utf8View => reading.of_texts(array.as_string_view()),
+        // Lance stores a JSON column in a binary form.
+        DataType::LargeBinary => reading.of_texts(array.as_binary::<i64>().iter().map(|json| json.map(decode_json))),
         _ => vec![TimeValue::Unreadable; array.len()],
     }
 }
 
-/// Like [`read`], for a column that may be dictionary-encoded.
-pub(crate) fn read_any(array: &dyn Array, unit: Option<TimeUnit>) -> Vec<TimeValue> {
-    let Some(dictionary) = array.as_any_dictionary_opt() else {
-        return read(array, unit);
-    };
-    let values = read(dictionary.values(), unit);
-    if values.is_empty() {
-        return vec![TimeValue::Null; array.len()];
-    }
-    let keys = dictionary.normalized_keys().into_iter().enumerate();
-    keys.map(|(row, key)| if array.is_null(row) { TimeValue::Null } else { values[key] }).collect()
-}
-
 fn each<T: ArrowPrimitiveType>(array: &dyn Array, nanos: impl Fn(T::Native) -> Option<i128>) -> Vec<TimeValue> {
-    readings(array.as_primitive::<T>(), nanos)
+    array.as_primitive::<T>().iter().map(|value| value.map_or(TimeValue::Null, |value| checked(nanos(value)))).collect()
 }
 
-fn readings<T>(values: impl IntoIterator<Item = Option<T>>, nanos: impl Fn(T) -> Option<i128>) -> Vec<TimeValue> {
-    let reading = |value| nanos(value).filter(|at| CALENDAR.contains(at)).map_or(TimeValue::Unreadable, TimeValue::At);
-    values.into_iter().map(|value| value.map_or(TimeValue::Null, reading)).collect()
+fn checked(nanos: Option<i128>) -> TimeValue {
+    nanos.filter(|at| CALENDAR.contains(at)).map_or(TimeValue::Unreadable, TimeValue::At)
 }
 
 fn instant(count: i64, unit: i128) -> Option<i128> {
@@ -97,7 +145,7 @@ fn instant(count: i64, unit: i128) -> Option<i128> {
     (count != i64::MIN).then(|| i128::from(count) * unit)
 }
 
-fn end_of_day(day: i128) -> i128 {
+pub(super) fn end_of_day(day: i128) -> i128 {
     (day + 1) * DAY - 1
 }
 
@@ -109,21 +157,4 @@ fn float_epoch(count: f64, unit: i128) -> Option<i128> {
     // Convert the whole units separately, because their product with the unit has more digits than a float holds.
     let whole = count.is_finite().then_some(count.floor() as i128)?.checked_mul(unit)?;
     epoch(whole.checked_add(((count - count.floor()) * unit as f64) as i128)?)
-}
-
-fn iso_8601(text: &str) -> Option<i128> {
-    let pieces = Pieces::parse(text.trim()).ok()?;
-    let offset = pieces.to_numeric_offset();
-    if offset.is_none() && pieces.time_zone_annotation().is_some() {
-        return None;
-    }
-    let date = pieces.date();
-    let date = NaiveDate::from_ymd_opt(date.year().into(), date.month().try_into().ok()?, date.day().try_into().ok()?)?;
-    let day = i128::from(date.to_epoch_days());
-    let Some(time) = pieces.time() else {
-        return Some(end_of_day(day));
-    };
-    let seconds = i32::from(time.hour()) * 3600 + i32::from(time.minute()) * 60 + i32::from(time.second())
-        - offset.map_or(0, |offset| offset.seconds());
-    Some(day * DAY + i128::from(seconds) * SECOND + i128::from(time.subsec_nanosecond()))
 }

@@ -8,7 +8,8 @@ use chrono::TimeDelta;
 use lake_engine::testing::MemoryEngine;
 use lake_engine::{
     Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
-    Location, PartId, Provenance, Result, Selector, Support, Table, TableEngine, Traces, Work, async_trait,
+    Location, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, Support, Table, TableEngine, Timestamp,
+    Traces, Work, async_trait,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,9 @@ pub(crate) enum Flaw {
     SeesNoChange,
     FindsNoTrace,
     UndoesForgottenRows,
+    IgnoresRowHolds,
+    IgnoresOwnExpiry,
+    IgnoresTheCap,
 }
 
 pub(crate) struct FlawedEngine {
@@ -254,6 +258,33 @@ impl Table for FlawedTable {
             Flaw::UndoesForgottenRows => self.inner.undo(expired).await,
             _ => self.inner.undo_except(expired, forgotten).await,
         }
+    }
+
+    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
+        let mut rules = RowRules::clone(&rules);
+        match self.flaw {
+            Flaw::IgnoresRowHolds => rules.holds.clear(),
+            Flaw::IgnoresOwnExpiry => rules.expires_column = None,
+            Flaw::IgnoresTheCap => rules.cap = None,
+            _ => {}
+        }
+        self.inner.set_row_rules(Arc::new(rules))
+    }
+
+    async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
+        self.inner.check_filter(filter).await
+    }
+
+    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
+        self.inner.due_times(part, expiry, older_than).await
+    }
+
+    fn expired_shares(&self) -> Result<Vec<Share>> {
+        self.inner.expired_shares()
+    }
+
+    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
+        self.inner.find_held(selector).await
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

@@ -87,6 +87,16 @@ async fn the_suite_rejects_a_broken_history_and_a_broken_forget() {
 }
 
 #[tokio::test]
+async fn the_suite_rejects_broken_row_rules() {
+    assert_rejected(&[
+        (Flaw::IgnoresRowHolds, "the shares must count each row under its hold"),
+        (Flaw::IgnoresOwnExpiry, "a row's own expiry must outrank the rules"),
+        (Flaw::IgnoresTheCap, "the facts must count the rows that a cap takes"),
+    ])
+    .await;
+}
+
+#[tokio::test]
 async fn the_suite_rejects_a_broken_inspection() {
     assert_rejected(&[
         (Flaw::FindsNoOrphan, "inspect must list the one orphan"),

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, TimeColumnSetting, View};
+use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, View};
 use lake_engine::{Capability, Location, Timestamp};
 use serde::Serialize;
 
 use super::cold_tier::CONSEQUENCES;
+use super::expiry_terms::ExpiryTerms;
 use super::impact::Impact;
 use crate::datasets::table_identity::known_places;
 use crate::{Error, Result, Retention};
@@ -67,7 +68,7 @@ pub struct Question {
     /// What setting that tier would mean, each a sentence.
     pub consequences: Vec<&'static str>,
     #[serde(skip)]
-    rules: BTreeMap<Subject, Rule>,
+    rules: BTreeMap<Subject, ExpiryTerms>,
 }
 
 impl Question {
@@ -77,7 +78,7 @@ impl Question {
     }
 }
 
-fn fingerprint(rules: &BTreeMap<Subject, Rule>, cold_tier: Option<&String>) -> u64 {
+fn fingerprint(rules: &BTreeMap<Subject, ExpiryTerms>, cold_tier: Option<&String>) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{rules:?} {cold_tier:?}"))
 }
 
@@ -86,12 +87,6 @@ fn fingerprint(rules: &BTreeMap<Subject, Rule>, cold_tier: Option<&String>) -> u
 enum Subject {
     Table(String),
     Root(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Rule {
-    column: TimeColumnSetting,
-    cold_days: u32,
 }
 
 /// One environment at one moment.
@@ -116,24 +111,26 @@ impl State {
         policies.filter_map(|policy| Some((policy.name.clone(), policy.erase_after_days?))).collect()
     }
 
-    fn rules(&self) -> BTreeMap<Subject, Rule> {
-        let tables = self.datasets.iter().map(|dataset| {
-            let registration = &dataset.registration;
-            (Subject::Table(registration.uri.clone()), &registration.time_column, dataset.policy.window)
-        });
-        let roots = (self.roots.iter().filter(|root| root.environment == self.environment.name))
-            .map(|root| (Subject::Root(root.uri.clone()), &root.time_column, self.environment.policy.window));
-        (tables.chain(roots))
-            .filter_map(|(subject, column, window)| {
-                Some((subject, Rule { column: column.clone()?, cold_days: window.cold_days() }))
-            })
-            .collect()
+    fn needs_row_rules(&self) -> bool {
+        let has_own =
+            |dataset: &Dataset| dataset.policy.max_bytes.is_some() || dataset.registration.expires_column.is_some();
+        self.environment.policy.max_bytes.is_some() || self.datasets.iter().any(has_own)
+    }
+
+    fn rules(&self) -> BTreeMap<Subject, ExpiryTerms> {
+        let table = |dataset: &Dataset| {
+            Some((Subject::Table(dataset.registration.uri.clone()), ExpiryTerms::of_dataset(dataset)?))
+        };
+        let root =
+            |root: &Root| Some((Subject::Root(root.uri.clone()), ExpiryTerms::of_root(root, &self.environment)?));
+        let roots = self.roots.iter().filter(|root| root.environment == self.environment.name);
+        self.datasets.iter().filter_map(table).chain(roots.filter_map(root)).collect()
     }
 }
 
 /// Whether `known` already deletes every row that `rule` would.
-fn covers(known: &BTreeMap<Subject, Rule>, subject: &Subject, rule: &Rule) -> bool {
-    known.get(subject).is_some_and(|known| known.column == rule.column && known.cold_days <= rule.cold_days)
+fn covers(known: &BTreeMap<Subject, ExpiryTerms>, subject: &Subject, rule: &ExpiryTerms) -> bool {
+    known.get(subject).is_some_and(|known| known.covers(rule))
 }
 
 impl Retention {
@@ -151,12 +148,15 @@ impl Retention {
         }
         let mut change = self.change().await?;
         let before = State::read(&mut change, edit.environment()).await?;
-        let old_deadlines = before.erasure_deadlines();
+        let (old_deadlines, needed_row_rules) = (before.erasure_deadlines(), before.needs_row_rules());
         let (old_tier, before) = (before.environment.cold_tier.clone(), before.rules());
         let report = edit.write(&mut change).await?;
         let after = State::read(&mut change, edit.environment()).await?;
         if !after.erasure_deadlines().is_subset(&old_deadlines) {
             self.require(Capability::Erasure)?;
+        }
+        if after.needs_row_rules() && !needed_row_rules {
+            self.require(Capability::Rules)?;
         }
         let mut rules = after.rules();
         rules.retain(|subject, rule| !covers(&before, subject, rule));
@@ -172,6 +172,14 @@ impl Retention {
             Consent::Anything => true,
         };
         if agreed || rules.is_empty() && new_tier.is_none() {
+            // The rows that a change of rules makes due have been agreed to, so they must not trip the brake.
+            for dataset in &after.datasets {
+                let subject = Subject::Table(dataset.registration.uri.clone());
+                if rules.get(&subject).zip(before.get(&subject)).is_some_and(|(new, old)| new.has_other_rules_than(old))
+                {
+                    change.confirm_due_rows(&Target::Dataset(dataset.id.clone()), true).await?;
+                }
+            }
             change.commit().await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
@@ -195,7 +203,7 @@ impl Retention {
     async fn question(
         &self,
         state: State,
-        rules: BTreeMap<Subject, Rule>,
+        rules: BTreeMap<Subject, ExpiryTerms>,
         known: &HashSet<String>,
         now: Timestamp,
     ) -> Question {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::consent::Edit;
 use super::impact::Impact;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
+use crate::datasets::row_rules::note_columns;
 use crate::datasets::table_identity::{datasets_by_place, place_of};
 use crate::datasets::time_column::{self, setting_of};
 use crate::{Result, Retention};
@@ -110,13 +111,17 @@ impl Retention {
         let location = self.engine.locate(uri).await?;
         let known = roots.iter().find(|root| root.uri == location.as_str());
         let followed = known.and_then(|root| root.time_column.clone());
-        let mut root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed.clone()));
+        // A root that is given its own column again keeps its reading of text.
+        let is_new =
+            |column: &TimeColumn| !followed.as_ref().is_some_and(|stored| time_column::is_same(stored, column));
+        let column = column.filter(is_new).map(time_column::in_common_forms);
+        let mut root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed));
         let globs: BTreeSet<_> = known.into_iter().flat_map(|root| root.exclude.clone()).chain(exclude).collect();
         root.exclude = globs.into_iter().collect();
         let tables = self.new_tables(&root, &roots, &HashSet::new()).await?;
 
         // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
-        if let Some(column) = column.filter(|_| root.time_column != followed)
+        if let Some(column) = column
             && tables
                 .iter()
                 .flatten()
@@ -226,6 +231,7 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
     };
     change.register(&id, &registration).await?;
     change.set_lineage(&id, &candidate.lineage).await?;
+    note_columns(change, &id, &candidate.columns).await?;
     Ok(DiscoveredTable {
         dataset: id.to_string(),
         uri: registration.uri,

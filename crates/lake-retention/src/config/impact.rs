@@ -8,6 +8,7 @@ use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::cap::apply_cap;
 use crate::datasets::table_identity::known_places;
 use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
@@ -19,7 +20,7 @@ use crate::{Error, Result, Retention};
 pub struct Impact {
     /// The dataset.
     pub dataset: DatasetId,
-    /// How long its rows would live.
+    /// How long its rows would live, unless a rule or their own expiry says otherwise.
     pub cold_days: u32,
     /// Its rows.
     pub rows: u64,
@@ -80,7 +81,7 @@ impl Retention {
         let (mut datasets, known) = (view.datasets(scope).await?, known_places(&mut view).await?);
         let (environments, all_roots) = (view.environments().await?, view.roots().await?);
         drop(view);
-        datasets.retain(|dataset| dataset.registration.time_column.is_some());
+        datasets.retain(|dataset| dataset.registration.expires_rows());
         for environment in environments {
             if scope.is_none_or(|scope| *scope == Target::Environment(environment.name.clone())) {
                 let own: Vec<_> =
@@ -126,13 +127,15 @@ impl Retention {
             error: None,
         };
         let counted = async {
-            let rules = Rules::for_dataset(dataset, now, None)?;
-            let facts = self.open(dataset).await?.facts(&rules.facts_options()).await?;
+            let (mut rules, mut table) = (Rules::for_dataset(dataset, now, None)?, self.open(dataset).await?);
+            let options = rules.facts_options();
+            let mut facts = table.facts(&options).await?;
+            apply_cap(table.as_mut(), &mut facts, &mut rules, &options).await?;
             impact.held = rules.is_held(&facts);
             impact.rows = facts.total(|part| part.rows);
             impact.rows_due = facts.total(|part| part.due_rows);
             impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
-            impact.first_due_at = facts.oldest().map(|oldest| oldest + rules.lifetime);
+            impact.first_due_at = rules.first_due_at(&facts);
             Ok::<_, Error>(())
         };
         impact.error = counted.await.err().map(|error| error.to_string());

@@ -2,11 +2,15 @@
 //!
 //! A change that could delete or move data sooner is an [`Edit`](consent::Edit), so that the operator is asked first.
 
+pub(crate) mod cap;
 pub(crate) mod cold_tier;
 pub(crate) mod consent;
 pub(crate) mod discover;
 pub(crate) mod environment;
+mod expiry_terms;
+pub(crate) mod filters;
 pub(crate) mod impact;
 pub(crate) mod policy;
 pub(crate) mod register;
+pub(crate) mod rule;
 mod token;

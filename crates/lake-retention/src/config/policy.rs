@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
-use lake_catalog::{Change, DatasetId, EnvName, EraseAfter, Policy, PolicySource, RetentionWindow, Target, View};
+use lake_catalog::{
+    Change, DatasetId, EnvName, EraseAfter, Policy, PolicyChange, PolicySource, RetentionWindow, Target, View,
+};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -87,12 +89,14 @@ pub struct SetPolicy {
     pub window: Option<RetentionWindow>,
     /// The deadline for erasure. With none, the one in effect stays.
     pub erase_after: Option<EraseAfter>,
+    /// Further parts to set, each on its own. `window` and `erase_after` take their place where both are given.
+    pub parts: PolicyChange,
 }
 
 impl SetPolicy {
     /// Sets the days, if any are given, and leaves erasure as it is.
     pub fn new(target: Target, window: impl Into<Option<RetentionWindow>>) -> Self {
-        Self { target, window: window.into(), erase_after: None }
+        Self { target, window: window.into(), erase_after: None, parts: PolicyChange::default() }
     }
 }
 
@@ -120,12 +124,11 @@ impl Edit for SetPolicy {
 
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
         let before = erased(change, &self.target).await?;
-        if let (Target::Dataset(id), None, Some(erase)) = (&self.target, self.window, self.erase_after) {
-            change.set_erasure(id, erase).await?;
-        } else {
-            let window = self.window.unwrap_or(change.policy(&self.target).await?.window);
-            change.set_policy_erasing(&self.target, Some(window), self.erase_after).await?;
+        let mut parts = self.parts.with(self.window, self.erase_after);
+        if parts == PolicyChange::default() {
+            parts = parts.with(Some(change.policy(&self.target).await?.window), None);
         }
+        change.change_policy(&self.target, &parts).await?;
         let (attached, overrides) = reach(change, &self.target).await?;
         let (now, newly_erased) = after_change(change, &self.target, &before).await?;
         Ok(SetReport { now, attached, overrides, newly_erased })

@@ -1,12 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target};
-use lake_engine::{Location, Table, TimeColumn};
+use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target, TimeColumnSetting};
+use lake_engine::{ColumnKind, Location, Table, TimeColumn};
 use serde::Serialize;
 
 use super::consent::Edit;
+use crate::datasets::row_rules::{keys_of, note_columns};
 use crate::datasets::table_identity::datasets_by_place;
-use crate::datasets::time_column::{self, setting_of};
+use crate::datasets::time_column::{self, checked_setting};
 use crate::{Result, Retention};
 
 /// The settings to give a dataset. Those left at `None` stay as they are.
@@ -15,26 +17,54 @@ use crate::{Result, Retention};
 pub struct DatasetSettings {
     /// Its time column, or `Some(None)` to stop its rows from expiring.
     pub time_column: Option<Option<TimeColumn>>,
+    /// The column with each row's own expiry, or `Some(None)` for none.
+    pub expires_column: Option<Option<TimeColumn>>,
+    /// Its own grace period, or `Some(None)` for its environment's.
+    pub grace: Option<Option<Duration>>,
     /// Whether sweeps add new rows to its indices.
     pub refresh_indices: Option<bool>,
     /// The engine's own [options](Table::set_option) to set, or with `None` to remove. The others stay as they are.
     pub engine_options: BTreeMap<String, Option<String>>,
 }
 
+/// The columns of some [`DatasetSettings`], as the catalog stores them.
+#[derive(Clone, Debug)]
+struct Columns {
+    time: Option<TimeColumnSetting>,
+    expires: Option<TimeColumnSetting>,
+}
+
 impl DatasetSettings {
     fn needs_the_table(&self) -> bool {
-        matches!(self.time_column, Some(Some(_))) || self.engine_options.values().any(Option::is_some)
+        [&self.time_column, &self.expires_column].iter().any(|column| matches!(column, Some(Some(_))))
+            || self.engine_options.values().any(Option::is_some)
     }
 
-    async fn check(&self, table: &mut dyn Table) -> Result<()> {
+    async fn check(&self, table: &mut dyn Table, stored: Option<&Registration>) -> Result<Columns> {
         for (name, value) in &self.engine_options {
             value.iter().try_for_each(|value| table.set_option(name, value))?;
         }
+        let mut columns = Columns { time: None, expires: None };
         if let Some(Some(column)) = &self.time_column {
-            time_column::check(table, column).await?;
+            columns.time = Some(checked_setting(table, column, stored.and_then(|old| old.time_column.as_ref())).await?);
         }
-        Ok(())
+        if let Some(Some(column)) = &self.expires_column {
+            let (mut column, all) = (column.clone(), table.columns().await?);
+            // A table with two columns of epochs most likely counts both in one unit.
+            if all.iter().any(|found| found.name == column.name && found.kind == ColumnKind::Number) {
+                column.unit = column.unit.or(self.time_column.iter().flatten().find_map(|time| time.unit));
+            }
+            columns.expires = Some(checked_setting(table, &column, None).await.map_err(for_expires_column)?);
+        }
+        Ok(columns)
     }
+}
+
+fn for_expires_column(mut error: lake_engine::Error) -> lake_engine::Error {
+    if let lake_engine::Error::BadTimeColumn { reason, .. } = &mut error {
+        *reason = reason.replace("--time-unit", "--expires-unit");
+    }
+    error
 }
 
 /// Registers a table, or changes its settings. Made by [`Retention::registration`] or [`Retention::update`].
@@ -43,6 +73,9 @@ pub struct Register {
     id: DatasetId,
     location: Location,
     settings: DatasetSettings,
+    columns: Columns,
+    /// The keys of all the table's columns, if it was read.
+    column_keys: BTreeSet<String>,
     suggestions: Vec<String>,
     is_clone: bool,
     /// None if the table was not read.
@@ -71,19 +104,31 @@ impl Retention {
         let location = self.engine.locate(uri).await?;
         let location = self.moved_tables().await?.remove(&location).unwrap_or(location);
         let mut table = self.engine.open(&location, None).await?;
-        let suggestions = time_column::suggestions(&table.columns().await?);
-        settings.check(table.as_mut()).await?;
+        let (all, stored) = (table.columns().await?, self.catalog.view().await?.dataset_at(location.as_str()).await?);
+        let (suggestions, column_keys) = (time_column::suggestions(&all), keys_of(&all));
+        let columns = settings.check(table.as_mut(), stored.as_ref().map(|old| &old.registration)).await?;
         let (is_clone, lineage) = (!table.sources().await?.is_empty(), Some(table.lineage().await?));
-        Ok(Register { id, location, settings, suggestions, is_clone, lineage })
+        Ok(Register { id, location, settings, columns, column_keys, suggestions, is_clone, lineage })
     }
 
     /// Checks that `settings` suit a registered dataset. Only a new time column or engine option needs its table to be there.
     pub async fn update(&self, id: DatasetId, settings: DatasetSettings) -> Result<Register> {
-        let location = Location::new(self.catalog.view().await?.dataset(&id).await?.registration.uri);
-        if settings.needs_the_table() {
-            settings.check(self.engine.open(&location, None).await?.as_mut()).await?;
-        }
-        Ok(Register { id, location, settings, suggestions: Vec::new(), is_clone: false, lineage: None })
+        let stored = self.catalog.view().await?.dataset(&id).await?.registration;
+        let location = Location::new(&stored.uri);
+        let columns = match settings.needs_the_table() {
+            true => settings.check(self.engine.open(&location, None).await?.as_mut(), Some(&stored)).await?,
+            false => Columns { time: None, expires: None },
+        };
+        Ok(Register {
+            id,
+            location,
+            settings,
+            columns,
+            column_keys: BTreeSet::new(),
+            suggestions: Vec::new(),
+            is_clone: false,
+            lineage: None,
+        })
     }
 
     /// Forgets a dataset without touching its table. No sweep registers that table again.
@@ -120,9 +165,22 @@ impl Edit for Register {
         }
         let mut registration =
             existing.map_or_else(|| Registration::new(self.location.as_str()), |old| old.registration);
-        if let Some(column) = &self.settings.time_column {
+        if self.settings.time_column.is_some() {
             (registration.time_column, registration.flag, registration.copy_of) =
-                (column.as_ref().map(setting_of), None, None);
+                (self.columns.time.clone(), None, None);
+        }
+        if self.settings.expires_column.is_some() {
+            registration.expires_column.clone_from(&self.columns.expires);
+        }
+        if let Some((time, _)) = (registration.time_column.as_ref().zip(registration.expires_column.as_ref()))
+            .filter(|(time, expires)| time.name == expires.name)
+        {
+            let message = format!("`{}` cannot be both the time column and the expires column", time.name);
+            return Err(lake_catalog::Error::Invalid { message }.into());
+        }
+        if let Some(grace) = self.settings.grace {
+            change.environment(self.id.environment()).await?.ensure_changeable()?;
+            registration.set_grace(grace);
         }
         registration.refresh_indices = self.settings.refresh_indices.unwrap_or(registration.refresh_indices);
         for (name, value) in &self.settings.engine_options {
@@ -135,6 +193,7 @@ impl Edit for Register {
         if let Some(lineage) = &self.lineage {
             change.set_lineage(&self.id, lineage).await?;
         }
+        note_columns(change, &self.id, &self.column_keys).await?;
         let dataset = change.dataset(&self.id).await?;
         Ok(RegisterReport { dataset, created, changed, suggested_time_columns: self.suggestions.clone() })
     }

@@ -17,8 +17,19 @@ use crate::{Error, Result, Retention};
 /// How a dataset keeps rows that a new table of `environment` would lose, worded to follow "which".
 fn keeps_more(dataset: &Dataset, environment: &Environment) -> Option<String> {
     let days = dataset.policy.window.cold_days();
+    let other_filters =
+        [&dataset.inherited_filters, &dataset.own_filters].into_iter().filter(|set| **set != environment.filters);
+    let has_other_filters = other_filters.into_iter().any(|filters| !filters.is_empty());
+    let has_more_room =
+        environment.policy.max_bytes.is_some_and(|cap| dataset.policy.max_bytes.is_none_or(|own| own > cap));
+    let lacks_a_shorter_rule = dataset.inherited_filters != environment.filters
+        && environment.filters.rules.iter().any(|rule| rule.keep_days < days);
     if dataset.holds.iter().any(|hold| Some(hold) != environment.hold.as_ref()) {
         Some("is on hold".to_owned())
+    } else if has_other_filters || lacks_a_shorter_rule || dataset.registration.expires_column.is_some() {
+        Some("has other rules, holds or expiry times".to_owned())
+    } else if has_more_room {
+        Some("has a larger cap, or none".to_owned())
     } else if dataset.registration.time_column.is_none() {
         Some("expires no rows".to_owned())
     } else {

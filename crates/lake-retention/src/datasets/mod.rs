@@ -4,5 +4,6 @@
 pub(crate) mod clones;
 mod copies;
 pub(crate) mod new_tables;
+pub(crate) mod row_rules;
 pub(crate) mod table_identity;
 pub(crate) mod time_column;

@@ -1,12 +1,13 @@
 //! Finds the tables under a followed directory (a root) that the catalog does not know yet.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use glob::Pattern;
 use lake_catalog::{DatasetId, EnvName, Registration, Root, View};
 use lake_engine::{ColumnKind, Discovered, Location};
 
+use super::row_rules::keys_of;
 use super::table_identity::place_of;
 use super::time_column::{self, column_of, setting_of};
 use crate::retention::READS_AT_ONCE;
@@ -20,6 +21,8 @@ pub(crate) struct Candidate {
     pub(crate) suggestions: Vec<String>,
     pub(crate) is_clone: bool,
     pub(crate) lineage: Vec<u64>,
+    /// The keys of its columns.
+    pub(crate) columns: BTreeSet<String>,
 }
 
 /// A table under a root that could not be read.
@@ -89,18 +92,25 @@ impl Retention {
             suggestions: Vec::new(),
             is_clone: false,
             lineage: Vec::new(),
+            columns: BTreeSet::new(),
         };
         let column = root.time_column.as_ref().map(column_of).transpose()?;
         let checked = async {
             let mut table = self.engine.open(&table.location, None).await?;
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
+            candidate.columns = keys_of(&columns);
             candidate.is_clone = !table.sources().await?.is_empty();
             candidate.lineage = table.lineage().await?;
             let Some(mut column) = column else { return Ok(None) };
-            // The root's unit applies only to the tables in which the column is a number.
-            if columns.iter().any(|found| found.name == column.name && found.kind != ColumnKind::Number) {
-                column.unit = None;
+            // The root's unit applies only to the tables in which the column has epochs: as numbers, or else as text.
+            if let Some(found) =
+                columns.iter().find(|found| found.name == column.name && found.kind != ColumnKind::Number)
+            {
+                let unit = column.unit.take().filter(|_| found.kind == ColumnKind::Text);
+                if unit.is_some() && time_column::check(table.as_mut(), &column).await.is_err() {
+                    column.unit = unit;
+                }
             }
             time_column::check(table.as_mut(), &column).await?;
             Ok(Some(setting_of(&column)))

@@ -1,15 +1,48 @@
 //! Checks a time column against a table's rows, and suggests one.
 
 use lake_catalog::TimeColumnSetting;
-use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
+use lake_engine::{
+    Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TextTimes, TimeColumn, TimeUnit, Timestamp,
+};
 
 pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
-    TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()))
+    let mut setting = TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()));
+    setting.iso_8601_only = column.text_times == TextTimes::Iso8601;
+    setting
 }
 
 pub(crate) fn column_of(setting: &TimeColumnSetting) -> Result<TimeColumn, lake_catalog::Error> {
     let unit = setting.unit.as_deref().map(str::parse).transpose();
-    Ok(TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?))
+    let column = TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?);
+    Ok(if setting.iso_8601_only { column } else { in_common_forms(column) })
+}
+
+/// How every column that is set now is read.
+pub(crate) fn in_common_forms(mut column: TimeColumn) -> TimeColumn {
+    column.text_times = TextTimes::Common;
+    column
+}
+
+/// Whether `stored` is this column, however its text is read.
+pub(crate) fn is_same(stored: &TimeColumnSetting, column: &TimeColumn) -> bool {
+    stored.name == column.name && stored.unit == setting_of(column).unit
+}
+
+/// Checks a column that an operator has named, and returns what to store in place of `stored`.
+///
+/// A column that is set again keeps its old reading if that reads every row. So a script that sets it each time is not
+/// asked to confirm a change that changes nothing.
+pub(crate) async fn checked_setting(
+    table: &mut dyn Table,
+    column: &TimeColumn,
+    stored: Option<&TimeColumnSetting>,
+) -> Result<TimeColumnSetting> {
+    let new = in_common_forms(column.clone());
+    check(table, &new).await?;
+    let Some(old) = stored.filter(|old| old.iso_8601_only && is_same(old, column)) else { return Ok(setting_of(&new)) };
+    let as_before = read(table, TimeColumn::new(&column.name, column.unit)).await;
+    let reads_all = as_before.is_ok_and(|found| found.unreadable == 0 || column.unit.is_some());
+    Ok(if reads_all { old.clone() } else { setting_of(&new) })
 }
 
 /// The columns most likely to hold a row's time, the likeliest first.
@@ -34,6 +67,7 @@ pub(crate) fn suggestions(columns: &[Column]) -> Vec<String> {
 struct Readings {
     readable: u64,
     unreadable: u64,
+    null: u64,
 }
 
 async fn read(table: &mut dyn Table, column: TimeColumn) -> Result<Readings> {
@@ -41,7 +75,8 @@ async fn read(table: &mut dyn Table, column: TimeColumn) -> Result<Readings> {
     options.expiry = Some(Expiry::new(column, Timestamp::MIN_UTC));
     let facts = table.facts(&options).await?;
     let unreadable = facts.total(|part| part.unreadable_times);
-    Ok(Readings { readable: facts.total(|part| part.rows - part.null_times) - unreadable, unreadable })
+    let null = facts.total(|part| part.null_times);
+    Ok(Readings { readable: facts.total(|part| part.rows) - null - unreadable, unreadable, null })
 }
 
 /// Refuses a column that is missing or of the wrong type, whose values are no times, or whose unit is wrong.
@@ -52,19 +87,23 @@ pub(crate) async fn check(table: &mut dyn Table, column: &TimeColumn) -> Result<
         return Ok(());
     }
     let is_number = columns.iter().any(|found| found.name == column.name && found.kind == ColumnKind::Number);
+    let is_in_json = kind.is_err() && columns.iter().any(|found| column.name.starts_with(&format!("{}.", found.name)));
     let (readable, problem) = match read(table, column.clone()).await {
-        Ok(Readings { readable, unreadable }) if readable >= unreadable => return Ok(()),
+        Ok(Readings { readable: 0, unreadable: 0, null: 1.. }) if is_in_json => (0, "is in no row's JSON".to_owned()),
+        Ok(Readings { readable, unreadable, .. }) if readable >= unreadable => return Ok(()),
         Ok(Readings { readable, .. }) => match column.unit {
             Some(unit) => (readable, format!("read in `{unit}` puts its rows in 1970 or in the far future")),
-            None => (readable, "holds no ISO 8601 times".to_owned()),
+            None => (readable, "holds no ISO 8601 times, nor any in another form that lake reads".to_owned()),
         },
         Err(Error::BadTimeColumn { reason, .. }) if is_number => (0, reason),
         Err(error) => return Err(error),
     };
 
     let mut best = (readable, None);
-    for &unit in TimeUnit::ALL.iter().filter(|_| is_number || column.unit.is_some()) {
-        if let Ok(other) = read(table, TimeColumn::new(&column.name, Some(unit))).await
+    for &unit in TimeUnit::ALL {
+        let mut in_unit = column.clone();
+        in_unit.unit = Some(unit);
+        if let Ok(other) = read(table, in_unit).await
             && other.readable > best.0
         {
             best = (other.readable, Some(unit));

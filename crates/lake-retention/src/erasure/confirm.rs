@@ -70,6 +70,7 @@ impl Erasures<'_> {
             }
         }
 
+        self.block_by_row_holds();
         let selectors: Vec<_> =
             self.ready_for(ErasureStep::CleanUp).filter_map(|entry| entry.selector.clone()).collect();
         let mut traces = if selectors.is_empty() { Vec::new() } else { table.traces(&selectors).await? }.into_iter();

@@ -16,6 +16,8 @@ pub(crate) struct Entry {
     pub(crate) blockers: Blockers,
     /// The rows of a forget. There is none once the table has lost the column.
     pub(crate) selector: Option<Selector>,
+    /// The holds that keep some of its rows, while the others are being erased. They block it only at its last step.
+    pub(super) row_holds: Vec<Notice>,
     stored: LedgerEntry,
 }
 
@@ -31,7 +33,7 @@ impl Entry {
         ledger.selector = None;
         let mut blockers = Blockers::default();
         blockers.lasting.extend(ledger.progress.rows_are_back.then(Notice::rows_are_back));
-        Self { stored: ledger.clone(), ledger, blockers, selector }
+        Self { stored: ledger.clone(), ledger, blockers, selector, row_holds: Vec::new() }
     }
 
     /// Whether it can take this step now.
@@ -103,8 +105,14 @@ impl<'a> Erasures<'a> {
         }
     }
 
+    /// Makes blockers of the holds that keep some rows. Call it once the steps for the other rows have run.
+    pub(crate) fn block_by_row_holds(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.blockers.lasting.append(&mut entry.row_holds));
+    }
+
     /// Stores what blocks each entry, in place of what blocked it before, along with its progress.
     pub(crate) async fn save_findings(&mut self) -> Result<()> {
+        self.block_by_row_holds();
         for Entry { ledger, blockers, .. } in
             self.entries.iter_mut().filter(|entry| entry.ledger.progress.waived.is_none())
         {

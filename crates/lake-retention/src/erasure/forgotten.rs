@@ -1,6 +1,6 @@
 //! Deletes the rows of forget requests, and finds out which requests need a scrub at all.
 
-use lake_catalog::ErasureStep;
+use lake_catalog::{Dataset, ErasureStep};
 use lake_engine::executor::{Executor, Outcome, Steps};
 use lake_engine::{Error, Facts, Table, Traces};
 
@@ -28,7 +28,10 @@ impl Erasures<'_> {
             match failure.or(stopped.map(|reason| Error::Stopped { reason })) {
                 None => {
                     total += rows_forgotten.iter().sum::<u64>();
-                    batch.iter().zip(rows_forgotten).for_each(|(at, rows)| self.entries[*at].note_deleted(rows, facts));
+                    for (at, rows) in batch.into_iter().zip(rows_forgotten) {
+                        self.entries[at].note_deleted(rows, facts);
+                        self.entries[at].find_held(table, self.dataset).await;
+                    }
                 }
                 // One request's column or rows must not hold up the others.
                 Some(Error::NoSuchColumn { .. } | Error::BadSelector { .. } | Error::Refused { .. })
@@ -100,6 +103,23 @@ impl Entry {
             (ledger.step, ledger.progress.scrubbed_at) = (ErasureStep::Scrub, None);
         } else if ledger.step == ErasureStep::Wait {
             ledger.step = ErasureStep::Search;
+        }
+    }
+
+    /// Notes the holds that keep some of its rows. If none of its rows has been deleted, they block it at once.
+    async fn find_held(&mut self, table: &mut dyn Table, dataset: &Dataset) {
+        let Some(selector) = self.selector.as_ref().filter(|_| dataset.filtered_holds().next().is_some()) else {
+            return;
+        };
+        self.row_holds = match table.find_held(selector).await {
+            Ok(counts) => Notice::rows_held(dataset, &counts),
+            Err(error) => vec![Notice::step_failed(error)],
+        };
+        if !self.row_holds.is_empty() {
+            self.ledger.progress.clear_at = None;
+        }
+        if self.ledger.step == ErasureStep::Search {
+            self.blockers.lasting.append(&mut self.row_holds);
         }
     }
 

@@ -9,6 +9,7 @@
 
 pub(crate) mod blockers;
 pub(crate) mod confirm;
+pub(crate) mod covered;
 pub(crate) mod entries;
 mod forgotten;
 pub(crate) mod gate;

@@ -1,28 +1,14 @@
 //! Ties each request to the scrub that removed its rows, and unties it if a restore takes that scrub back.
 
-use lake_catalog::{CoveredRows, ErasureKind, ErasureStep, TimeColumnSetting};
-use lake_engine::{Changes, Error, Expiry, Facts, FactsOptions, Table, wall_clock};
+use lake_catalog::{CoveredRows, Dataset, ErasureKind, ErasureStep};
+use lake_engine::{Changes, Error, Facts, Table, wall_clock};
 
+use super::covered::{covered_by, facts_of_covered};
 use super::entries::{Entry, Erasures};
 use super::or_without_history;
 use crate::Result;
-use crate::datasets::time_column::{column_of, setting_of};
 use crate::notices::Notice;
 use crate::plan::rules::Rules;
-
-/// The rows that these rules expire, in the form that the ledger stores.
-pub(crate) fn covered_by(rules: &Rules) -> Option<CoveredRows> {
-    let TimeColumnSetting { name, unit, .. } = setting_of(rules.time_column.as_ref()?);
-    Some(CoveredRows { column: name, unit, cutoff: rules.cutoff()? })
-}
-
-/// The table's facts, with the covered rows as its due ones.
-pub(crate) async fn facts_of_covered(table: &mut dyn Table, rows: &CoveredRows) -> Result<Facts> {
-    let column = column_of(&TimeColumnSetting::new(&rows.column, rows.unit.clone()))?;
-    let mut options = FactsOptions::default();
-    options.expiry = Some(Expiry::new(column, rows.cutoff));
-    Ok(table.facts(&options).await?)
-}
 
 /// Whether the current version still descends from the scrub that made version `scrub`, and nothing has undone it.
 pub(crate) fn still_stands(scrub: Option<u64>, facts: &Facts) -> bool {
@@ -54,12 +40,13 @@ impl Erasures<'_> {
             // The table needed no new scrub, or it has been restored to an older one.
             Some(scrub) => !or_without_history(table.changes_since(scrub).await, Changes::default())?.was_restored,
         };
+        let dataset = self.dataset;
         let is_waiting = |entry: &Entry| entry.awaits_policy_scrub() && entry.blockers.is_empty();
         for entry in self.active().filter(|entry| entry.is_ready_for(ErasureStep::Scrub) || is_waiting(entry)) {
             entry.ledger.step = ErasureStep::Scrub;
             if !stands {
                 entry.blockers.transient = Some(Notice::scrub_undone());
-            } else if entry.has_no_live_rows(table, &after, rules).await? {
+            } else if entry.has_no_live_rows(table, &after, dataset, rules).await? {
                 entry.ledger.step = ErasureStep::CleanUp;
                 (entry.ledger.progress.scrub, entry.ledger.progress.scrubbed_at) =
                     (after.last_scrub, Some(wall_clock()));
@@ -90,18 +77,24 @@ impl Entry {
     }
 
     /// Whether the expired rows that it covers were all deleted by the time of `facts`. If not, it records why.
-    async fn has_no_live_rows(&mut self, table: &mut dyn Table, facts: &Facts, rules: &Rules) -> Result<bool> {
-        let (progress, expired_now) = (&mut self.ledger.progress, covered_by(rules));
+    async fn has_no_live_rows(
+        &mut self,
+        table: &mut dyn Table,
+        facts: &Facts,
+        dataset: &Dataset,
+        rules: &Rules,
+    ) -> Result<bool> {
+        let (progress, expired_now) = (&mut self.ledger.progress, covered_by(dataset, rules));
         if self.ledger.kind == ErasureKind::Policy && progress.covers.is_none() {
             progress.covers.clone_from(&expired_now);
         }
         let Some(covers) = progress.covers.clone() else { return Ok(true) };
         let read = match Some(&covers) == expired_now.as_ref() {
             true => Ok(facts.clone()),
-            false => facts_of_covered(table, &covers).await,
+            false => facts_of_covered(table, &covers, rules).await,
         };
         let facts = match read {
-            Err(crate::Error::Engine { source: error @ Error::BadTimeColumn { .. } }) => {
+            Err(crate::Error::Engine { source: error @ (Error::BadTimeColumn { .. } | Error::BadFilter { .. }) }) => {
                 self.blockers.lasting.push(Notice::column_lost(&error));
                 return Ok(false);
             }

@@ -2,13 +2,13 @@
 
 use lake_catalog::Dataset;
 
-use super::{bytes, count, grace, last, policy, steps, time, time_column, timeless};
+use super::{bytes, count, filtered_hold, grace, last, list, policy, reason, steps, time, time_column, timeless};
 use crate::{Explanation, KeptBecause, TableStatus, VersionStatus};
 
 pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
     let registration = &dataset.registration;
     let column = match &registration.time_column {
-        None => "none, so no row expires".to_owned(),
+        None if !registration.expires_rows() => "none, so no row expires".to_owned(),
         column => time_column(column.as_ref()),
     };
     let failure = dataset.last_error.as_ref().map(|error| format!(", failed: {error}")).unwrap_or_default();
@@ -22,6 +22,11 @@ pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
         ("Grace period", grace(dataset.grace_seconds)),
         ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
     ];
+    let expires = registration.expires_column.as_ref().map(|column| ("Expires column", time_column(Some(column))));
+    settings.splice(3..3, expires);
+    let rules: Vec<_> = dataset.rules().map(|rule| format!("{} ({}d)", rule.name, rule.keep_days)).collect();
+    settings.extend((!rules.is_empty()).then(|| ("Rules", list(&rules))));
+    settings.extend(dataset.filtered_holds().map(|hold| ("Held rows", filtered_hold(hold))));
     settings.extend(registration.engine_options.iter().map(|(name, value)| ("Option", format!("{name} = {value}"))));
     settings.push(("Last sweep", last_sweep));
     settings
@@ -51,6 +56,14 @@ pub fn summary(explanation: &Explanation) -> Vec<(&'static str, String)> {
             (rows, _) => format!("{} due", count(rows, "row")),
         };
         fields.push(("Cutoff", format!("{}; {due}", time(cutoff))));
+    }
+    for kept in &table.rows_by_rule {
+        let due = match (kept.rows_due, kept.first_due_at) {
+            (0, None) => String::new(),
+            (0, Some(at)) => format!("; the first is due on {}", time(at)),
+            (rows, _) => format!("; {} due", count(rows, "row")),
+        };
+        fields.push(("Kept", format!("{} by {}{due}", count(kept.rows, "row"), reason(&kept.reason))));
     }
     let steps = steps(&table.next_sweep);
     fields.push(("Next sweep", if steps.is_empty() { "nothing to do".to_owned() } else { steps.join(", ") }));

@@ -10,7 +10,7 @@ use lake_engine::Timestamp;
 use serde_json::Value;
 
 pub use self::explanation::{expired_bytes, next_move, settings, summary, versions};
-use crate::{Impact, WorkReport};
+use crate::{ExpiredRows, Impact, Reason, WorkReport};
 
 /// What the hot days do.
 pub fn tier(cold_tier: Option<&String>) -> String {
@@ -91,16 +91,79 @@ pub fn policy(policy: &Policy) -> String {
         PolicySource::Dataset => "override",
         _ => policy.name.as_deref().unwrap_or("default"),
     };
-    match (erasure, policy.erase_source) {
+    let days_and_erasure = match (erasure, policy.erase_source) {
         (erasure, None) => format!("{days}{} ({source})", erasure.unwrap_or_default()),
         (Some(erasure), Some(PolicySource::Dataset)) => format!("{days} ({source}){erasure} (override)"),
         (None, Some(PolicySource::Dataset)) => format!("{days} ({source}), not erased (override)"),
         (Some(erasure), _) => format!("{days} ({source}){erasure} (inherited)"),
         (None, _) => format!("{days} ({source})"),
+    };
+    let origin = |source| match source {
+        None => "",
+        Some(PolicySource::Dataset) => " (override)",
+        Some(_) => " (inherited)",
+    };
+    let hot = policy.hot_source.map(|source| format!("; hot days{}", origin(Some(source)))).unwrap_or_default();
+    let cap = match (policy.max_bytes, policy.max_bytes_source) {
+        (Some(cap), source) => format!(", at most {}{}", bytes(cap), origin(source)),
+        (None, Some(_)) => ", no cap (override)".to_owned(),
+        (None, None) => String::new(),
+    };
+    days_and_erasure + &cap + &hot
+}
+
+/// A filter on one line. A long one is cut short.
+pub fn filter(text: &str) -> String {
+    const SHOWN_CHARS: usize = 80;
+    let line = text.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
     }
 }
 
+/// `hold 3 on prod/events (tenant = 'acme'): a lawsuit`
+pub fn filtered_hold(hold: &Hold) -> String {
+    format!(
+        "{} ({}): {}",
+        crate::filter::hold_label(hold),
+        filter(hold.filter.as_deref().unwrap_or_default()),
+        hold.reason
+    )
+}
+
+pub fn reason(reason: &Reason) -> String {
+    match reason {
+        Reason::Keep { keep_days } => format!("the cold days ({keep_days}d)"),
+        Reason::Rule { name, keep_days, .. } => format!("the rule `{name}` ({keep_days}d)"),
+        Reason::ExpiresColumn => "their own expiry".to_owned(),
+        Reason::Hold { id, reason, .. } => format!("hold {id} ({reason})"),
+        Reason::Cap => "the cap".to_owned(),
+    }
+}
+
+/// `5 rows by the cold days (30d), 1 row by the cap`
+pub fn expired_by(expired: &[ExpiredRows]) -> String {
+    list(
+        &expired.iter().map(|one| format!("{} by {}", count(one.rows, "row"), reason(&one.reason))).collect::<Vec<_>>(),
+    )
+}
+
+/// The one of `names` that `typed` is most likely a misspelling of.
+pub(crate) fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |name: &'a str| (strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()), name);
+    names
+        .into_iter()
+        .map(likeness)
+        .filter(|(likeness, _)| *likeness > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
 pub fn hold(hold: &Hold) -> String {
+    if hold.filter.is_some() {
+        return format!("some rows are kept by {}", filtered_hold(hold));
+    }
     format!("{} is on hold, by {} since {}: {}", hold.scope, hold.by, time(hold.at), hold.reason)
 }
 
@@ -133,7 +196,7 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
 }
 
 /// The keys of an audit record that identify what was made or removed.
-const IDENTIFYING_KEYS: [&str; 15] = [
+const IDENTIFYING_KEYS: [&str; 19] = [
     "erasure",
     "reference",
     "column",
@@ -141,7 +204,11 @@ const IDENTIFYING_KEYS: [&str; 15] = [
     "uri",
     "time_column",
     "time_unit",
+    "expires_column",
     "name",
+    "id",
+    "where",
+    "keep_days",
     "role",
     "reason",
     "run",
@@ -151,23 +218,29 @@ const IDENTIFYING_KEYS: [&str; 15] = [
     "blockers",
 ];
 
+/// The keys of a policy that only follow from the others.
+const DERIVED_KEYS: [&str; 5] =
+    ["policy", "hot_source", "erase_source", "max_bytes_source", "erases_expired_rows_only"];
+
 /// The values that changed. For something made or removed, only those that say what it is.
 pub fn difference(record: &AuditRecord) -> String {
-    let plain = |value: &Value| match value {
+    let plain = |key: &str, value: &Value| match value {
+        Value::String(text) if key == "where" => filter(text),
         Value::Null => "none".to_owned(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
     let changes: Vec<_> = match (&record.before, &record.after) {
-        (before @ Value::Object(_), Value::Object(after)) => (after.iter())
-            .filter(|(key, new)| {
-                before[key] != **new && !["policy", "erase_source", "erases_expired_rows_only"].contains(&key.as_str())
-            })
-            .map(|(key, new)| format!("{key} {} -> {}", plain(&before[key]), plain(new)))
-            .collect(),
+        // A setting that is not set may have no key.
+        (before @ Value::Object(old), after @ Value::Object(new)) => {
+            (new.keys().chain(old.keys().filter(|key| !new.contains_key(*key))))
+                .filter(|key| before[key] != after[key] && !DERIVED_KEYS.contains(&key.as_str()))
+                .map(|key| format!("{key} {} -> {}", plain(key, &before[key]), plain(key, &after[key])))
+                .collect()
+        }
         (Value::Null, state) | (state, _) => (IDENTIFYING_KEYS.into_iter())
             .filter(|key| !state[key].is_null())
-            .map(|key| format!("{key} {}", plain(&state[key])))
+            .map(|key| format!("{key} {}", plain(key, &state[key])))
             .collect(),
     };
     changes.join(", ")

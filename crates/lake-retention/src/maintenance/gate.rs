@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use lake_catalog::LEASE_TIME;
+use lake_catalog::{Dataset, LEASE_TIME};
 use lake_engine::{Gate, async_trait};
 
 use super::Watcher;
@@ -41,8 +41,12 @@ impl Gate for WatchGate {
                 return Ok(Some(Notice::lease_lost()));
             }
             let now = retention.catalog.view().await?.dataset(&dataset.id).await?;
-            Ok::<_, lake_catalog::Error>((!now.has_the_settings_of(dataset)).then(Notice::settings_changed))
+            // An erasure request and the brake each forbid a cleanup that was planned without them.
+            let stops_cleanup = |of: &Dataset| of.sweep_state.has_active_erasures || of.sweep_state.braked;
+            let has_changed = !now.has_the_settings_of(dataset) || stops_cleanup(&now) && !stops_cleanup(dataset);
+            Ok::<_, lake_catalog::Error>(has_changed.then(Notice::settings_changed))
         };
-        refusal.await.map_err(|error| error.to_string())?.map_or(Ok(()), |notice| Err(notice.message))
+        let refusal = refusal.await.inspect_err(|error| tracing::warn!(%error, "could not check a dataset's lease"));
+        refusal.map_err(|error| error.to_string())?.map_or(Ok(()), |notice| Err(notice.message))
     }
 }

@@ -24,6 +24,7 @@ pub(super) enum Source {
 pub(super) struct Watched {
     pub(super) name: String,
     pub(super) location: Location,
+    /// Those of a table that is no dataset.
     pub(super) engine_options: BTreeMap<String, String>,
     pub(super) grace: Duration,
     pub(super) dataset: Option<Dataset>,
@@ -68,7 +69,7 @@ impl Watched {
         Self {
             name: dataset.id.to_string(),
             location: Location::new(&dataset.registration.uri),
-            engine_options: dataset.registration.engine_options.clone(),
+            engine_options: BTreeMap::new(),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
             dataset: Some(dataset),
         }

@@ -13,6 +13,7 @@ use super::gate::WatchGate;
 use super::pace::{Activity, Allowance, CleanupTimer, Intervals};
 use super::source::Watched;
 use crate::Result;
+use crate::datasets::row_rules::configure;
 use crate::notices::Notice;
 use crate::plan::rules::Rules;
 use crate::plan::upkeep::{Situation, Upkeep, upkeep};
@@ -142,7 +143,10 @@ impl TableWatch {
             self.cache = retention.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
         }
         let mut table = watcher.engine.open(&watched.location, self.cache.take()).await?;
-        watched.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
+        match &watched.dataset {
+            Some(dataset) => configure(table.as_mut(), dataset)?,
+            None => watched.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?,
+        }
         Ok(table)
     }
 
@@ -266,8 +270,8 @@ impl TableWatch {
         let mut notices = Vec::from_iter(facts.unattended_blocker.clone().map(Notice::from));
         if watched.dataset.is_none() {
             notices.extend(facts.notices().into_iter().map(Notice::from));
-            notices.extend(facts.is_held().then(Notice::held_and_left_alone));
-            notices.extend(facts.is_swept.then(Notice::cleanup_left_to_sweeps));
+            notices.extend(facts.is_held().then(lake_engine::Notice::held_and_left_alone).map(Notice::from));
+            notices.extend(facts.is_swept.then(lake_engine::Notice::cleanup_left_to_sweeps).map(Notice::from));
         }
         for notice in notices.into_iter().filter(|notice| self.said.insert(notice.message.clone())) {
             (watcher.log)(&watched.name, Event::Notice(notice));

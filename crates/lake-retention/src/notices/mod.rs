@@ -2,6 +2,7 @@
 //! messages are worded only here.
 
 mod erasure;
+mod rules;
 
 use std::fmt;
 
@@ -93,6 +94,21 @@ pub enum NoticeKind {
     ManifestsDominate,
     /// Sweeps visit the table, so a watcher removes none of its versions.
     CleanupLeftToSweeps,
+    /// A rule or a hold of the environment does not apply to a table that lacks one of its columns.
+    FilterDoesNotApply,
+    /// A table could not be read, so a new filter of its environment was not checked against it.
+    FilterUnchecked,
+    /// A hold with a filter leaves no tag in the table, so only this catalog knows of it.
+    HoldInCatalogOnly,
+    /// A hold with a filter keeps some of the rows that are to be forgotten.
+    RowsHeld,
+    /// Some rows go early, so that the table stays under its cap.
+    Capped,
+    /// The table stays over its cap, because the cap may not take the rows that are left.
+    OverCap,
+    /// The time column was set by lake's first release, so text in other forms than ISO 8601 is unreadable.
+    #[serde(rename = "reads_iso_8601_only")]
+    ReadsIso8601Only,
     /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
     #[serde(untagged)]
     Engine(&'static str),
@@ -106,8 +122,12 @@ impl fmt::Display for Notice {
 
 impl From<lake_engine::Notice> for Notice {
     fn from(notice: lake_engine::Notice) -> Self {
-        let is_held = notice.kind == lake_engine::Notice::HELD;
-        Self::new(if is_held { NoticeKind::Held } else { NoticeKind::Engine(notice.kind) }, notice.message)
+        let kind = match notice.kind {
+            lake_engine::Notice::HELD => NoticeKind::Held,
+            lake_engine::Notice::CLEANUP_LEFT_TO_SWEEPS => NoticeKind::CleanupLeftToSweeps,
+            other => NoticeKind::Engine(other),
+        };
+        Self::new(kind, notice.message)
     }
 }
 
@@ -139,7 +159,7 @@ pub(crate) enum BrakeCause {
     /// The last sweep was at this time, which is too long ago to believe.
     Clock { last_sweep: Timestamp },
     /// This many due rows are from before the last sweep's cutoff.
-    TimeColumn { rows_already_due: u64 },
+    TimeColumn { rows_already_due: u64, has_rules: bool },
 }
 
 impl Notice {
@@ -176,9 +196,10 @@ impl Notice {
                 let days = count((now - last_sweep).num_days().unsigned_abs(), "day");
                 format!("by the clock the last sweep was {days} ago, on {}. Check the clock", time(last_sweep))
             }
-            BrakeCause::TimeColumn { rows_already_due } => format!(
-                "{} of them are from before the last sweep's cutoff, and should have gone then. Check the time column",
-                number(rows_already_due)
+            BrakeCause::TimeColumn { rows_already_due, has_rules } => format!(
+                "{} of them are from before the last sweep's cutoff, and should have gone then. Check the time column{}",
+                number(rows_already_due),
+                if has_rules { ", the expires column and the columns that rules name" } else { "" }
             ),
         };
         let (quoted, now) = (dataset.to_string().replace('\'', r"'\''"), now.format("%Y-%m-%dT%H:%M:%SZ"));
@@ -219,16 +240,6 @@ impl Notice {
             );
             Self::new(NoticeKind::ManifestsDominate, message)
         })
-    }
-
-    pub(crate) fn cleanup_left_to_sweeps() -> Self {
-        let message = "sweeps visit this table, so its cleanup is left to them and to their grace period. If they no \
-                       longer do, delete the table's file _refs/lake/swept";
-        Self::new(NoticeKind::CleanupLeftToSweeps, message)
-    }
-
-    pub(crate) fn held_and_left_alone() -> Self {
-        Self::new(NoticeKind::Held, "the table is on hold, so it is left alone; `lake hold release` ends that")
     }
 
     pub(crate) fn compaction_postponed() -> Self {

@@ -6,6 +6,8 @@ use lake_catalog::{Dataset, DatasetId, Hold, Target};
 use lake_engine::{Capability, FactsOptions, Table};
 use serde::Serialize;
 
+use crate::config::filters::{CheckedFilter, Unaffected};
+use crate::notices::{Notice, messages};
 use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
@@ -20,6 +22,34 @@ pub struct HoldReport {
     pub tables: u64,
     /// The tables whose tag could not be changed. The catalog was changed all the same.
     pub errors: Vec<HoldFailure>,
+}
+
+/// What [`Retention::add_filtered_hold`] or [`Retention::release_filtered_hold`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FilteredHoldReport {
+    /// The number by which the hold is released.
+    pub id: u64,
+    /// The hold.
+    pub hold: Hold,
+    /// The datasets of the environment to which an added hold does not apply.
+    pub does_not_apply_to: Vec<Unaffected>,
+    /// What the operator should know.
+    pub warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    pub notices: Vec<Notice>,
+}
+
+impl FilteredHoldReport {
+    fn new(hold: Hold, CheckedFilter { unaffected, notices, .. }: CheckedFilter) -> Self {
+        Self {
+            id: hold.id.unwrap_or_default(),
+            hold,
+            does_not_apply_to: unaffected,
+            warnings: messages(&notices),
+            notices,
+        }
+    }
 }
 
 /// A table whose tag could not be changed.
@@ -42,7 +72,27 @@ impl Retention {
         self.set_tags(target, Some(hold), true).await
     }
 
-    /// Ends the target's own hold. It removes the hold's tag even if the catalog has no such hold.
+    /// Keeps the rows that match `filter` from expiry, a cap and a forget. It waits for the sweeps that are working on the
+    /// target, and changes no table.
+    pub async fn add_filtered_hold(&self, target: &Target, filter: &str, reason: &str) -> Result<FilteredHoldReport> {
+        let (mut checked, mut change) = (self.check_filter(target, filter).await?, self.change().await?);
+        checked.note_columns(&mut change, target).await?;
+        let hold = change.add_filtered_hold(target, filter, reason).await?;
+        change.commit().await?;
+        self.catalog.wait_for_sweeps(target).await?;
+        checked.notices.push(Notice::hold_is_in_this_catalog_only());
+        Ok(FilteredHoldReport::new(hold, checked))
+    }
+
+    /// Ends one of the target's own holds with a filter.
+    pub async fn release_filtered_hold(&self, target: &Target, id: u64) -> Result<FilteredHoldReport> {
+        let mut change = self.change().await?;
+        let hold = change.release_filtered_hold(target, id).await?;
+        change.commit().await?;
+        Ok(FilteredHoldReport::new(hold, CheckedFilter::default()))
+    }
+
+    /// Ends the target's own whole hold. It removes the hold's tag even if the catalog has no such hold.
     pub async fn release_hold(&self, target: &Target) -> Result<HoldReport> {
         let mut change = self.change().await?;
         let hold = change.release_hold(target).await?;

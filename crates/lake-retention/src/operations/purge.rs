@@ -12,8 +12,9 @@ use serde::Serialize;
 
 use crate::erasure::blockers::Blockers;
 use crate::erasure::confirm::older_versions;
+use crate::erasure::covered::{covered_by, facts_of_covered};
 use crate::erasure::entries::{Entry, Erasures};
-use crate::erasure::scrub::{covered_by, facts_of_covered, still_stands};
+use crate::erasure::scrub::still_stands;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
 use crate::plan::erasure::{finished_by, snapshots_when_erasing};
@@ -148,7 +149,7 @@ impl Retention {
         };
         let (progress, scrub) = (&last.progress, last.progress.scrub);
         let has_same_rules =
-            progress.until.is_some_and(|now| covered_by(&Rules { now, ..rules.clone() }) == progress.covers);
+            progress.until.is_some_and(|now| covered_by(dataset, &Rules { now, ..rules.clone() }) == progress.covers);
         // With no grace period to wait for, the newer rows can go at once too.
         let has_more_to_do =
             rules.grace.is_zero() && (facts.total(|part| part.due_rows) > 0 || facts.serial() != scrub);
@@ -158,7 +159,7 @@ impl Retention {
             return Ok(None);
         }
         let is_intact = matches!(watch.first_removal(table, facts).await, Ok(None))
-            && has_no_live_rows(table, progress.covers.as_ref()).await?;
+            && has_no_live_rows(table, progress.covers.as_ref(), rules).await?;
         Ok(is_intact.then_some(last))
     }
 
@@ -279,9 +280,9 @@ impl Retention {
     }
 }
 
-async fn has_no_live_rows(table: &mut dyn Table, covers: Option<&CoveredRows>) -> Result<bool> {
+async fn has_no_live_rows(table: &mut dyn Table, covers: Option<&CoveredRows>, rules: &Rules) -> Result<bool> {
     let Some(covers) = covers else { return Ok(true) };
-    Ok(facts_of_covered(table, covers).await?.total(|part| part.due_rows) == 0)
+    Ok(facts_of_covered(table, covers, rules).await?.total(|part| part.due_rows) == 0)
 }
 
 /// Opens the purge's request, or widens that of an earlier purge which has not had its scrub. Returns its id.
@@ -306,7 +307,7 @@ async fn request(erasures: &mut Erasures<'_>, purge: &Purge, actor: &str) -> Res
             erasures.open(&new, ErasureStep::Scrub).await?
         }
     };
-    (entry.ledger.progress.until, entry.ledger.progress.covers) = (Some(rules.now), covered_by(rules));
+    (entry.ledger.progress.until, entry.ledger.progress.covers) = (Some(rules.now), covered_by(dataset, rules));
     let id = entry.ledger.erasure;
     erasures.save().await?;
     Ok(id)

@@ -8,10 +8,13 @@ use lake_engine::{Facts, Timestamp, Work, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::config::cap::apply_cap;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
+use crate::plan::cap::live_bytes;
+use crate::plan::keepers::{KeptRows, kept_rows};
 use crate::plan::rules::Rules;
-use crate::plan::{Plan, plan};
+use crate::plan::{Plan, plan, shares_of};
 use crate::retention::READS_AT_ONCE;
 use crate::sweep::brake;
 use crate::sweep::report::WorkReport;
@@ -60,14 +63,18 @@ pub struct TableStatus {
     pub indices: Vec<String>,
     /// Live rows that some index lacks.
     pub unindexed_rows: u64,
-    /// Rows before this time expire.
+    /// Rows before this time expire, unless a rule says otherwise.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub cutoff: Option<Timestamp>,
-    /// Live rows before the cutoff.
+    /// Live rows that are due, or that the cap takes.
     pub rows_due: u64,
     /// When its oldest row comes due, or did.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_due_at: Option<Timestamp>,
+    /// Its rows by the rule or the hold that decides for them, if it has any rule, hold with a filter, expires column or cap.
+    pub rows_by_rule: Vec<KeptRows>,
+    /// The bytes that its live rows take, which is what a cap limits.
+    pub live_bytes: u64,
     /// Rows that are kept because their time is null.
     pub null_times: u64,
     /// Rows that are kept because their time is unreadable.
@@ -109,10 +116,13 @@ impl Retention {
         let mut options = rules.facts_options();
         options.usage = true;
         let mut table = self.open(dataset).await?;
-        let facts = table.facts(&options).await?;
+        let mut facts = table.facts(&options).await?;
+        let braked = brake::check(table.as_mut(), dataset, &facts, &rules).await?;
+        if braked.is_none() {
+            apply_cap(table.as_mut(), &mut facts, &mut rules, &options).await?;
+        }
         DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
         let mut plan = plan(&facts, &rules, wall_clock());
-        let braked = brake::check(table.as_mut(), dataset, &facts, &rules).await?;
         if braked.is_some() {
             plan.forecast = Work::default();
         }
@@ -152,7 +162,9 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         unindexed_rows: facts.total(|part| part.unindexed_rows),
         cutoff: rules.cutoff(),
         rows_due: facts.total(|part| part.due_rows),
-        first_due_at: facts.oldest().map(|oldest| oldest + rules.lifetime),
+        first_due_at: rules.first_due_at(facts),
+        rows_by_rule: kept_rows(dataset, &shares_of(facts)),
+        live_bytes: live_bytes(facts),
         null_times: facts.total(|part| part.null_times),
         unreadable_times: facts.total(|part| part.unreadable_times),
         expired_bytes: facts.snapshots.iter().map(|snapshot| snapshot.expired_bytes).sum(),

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, ErasureStep, RunRecord, Target};
-use lake_engine::{Expired, FactsOptions, Selector, Timestamp};
+use lake_engine::{Expired, FactsOptions, Selector, Table, Timestamp};
 use serde::Serialize;
 
+use crate::config::cap::apply_cap;
 use crate::erasure::entries::selector_of;
 use crate::format::grace;
 use crate::plan::rules::Rules;
@@ -78,14 +79,24 @@ fn of_run<'a>(expiries: &'a [Expired], run: &str, dataset: &Dataset) -> Result<&
         )
     };
     let expired = expiries.iter().find(|expired| expired.run_id == run).ok_or_else(gone)?;
-    let time = dataset.registration.time_column.as_ref().map_or("", |column| column.name.as_str());
+    let times = || dataset.registration.time_column.iter().chain(&dataset.registration.expires_column);
     let holds_the_time = |column: &&String| {
-        time.replace('`', "").strip_prefix(*column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        let is_within = |rest: &str| rest.is_empty() || rest.starts_with('.');
+        times().any(|time| time.name.replace('`', "").strip_prefix(*column).is_some_and(is_within))
     };
     let timeless = expired.null_columns.iter().find(holds_the_time).map(|column| {
         format!("the time column `{column}` has been replaced since, so the rows would come back with no time")
     });
     expired.obstacle.clone().or(timeless).filter(|_| !expired.undone).map_or(Ok(expired), Err)
+}
+
+/// The rows that a sweep would expire. The table's row rules are left as they were.
+async fn rows_due(table: &mut dyn Table, mut rules: Rules) -> Result<u64> {
+    let (options, uncapped) = (rules.facts_options(), rules.row_rules.clone());
+    let mut facts = table.facts(&options).await?;
+    apply_cap(table, &mut facts, &mut rules, &options).await?;
+    uncapped.into_iter().try_for_each(|row_rules| table.set_row_rules(row_rules))?;
+    Ok(if rules.is_held(&facts) { 0 } else { facts.total(|part| part.due_rows) })
 }
 
 impl Retention {
@@ -121,7 +132,9 @@ impl Retention {
             already_undone: expired.undone,
             null_columns: expired.null_columns.clone(),
             later_changes: expired.later_changes,
-            expires_again: !is_held && rules.cutoff().is_some_and(|cutoff| cutoff >= expired.cutoff),
+            expires_again: !is_held
+                && rules.row_rules.is_none()
+                && rules.cutoff().is_some_and(|cutoff| cutoff >= expired.cutoff),
             expired: expired.clone(),
         })
     }
@@ -130,6 +143,15 @@ impl Retention {
     pub async fn undo(&self, mut undo: Undo, now: Timestamp) -> Result<UndoReport> {
         let dataset = self.catalog.view().await?.dataset(&undo.dataset).await?;
         let mut table = self.open(&dataset).await?;
+        let mut rules = Rules::for_dataset(&dataset, now, None)?;
+        // With one cutoff, only the restored rows can be due that early. With rules, the others have to be counted.
+        let due_before = match rules.row_rules {
+            Some(_) => rows_due(table.as_mut(), rules.clone()).await.unwrap_or_default(),
+            None => {
+                rules.now = now.min(undo.cutoff + rules.lifetime);
+                0
+            }
+        };
         let forgotten = self.reopen_erasures(&dataset).await?;
         let rows_restored = match forgotten.is_empty() {
             true => table.undo(&undo.expired).await?,
@@ -142,10 +164,8 @@ impl Retention {
         }
         undo.already_undone = rows_restored == 0;
 
-        let mut rules = Rules::for_dataset(&dataset, now, None)?;
-        rules.now = now.min(undo.cutoff + rules.lifetime);
-        if let Ok(facts) = table.facts(&rules.facts_options()).await {
-            undo.expires_again = !rules.is_held(&facts) && facts.total(|part| part.due_rows) > 0;
+        if let Ok(due) = rows_due(table.as_mut(), rules).await {
+            undo.expires_again = due > due_before;
         }
         let report = UndoReport { undo, rows_restored };
         if rows_restored > 0 {

@@ -1,12 +1,13 @@
 //! Merges rows that will expire together, so that most are rewritten once and then dropped a whole part at a time.
 //!
-//! A part goes when its newest row does, so parts are grouped by their newest row. A few late rows then change nothing.
+//! A part goes when its newest row does, so parts are grouped by their newest row. A few late rows then change no part's group.
 
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use lake_engine::{Merger, Part, Timestamp};
 
+use super::lifetimes::{Class, MANY_ROWS, classes, rows_by_lifetime};
 use super::rules::Rules;
 
 /// Up to this lifetime, a table has one part for each day.
@@ -28,46 +29,93 @@ enum Bucket {
     Undated,
 }
 
+/// How the parts of one lifetime are grouped.
+pub(super) struct Calendar {
+    now: Timestamp,
+    cutoff: Timestamp,
+    step: TimeDelta,
+    period: Option<TimeDelta>,
+    /// The longest time that one group covers.
+    pub(super) width: TimeDelta,
+}
+
+impl Calendar {
+    pub(super) fn new(now: Timestamp, lifetime: TimeDelta) -> Self {
+        let (step, period) = ((lifetime / 4).clamp(TimeDelta::hours(1), TimeDelta::days(1)), period(lifetime));
+        Self { now, cutoff: now - lifetime, step, period, width: period.unwrap_or(step) }
+    }
+
+    /// Whether a row of this time will expire so soon that rewriting it would be wasted.
+    pub(super) fn expires_soon(&self, time: Timestamp) -> bool {
+        time < self.cutoff + self.width
+    }
+
+    fn bucket(&self, newest: Timestamp) -> Bucket {
+        let Self { now, step, period, .. } = *self;
+        let period_of = |time: Timestamp| period.map(|period| time.timestamp().div_euclid(period.num_seconds()));
+        match period_of(newest) {
+            Some(number) if Some(number) < period_of(now - step) => Bucket::Period(number),
+            // Clocks differ, so rows a little ahead of now belong with the latest.
+            _ if newest > now && newest < now + step => Bucket::Step(0),
+            _ => Bucket::Step((now - newest).num_seconds().div_euclid(step.num_seconds())),
+        }
+    }
+
+    /// When the step began in which a part with this newest row is grouped, unless it is grouped by period.
+    pub(super) fn start_of_step(&self, newest: Timestamp) -> Option<Timestamp> {
+        let Bucket::Step(number @ 0..) = self.bucket(newest) else { return None };
+        Some(self.now - self.step * i32::try_from(number + 1).ok()?)
+    }
+}
+
 /// Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.
 pub(super) fn merge<'a>(merger: &mut Merger, parts: impl IntoIterator<Item = &'a Part>, rules: &Rules) {
     let (due, staying): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| rules.is_due_to_move(part));
-    for parts in [due, staying] {
-        match rules.time_column {
-            Some(_) => by_time(merger, &parts, rules.now, rules.lifetime),
-            None => merger.merge(parts),
+    for (class, parts) in [due, staying].into_iter().flat_map(|parts| classes(parts, rules)) {
+        match class {
+            Class::Timeless => merger.merge(parts),
+            Class::Lifetime(lifetime) => by_age(merger, &parts, &Calendar::new(rules.now, lifetime), rules),
+            Class::OwnExpiry => by_due_time(merger, &parts, rules),
         }
     }
 }
 
-fn by_time(merger: &mut Merger, parts: &[&Part], now: Timestamp, lifetime: TimeDelta) {
-    let step = (lifetime / 4).clamp(TimeDelta::hours(1), TimeDelta::days(1));
-    let period = period(lifetime);
-    let (cutoff, width) = (now - lifetime, period.unwrap_or(step));
-    let period_of = |time: Timestamp| period.map(|period| time.timestamp().div_euclid(period.num_seconds()));
-
+fn by_age(merger: &mut Merger, parts: &[&Part], calendar: &Calendar, rules: &Rules) {
     let mut buckets: BTreeMap<Bucket, Vec<&Part>> = BTreeMap::new();
     for &part in parts {
         let bucket = match part.time.map(|time| time.max) {
             None => Bucket::Undated,
-            // The part will expire whole so soon that rewriting it would be wasted.
-            Some(newest) if newest < cutoff + width => continue,
-            Some(newest) => match period_of(newest) {
-                Some(number) if Some(number) < period_of(now - step) => Bucket::Period(number),
-                // Clocks differ, so rows a little ahead of now belong with the latest.
-                _ if newest > now && newest < now + step => Bucket::Step(0),
-                _ => Bucket::Step((now - newest).num_seconds().div_euclid(step.num_seconds())),
-            },
+            Some(newest) if calendar.expires_soon(newest) => continue,
+            Some(newest) => calendar.bucket(newest),
         };
         buckets.entry(bucket).or_default().push(part);
     }
 
-    let deleted_percent = |part: &Part| match part.time {
-        Some(time) if time.min < cutoff + width => EXPIRING_PERCENT,
-        _ => DELETED_PERCENT,
+    let deleted_percent = |part: &Part| {
+        let loses_rows = part.time.is_some_and(|time| calendar.expires_soon(time.min));
+        if loses_rows || rows_by_lifetime([part], rules).len() > 1 { EXPIRING_PERCENT } else { DELETED_PERCENT }
     };
     for (bucket, parts) in buckets {
-        let span = if matches!(bucket, Bucket::Step(_)) { step } else { width };
+        let span = if matches!(bucket, Bucket::Step(_)) { calendar.step } else { calendar.width };
         merger.merge_period(parts, Some(span), deleted_percent);
+    }
+}
+
+/// Groups parts by how long their last row has left. Small ones may have any expiry at all, so their groups are wider:
+/// each is twice as long as the one before.
+fn by_due_time(merger: &mut Merger, parts: &[&Part], rules: &Rules) {
+    let mut buckets = BTreeMap::<_, Vec<&Part>>::new();
+    for &part in parts {
+        let left = rules.due_range(part).map_or(TimeDelta::zero(), |due| due.max - rules.now);
+        let (days, width) = (left.num_days().max(0), period(left).unwrap_or(TimeDelta::days(1)));
+        let bucket = match part.rows < MANY_ROWS {
+            true => (None, (days + 1).ilog2().into()),
+            false => (Some(width), days / width.num_days()),
+        };
+        buckets.entry(bucket).or_default().push(part);
+    }
+    for ((width, _), parts) in buckets {
+        merger.merge_period(parts, width, |_| EXPIRING_PERCENT);
     }
 }
 

@@ -43,8 +43,7 @@ impl Erasure {
         let erasure = Self { within, unerased_since: state.unerased_since, unfinished: state.awaits_cleanup };
         // Rows that have expired must be erased even if the time column has been cleared since.
         let has_expired_rows = state.unerased_since > Some(Timestamp::UNIX_EPOCH);
-        (dataset.policy.erases_deletes() || dataset.registration.time_column.is_some() || has_expired_rows)
-            .then_some(erasure)
+        (dataset.policy.erases_deletes() || dataset.registration.expires_rows() || has_expired_rows).then_some(erasure)
     }
 
     /// How long a scrub can wait after a row has expired. A scrub rebuilds the indices, so it waits as long as it can.
@@ -75,8 +74,9 @@ pub(crate) fn finished_by(now: Timestamp, grace: Duration) -> Timestamp {
 
 /// When the oldest of the due rows came due.
 pub(crate) fn first_expired(facts: &Facts, rules: &Rules) -> Option<Timestamp> {
-    let due = facts.parts.iter().filter(|part| part.due_rows > 0).filter_map(|part| part.time);
-    due.map(|time| time.min + rules.lifetime).min()
+    let due = facts.parts.iter().filter(|part| part.due_rows > 0).filter_map(|part| rules.due_range(part));
+    // The rows that a cap takes come due only now.
+    due.map(|due| due.min.min(rules.now)).min()
 }
 
 /// The table's snapshots as an erasing cleanup will see them. If a scrub comes first, all of them will have remains.

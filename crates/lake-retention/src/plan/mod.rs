@@ -1,16 +1,20 @@
 //! Decides what a sweep does to one table. Everything here is a pure function of the table's facts and its rules.
 
+pub(crate) mod cap;
 pub(crate) mod cold_moves;
 mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod holds;
+pub(crate) mod keepers;
+mod lifetimes;
 pub(crate) mod rules;
+mod splits;
 pub(crate) mod upkeep;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Snapshot, Timestamp, Work};
+use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Share, Snapshot, Timestamp, Work};
 
 use self::erasure::Erasure;
 use self::rules::Rules;
@@ -42,6 +46,8 @@ pub struct Plan {
     /// estimate, and `bytes_freed` needs facts with [usage](lake_engine::FactsOptions::usage). The moves count each
     /// compacted group as one part.
     pub forecast: Work,
+    /// With row rules: the table's shares, whose due rows are those that it expires.
+    pub(crate) shares: Vec<Share>,
     /// The parts that must be compacted before they move.
     uncompacted: HashSet<PartId>,
 }
@@ -94,7 +100,10 @@ fn plan_when_held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
 
 fn without_due_rows(facts: &Facts) -> Facts {
     let mut facts = facts.clone();
-    facts.parts.iter_mut().for_each(|part| part.due_rows = 0);
+    for part in &mut facts.parts {
+        part.due_rows = 0;
+        part.shares.iter_mut().for_each(|share| (share.due_rows, share.capped_rows) = (0, 0));
+    }
     facts
 }
 
@@ -108,7 +117,8 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         compaction::merge(&mut merger, &remaining, rules);
         (merger.deferred_bytes(), merger.into_batches())
     };
-    let (deferred_bytes, compact) = merge(rules.max_rewrite_bytes);
+    let (deferred_bytes, mut compact) = merge(rules.max_rewrite_bytes);
+    splits::add_splits(&mut compact, &remaining, rules);
     let mut waiting = HashSet::new();
     if deferred_bytes > 0 && !due.is_empty() {
         let (all, afforded) = (merge(None).1, parts_of(&compact));
@@ -157,8 +167,14 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         deferred_bytes,
         fates,
         forecast,
+        shares: shares_of(facts),
         uncompacted: &waiting | &merged,
     }
+}
+
+/// The table's rows by what keeps them. It is empty without row rules.
+pub(crate) fn shares_of(facts: &Facts) -> Vec<Share> {
+    Share::sum(facts.parts.iter().flat_map(|part| part.shares.iter().copied()))
 }
 
 fn parts_of(batches: &[Batch]) -> HashSet<PartId> {
@@ -172,5 +188,7 @@ fn after_expiry(part: &Part) -> Option<Part> {
     left.deleted_rows += part.due_rows;
     left.unindexed_rows = part.unindexed_rows.min(left.rows);
     left.time = part.time.filter(|_| left.rows > part.null_times + part.unreadable_times);
+    left.shares.iter_mut().for_each(|share| share.rows -= share.due_rows);
+    left.shares.retain(|share| share.rows > 0);
     Some(left)
 }

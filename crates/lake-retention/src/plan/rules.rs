@@ -1,15 +1,17 @@
 //! A dataset's settings, in the form that a plan needs.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use lake_catalog::Dataset;
-use lake_engine::{Expiry, Facts, FactsOptions, Location, Part, TimeColumn, Timestamp};
+use lake_engine::{Expiry, Facts, FactsOptions, Location, Part, RowRules, TimeColumn, TimeRange, Timestamp};
 
 use super::cold_moves::Tiering;
 use super::erasure::{Erasure, Requested};
-use super::holds;
+use super::{cap, holds, shares_of};
 use crate::Result;
+use crate::datasets::row_rules::{lifetime_of, row_rules_of};
 use crate::datasets::time_column::column_of;
 use crate::notices::Notice;
 
@@ -37,6 +39,14 @@ pub struct Rules {
     /// The deadline for erasure. Without it, expired rows stay in the files until their versions are removed.
     pub erasure: Option<Erasure>,
     pub(crate) requested: Requested,
+    /// The column with each row's own expiry.
+    pub(crate) expires_column: Option<TimeColumn>,
+    /// What the dataset's open table has been given, if one cutoff does not serve all its rows.
+    pub(crate) row_rules: Option<Arc<RowRules>>,
+    /// The cap.
+    pub(crate) max_bytes: Option<u64>,
+    /// Once the cap has been applied: by how much the rows that it may not take exceed it.
+    pub(crate) bytes_over_cap: u64,
 }
 
 impl Rules {
@@ -53,14 +63,18 @@ impl Rules {
             held: false,
             erasure: None,
             requested: Requested::default(),
+            expires_column: None,
+            row_rules: None,
+            max_bytes: None,
+            bytes_over_cap: 0,
         }
     }
 
     pub(crate) fn for_dataset(dataset: &Dataset, now: Timestamp, grace: Option<Duration>) -> Result<Self> {
         let time_column = dataset.registration.time_column.as_ref().map(column_of).transpose()?;
-        let window = dataset.policy.window;
-        let tier =
-            dataset.cold_tier.as_ref().filter(|_| time_column.is_some() && window.hot_days() < window.cold_days());
+        let (window, row_rules) = (dataset.policy.window, row_rules_of(dataset)?);
+        let longest_days = dataset.rules().map(|rule| rule.keep_days).fold(window.cold_days(), u32::max);
+        let tier = dataset.cold_tier.as_ref().filter(|_| time_column.is_some() && window.hot_days() < longest_days);
         Ok(Self {
             tiering: tier.map(|tier| Tiering::new(Location::new(tier), TimeDelta::days(window.hot_days().into()))),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
@@ -72,7 +86,10 @@ impl Rules {
                 orphans: false,
             },
             erasure: Erasure::of(dataset),
-            ..Self::new(now, time_column, TimeDelta::days(window.cold_days().into()))
+            expires_column: row_rules.as_ref().and_then(|rules| rules.expires_column.clone()),
+            row_rules,
+            max_bytes: dataset.policy.max_bytes,
+            ..Self::new(now, time_column, lifetime_of(dataset))
         })
     }
 
@@ -91,10 +108,24 @@ impl Rules {
 
     /// The rows that are expired.
     pub fn expiry(&self) -> Option<Expiry> {
-        self.time_column.clone().map(|column| Expiry::new(column, self.now - self.lifetime))
+        let column = self.time_column.as_ref().or(self.expires_column.as_ref())?;
+        Some(Expiry::new(column.clone(), self.now - self.lifetime))
     }
 
-    /// Rows before this time expire. A dataset with no time column has no cutoff.
+    /// When the part's first and last rows come due, or did.
+    pub(crate) fn due_range(&self, part: &Part) -> Option<TimeRange> {
+        match self.row_rules {
+            Some(_) => part.shares.iter().filter_map(|share| share.due).reduce(TimeRange::union),
+            None => part.time.map(|time| TimeRange { min: time.min + self.lifetime, max: time.max + self.lifetime }),
+        }
+    }
+
+    /// When the table's first row comes due, or did.
+    pub(crate) fn first_due_at(&self, facts: &Facts) -> Option<Timestamp> {
+        facts.parts.iter().filter_map(|part| self.due_range(part)).map(|due| due.min).min()
+    }
+
+    /// Rows before this time expire, unless a rule says otherwise. A dataset whose rows never expire has no cutoff.
     pub(crate) fn cutoff(&self) -> Option<Timestamp> {
         self.expiry().map(|expiry| expiry.cutoff)
     }
@@ -107,6 +138,23 @@ impl Rules {
         notices.extend(facts.notices().into_iter().map(Notice::from));
         notices.extend(self.erasure.and_then(|erasure| erasure.notice(self.grace)));
         notices.extend(Notice::erases_expired_rows_only(&dataset.policy));
+        notices.extend(Notice::reads_iso_8601_only(dataset, facts));
+        notices.extend(Notice::rules_need_a_time_column(dataset));
+        notices.extend(Notice::columns_absent(&facts.absent_columns));
+        notices.extend(self.max_bytes.into_iter().flat_map(|cap| self.cap_notices(cap, facts)));
+        notices
+    }
+
+    fn cap_notices(&self, cap: u64, facts: &Facts) -> Vec<Notice> {
+        if self.is_held(facts) {
+            let excess = cap::live_bytes(facts).saturating_sub(cap);
+            return Vec::from_iter((excess > 0).then(|| Notice::held_over_cap(excess, cap)));
+        }
+        let capped = shares_of(facts).iter().map(|share| share.capped_rows).sum();
+        let mut notices =
+            Vec::from_iter((capped > 0 && facts.expiry_blocker.is_none()).then(|| Notice::capped(capped, cap)));
+        let excess = self.bytes_over_cap;
+        notices.extend((excess > 0).then(|| Notice::over_cap(excess, cap, self.expiry().is_some(), facts)));
         notices
     }
 }

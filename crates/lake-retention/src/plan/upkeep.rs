@@ -80,9 +80,8 @@ pub(crate) fn upkeep(facts: &Facts, rules: &Rules, situation: &Situation) -> Upk
 
 fn is_worth_it(batches: &[Batch], facts: &Facts) -> bool {
     let (merged, groups) = (parts_of(batches), batches.iter().map(|batch| batch.groups.len()).sum::<usize>());
-    let has_many_deletes = |part: &Part| part.deleted_rows * 100 > (part.rows + part.deleted_rows) * DELETED_PERCENT;
     (merged.len() - groups) as u64 >= TIDY_PARTS
-        || facts.parts.iter().any(|part| has_many_deletes(part) && merged.contains(&part.id))
+        || facts.parts.iter().any(|part| part.has_more_deleted_than(DELETED_PERCENT) && merged.contains(&part.id))
 }
 
 #[cfg(test)]

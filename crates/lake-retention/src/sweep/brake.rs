@@ -70,6 +70,8 @@ pub(crate) async fn check(
         false => Ok(all),
     };
     let already = match baseline.cutoff {
+        // Longer cold days do not change when a rule's rows came due.
+        Some(cutoff) if rules.row_rules.is_some() => due_at((cutoff + rules.lifetime).min(baseline.at)).await?,
         Some(cutoff) => due_at(cutoff + rules.lifetime).await?,
         None => 0,
     };
@@ -80,7 +82,9 @@ pub(crate) async fn check(
 
     let cause = suspect(Due { all, already, too_soon }, rows, baseline.rows).map(|suspect| match suspect {
         Suspect::Clock => BrakeCause::Clock { last_sweep: baseline.at },
-        Suspect::TimeColumn => BrakeCause::TimeColumn { rows_already_due: already },
+        Suspect::TimeColumn => {
+            BrakeCause::TimeColumn { rows_already_due: already, has_rules: rules.row_rules.is_some() }
+        }
     });
     Ok(cause.map(|cause| Notice::braked(&dataset.id, all, rows, cause, rules.now)))
 }

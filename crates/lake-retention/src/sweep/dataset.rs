@@ -10,10 +10,13 @@ use super::report::{DatasetReport, DatasetStatus, WorkReport};
 use super::worker::Worker;
 use super::{brake, table_size};
 use crate::Result;
+use crate::config::cap::apply_cap;
 use crate::datasets::clones::protect_sources;
+use crate::datasets::row_rules::note_columns;
 use crate::erasure::entries::Erasures;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::Notice;
+use crate::plan::keepers::expired_rows;
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, holds, plan};
 
@@ -83,9 +86,11 @@ impl DatasetSweep {
             for name in holds::missing_tags(&self.dataset, &facts) {
                 table.hold(name).await?;
             }
+            self.note_new_columns(&facts, &rules).await?;
             protect_sources(table.as_mut()).await?.into_iter().for_each(|notice| self.report().add_notice(notice));
             self.prepare_erasures(run, (erasures, &mut watch), table.as_mut(), &mut facts, &mut rules).await?;
         } else {
+            apply_cap(table.as_mut(), &mut facts, &mut rules, &wanted).await?;
             watch.look(table.as_mut(), &facts, &mut rules).await?;
         }
         let plan = self.plan(&facts, rules.clone());
@@ -97,6 +102,9 @@ impl DatasetSweep {
                     retention.note_expiry(&self.dataset, &facts, &rules).await?;
                 }
                 let outcome = self.execute(run, table.as_mut(), &plan, &rules).await;
+                if rules.row_rules.is_some() {
+                    self.report().rows_expired_by = expired_rows(&self.dataset, &table.expired_shares()?);
+                }
                 self.mark_as_swept(table.as_mut(), &facts).await;
                 erasures.note_expired(outcome.work.rows_expired);
                 if plan.erase && outcome.stopped.is_none() {
@@ -128,6 +136,7 @@ impl DatasetSweep {
             }
             None => {
                 self.report().forecast(&plan);
+                self.report().rows_expired_by = expired_rows(&self.dataset, &plan.shares);
                 Some(facts)
             }
         };
@@ -149,6 +158,18 @@ impl DatasetSweep {
             baseline: facts_after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, &rules, clock)),
             lineage,
         })
+    }
+
+    /// From now on the table must keep the columns that it has of its environment's filters.
+    async fn note_new_columns(&self, facts: &Facts, rules: &Rules) -> Result<()> {
+        let Some(row_rules) = rules.row_rules.as_ref().filter(|_| rules.expiry().is_some()) else { return Ok(()) };
+        let present = &row_rules.optional_columns - &facts.absent_columns;
+        if !present.is_empty() {
+            let mut change = self.worker.retention.change().await?;
+            note_columns(&mut change, &self.dataset.id, &present).await?;
+            change.commit().await?;
+        }
+        Ok(())
     }
 
     /// Makes the plan, and takes its compaction out of the budget that all datasets share.

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::dataset::DatasetSweep;
 use super::report::DatasetStatus;
 use crate::Result;
+use crate::config::cap::apply_cap;
 use crate::erasure::entries::Erasures;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
@@ -18,8 +19,8 @@ use crate::plan::holds;
 use crate::plan::rules::Rules;
 
 impl DatasetSweep {
-    /// Brings the requests up to date with the table, and adds what they need to `rules`. It reads `facts` again if it
-    /// deletes rows.
+    /// Brings the requests up to date with the table, and adds what they need to `rules`. It applies the cap once the
+    /// forgotten rows are gone, and reads `facts` again if either changes them.
     pub(super) async fn prepare_erasures(
         self: &Arc<Self>,
         run: &Run,
@@ -42,6 +43,8 @@ impl DatasetSweep {
             (report.rows_forgotten, report.status) = (rows, DatasetStatus::Swept);
         }
         erasures.search_old_versions(table, facts).await;
+        let options = rules.facts_options();
+        apply_cap(table, facts, rules, &options).await?;
 
         // Rows that arrive late were due before the last purge, which therefore no longer covers all such rows.
         if let Some(since) = first_expired(facts, rules).filter(|_| watch.purge_until.is_some()) {
@@ -99,6 +102,7 @@ impl DatasetSweep {
     /// A blocked request of the policy fails the dataset. A purge or a forget has told its operator already, and `verify`
     /// fails once it is late, so it only gives a notice.
     pub(super) fn report_erasures(&self, erasures: &mut Erasures<'_>) {
+        erasures.block_by_row_holds();
         let (mut of_policy, mut of_others) = (Vec::new(), Vec::<(Notice, Vec<u64>)>::new());
         for entry in erasures.active() {
             for blocker in &entry.blockers.lasting {

@@ -7,6 +7,7 @@ use lake_catalog::{Dataset, Root, Target};
 use super::isolate::isolated;
 use super::report::DatasetReport;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
+use crate::datasets::row_rules::note_columns;
 use crate::datasets::table_identity::{known_places, place_of};
 use crate::{Result, Retention};
 
@@ -76,6 +77,7 @@ impl Retention {
                 let id = free_name(&mut change, candidate.id).await?;
                 change.register(&id, &candidate.registration).await?;
                 change.set_lineage(&id, &candidate.lineage).await?;
+                note_columns(&mut change, &id, &candidate.columns).await?;
                 datasets.push(change.dataset(&id).await?);
             }
         }

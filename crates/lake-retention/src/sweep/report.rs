@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::notices::Notice;
 use crate::plan::Plan;
+use crate::plan::keepers::ExpiredRows;
 
 /// What was done to a table, or would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -107,11 +108,13 @@ pub struct DatasetReport {
     pub discovered: bool,
     /// Whether the brake skipped it. That counts as a failure, and `error` says what to do.
     pub braked: bool,
-    /// Rows before this time expire.
+    /// Rows before this time expire, unless a rule says otherwise.
     pub cutoff: Option<Timestamp>,
     /// The work of the steps that succeeded.
     #[serde(flatten)]
     pub work: WorkReport,
+    /// `rows_expired` by its reasons, if the dataset has rules, holds with a filter, an expires column or a cap.
+    pub rows_expired_by: Vec<ExpiredRows>,
     /// Rows deleted for forget requests, as after a hold's release. A dry run does not count them.
     pub rows_forgotten: u64,
     /// The bytes of compaction that the cap left to a later sweep.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use lake_catalog::Measure;
 use lake_engine::Facts;
 
+use crate::plan::cap::live_bytes;
+
 pub(crate) fn measure(facts: &Facts) -> Measure {
     let mut spans = BTreeMap::<_, u64>::new();
     for (part, time) in facts.parts.iter().filter_map(|part| Some((part, part.time?))) {
@@ -13,6 +15,7 @@ pub(crate) fn measure(facts: &Facts) -> Measure {
     }
     let mut measure = Measure::default();
     measure.rows = facts.total(|part| part.rows);
+    measure.live_bytes = live_bytes(facts);
     (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
     measure.spans = spans.into_iter().map(|((first, last), bytes)| (first, last, bytes)).collect();
     measure

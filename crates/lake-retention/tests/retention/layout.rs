@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 /// Each may use only those before it.
 const FOLDERS: [&str; 7] = ["datasets", "plan", "config", "erasure", "sweep", "maintenance", "operations"];
 /// What every folder may use. Any other name after `crate::` would be a re-export, which hides its folder.
-const SHARED: [&str; 6] = ["Error", "Result", "Retention", "format", "notices", "retention"];
+const SHARED: [&str; 7] = ["Error", "Result", "Retention", "filter", "format", "notices", "retention"];
 
 /// The first segment of each path that starts with `crate::`, outside comments.
 fn used_in(source: &str) -> Vec<&str> {

@@ -15,6 +15,11 @@ pub(super) struct Holds {
     next: Option<String>,
 }
 
+/// A scope can have one whole hold, and many with a filter.
+fn cursor(hold: &Hold) -> String {
+    hold.id.map_or_else(|| hold.scope.clone(), |id| format!("{} {id:020}", hold.scope))
+}
+
 /// List the holds, in order of scope
 #[utoipa::path(get, path = "/holds", params(EnvironmentFilter, Paging), responses((status = OK, body = Holds)))]
 pub(super) async fn list_holds(
@@ -24,8 +29,9 @@ pub(super) async fn list_holds(
 ) -> Result<Json<Holds>> {
     let (retention, only) = caller.listing_existing(only.environment.as_deref()).await?;
     let (after, count) = (paging.after_name()?, paging.fetch_limit()? as usize);
-    let all = retention.catalog().view().await?.holds(only.as_ref()).await?.into_iter();
-    let mut holds = all.filter(|hold| hold.scope.as_str() > after).take(count).collect();
-    let next = paging.truncate(&mut holds, |hold| hold.scope.clone());
+    let mut all = retention.catalog().view().await?.holds(only.as_ref()).await?;
+    all.sort_by_cached_key(cursor);
+    let mut holds = all.into_iter().filter(|hold| cursor(hold).as_str() > after).take(count).collect();
+    let next = paging.truncate(&mut holds, cursor);
     Ok(Json(Holds { holds, next }))
 }

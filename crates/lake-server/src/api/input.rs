@@ -1,6 +1,6 @@
 //! The parameters and bodies that several routes take.
 
-use lake_catalog::{DatasetId, EnvName, EraseAfter, RetentionWindow};
+use lake_catalog::{DatasetId, EnvName, PolicyChange, RetentionWindow};
 use lake_retention::Consent;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -71,26 +71,46 @@ impl Window {
     }
 }
 
-/// A policy.
+/// Parts of a policy. What is left out stays as it is, inherited or not.
 #[derive(Deserialize, ToSchema)]
 pub(super) struct NewPolicy {
-    #[serde(flatten)]
-    pub(super) window: Window,
-    /// Sweeps erase a row from every file within this many days of its expiry. Null turns erasure off. Omit the key to
-    /// leave the setting unchanged.
+    /// Days after which data belongs in the cold tier, from 1 to the cold days. It needs `cold_days` or `keep_days`.
+    hot_days: Option<i64>,
+    /// Days after which rows are deleted, from 1 to 3650. It needs `hot_days`.
+    cold_days: Option<i64>,
+    /// The cold days, on their own. The hot days follow them down.
+    keep_days: Option<i64>,
+    /// Sweeps erase a row from every file within this many days of its expiry. Null turns erasure off.
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<u32>)]
     erase_after_days: Option<Value>,
+    /// The most bytes that each table's live rows may take. Null takes the cap away.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u64>)]
+    max_bytes: Option<Option<u64>>,
 }
 
-fn present<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(value).map(Some)
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
 }
 
 impl NewPolicy {
-    pub(super) fn erase_after(&self) -> Result<Option<EraseAfter>> {
+    pub(super) fn checked(&self) -> Result<PolicyChange> {
         let parse = |days: &Value| if days.is_null() { "off".parse() } else { days.to_string().parse() };
-        Ok(self.erase_after_days.as_ref().map(parse).transpose()?)
+        let mut change = PolicyChange::default();
+        (change.hot_days, change.cold_days) = (self.hot_days, self.cold_days.or(self.keep_days));
+        (change.erase_after, change.max_bytes) =
+            (self.erase_after_days.as_ref().map(parse).transpose()?, self.max_bytes);
+        let problem = match (self.hot_days, self.cold_days, self.keep_days) {
+            (_, Some(_), Some(_)) => "give `cold_days` or `keep_days`, not both",
+            (None, Some(_), _) => "missing field `hot_days`; `keep_days` sets the cold days alone",
+            (Some(_), None, None) => "missing field `cold_days`",
+            _ if change == PolicyChange::default() => {
+                "missing field `hot_days`, `keep_days`, `erase_after_days` or `max_bytes`"
+            }
+            _ => return Ok(change.check().map(|()| change)?),
+        };
+        Err(Problem::bad_request(format!("the body is invalid: {problem}")))
     }
 }
 

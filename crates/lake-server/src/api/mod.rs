@@ -8,6 +8,7 @@ mod erasures;
 mod holds;
 mod input;
 mod retention;
+mod rules;
 mod runs;
 
 use axum::Json;
@@ -31,7 +32,7 @@ use crate::problem::{MEDIA_TYPE, Problem};
 struct Document;
 
 const PROBLEMS: &str = "400 a bad value; 401 no valid token; 403 the wrong role or environment, a system environment \
-                        or a demo; 404 not found; 409 needs confirmation, or is in use; 413 a body over 16 KiB; \
+                        or a demo; 404 not found; 409 needs confirmation, or is in use; 413 a body over 16 KiB, or 2 MB with a filter; \
                         502 a table or a tier failed; 503 the catalog failed";
 
 pub(crate) fn routes() -> Routes {
@@ -46,6 +47,10 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(datasets::get_dataset))
         .routes(routes!(datasets::explain_dataset))
         .routes(routes!(datasets::get_override, datasets::set_override, datasets::clear_override))
+        .routes(routes!(rules::list_rules))
+        .routes(routes!(rules::set_rule, rules::remove_rule))
+        .routes(routes!(rules::list_dataset_rules))
+        .routes(routes!(rules::set_dataset_rule, rules::remove_dataset_rule))
         .routes(routes!(runs::list_runs, runs::start_run))
         .routes(routes!(runs::get_run))
         .routes(routes!(holds::list_holds))

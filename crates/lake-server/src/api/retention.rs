@@ -15,9 +15,8 @@ pub(super) async fn get(caller: &Caller, target: Target) -> Result<Json<PolicyVi
 
 pub(super) async fn set(caller: &Caller, target: Target, confirm: &Confirm, bytes: &[u8]) -> Result<Json<SetReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    let policy: NewPolicy = body(bytes)?;
-    let mut edit = SetPolicy::new(target, policy.window.checked()?);
-    edit.erase_after = policy.erase_after()?;
+    let mut edit = SetPolicy::new(target, None);
+    edit.parts = body::<NewPolicy>(bytes)?.checked()?;
     Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
 }
 

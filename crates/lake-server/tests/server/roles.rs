@@ -38,6 +38,16 @@ const API: &[(&str, Needs, u16)] = &[
     ("GET /api/v1/environments/{env}/datasets/{name}/retention", Viewer, 200),
     (r#"PUT /api/v1/environments/{env}/datasets/{name}/retention {"hot_days": 7, "cold_days": 99}"#, Admin, 200),
     ("DELETE /api/v1/environments/{env}/datasets/{name}/retention?confirm=true", Admin, 200),
+    ("GET /api/v1/environments/{env}/rules", Viewer, 200),
+    (r#"PUT /api/v1/environments/{env}/rules/{rule} {"where": "id = 1", "keep_days": 999}"#, Admin, 200),
+    ("DELETE /api/v1/environments/{env}/rules/{rule}?confirm=true", Admin, 200),
+    ("GET /api/v1/environments/{env}/datasets/{name}/rules", Viewer, 200),
+    (
+        r#"PUT /api/v1/environments/{env}/datasets/{name}/rules/{rule} {"where": "id = 1", "keep_days": 999}"#,
+        Admin,
+        200,
+    ),
+    ("DELETE /api/v1/environments/{env}/datasets/{name}/rules/{rule}?confirm=true", Admin, 200),
     ("GET /api/v1/runs", Viewer, 200),
     ("GET /api/v1/runs?environment={env}", Viewer, 200),
     ("GET /api/v1/runs/{id}", Viewer, 200),
@@ -73,7 +83,7 @@ const PAGES: &[(&str, Needs, u16)] = &[
 ];
 
 fn filled(route: &str, environment: &str) -> String {
-    route.replace("{env}", environment).replace("{name}", "t").replace("{id}", "1")
+    route.replace("{env}", environment).replace("{name}", "t").replace("{id}", "1").replace("{rule}", "r")
 }
 
 /// A world whose first run has deleted rows in `hidden`. Erasure 1 is of `prod`, and erasure 2 of `hidden`.

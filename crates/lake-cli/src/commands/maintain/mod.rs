@@ -72,6 +72,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
                 let hint = "no table is under it either; a Lance table has a _versions directory";
                 return Err(Failure::usage(error).hint(hint));
             }
+            options.leaves_cleanup_to_sweeps = grace.is_none();
             let progress = ui.progress("Maintaining");
             let tables = maintain_tables(&context.engine, &tables, &options, |done| progress.set(done, tables.len()));
             Report::new(&location, args.dry_run, tables.await)

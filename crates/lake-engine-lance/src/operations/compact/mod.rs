@@ -5,6 +5,7 @@ pub(crate) mod pieces;
 mod remap;
 pub(super) mod rewrite;
 mod slices;
+pub(crate) mod split;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ use object_store::ObjectStoreExt;
 
 use self::remap::TrackedRemap;
 use self::rewrite::Rewrite;
+use self::split::{Piece, Splitter};
+use crate::facts::splitting::can_split;
 use crate::failure::{AttemptResult, Failure};
 use crate::parallel;
 use crate::storage::fsync;
@@ -49,7 +52,8 @@ pub(crate) struct CompactionRound {
 }
 
 enum RewriteOutcome {
-    Done(Box<RewriteResult>),
+    /// With the pieces of a split, and the identity of the time field that their times were read with.
+    Done(Box<RewriteResult>, Vec<Piece>, String),
     /// Merging these sources gives a file that Lance cannot read. The outputs must be discarded.
     Unmergeable {
         sources: Vec<Fragment>,
@@ -154,10 +158,16 @@ impl LanceTable {
             .iter_fragments()
             .filter(|fragment| scope == RewriteScope::All || self.cache.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
-        let rewrites: Vec<_> = (groups.iter())
-            .filter_map(|group| sources(group, &mut unclaimed, coverage))
-            .map(|fragments| Rewrite::new(base, &self.store, fragments, &files, options))
-            .collect();
+        let can_split = can_split(&base.dataset, coverage);
+        let rewrite = |group: &Group| {
+            let fragments = sources(group, &mut unclaimed, coverage)?;
+            let may_split = fragments.iter().all(|fragment| can_split(fragment, files.fragment_bytes(fragment)));
+            let mut rewrite = Rewrite::new(base, &self.store, fragments, &files, options);
+            let split = group.split.as_ref().filter(|_| may_split);
+            rewrite.splitter = split.and_then(|split| Splitter::new(&base.dataset, split, self.row_rules.as_ref()));
+            Some(rewrite)
+        };
+        let rewrites: Vec<_> = groups.iter().filter_map(rewrite).collect();
         let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
         let tasks = rewrites.into_iter().map(|rewrite| execute(base.clone(), rewrite)).collect();
 
@@ -169,9 +179,14 @@ impl LanceTable {
         };
         for result in results {
             match result {
-                RewriteOutcome::Done(result) => {
+                RewriteOutcome::Done(result, pieces, field) => {
                     if let [merged] = &result.new_fragments[..] {
                         self.time_ranges.derive(&result.original_fragments, merged);
+                    }
+                    for (fragments, times) in pieces {
+                        if let [piece] = &fragments[..] {
+                            self.time_ranges.note_written(piece, &field, times);
+                        }
                     }
                     done.push(*result);
                 }
@@ -238,11 +253,15 @@ async fn execute(base: Arc<LoadedVersion>, rewrite: Rewrite) -> RewriteOutcome {
         original_fragments: Vec::new(),
         row_addrs: None,
     };
-    let checked = match Box::pin(rewrite.execute(&mut result)).await {
+    let mut pieces = Vec::new();
+    let checked = match Box::pin(rewrite.execute(&mut result, &mut pieces)).await {
         Ok(()) => Box::pin(rewrite::read_back(&base, &result.new_fragments, &dictionaries)).await,
         failed => failed,
     };
-    let Err(error) = checked else { return RewriteOutcome::Done(Box::new(result)) };
+    let Err(error) = checked else {
+        let field = rewrite.splitter.map(|splitter| splitter.field.identity).unwrap_or_default();
+        return RewriteOutcome::Done(Box::new(result), pieces, field);
+    };
     if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
         return RewriteOutcome::Failed { error, outputs: result.new_fragments };
     }

@@ -14,6 +14,7 @@ use lance_table::io::deletion::relative_deletion_file_path;
 use roaring::RoaringTreemap;
 
 use super::slices;
+use super::split::{Piece, Splitter};
 use crate::storage::table_store::TableStore;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
@@ -44,6 +45,7 @@ pub(crate) struct Rewrite {
     /// The source fragments in order of id, each with its size in bytes.
     sources: Vec<(Fragment, u64)>,
     options: CompactionOptions,
+    pub(super) splitter: Option<Splitter>,
 }
 
 impl Rewrite {
@@ -68,7 +70,8 @@ impl Rewrite {
             io_buffer_size: Some(IO_BUFFER_BYTES.max(widest_row(&fragments, files) * 4)),
             ..options.clone()
         };
-        Self { base: base.clone(), store: store.clone(), sources: fragments.into_iter().zip(sizes).collect(), options }
+        let sources = fragments.into_iter().zip(sizes).collect();
+        Self { base: base.clone(), store: store.clone(), sources, options, splitter: None }
     }
 
     pub(crate) fn into_sources(self) -> Vec<Fragment> {
@@ -79,14 +82,22 @@ impl Rewrite {
     pub(crate) fn is_heavy(&self) -> bool {
         // A source may be a single page. Lance needs twice a page's size to copy it, and four times its size to
         // re-encode it.
-        let times = if self.options.compaction_mode == Some(CompactionMode::TryBinaryCopy) { 2 } else { 4 };
+        let is_copied = self.options.compaction_mode == Some(CompactionMode::TryBinaryCopy) && self.splitter.is_none();
+        let times = if is_copied { 2 } else { 4 };
         self.sources.iter().any(|(_, bytes)| bytes * times > HEAVY_BYTES)
     }
 
     /// Adds each new fragment to `done` at once, so that after a failure `done` lists the files to discard.
     ///
     /// The result is one fragment, unless a source has to be read in [`slices`]. Each slice then becomes a fragment.
-    pub(crate) async fn execute(&self, done: &mut RewriteResult) -> lance::Result<()> {
+    /// So does each piece of a split, which is also added to `pieces`.
+    pub(super) async fn execute(&self, done: &mut RewriteResult, pieces: &mut Vec<Piece>) -> lance::Result<()> {
+        if let Some(splitter) = &self.splitter {
+            done.original_fragments = self.sources.iter().map(|(source, _)| source.clone()).collect();
+            let written = splitter.write(&self.base.dataset, &done.original_fragments, &self.options, pieces).await;
+            done.new_fragments.extend(pieces.iter().flat_map(|(fragments, _)| fragments.clone()));
+            return written;
+        }
         let mut together = Vec::new();
         for (source, bytes) in &self.sources {
             let fragment = FileFragment::new(self.base.dataset.clone(), source.clone());

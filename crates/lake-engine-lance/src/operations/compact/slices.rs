@@ -5,28 +5,19 @@
 
 use std::ops::Range;
 
-use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
-use lance_file::version::ConcreteFileVersion;
-use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
-use lance_table::format::DataFile;
-use object_store::path::Path;
 
-/// A fragment is sliced if the largest pages of its columns add up to more than this.
-const MAX_PAGES_BYTES: u64 = 128 << 20;
+use crate::facts::pages::{MAX_PAGES_BYTES, is_paged, page_sizes};
+
 const SLICE_BYTES: u64 = 64 << 20;
 
 /// The row offsets of each slice of a fragment whose size is `bytes`. Empty if the fragment can be read whole.
 pub(crate) async fn of(fragment: &FileFragment, bytes: u64) -> lance::Result<Vec<Range<u32>>> {
-    let is_paged = fragment.dataset().manifest().data_storage_format.lance_file_format() != ConcreteFileVersion::V1;
     let has_rows = fragment.metadata().num_rows().is_some_and(|rows| rows > 0);
-    if bytes <= MAX_PAGES_BYTES || !is_paged || !has_rows {
+    if bytes <= MAX_PAGES_BYTES || !is_paged(fragment.dataset()) || !has_rows {
         return Ok(Vec::new());
     }
-    let mut pages_bytes = 0;
-    for file in &fragment.metadata().files {
-        pages_bytes += largest_pages(fragment, file).await?;
-    }
+    let pages_bytes: u64 = page_sizes(fragment).await?.iter().filter_map(|pages| pages.iter().max()).sum();
     if pages_bytes <= MAX_PAGES_BYTES {
         return Ok(Vec::new());
     }
@@ -44,30 +35,6 @@ fn even_ranges(rows: u32, count: u64) -> Vec<Range<u32>> {
     let count = count.min(rows.into());
     let start = |number: u64| (number * u64::from(rows) / count) as u32;
     (0..count).map(|number| start(number)..start(number + 1)).collect()
-}
-
-/// The sum of the sizes of each column's largest page.
-async fn largest_pages(fragment: &FileFragment, file: &DataFile) -> lance::Result<u64> {
-    let store = fragment.dataset().object_store(file.base_id).await?;
-    let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
-    let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
-    let metadata = fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await?;
-    let largest = metadata.column_infos.iter().filter_map(|column| {
-        column
-            .page_infos
-            .iter()
-            .map(|page| page.buffer_offsets_and_sizes.iter().map(|(_, size)| size).sum::<u64>())
-            .max()
-    });
-    Ok(largest.sum())
-}
-
-fn directory_of(dataset: &Dataset, file: &DataFile) -> lance::Result<Path> {
-    let Some(base) = file.base_id.and_then(|id| dataset.manifest().base_paths.get(&id)) else {
-        return Ok(dataset.data_dir());
-    };
-    let path = base.extract_path(dataset.session().store_registry())?;
-    Ok(if base.is_dataset_root { path.join("data") } else { path })
 }
 
 #[cfg(test)]

@@ -10,8 +10,6 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lake_engine::Selector;
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
-use lance::dataset::transaction::Operation;
-use lance::dataset::{InsertBuilder, WriteMode, WriteParams};
 use lance::deps::datafusion::arrow::compute::filter_record_batch;
 use lance::deps::datafusion::execution::SendableRecordBatchStream;
 use lance::deps::datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -23,12 +21,11 @@ use roaring::{MultiOps, RoaringBitmap};
 use super::columns::ColumnLineage;
 use crate::failure::AttemptResult;
 use crate::operations::compact::rewrite::batch_rows;
+use crate::operations::compact::split::write_fragments;
 use crate::select;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
 
-/// The same limit on a file's size as in a compaction.
-const FILE_BYTES: usize = 512 << 20;
 /// Batches with managed blobs are kept small, because a fragment's size does not include those blobs.
 const BLOB_BATCH_ROWS: usize = 16;
 
@@ -105,21 +102,11 @@ impl RemovedRows {
             stream::iter([Ok(first)]).chain(batches).try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         let source: SendableRecordBatchStream =
             Box::pin(RecordBatchStreamAdapter::new(schema, batches.map_err(Into::into)));
-        let params = WriteParams {
-            mode: WriteMode::Append,
-            max_bytes_per_file: FILE_BYTES,
-            auto_cleanup: None,
-            ..WriteParams::default()
-        };
-        let insert = InsertBuilder::new(latest.dataset.clone()).with_params(&params);
-        match Box::pin(insert.execute_uncommitted_stream(source)).await?.operation {
-            Operation::Append { fragments }
-                if fragments.iter().filter_map(Fragment::num_rows).sum::<usize>() as u64 == count =>
-            {
-                Ok(fragments)
-            }
-            _ => Err(lance::Error::internal("the number of copied rows differs from the number that expired")),
+        let fragments = write_fragments(latest.dataset.clone(), source).await?;
+        if fragments.iter().filter_map(Fragment::num_rows).sum::<usize>() as u64 != count {
+            return Err(lance::Error::internal("the number of copied rows differs from the number that expired"));
         }
+        Ok(fragments)
     }
 }
 

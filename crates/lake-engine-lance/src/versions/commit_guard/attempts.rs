@@ -49,3 +49,19 @@ impl Attempts {
         self.state().synced = Some((entries, bytes, Instant::now()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::{Attempts, PATIENCE};
+
+    #[test]
+    fn patience_ends_only_after_many_attempts_and_a_long_time_and_returns_with_a_success() {
+        let attempts = Attempts::default();
+        attempts.state().streak = Some((0, Instant::now() - PATIENCE.1 * 2));
+        assert_eq!([(); 6].map(|()| attempts.begin()), [false, false, false, false, false, true]);
+        attempts.note_success();
+        assert!(!attempts.begin());
+    }
+}

@@ -5,7 +5,9 @@ use super::suite::{Suite, before, day, extended, facts, provenance, rows};
 use crate::{Error, Facts, FactsOptions, Location, Part, Result, Table};
 
 async fn facts_for_a_move(table: &mut dyn Table, tier: &Location) -> Result<Facts> {
-    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: false, cold_tier: Some(tier.clone()) }).await
+    table
+        .facts(&FactsOptions { expiry: Some(before(day(5))), cold_tier: Some(tier.clone()), ..FactsOptions::default() })
+        .await
 }
 
 impl Suite<'_> {

@@ -186,7 +186,7 @@ impl Suite<'_> {
             // The same place, snapshot count, part ids and sizes, with the old and the new rows swapped.
             let (location, _) = self.table("cache", &[rows(10..12), rows(0..2)]).await?;
             let mut table = self.engine.open(&location, cache).await?;
-            let options = FactsOptions { expiry: Some(before(day(5))), usage: false, cold_tier: None };
+            let options = FactsOptions { expiry: Some(before(day(5))), ..FactsOptions::default() };
             let due: Vec<_> = table.facts(&options).await?.parts.iter().map(|part| part.due_rows).collect();
             assert_eq!(due, [0, 2], "a cache must not change the facts");
             table.expire(&before(day(5)), &provenance()).await?;

@@ -15,6 +15,7 @@ mod gate;
 mod history;
 mod holds;
 mod inspection;
+mod rules;
 mod step;
 mod suite;
 mod undo;
@@ -88,6 +89,7 @@ pub async fn run_capability(
         Capability::Gate => suite.check_gate().await,
         Capability::History => suite.check_history().await,
         Capability::Forget => suite.check_forget().await,
+        Capability::Rules => suite.check_rules().await,
     };
     if let Err(Error::Unsupported { capability }) = result {
         panic!("a method for {capability} failed with Unsupported: implement every one, and forward it in a wrapper");

@@ -59,7 +59,7 @@ pub(super) fn provenance() -> Provenance {
 
 /// The table's facts with its usage, and with the rows before day 5 as due.
 pub(super) async fn facts(table: &mut dyn Table) -> Result<Facts> {
-    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: true, cold_tier: None }).await
+    table.facts(&FactsOptions { expiry: Some(before(day(5))), usage: true, ..FactsOptions::default() }).await
 }
 
 pub(super) fn snapshot_ids(facts: &Facts) -> Vec<String> {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::gate::Switch;
+use super::rules::one_of;
 use super::step::Step;
-use super::suite::{Suite, extended, facts, rows, with_ids};
+use super::suite::{Suite, before, day, extended, facts, rows, with_ids};
 use crate::{Capability, Error, Expired, Location, Result};
 
 impl Suite<'_> {
@@ -43,6 +44,14 @@ impl Suite<'_> {
                 results.push(("traces", table.traces(&selectors).await.map(drop)));
                 results.push(("undo_except", table.undo_except(&Expired::default(), &selectors).await.map(drop)));
                 steps.push(Step::Forget(1));
+            }
+            Capability::Rules => {
+                let part = facts(table.as_mut()).await?.parts[0].id;
+                results.push(("set_row_rules", table.set_row_rules(Arc::default())));
+                results.push(("check_filter", table.check_filter(&one_of("id", &[1])).await));
+                results.push(("due_times", table.due_times(part, &before(day(5)), day(5)).await.map(drop)));
+                results.push(("expired_shares", table.expired_shares().map(drop)));
+                results.push(("find_held", table.find_held(&with_ids(&[1])).await.map(drop)));
             }
             // `set_gate` cannot fail, so an engine without a gate ignores it.
             Capability::Gate => {

@@ -23,7 +23,7 @@ pub(super) fn check_time_column(expiry: &Expiry) -> Result<()> {
     Err(Error::BadTimeColumn { name: expiry.column.name.clone(), reason: "holds no times".into(), columns: columns() })
 }
 
-pub(super) fn is_due(row: &Row, expiry: Option<&Expiry>) -> bool {
+fn is_due(row: &Row, expiry: Option<&Expiry>) -> bool {
     row.time.zip(expiry).is_some_and(|(time, expiry)| time < expiry.cutoff)
 }
 

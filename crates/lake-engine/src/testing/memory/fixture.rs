@@ -19,7 +19,7 @@ fn location_of(root: &Location, name: &str) -> Location {
 }
 
 fn live_ids(history: &History) -> Vec<i64> {
-    let mut ids: Vec<_> = history.current().parts.values().flat_map(|part| &part.live).map(|row| row.id).collect();
+    let mut ids: Vec<_> = history.live_rows().map(|row| row.id).collect();
     ids.sort_unstable();
     ids
 }

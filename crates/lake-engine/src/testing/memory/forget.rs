@@ -19,14 +19,15 @@ impl History {
     pub(super) fn find(&self, selector: &Selector) -> Result<u64> {
         let selectors = std::slice::from_ref(selector);
         check(selectors)?;
-        let live = self.current().parts.values().flat_map(|part| &part.live);
-        Ok(live.filter(|row| is_chosen(row, selectors)).count() as u64)
+        Ok(self.live_rows().filter(|row| is_chosen(row, selectors)).count() as u64)
     }
 
-    pub(super) fn forget(&mut self, selectors: &[Selector]) -> Result<Vec<u64>> {
-        let counts = selectors.iter().map(|selector| self.find(selector)).collect::<Result<_>>()?;
+    pub(super) fn forget(&mut self, selectors: &[Selector], is_held: impl Fn(&Row) -> bool) -> Result<Vec<u64>> {
+        check(selectors)?;
+        let count = |selector| self.live_rows().filter(|row| is_chosen(row, selector) && !is_held(row)).count() as u64;
+        let counts = selectors.chunks(1).map(count).collect();
         self.stop_if_held()?;
-        self.delete(|row| is_chosen(row, selectors), |_| Change::Delete);
+        self.delete(|row| is_chosen(row, selectors) && !is_held(row), |_| Change::Delete);
         Ok(counts)
     }
 

@@ -111,6 +111,10 @@ impl History {
         &self.versions[self.versions.len() - 1]
     }
 
+    pub(super) fn live_rows(&self) -> impl Iterator<Item = &Row> {
+        self.current().parts.values().flat_map(|part| &part.live)
+    }
+
     /// A copy of the current version, to change and then [commit](Self::commit).
     pub(super) fn next(&self) -> Version {
         let current = self.current();

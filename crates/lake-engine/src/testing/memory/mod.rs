@@ -7,6 +7,7 @@ mod fixture;
 mod forget;
 mod history;
 mod inspection;
+mod rules;
 mod steps;
 mod table;
 mod undo;
@@ -58,7 +59,8 @@ impl TableEngine for MemoryEngine {
             | Capability::Inspection
             | Capability::Gate
             | Capability::History
-            | Capability::Forget => Support::Yes,
+            | Capability::Forget
+            | Capability::Rules => Support::Yes,
         }
     }
 

@@ -1,20 +1,11 @@
-//! The steps that every engine has.
+//! The steps that every engine has, apart from expiry, which is with the row rules.
 
 use std::time::Duration;
 
-use super::facts::{check_time_column, is_due};
-use super::history::{Change, History, Run};
-use crate::{Expiry, Fate, Group, Provenance, Result, Snapshot, Work, wall_clock};
+use super::history::History;
+use crate::{Fate, Group, Result, Snapshot, Work, wall_clock};
 
 impl History {
-    pub(super) fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
-        check_time_column(expiry)?;
-        self.stop_if_held()?;
-        let run = Run { id: provenance.run_id.clone(), cutoff: expiry.cutoff };
-        let rows_expired = self.delete(|row| is_due(row, Some(expiry)), |rows| Change::Expire(run, rows));
-        Ok(Work { rows_expired, ..Work::default() })
-    }
-
     pub(super) fn compact(&mut self, groups: &[Group]) -> Work {
         let (mut next, mut work) = (self.next(), Work::default());
         for group in groups {

@@ -8,20 +8,27 @@ use async_trait::async_trait;
 use super::MemoryEngine;
 use super::facts::columns;
 use super::history::History;
+use super::rules::{Judge, check_filter};
 use crate::{
     Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
-    Provenance, Result, Selector, Table, Traces, Work,
+    Provenance, Result, RowFilter, RowRules, Selector, Share, Table, Timestamp, Traces, Work,
 };
 
 pub(super) struct MemoryTable {
     engine: MemoryEngine,
     location: Location,
     gate: Option<Arc<dyn Gate>>,
+    rules: Option<Arc<RowRules>>,
+    expired: Vec<Share>,
 }
 
 impl MemoryTable {
     pub(super) fn new(engine: MemoryEngine, location: Location) -> Self {
-        Self { engine, location, gate: None }
+        Self { engine, location, gate: None, rules: None, expired: Vec::new() }
+    }
+
+    fn judge(&self) -> Result<Judge> {
+        Judge::new(self.rules.clone().unwrap_or_default())
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut History) -> T) -> Result<T> {
@@ -50,11 +57,21 @@ impl Table for MemoryTable {
     }
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
-        self.with(|history| history.facts(options))?
+        self.with(|history| {
+            let mut facts = history.facts(options)?;
+            if let Some(expiry) = options.expiry.as_ref().filter(|_| self.rules.is_some()) {
+                self.judge()?.describe(history, expiry, &mut facts);
+            }
+            Ok(facts)
+        })?
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
-        self.step(|history| history.expire(expiry, provenance)).await
+        let judge = self.judge()?;
+        let expired = self.step(|history| judge.expire(history, expiry, provenance)).await?;
+        let rows_expired = expired.iter().map(|share| share.due_rows).sum();
+        self.expired.extend(expired);
+        Ok(Work { rows_expired, ..Work::default() })
     }
 
     async fn compact(&mut self, groups: &[Group], _provenance: &Provenance) -> Result<Work> {
@@ -132,7 +149,8 @@ impl Table for MemoryTable {
     }
 
     async fn forget(&mut self, selectors: &[Selector], _provenance: &Provenance) -> Result<Vec<u64>> {
-        self.step(|history| history.forget(selectors)).await
+        let judge = self.judge()?;
+        self.step(|history| history.forget(selectors, |row| judge.is_held(row))).await
     }
 
     async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
@@ -141,6 +159,27 @@ impl Table for MemoryTable {
 
     async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
         self.step(|history| history.undo(expired, forgotten)).await
+    }
+
+    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
+        (self.rules, self.expired) = (Some(rules), Vec::new());
+        Ok(())
+    }
+
+    async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
+        check_filter(filter)
+    }
+
+    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
+        self.with(|history| self.judge()?.due_times(history, part, expiry, older_than))?
+    }
+
+    fn expired_shares(&self) -> Result<Vec<Share>> {
+        Ok(Share::sum(self.expired.clone()))
+    }
+
+    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
+        self.with(|history| self.judge()?.find_held(history, selector))?
     }
 
     async fn inspect(&mut self) -> Result<Inspection> {

@@ -102,6 +102,7 @@ impl Retention {
         if let Err(error) = deleted.await {
             erasures.block(&[Notice::step_failed(error)]);
         }
+        erasures.block_by_row_holds();
         let mut blockers: Vec<_> = erasures.active().flat_map(|entry| entry.blockers.clone().into_notices()).collect();
         blockers.extend(erasures.save_findings().await.err().map(Notice::step_failed));
         report.set_result(rows, blockers);

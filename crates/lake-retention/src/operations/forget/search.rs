@@ -8,7 +8,7 @@ use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
 use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Traces, wall_clock};
 
 use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
-use crate::notices::{Notice, messages};
+use crate::notices::{Notice, NoticeKind, messages};
 use crate::plan::erasure::finished_by;
 use crate::plan::holds;
 use crate::plan::rules::Rules;
@@ -29,7 +29,12 @@ fn is_hard_to_see(letter: char) -> bool {
 
 /// What a search of one table's live rows gave.
 enum Found {
-    Rows { rows: u64, holds: Vec<Notice> },
+    /// `free` is how many of them no hold keeps.
+    Rows {
+        rows: u64,
+        free: u64,
+        holds: Vec<Notice>,
+    },
     NoColumn,
     BadValues(EngineError),
 }
@@ -57,8 +62,9 @@ impl Retention {
         notices.extend(
             unreadable.iter().filter_map(|table| Some(Notice::not_searched(&table.dataset, table.error.as_ref()?))),
         );
-        let grace =
-            grace.or(datasets.first().map(|dataset| Duration::from_secs(dataset.grace_seconds))).unwrap_or_default();
+        let grace = grace
+            .or(datasets.iter().map(|dataset| Duration::from_secs(dataset.grace_seconds)).max())
+            .unwrap_or_default();
         if !grace.is_zero() && finished_by(now, grace) > now + within {
             notices.push(Notice::grace_outlasts_deadline(grace, now + within));
         }
@@ -70,11 +76,18 @@ impl Retention {
         let mut searches = stream::iter(datasets).map(search).buffered(SEARCHES_AT_ONCE);
         let (mut covered, mut tables, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
         while let Some((dataset, found)) = searches.next().await {
-            let (rows_found, blockers, step) = match found {
-                Ok(Found::Rows { rows, holds }) => {
-                    (rows, holds, if rows > 0 { ErasureStep::Scrub } else { ErasureStep::Search })
+            let (rows_found, rows_free, blockers, step) = match found {
+                Ok(Found::Rows { rows, free, holds }) => {
+                    // The step becomes a scrub whenever a row is deleted, as after a hold's release.
+                    let is_all_filtered = free == 0 && holds.iter().all(|hold| hold.kind == NoticeKind::RowsHeld);
+                    (
+                        rows,
+                        free,
+                        holds,
+                        if rows == 0 || is_all_filtered { ErasureStep::Search } else { ErasureStep::Scrub },
+                    )
                 }
-                Err(error) => (0, vec![Notice::step_failed(error)], ErasureStep::Wait),
+                Err(error) => (0, 0, vec![Notice::step_failed(error)], ErasureStep::Wait),
                 Ok(Found::BadValues(source)) => {
                     return Err(Error::CannotForget { scope: Target::Dataset(dataset.id), reason: source.to_string() });
                 }
@@ -90,7 +103,7 @@ impl Retention {
                 blockers: Vec::new(),
                 notices: Vec::new(),
             };
-            one.set_result(if blockers.is_empty() { rows_found } else { 0 }, blockers);
+            one.set_result(rows_free, blockers);
             covered.push(one);
             tables.push((dataset.registration.uri, step));
         }
@@ -137,6 +150,10 @@ impl Retention {
         if rows == 0 && !holds.is_empty() && table.traces(std::slice::from_ref(selector)).await? == [Traces::Absent] {
             holds.clear();
         }
-        Ok(Found::Rows { rows, holds })
+        if rows == 0 || !holds.is_empty() || dataset.filtered_holds().next().is_none() {
+            return Ok(Found::Rows { rows, free: if holds.is_empty() { rows } else { 0 }, holds });
+        }
+        let held = table.find_held(selector).await?;
+        Ok(Found::Rows { rows, free: rows.saturating_sub(held.iter().sum()), holds: Notice::rows_held(dataset, &held) })
     }
 }

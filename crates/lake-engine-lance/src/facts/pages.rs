@@ -1,0 +1,59 @@
+//! Reads the sizes of a data file's pages.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lake_engine::Part;
+use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
+use lance_file::version::ConcreteFileVersion;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_table::format::DataFile;
+use object_store::path::Path;
+
+use crate::time::scan::SCANS_AT_ONCE;
+
+/// A fragment cannot be read whole if the largest pages of its columns add up to more than this.
+pub(crate) const MAX_PAGES_BYTES: u64 = 128 << 20;
+/// The metadata of a larger fragment is too small a share of it to be worth reading.
+const SMALL_BYTES: u64 = 1 << 20;
+
+/// The legacy format has no pages.
+pub(crate) fn is_paged(dataset: &Dataset) -> bool {
+    dataset.manifest().data_storage_format.lance_file_format() != ConcreteFileVersion::V1
+}
+
+/// For each column of each of the fragment's files, the bytes of each page.
+pub(crate) async fn page_sizes(fragment: &FileFragment) -> lance::Result<Vec<Vec<u64>>> {
+    let mut columns = Vec::new();
+    for file in &fragment.metadata().files {
+        let store = fragment.dataset().object_store(file.base_id).await?;
+        let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
+        let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
+        let metadata = fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await?;
+        for column in &metadata.column_infos {
+            let pages = column.page_infos.iter();
+            columns.push(pages.map(|page| page.buffer_offsets_and_sizes.iter().map(|(_, size)| size).sum()).collect());
+        }
+    }
+    Ok(columns)
+}
+
+fn directory_of(dataset: &Dataset, file: &DataFile) -> lance::Result<Path> {
+    let Some(base) = file.base_id.and_then(|id| dataset.manifest().base_paths.get(&id)) else {
+        return Ok(dataset.data_dir());
+    };
+    let path = base.extract_path(dataset.session().store_registry())?;
+    Ok(if base.is_dataset_root { path.join("data") } else { path })
+}
+
+/// Fills in the bytes that each small fragment has outside its pages. `parts` describes the dataset's fragments, in order.
+pub(super) async fn add_overhead(dataset: &Dataset, parts: &mut [Part]) -> lance::Result<()> {
+    let is_small = |part: &Part| is_paged(dataset) && part.bytes < SMALL_BYTES && part.merge_class.is_some();
+    let fragments = dataset.get_fragments();
+    let small = fragments.iter().zip(&*parts).filter(|(_, part)| is_small(part));
+    let reads: Vec<_> = small.map(|(fragment, _)| Box::pin(page_sizes(fragment))).collect();
+    let sizes: Vec<_> = stream::iter(reads).buffered(SCANS_AT_ONCE).try_collect().await?;
+    for (part, pages) in parts.iter_mut().filter(|part| is_small(part)).zip(sizes) {
+        part.overhead_bytes = part.bytes.saturating_sub(pages.iter().flatten().sum());
+    }
+    Ok(())
+}

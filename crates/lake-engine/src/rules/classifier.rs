@@ -1,0 +1,262 @@
+//! Checks filters against a table's columns, and then finds each row's rule or hold. All engines can share it, so that
+//! a filter means the same in each.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use uuid::Uuid;
+
+use super::like::Pattern;
+use super::{ColumnPath, Comparison, Condition, Keeper, Literal, RowFilter, RowRules};
+use crate::{Error, Result, Timestamp};
+
+/// How a filter sees a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ValueType {
+    /// Read as [`Value::Text`].
+    Text,
+    /// Read as [`Value::Number`], multiplied by 10 to this power. It is 0 for integers.
+    Decimal(u8),
+    /// Read with [`Value::float`]. A literal is rounded to 32 bits first.
+    Float32,
+    /// Read with [`Value::float`].
+    Float64,
+    /// Read as [`Value::Number`], 0 or 1.
+    Boolean,
+    /// Read as [`Value::Number`], in nanoseconds since 1970. A date counts as its first instant in UTC.
+    Time,
+    /// Read with [`Value::uuid`].
+    Uuid,
+    /// Only `IS NULL` applies. Any value but [`Value::Null`] will do for the other rows.
+    Other,
+}
+
+/// One row's value in one column.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    /// A null.
+    Null,
+    /// Anything but text, as a number that sorts as the values do.
+    Number(i128),
+    /// Text, which sorts by its bytes.
+    Text(Cow<'a, str>),
+}
+
+impl Value<'_> {
+    /// A float. The two zeros are equal, and NaN is above every number.
+    pub fn float(value: f64) -> Self {
+        let magnitude = i128::from(value.abs().to_bits());
+        Self::Number(if value < 0.0 { -magnitude } else { magnitude })
+    }
+
+    /// A UUID.
+    pub fn uuid(bytes: [u8; 16]) -> Self {
+        Self::Number(i128::from_be_bytes(bytes) ^ i128::MIN)
+    }
+
+    fn time(time: Timestamp) -> Self {
+        Self::Number(i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
+    }
+}
+
+/// `None` if a column of this type cannot have the literal as a value.
+fn value_of(literal: &Literal, value_type: ValueType) -> Option<Value<'static>> {
+    Some(match (value_type, literal) {
+        (ValueType::Text, Literal::Text(text)) => Value::Text(text.clone().into()),
+        (ValueType::Decimal(scale), Literal::Number(number)) => {
+            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+            let (fraction, scale) = (fraction.trim_end_matches('0'), usize::from(scale));
+            Value::Number(format!("{whole}{fraction:0<scale$}").parse().ok().filter(|_| fraction.len() <= scale)?)
+        }
+        (ValueType::Float32, Literal::Number(number)) => Value::float(number.parse::<f32>().ok()?.into()),
+        (ValueType::Float64, Literal::Number(number)) => Value::float(number.parse().ok()?),
+        (ValueType::Boolean, Literal::Boolean(value)) => Value::Number((*value).into()),
+        (ValueType::Time, Literal::Time(time)) => Value::time(*time),
+        (ValueType::Time, Literal::Text(text)) => Value::time(Literal::time_in(text)?),
+        (ValueType::Uuid, Literal::Text(text)) => Value::uuid(Uuid::try_parse(text).ok()?.into_bytes()),
+        _ => return None,
+    })
+}
+
+impl Literal {
+    /// The instant that an ISO 8601 date, or date and time, stands for in a filter. With no offset it is in UTC.
+    pub fn time_in(text: &str) -> Option<Timestamp> {
+        let endings = ["", "Z", ":00Z", "T00:00:00Z"];
+        endings.into_iter().find_map(|ending| format!("{text}{ending}").parse().ok())
+    }
+}
+
+/// A [`Condition`] whose columns are positions in a row, and whose literals are values.
+#[derive(Debug)]
+enum Test {
+    Compare(usize, Comparison, Value<'static>),
+    In(usize, HashSet<Value<'static>>),
+    Like(usize, Pattern),
+    IsNull(usize),
+    Not(Box<Self>),
+    /// `OR` if the flag is true, and `AND` if it is false: one inner test with that result decides.
+    Any(bool, Vec<Self>),
+}
+
+impl Test {
+    /// `None` is SQL's unknown.
+    fn of(&self, row: &[Value<'_>]) -> Option<bool> {
+        let value = |column: &usize| row.get(*column).filter(|value| **value != Value::Null);
+        Some(match self {
+            Self::Compare(column, comparison, literal) => {
+                let order = value(column)?.cmp(literal);
+                match comparison {
+                    Comparison::Equal => order.is_eq(),
+                    Comparison::Less => order.is_lt(),
+                    Comparison::AtMost => order.is_le(),
+                    Comparison::Greater => order.is_gt(),
+                    Comparison::AtLeast => order.is_ge(),
+                }
+            }
+            Self::In(column, literals) => literals.contains(value(column)?),
+            Self::Like(column, pattern) => matches!(value(column)?, Value::Text(text) if pattern.matches(text)),
+            Self::IsNull(column) => value(column).is_none(),
+            Self::Not(inner) => !inner.of(row)?,
+            Self::Any(deciding, tests) => {
+                let mut is_known = true;
+                for test in tests {
+                    match test.of(row) {
+                        Some(result) if result == *deciding => return Some(result),
+                        result => is_known &= result.is_some(),
+                    }
+                }
+                is_known.then_some(!deciding)?
+            }
+        })
+    }
+}
+
+struct FoundColumn {
+    position: usize,
+    value_type: ValueType,
+    type_name: String,
+}
+
+/// The filters of some [`RowRules`], checked against one table. `C` is whatever the engine reads a column by.
+#[derive(Debug)]
+pub struct Classifier<C> {
+    columns: Vec<C>,
+    absent: BTreeSet<String>,
+    /// In the order in which they outrank each other.
+    tests: Vec<(Keeper, Test)>,
+}
+
+impl<C> Classifier<C> {
+    /// `find` gives a column with its type and that type's name, or `None` if the table lacks it.
+    ///
+    /// It fails with [`Error::BadFilter`] if a filter does not suit the table.
+    pub fn new(rules: &RowRules, find: impl Fn(&ColumnPath) -> Option<(C, ValueType, String)>) -> Result<Self> {
+        let mut by_length: Vec<_> = rules.rules.iter().enumerate().collect();
+        by_length.sort_by_key(|(_, rule)| Reverse(rule.lifetime));
+        let holds = rules.holds.iter().enumerate().map(|(position, filter)| (Keeper::Hold(position), filter));
+        let filters = holds.chain(by_length.into_iter().map(|(position, rule)| (Keeper::Rule(position), &rule.filter)));
+
+        let mut classifier = Self { columns: Vec::new(), absent: BTreeSet::new(), tests: Vec::new() };
+        let mut found = HashMap::new();
+        for (keeper, filter) in filters {
+            let mut applies = true;
+            for path in filter.columns().filter(|path| !found.contains_key(path)).collect::<Vec<_>>() {
+                match find(path) {
+                    Some((column, value_type, type_name)) => {
+                        found.insert(path, FoundColumn { position: classifier.columns.len(), value_type, type_name });
+                        classifier.columns.push(column);
+                    }
+                    None if rules.optional_columns.contains(&path.key()) => {
+                        classifier.absent.insert(path.key());
+                        applies = false;
+                    }
+                    None => return Err(refusal(filter, format!("names the column `{path}`, which the table lacks"))),
+                }
+            }
+            if applies {
+                let test = bind(filter.condition(), &found).map_err(|reason| refusal(filter, reason))?;
+                classifier.tests.push((keeper, test));
+            }
+        }
+        Ok(classifier)
+    }
+
+    /// The columns whose values [`Classifier::keeper`] needs, in that order.
+    pub fn columns(&self) -> &[C] {
+        &self.columns
+    }
+
+    /// The [optional columns](RowRules::optional_columns) that the table lacks.
+    pub fn absent_columns(&self) -> &BTreeSet<String> {
+        &self.absent
+    }
+
+    /// The first hold that the row matches, or else its longest rule. The row's own expiry is left to the caller.
+    pub fn keeper(&self, row: &[Value<'_>]) -> Keeper {
+        self.tests.iter().find(|(_, test)| test.of(row) == Some(true)).map_or(Keeper::Lifetime, |(keeper, _)| *keeper)
+    }
+}
+
+fn refusal(filter: &RowFilter, reason: String) -> Error {
+    Error::BadFilter { filter: filter.label().to_owned(), reason }
+}
+
+/// `found` has every column of the condition.
+fn bind(condition: &Condition, found: &HashMap<&ColumnPath, FoundColumn>) -> Result<Test, String> {
+    let value = |path: &ColumnPath, literal: &Literal| {
+        let FoundColumn { value_type, type_name, .. } = &found[path];
+        let mismatch = || format!("compares the column `{path}`, which has the type {type_name}, with {literal}");
+        value_of(literal, *value_type).ok_or_else(mismatch)
+    };
+    let each = |all: &[Condition]| all.iter().map(|inner| bind(inner, found)).collect::<Result<_, _>>();
+    Ok(match condition {
+        Condition::Compare(path, comparison, literal) => {
+            Test::Compare(found[path].position, *comparison, value(path, literal)?)
+        }
+        Condition::In(path, literals) => {
+            let values = literals.iter().map(|literal| value(path, literal));
+            Test::In(found[path].position, values.collect::<Result<_, _>>()?)
+        }
+        Condition::Like(path, pattern) => match &found[path] {
+            FoundColumn { position, value_type: ValueType::Text, .. } => Test::Like(*position, Pattern::new(pattern)),
+            FoundColumn { type_name, .. } => {
+                return Err(format!(
+                    "uses LIKE on the column `{path}`, which has the type {type_name} and is not text"
+                ));
+            }
+        },
+        Condition::IsNull(path) => Test::IsNull(found[path].position),
+        Condition::Not(inner) => Test::Not(Box::new(bind(inner, found)?)),
+        Condition::And(all) => Test::Any(false, each(all)?),
+        Condition::Or(all) => Test::Any(true, each(all)?),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Literal, Value, ValueType, value_of};
+
+    #[test]
+    fn a_number_suits_a_column_only_if_the_column_can_hold_it_exactly() {
+        let of = |number: &str, scale| value_of(&Literal::Number(number.to_owned()), ValueType::Decimal(scale));
+        assert_eq!([of("-1.5", 2), of("7.0", 0), of(".25", 2)], [-150, 7, 25].map(|n| Some(Value::Number(n))));
+        assert_eq!([of("1.5", 0), of("1e3", 0), of("0.125", 2)], [None, None, None]);
+    }
+
+    #[test]
+    fn floats_keep_their_order() {
+        let sorted = [f64::NEG_INFINITY, -2.5, -1e-300, 0.0, 1e-300, 2.5, f64::INFINITY, f64::NAN].map(Value::float);
+        assert!(sorted.is_sorted_by(|a, b| a < b));
+        assert_eq!(Value::float(-0.0), Value::float(0.0));
+    }
+
+    #[test]
+    fn a_time_in_a_filter_is_in_utc_unless_it_has_an_offset() {
+        let same = ["2026-01-02", "2026-01-02 00:00", "2026-01-02T00:00:00.0", "2026-01-02 01:00:00+01:00"];
+        assert_eq!(same.map(Literal::time_in), ["2026-01-02T00:00:00Z".parse().ok(); 4]);
+        assert_eq!(Literal::time_in("01/02/2026"), None);
+    }
+}

@@ -1,0 +1,73 @@
+//! All that decides when the rows of a table go, and whether a change to it can make any row go sooner.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Rule, TimeColumnSetting};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ExpiryTerms {
+    time_column: Option<TimeColumnSetting>,
+    expires_column: Option<TimeColumnSetting>,
+    cold_days: u32,
+    max_bytes: Option<u64>,
+    /// Those of the environment, and the dataset's own.
+    filters: [Arc<Filters>; 2],
+}
+
+impl ExpiryTerms {
+    fn new(columns: [&Option<TimeColumnSetting>; 2], policy: &Policy, filters: [Arc<Filters>; 2]) -> Option<Self> {
+        let ([time_column, expires_column], cold_days) = (columns.map(Clone::clone), policy.window.cold_days());
+        let terms = Self { time_column, expires_column, cold_days, max_bytes: policy.max_bytes, filters };
+        columns.into_iter().any(Option::is_some).then_some(terms)
+    }
+
+    /// `None` if none of its rows can come due.
+    pub(super) fn of_dataset(dataset: &Dataset) -> Option<Self> {
+        let columns = [&dataset.registration.time_column, &dataset.registration.expires_column];
+        Self::new(columns, &dataset.policy, [dataset.inherited_filters.clone(), dataset.own_filters.clone()])
+    }
+
+    /// Those of a table that appears in a followed directory.
+    pub(super) fn of_root(root: &Root, environment: &Environment) -> Option<Self> {
+        Self::new([&root.time_column, &None], &environment.policy, [environment.filters.clone(), Arc::default()])
+    }
+
+    /// Whether its rules differ from those of `other`.
+    pub(super) fn has_other_rules_than(&self, other: &Self) -> bool {
+        self.filters != other.filters
+    }
+
+    fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.filters.iter().flat_map(|filters| &filters.rules)
+    }
+
+    /// The longest days of each filter. The scope is part of the key, since a table may be exempt from its environment's.
+    fn days_by_filter(&self) -> HashMap<(&str, &str), u32> {
+        let mut days = HashMap::new();
+        for rule in self.rules() {
+            let longest = days.entry((rule.scope.as_str(), rule.filter.as_str())).or_default();
+            *longest = rule.keep_days.max(*longest);
+        }
+        days
+    }
+
+    /// Whether these terms already delete every row that `new` would, and no later. It assumes that any two different
+    /// filters can match the same row, or different ones.
+    pub(super) fn covers(&self, new: &Self) -> bool {
+        let keeps_as_many_bytes = new.max_bytes.is_none_or(|cap| self.max_bytes.is_some_and(|old| old <= cap));
+        let keeps_as_long = new.time_column.is_none() || self.time_column == new.time_column && self.ages_cover(new);
+        keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long
+    }
+
+    fn ages_cover(&self, new: &Self) -> bool {
+        if self.cold_days > new.cold_days || !self.has_other_rules_than(new) {
+            return self.cold_days <= new.cold_days;
+        }
+        let (old_days, new_days) = (self.days_by_filter(), new.days_by_filter());
+        let shortest = new_days.values().copied().fold(new.cold_days, u32::min);
+        // A new filter takes rows from the cold days. The rows of an old one must be kept by it, or by whatever is left.
+        new_days.iter().all(|(filter, days)| old_days.contains_key(filter) || *days >= self.cold_days)
+            && old_days.iter().all(|(filter, days)| new_days.get(filter).unwrap_or(&shortest) >= days)
+    }
+}

@@ -1,0 +1,61 @@
+//! Tells an engine which rows of a dataset have other lifetimes than its cold days.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use lake_catalog::{Change, Dataset, DatasetId};
+use lake_engine::{Column, RowRules, Table};
+
+use super::time_column::column_of;
+use crate::Result;
+use crate::filter::parsed;
+
+/// How long a row that matches no rule lives. If rows have only their own expiry, that is counted from the expiry.
+pub(crate) fn lifetime_of(dataset: &Dataset) -> TimeDelta {
+    match (&dataset.registration.time_column, &dataset.registration.expires_column) {
+        (None, Some(_)) => TimeDelta::zero(),
+        _ => TimeDelta::days(dataset.policy.window.cold_days().into()),
+    }
+}
+
+/// `None` if one cutoff serves all its rows. The rules and the holds are in the dataset's order.
+pub(crate) fn row_rules_of(dataset: &Dataset) -> Result<Option<Arc<RowRules>>> {
+    let (expires_column, is_capped) = (&dataset.registration.expires_column, dataset.policy.max_bytes.is_some());
+    if dataset.inherited_filters.is_empty() && dataset.own_filters.is_empty() && expires_column.is_none() && !is_capped
+    {
+        return Ok(None);
+    }
+    let (inherited, own) = (parsed(&dataset.inherited_filters)?, parsed(&dataset.own_filters)?);
+    let mut rules = RowRules::default();
+    rules.lifetime = lifetime_of(dataset);
+    (rules.rules, rules.holds) =
+        ([&inherited.rules[..], &own.rules].concat(), [&inherited.holds[..], &own.holds].concat());
+    // A filter of the environment leaves out a table that has never had its column. A table that has lost it must fail.
+    rules.optional_columns = &(&inherited.columns - &dataset.seen_columns) - &own.columns;
+    rules.expires_column = expires_column.as_ref().map(column_of).transpose()?;
+    Ok(Some(Arc::new(rules)))
+}
+
+/// Gives an open table its dataset's options and row rules. Every table of a dataset must pass through here.
+pub(crate) fn configure(table: &mut dyn Table, dataset: &Dataset) -> Result<()> {
+    dataset.registration.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
+    Ok(row_rules_of(dataset)?.into_iter().try_for_each(|rules| table.set_row_rules(rules))?)
+}
+
+/// The [keys](lake_engine::ColumnPath::key) of a table's columns.
+pub(crate) fn keys_of(columns: &[Column]) -> BTreeSet<String> {
+    columns.iter().map(|column| column.name.replace('`', "").to_lowercase()).collect()
+}
+
+/// Records that the table has these columns, as far as its environment's filters name them.
+pub(crate) async fn note_columns(change: &mut Change, id: &DatasetId, present: &BTreeSet<String>) -> Result<()> {
+    if !present.is_empty() {
+        let dataset = change.dataset(id).await?;
+        let seen = &(&dataset.seen_columns | present) & &parsed(&dataset.inherited_filters)?.columns;
+        if seen != dataset.seen_columns {
+            change.set_seen_columns(id, &seen).await?;
+        }
+    }
+    Ok(())
+}

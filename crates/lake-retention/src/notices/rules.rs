@@ -1,0 +1,91 @@
+//! The notices about rules, holds with a filter, and caps.
+
+use std::collections::BTreeSet;
+
+use lake_catalog::{Dataset, DatasetId, Hold};
+use lake_engine::{Facts, Keeper};
+
+use super::{Notice, NoticeKind};
+use crate::Unaffected;
+use crate::format::{self, bytes, count, list};
+
+impl Notice {
+    pub(crate) fn filter_unchecked(dataset: &DatasetId, error: &crate::Error) -> Self {
+        let message = format!("{dataset} could not be read, and will not expire unless the filter suits it: {error}");
+        Self::new(NoticeKind::FilterUnchecked, message)
+    }
+
+    pub(crate) fn filter_leaves_out(unaffected: &[Unaffected]) -> Option<Self> {
+        let names: Vec<_> = unaffected.iter().map(|one| format!("{} (no `{}`)", one.dataset, one.column)).collect();
+        let message = format!("it does not apply to the datasets that lack one of its columns: {}", list(&names));
+        (!names.is_empty()).then(|| Self::new(NoticeKind::FilterDoesNotApply, message))
+    }
+
+    pub(crate) fn columns_absent(columns: &BTreeSet<String>) -> Option<Self> {
+        let names: Vec<_> = columns.iter().map(|column| format!("`{column}`")).collect();
+        let message = format!(
+            "the environment's rules and holds that name {} do not apply, since the table has never had that",
+            list(&names)
+        );
+        (!names.is_empty()).then(|| Self::new(NoticeKind::FilterDoesNotApply, message))
+    }
+
+    pub(crate) fn rules_need_a_time_column(dataset: &Dataset) -> Option<Self> {
+        let message = "the dataset has no time column, so its rules expire no row";
+        let is_idle = dataset.registration.time_column.is_none() && !dataset.own_filters.rules.is_empty();
+        is_idle.then(|| Self::new(NoticeKind::NoTimeColumn, message))
+    }
+
+    pub(crate) fn hold_is_in_this_catalog_only() -> Self {
+        let message = "unlike a whole hold, this one lives in this catalog only. It puts no tag on a table and keeps no \
+                       old version, so it does not stop the application, or a lake with another catalog";
+        Self::new(NoticeKind::HoldInCatalogOnly, message)
+    }
+
+    /// One notice for each hold that keeps some rows of a forget. `counts` is in the order of the dataset's holds.
+    pub(crate) fn rows_held(dataset: &Dataset, counts: &[u64]) -> Vec<Self> {
+        let notice = |(hold, rows): (&Hold, &u64)| {
+            Self::new(NoticeKind::RowsHeld, format!("{} kept by {}", count(*rows, "row"), format::filtered_hold(hold)))
+        };
+        dataset.filtered_holds().zip(counts).filter(|(_, rows)| **rows > 0).map(notice).collect()
+    }
+
+    pub(crate) fn capped(rows: u64, cap: u64) -> Self {
+        let message = format!("the cap of {} takes {} that would have come due later", bytes(cap), count(rows, "row"));
+        Self::new(NoticeKind::Capped, message)
+    }
+
+    pub(crate) fn over_cap(excess: u64, cap: u64, can_expire: bool, facts: &Facts) -> Self {
+        let shares = || facts.parts.iter().flat_map(|part| &part.shares);
+        let held: u64 = shares().filter(|share| matches!(share.keeper, Keeper::Hold(_))).map(|share| share.rows).sum();
+        let fresh = shares().map(|share| share.rows - share.due_rows).sum::<u64>() - held;
+        let timeless = facts.total(|part| part.null_times + part.unreadable_times);
+        let kinds = [(held, "on hold"), (fresh, "under a day old"), (timeless, "with no time")];
+        let kinds =
+            kinds.into_iter().filter(|(rows, _)| *rows > 0).map(|(rows, why)| format!("{} {why}", count(rows, "row")));
+        let why = match (facts.unread_parts.is_some(), can_expire) {
+            (true, _) => "the cap waits until its cold tier can be read".to_owned(),
+            (_, false) => "it has no time column, so the cap takes no row".to_owned(),
+            _ => format!("the cap spares {}", list(&kinds.collect::<Vec<_>>())),
+        };
+        Self::new(
+            NoticeKind::OverCap,
+            format!("the table stays {} over its cap of {}: {why}", bytes(excess), bytes(cap)),
+        )
+    }
+
+    pub(crate) fn held_over_cap(excess: u64, cap: u64) -> Self {
+        let message = format!("the hold keeps the table {} over its cap of {}", bytes(excess), bytes(cap));
+        Self::new(NoticeKind::OverCap, message)
+    }
+
+    pub(crate) fn reads_iso_8601_only(dataset: &Dataset, facts: &Facts) -> Option<Self> {
+        let column = dataset.registration.time_column.as_ref().filter(|one| one.iso_8601_only && one.unit.is_none())?;
+        let message = format!(
+            "its time column was set by an earlier lake, so text is read as ISO 8601 only. To read RFC 2822 and times \
+             followed by a zone too, which may make rows due, set it again: `lake dataset set {} --time-column {}`",
+            dataset.id, column.name
+        );
+        (facts.total(|part| part.unreadable_times) > 0).then(|| Self::new(NoticeKind::ReadsIso8601Only, message))
+    }
+}
