@@ -13,6 +13,7 @@ from typing import Any
 
 import lance
 import lancedb
+from data import LIFETIMES
 
 # A child's peak memory starts from its parent's, so a small parent stands in between.
 PEAK_MEMORY = """
@@ -43,6 +44,10 @@ class Lake:
         self.run("retention", "set", "bench", "--hot-days", "1", "--cold-days", str(days))
         self.run("dataset", "discover", "bench", follow or str(root), "--time-column", "ts", "--yes")
 
+    def add_rules(self) -> None:
+        for plan, days in LIFETIMES.items():
+            self.run("rule", "add", "bench", plan, "--where", f"plan = '{plan}'", "--keep", str(days), "--yes")
+
     def run(self, *arguments: str) -> Any:
         done = subprocess.run([self.binary, *arguments, "--json"], env=self.env, capture_output=True, text=True)
         if done.returncode != 0:
@@ -70,7 +75,16 @@ def expired(now: datetime, days: int) -> str:
 
 def stock_script(table: Path | str, now: datetime, days: int, endpoint: str | None = None) -> None:
     dataset = lance.dataset(table, storage_options={"aws_endpoint": endpoint} if endpoint else None)
-    dataset.delete(expired(now, days))
+    delete_and_tidy(dataset, expired(now, days))
+
+
+def stock_script_by_plan(table: Path, now: datetime, _days: int) -> None:
+    due = (f"(plan = '{plan}' AND {expired(now, days)})" for plan, days in LIFETIMES.items())
+    delete_and_tidy(lance.dataset(table), " OR ".join(due))
+
+
+def delete_and_tidy(dataset: lance.LanceDataset, due: str) -> None:
+    dataset.delete(due)
     dataset.optimize.compact_files()
     dataset.cleanup_old_versions(retain_versions=10)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 START = datetime(2020, 1, 1, 2, tzinfo=UTC)
 APPENDS_A_DAY = 12
 DIMENSIONS = 64
+LIFETIMES = {"free": 7, "paid": 30, "audit": 55}
 
 
 def night(number: int) -> datetime:
@@ -57,6 +58,12 @@ def late_appends(day: int, daily_rows: int) -> Iterator[pa.Table]:
         )
         delays = random.integers(10 * 86_400 * 10**6, size=len(piece)) * (random.random(len(piece)) < 1 / 50)
         yield piece.set_column(0, "ts", pa.array(piece["ts"].to_numpy() - delays.astype("timedelta64[us]")))
+
+
+def with_plans(piece: pa.Table) -> pa.Table:
+    """Gives each row one of the plans of LIFETIMES, at random."""
+    choices = np.random.default_rng(piece["id"][0].as_py()).integers(len(LIFETIMES), size=len(piece))
+    return piece.append_column("plan", pa.array(list(LIFETIMES)).take(choices))
 
 
 def append(table: Path | str, piece: pa.Table) -> None:

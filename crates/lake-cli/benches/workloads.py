@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import lance
 import lancedb
 import numpy as np
 import pyarrow as pa
-from contenders import Lake, expired, lancedb_script, stock_script, timed
+from contenders import Lake, expired, lancedb_script, stock_script, stock_script_by_plan, timed
 from data import (
     DIMENSIONS,
     append,
@@ -29,6 +29,7 @@ from data import (
     new_bytes,
     night,
     rows,
+    with_plans,
 )
 from lancedb.index import FTS, BTree, IvfPq
 
@@ -59,18 +60,28 @@ def speed(lake_seconds: float, stock_seconds: float) -> Figures:
 
 
 def nightly(
-    binary: Path, scratch: Path, daily_rows: int, nights: int, days: int, indexed: bool = False, late: bool = False
+    binary: Path,
+    scratch: Path,
+    daily_rows: int,
+    nights: int,
+    days: int,
+    kind: Literal["plain", "indexed", "late", "lifetimes"] = "plain",
 ) -> Figures:
-    ours, theirs = pair(scratch)
+    (ours, theirs), indexed = pair(scratch), kind == "indexed"
     lake = Lake(binary, ours.parent, days)
-    script: Callable[[Path, datetime, int], None] = lancedb_script if indexed else stock_script
+    script: Callable[[Path, datetime, int], None] = stock_script
+    if kind in ("indexed", "lifetimes"):
+        script = lancedb_script if indexed else stock_script_by_plan
     sweeps = {ours: lake.sweep, theirs: lambda now: script(theirs, now, days)}
+    if kind == "lifetimes":
+        lake.add_rules()
     seconds: dict[Path, list[float]] = {ours: [], theirs: []}
     rewritten = {ours: 0, theirs: 0}
     ingested = most_fragments = 0
     for day in range(nights):
         before = data_files(ours)
-        for piece in late_appends(day, daily_rows) if late else appends(day, daily_rows, text=indexed):
+        pieces = late_appends(day, daily_rows) if kind == "late" else appends(day, daily_rows, text=indexed)
+        for piece in map(with_plans, pieces) if kind == "lifetimes" else pieces:
             append(ours, piece)
             append(theirs, piece)
         ingested += new_bytes(before, ours)
@@ -181,10 +192,10 @@ def search_figures(ours: Path, theirs: Path) -> Figures:
     }
 
 
-def many_tables(root: Path, count: int) -> list[Path]:
+def many_tables(root: Path, count: int, plans: bool = False) -> list[Path]:
     tables = [root / f"t{number}.lance" for number in range(count)]
     for piece in appends(0, 120):
-        append(tables[0], piece)
+        append(tables[0], with_plans(piece) if plans else piece)
     for table in tables[1:]:
         shutil.copytree(tables[0], table)
     return tables
@@ -205,6 +216,15 @@ def idle(binary: Path, scratch: Path) -> Figures:
     check_same_rows(ours[-1], theirs[-1])
     commits = sum(lance.dataset(table).version for table in ours) - before
     return speed(*map(statistics.median, zip(*times, strict=True))) | {"commits": commits}
+
+
+def idle_with_rules(binary: Path, scratch: Path) -> Figures:
+    """`idle` with three rules, beside lake on the same tables with none."""
+    for side in ("rules", "plain"):
+        many_tables(scratch / side, 1000, plans=True)
+    ruled, plain, now = Lake(binary, scratch / "rules", 30), Lake(binary, scratch / "plain", 30), night(2)
+    ruled.add_rules()
+    return {"time_ratio": time_ratio(partial(ruled.sweep, now), partial(plain.sweep, now), 9)}
 
 
 def backlog(binary: Path, scratch: Path) -> Figures:
@@ -299,12 +319,14 @@ def wide_rows(binary: Path, scratch: Path) -> Figures:
 WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small": partial(nightly, daily_rows=20_000, nights=60, days=30),
     "large": partial(nightly, daily_rows=200_000, nights=60, days=30),
-    "indexed": partial(nightly, daily_rows=20_000, nights=60, days=30, indexed=True),
+    "indexed": partial(nightly, daily_rows=20_000, nights=60, days=30, kind="indexed"),
+    "lifetimes": partial(nightly, daily_rows=20_000, nights=60, days=30, kind="lifetimes"),
     "small-with-grace": partial(with_grace, daily_rows=20_000),
     "large-with-grace": partial(with_grace, daily_rows=200_000),
-    "late": partial(nightly, daily_rows=30_000, nights=60, days=21, late=True),
+    "late": partial(nightly, daily_rows=30_000, nights=60, days=21, kind="late"),
     "six-tables": six_tables,
     "idle": idle,
+    "idle-with-rules": idle_with_rules,
     "backlog": backlog,
     "year": partial(nightly, daily_rows=1200, nights=400, days=365),
     "large-table": large_table,

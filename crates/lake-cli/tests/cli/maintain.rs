@@ -59,3 +59,12 @@ fn a_directory_keeps_a_week_of_versions_and_one_broken_table_stops_no_other() {
     assert_eq!((versions(&tables[2]), ids(&tables[2])), (10, Vec::from_iter(0..12)));
     assert!(!world.directory.join("home").exists(), "it needs no catalog");
 }
+
+#[test]
+fn a_directory_leaves_the_cleanup_of_a_swept_table_to_its_sweeps_unless_a_grace_period_is_given() {
+    let (world, table) = World::with_events();
+    world.json("sweep");
+    assert!(world.json("maintain db")["tables"][0]["notices"].to_string().contains("cleanup_left_to_sweeps"));
+    world.json("LAKE_LANCE_RETAIN_VERSIONS=1 maintain db --grace 0s");
+    assert_eq!(versions(&table), 1);
+}

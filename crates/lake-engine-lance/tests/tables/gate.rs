@@ -1,5 +1,7 @@
 //! Closed gates, and changes that other writers make between an operation's last read and its write.
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -205,4 +207,34 @@ async fn a_scrub_whose_index_loses_a_race_leaves_no_file_that_blocks_erasure() {
     table.scrub(&Provenance::default()).await.unwrap();
     assert!(*gate.1.lock().unwrap(), "there was no race");
     assert_eq!(table.remains().await.unwrap(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_group_that_keeps_losing_to_a_writer_is_merged_in_pieces() {
+    /// Deletes a row of the first fragment whenever lake has written a merged file.
+    struct Upserting(Location, Mutex<HashSet<OsString>>, AtomicUsize);
+
+    #[async_trait]
+    impl Gate for Upserting {
+        async fn check(&self) -> Result<(), String> {
+            let files = Path::new(self.0.as_str()).join("data").read_dir().unwrap();
+            let new = files.filter(|file| self.1.lock().unwrap().insert(file.as_ref().unwrap().file_name())).count();
+            if new > 0 {
+                LanceFixture.delete(&self.0, &[100 + self.2.fetch_add(1, Ordering::Relaxed) as i64]).await.unwrap();
+            }
+            Ok(())
+        }
+    }
+
+    let scratch = Scratch::new();
+    let location = scratch.table(0..0).await;
+    LanceFixture.append(&location, &Vec::from_iter((100..200).map(|id| Row { id, time: None }))).await.unwrap();
+    append(&location, 1..24).await;
+    let mut table = open(&location).await;
+    let parts = table.facts(&FactsOptions::default()).await.unwrap().parts;
+    let gate = Arc::new(Upserting(location.clone(), Mutex::default(), AtomicUsize::new(0)));
+    table.set_gate(gate.clone());
+
+    assert_eq!(table.compact(&[Group::of(&parts)], &Provenance::default()).await.unwrap().parts_compacted, 16);
+    assert_eq!(ids(&location).await, Vec::from_iter((1..24).chain(100 + gate.2.load(Ordering::Relaxed) as i64..200)));
 }

@@ -61,6 +61,7 @@ async fn a_setting_that_the_engine_cannot_honour_is_refused_when_it_is_made() {
     assert_eq!(lacking(retention.cold_tier("prod".parse().unwrap(), Some("cold")).await), Some(Capability::ColdTier));
     assert_eq!(lacking(retention.add_hold(&"prod".parse().unwrap(), "case 1").await), Some(Capability::Holds));
     assert_eq!(lacking(retention.plan_purge(&id, NOW, None).await), Some(Capability::Erasure));
+    assert_eq!(lacking(retention.rule("prod".parse().unwrap(), "r", "id = 1", 5).await), Some(Capability::Rules));
     assert_eq!(retention.environment(&"prod".parse().unwrap()).await.unwrap().datasets, before.datasets);
     assert_eq!(setup.rows(&table).await, 100);
 }
@@ -103,4 +104,7 @@ async fn an_engine_of_the_first_release_still_sweeps() {
     assert_eq!((swept.error, swept.work.rows_expired, swept.work.versions_removed > 0), (None, 2, true));
     assert_eq!(engine.ids(&table).await.unwrap(), [0, 1]);
     assert!(retention.release_hold(&"prod".parse().unwrap()).await.unwrap().errors.is_empty());
+
+    let rule = retention.rule("prod/a".parse().unwrap(), "r", "id = 1", 500).await;
+    assert_eq!(lacking(rule), Some(Capability::Rules), "it would expire the rows that the rule keeps");
 }

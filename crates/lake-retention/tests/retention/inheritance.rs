@@ -32,3 +32,19 @@ async fn the_days_and_erasure_are_each_inherited_on_their_own() {
     assert!(setup.force(&ClearPolicy("prod/never".parse().unwrap())).await.cleared);
     assert_eq!(in_effect(&setup, "prod/never").await, (365, Environment, Some(20), Environment));
 }
+
+#[tokio::test]
+async fn the_hot_days_follow_the_cold_days_down_and_back() {
+    let setup = Setup::new().await;
+    setup.dataset("a", 0..1).await;
+    let set = async |target: &str, hot_days, cold_days| {
+        let mut edit = SetPolicy::new(target.parse().unwrap(), None);
+        (edit.parts.hot_days, edit.parts.cold_days) = (hot_days, cold_days);
+        setup.force(&edit).await;
+        let window = setup.retention.policy(&"prod/a".parse().unwrap()).await.unwrap().policy.window;
+        (window.hot_days(), window.cold_days())
+    };
+    assert_eq!(set("prod/a", None, Some(3)).await, (3, 3));
+    assert_eq!(set("prod/a", None, Some(40)).await, (7, 40));
+    assert_eq!(set("prod", Some(20), None).await, (20, 40));
+}

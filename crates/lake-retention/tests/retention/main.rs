@@ -12,5 +12,6 @@ mod first_release_engine;
 mod inheritance;
 mod layout;
 mod notices;
+mod rules;
 mod setup;
 mod sweep;

@@ -82,6 +82,8 @@ fn no_history_of_faults_loses_returns_or_doubles_a_row() {
     assert!(failures.is_empty(), "{} seeds failed: {failures:?}", failures.len());
     for event in [
         "expiry",
+        "expiry with rules",
+        "expiry beside held rows",
         "move",
         "undo",
         "erasure",

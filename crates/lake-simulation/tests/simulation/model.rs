@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::TimeDelta;
 use lake_engine::Timestamp;
 use lance::Dataset;
 use lance::index::DatasetIndexExt;
 
+use crate::steps::Every;
 use crate::writer::read;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +33,8 @@ pub(crate) fn owner_of(id: i64) -> String {
 /// What a step may do. By default, nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Licence {
-    /// It may delete rows before this time.
-    pub(crate) cutoff: Option<Timestamp>,
+    /// It may delete the rows that are due at this time.
+    pub(crate) expires_at: Option<Timestamp>,
     /// It may delete the rows of forgotten owners.
     pub(crate) forgets: bool,
     /// It may put back just what the last expiry deleted.
@@ -46,6 +48,11 @@ pub(crate) struct Licence {
 #[derive(Debug, Default)]
 pub(crate) struct Model {
     pub(crate) live: Rows,
+    pub(crate) keep_days: i64,
+    /// Each rule's rows and days, by its number.
+    pub(crate) rules: BTreeMap<u8, (Every, i64)>,
+    /// The rows of each hold with a filter, by its id.
+    pub(crate) holds: BTreeMap<u64, Every>,
     /// The rows of the last command that expired any, until they are put back.
     pub(crate) last_expiry: Rows,
     /// Whether the command that is running has expired any.
@@ -62,8 +69,17 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn due(&self, cutoff: Timestamp) -> usize {
-        self.live.values().filter(|row| row.time.is_some_and(|time| time < cutoff)).count()
+    pub(crate) fn is_held(&self, id: i64) -> bool {
+        self.holds.values().any(|rows| rows.has(id))
+    }
+
+    fn is_due(&self, id: i64, row: &Row, now: Timestamp) -> bool {
+        let days = self.rules.values().filter(|(rows, _)| rows.has(id)).map(|(_, days)| *days).max();
+        !self.is_held(id) && row.time.is_some_and(|time| time + TimeDelta::days(days.unwrap_or(self.keep_days)) < now)
+    }
+
+    pub(crate) fn due(&self, now: Timestamp) -> usize {
+        self.live.iter().filter(|(id, row)| self.is_due(**id, row, now)).count()
     }
 
     pub(crate) fn live_markers(&self) -> BTreeSet<String> {
@@ -91,11 +107,13 @@ impl Model {
         let only_in =
             |a: &Rows, b: &Rows| -> Rows { a.clone().into_iter().filter(|(id, row)| b.get(id) != Some(row)).collect() };
         let (mut gone, new) = (only_in(&self.live, &rows), only_in(&rows, &self.live));
-        let is_due = |row: &Row| row.time.zip(licence.cutoff).is_some_and(|(time, cutoff)| time < cutoff);
+        let is_due = |(id, row): (&i64, &Row)| licence.expires_at.is_some_and(|now| self.is_due(*id, row, now));
+        let due: BTreeSet<_> = gone.iter().filter(|row| is_due(*row)).map(|(id, _)| *id).collect();
+        assert!(!gone.keys().any(|id| self.is_held(*id)), "a held row is lost or changed: {gone:?}");
         self.deleted_by_lake.extend(gone.values().map(|row| row.marker.clone()));
-        self.may_have_expired_forgotten |= gone.iter().any(|(id, row)| self.is_forgotten(*id) && is_due(row));
+        self.may_have_expired_forgotten |= due.iter().any(|id| self.is_forgotten(*id));
         gone.retain(|id, _| !(licence.forgets && self.is_forgotten(*id)));
-        assert!(gone.values().all(is_due), "a live row is lost or changed: {gone:?}");
+        assert!(gone.keys().all(|id| due.contains(id)), "a live row is lost or changed: {gone:?}");
         if !new.is_empty() {
             assert!(licence.undo, "a deleted row is back: {new:?}");
             assert!(!new.keys().any(|id| self.is_forgotten(*id)), "undo put back a forgotten row: {new:?}");

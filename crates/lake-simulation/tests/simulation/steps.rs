@@ -15,6 +15,18 @@ pub(crate) struct Setup {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Every(pub(crate) i64, pub(crate) i64);
 
+impl Every {
+    pub(crate) fn has(self, id: i64) -> bool {
+        id % self.0 == self.1
+    }
+
+    /// A filter has no arithmetic, so this lists more ids than a seed makes.
+    pub(crate) fn filter(self) -> String {
+        let ids: Vec<_> = (0..2000).filter(|id| self.has(*id)).map(|id| id.to_string()).collect();
+        format!("id IN ({})", ids.join(", "))
+    }
+}
+
 /// Ages are in hours.
 #[derive(Clone, Debug)]
 pub(crate) enum Write {
@@ -109,10 +121,17 @@ pub(crate) enum Step {
         erase: bool,
     },
     Tier(bool),
+    /// Gives the rule of this number its rows and days, or removes it.
+    Rule(u8, Option<(Every, i64)>),
+    /// Holds these rows, or releases the oldest such hold.
+    HoldRows(Option<Every>),
+}
+
+fn every() -> impl Strategy<Value = Every> {
+    (2..6_i64, 0..6_i64).prop_map(|(divisor, rest)| Every(divisor, rest % divisor))
 }
 
 fn write() -> impl Strategy<Value = Write> {
-    let every = || (2..6_i64, 0..6_i64).prop_map(|(divisor, rest)| Every(divisor, rest % divisor));
     let ages = (0..240_i64, vec(prop::option::weighted(0.97, 0..48_i64), 1..8))
         .prop_map(|(start, ages)| ages.into_iter().map(|age| Some(start + age?)).collect());
     prop_oneof![
@@ -171,6 +190,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => (1..72_i64).prop_map(|hours| Step::Wait { hours }),
         1 => policy.prop_map(|(hot_days, more_days, erase)| Step::Policy { hot_days, more_days, erase }),
         1 => prop::bool::weighted(0.7).prop_map(Step::Tier),
+        2 => (0..3_u8, prop::option::weighted(0.75, (every(), 1..12_i64))).prop_map(|(number, rule)| Step::Rule(number, rule)),
+        1 => prop::option::weighted(0.6, every()).prop_map(Step::HoldRows),
     ]
 }
 

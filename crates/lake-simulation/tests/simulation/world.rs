@@ -13,12 +13,14 @@ use lake_catalog::{
 use lake_engine::{TimeColumn, Timestamp};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
 use lake_retention::maintenance::Event;
-use lake_retention::{Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, Retention, SetPolicy, SweepOptions};
+use lake_retention::{
+    Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, RemoveRule, Retention, SetPolicy, SweepOptions,
+};
 use tempfile::TempDir;
 
 use crate::ledger::{Ledger, check_catalog, owner_in, reference_of};
 use crate::model::{Licence, Model, owner_of};
-use crate::steps::{Command, Fault, Setup, Step, Strike, Write};
+use crate::steps::{Command, Every, Fault, Setup, Step, Strike, Write};
 use crate::store::{Access, Disk};
 use crate::writer::{TABLE, Writer};
 
@@ -157,10 +159,6 @@ impl World {
         self.sound_lake().apply(edit, &Consent::Anything, self.now).await.unwrap();
     }
 
-    fn cutoff(&self) -> Timestamp {
-        self.now - TimeDelta::days(self.window.cold_days().into())
-    }
-
     pub(crate) async fn take(&mut self, step: &Step) {
         match step {
             Step::Write(write) => self.write(write).await,
@@ -177,11 +175,35 @@ impl World {
                 let mut edit = SetPolicy::new(Target::Dataset(id()), self.window);
                 edit.erase_after = Some(if *erase { "1" } else { "off" }.parse().unwrap());
                 self.edit(&edit).await;
+                self.model.keep_days = hot_days + more_days;
             }
             Step::Tier(is_set) => {
                 let uri = is_set.then_some(if self.setup.near_tier { "s3://tables/cold" } else { "s3://far/cold" });
                 self.edit(&self.sound_lake().cold_tier(id().environment().clone(), uri).await.unwrap()).await;
             }
+            Step::Rule(number, rule) => self.set_rule(*number, *rule).await,
+            Step::HoldRows(rows) => self.hold_rows(*rows).await,
+        }
+    }
+
+    async fn set_rule(&mut self, number: u8, rule: Option<(Every, i64)>) {
+        let target = if number == 0 { Target::Environment(id().environment().clone()) } else { Target::Dataset(id()) };
+        let name = number.to_string();
+        if let Some((rows, days)) = rule {
+            self.edit(&self.sound_lake().rule(target, &name, &rows.filter(), days).await.unwrap()).await;
+            self.model.rules.insert(number, (rows, days));
+        } else if self.model.rules.remove(&number).is_some() {
+            self.edit(&RemoveRule(target, name)).await;
+        }
+    }
+
+    async fn hold_rows(&mut self, rows: Option<Every>) {
+        let (lake, target) = (self.sound_lake(), Target::Dataset(id()));
+        if let Some(rows) = rows {
+            let hold = lake.add_filtered_hold(&target, &rows.filter(), "a case").await.unwrap();
+            self.model.holds.insert(hold.id, rows);
+        } else if let Some((hold, _)) = self.model.holds.pop_first() {
+            lake.release_filtered_hold(&target, hold).await.unwrap();
         }
     }
 
@@ -212,7 +234,7 @@ impl World {
     }
 
     async fn is_held(&self) -> bool {
-        self.pinned().await.1 || !self.catalog.view().await.unwrap().holds(None).await.unwrap().is_empty()
+        self.pinned().await.1 || self.catalog.view().await.unwrap().dataset(&id()).await.unwrap().is_held()
     }
 
     async fn requests(&self) -> Vec<ErasureRecord> {
@@ -244,7 +266,7 @@ impl World {
         };
         let cleans_up = deletes || matches!(command, Command::Watch { .. }) && !is_held;
         let licence = Licence {
-            cutoff: deletes.then(|| self.cutoff()),
+            expires_at: deletes.then_some(self.now),
             forgets: deletes || !is_held && !owner.is_empty(),
             undo: command == Command::Undo,
             leaves_versions: (cleans_up && !grace).then_some(if erasing {
@@ -289,6 +311,8 @@ impl World {
         let met_error = access.has_struck() && between.is_none() && outcome.error.as_deref() != Some("crashed");
         let events = [
             (self.model.is_expiring, "expiry"),
+            (self.model.is_expiring && !self.model.rules.is_empty(), "expiry with rules"),
+            (self.model.is_expiring && !self.model.holds.is_empty(), "expiry beside held rows"),
             (outcome.moved, "move"),
             (outcome.watcher_compacted, "a watcher's compaction"),
             (outcome.watcher_cleaned_up, "a watcher's cleanup"),
@@ -313,7 +337,7 @@ impl World {
         if outcome.error.is_none() && !(access.has_struck() && between.is_some()) {
             match command {
                 Command::Sweep { .. } if deletes => {
-                    assert_eq!(self.model.due(self.cutoff()), 0, "a sweep left due rows")
+                    assert_eq!(self.model.due(self.now), 0, "a sweep left due rows")
                 }
                 Command::Hold | Command::Release => assert_eq!(self.pinned().await.1, command == Command::Hold),
                 _ => {}
@@ -324,7 +348,7 @@ impl World {
                 |id: &&i64| if owner.is_empty() { self.model.is_forgotten(**id) } else { owner_of(**id) == owner };
             let is_sure = !matches!(command, Command::Purge { .. }) || outcome.erased;
             assert_eq!(
-                self.model.live.keys().find(is_left).filter(|_| is_sure),
+                self.model.live.keys().filter(|id| !self.model.is_held(**id)).find(is_left).filter(|_| is_sure),
                 None,
                 "{command:?} left a forgotten row"
             );
@@ -363,6 +387,7 @@ impl World {
     pub(crate) async fn settle(mut self) -> Vec<&'static str> {
         let sweep = Step::Lake(Command::Sweep { grace: false }, None);
         let mut steps = vec![Step::Write(Write::Resume), Step::Lake(Command::Release, None)];
+        steps.extend(self.model.holds.keys().map(|_| Step::HoldRows(None)));
         if self.has_erased || self.erases || !self.model.forgotten.is_empty() {
             steps.push(Step::Write(Write::Untag));
             // Only another erasure finishes with the versions that one was cut short on.

@@ -27,7 +27,7 @@ use lance_index::scalar::{BuiltinIndexType, ScalarIndexParams};
 use lance_io::object_store::ObjectStoreRegistry;
 
 use crate::model::{Model, ROWS_OF_AN_OWNER, Row, Rows, owner_of};
-use crate::steps::{Every, Write};
+use crate::steps::Write;
 use crate::store::Access;
 
 pub(crate) const TABLE: &str = "s3://tables/t.lance";
@@ -121,11 +121,8 @@ impl Writer {
         let (mut table, live) = (self.open().await, &mut model.live);
         let appending = WriteParams { mode: WriteMode::Append, auto_cleanup: None, ..WriteParams::default() };
         let mut chosen = live.clone();
-        if let Write::Delete(Every(divisor, rest))
-        | Write::Update(Every(divisor, rest))
-        | Write::Retime(Every(divisor, rest), _) = write
-        {
-            chosen.retain(|id, _| id % divisor == *rest);
+        if let Write::Delete(rows) | Write::Update(rows) | Write::Retime(rows, _) = write {
+            chosen.retain(|id, _| rows.has(*id));
         }
         match write {
             Write::Delete(_) | Write::Update(_) | Write::Retime(..) | Write::Index { .. } if chosen.is_empty() => {}
