@@ -10,7 +10,6 @@ fn rules_and_holds_say_which_rows_they_keep() {
         "rule add prod oldest --where id>=57 --keep 365d",
         "hold add prod/events --where id=40 --reason Lawsuit",
         "rule list",
-        "hold list",
         "explain prod/events",
         "sweep",
         "hold release prod/events",

@@ -2,24 +2,41 @@
 
 use lake_engine::{ColumnPath, Comparison, Condition, Literal, RowFilter};
 use sqlparser::ast::{BinaryOperator, Expr, Ident, UnaryOperator, Value, ValueWithSpan};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::tokens::{FilterDialect, MAX_DEPTH, at, tokens};
 
 /// The parser goes one level deeper for each `(`, `OR`, `AND` and `NOT` that it is within.
 const PARSER_DEPTH: usize = 4 * MAX_DEPTH + 8;
+/// In a debug build, that depth takes more stack than an ordinary thread has.
+const STACK_BYTES: usize = 32 << 20;
 
 /// `label` is what errors call the filter.
 pub(crate) fn parse(label: String, text: &str) -> Result<RowFilter, lake_engine::Error> {
-    match expression(text).and_then(condition) {
+    match tokens(text).and_then(on_enough_stack) {
         Ok(condition) => Ok(RowFilter::new(label, condition)),
         Err(reason) => Err(lake_engine::Error::BadFilter { filter: label, reason }),
     }
 }
 
-fn expression(text: &str) -> Result<Expr, String> {
-    let tokens = tokens(text)?;
+fn on_enough_stack(tokens: Vec<TokenWithSpan>) -> Result<Condition, String> {
+    let nests = |found: &&TokenWithSpan| match &found.token {
+        Token::Word(word) => word.keyword == Keyword::NOT,
+        other => *other == Token::LParen,
+    };
+    let is_shallow = tokens.iter().filter(nests).count() <= 2;
+    let read = || expression(tokens).and_then(condition);
+    if is_shallow {
+        return read();
+    }
+    let reading = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(read);
+    let read = reading.map_err(|error| format!("could not be read: {error}"))?.join();
+    read.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn expression(tokens: Vec<TokenWithSpan>) -> Result<Expr, String> {
     if tokens.is_empty() {
         return Err("is empty".to_owned());
     }

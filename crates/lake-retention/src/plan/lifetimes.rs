@@ -37,9 +37,18 @@ pub(super) fn rows_by_lifetime<'a>(
     rows
 }
 
+fn band(lifetime: &TimeDelta) -> u32 {
+    (lifetime.num_days().max(1) as f64).log(BAND) as u32
+}
+
+/// Whether nearly all of these rows have about this lifetime.
+fn is_typical(lifetime: TimeDelta, rows: &BTreeMap<TimeDelta, u64>) -> bool {
+    let alike: u64 = rows.iter().filter(|(other, _)| band(other) == band(&lifetime)).map(|(_, count)| count).sum();
+    alike * 5 >= rows.values().sum::<u64>() * 4
+}
+
 /// The lifetimes at which to cut these rows, so that each piece has many. Cutting a piece again would give no cut.
 pub(super) fn cuts(rows: &BTreeMap<TimeDelta, u64>) -> Vec<TimeDelta> {
-    let band = |lifetime: &TimeDelta| (lifetime.num_days().max(1) as f64).log(BAND) as u32;
     let (mut cuts, mut in_piece, mut left, mut last_band) = (Vec::new(), 0, rows.values().sum::<u64>(), None);
     for (lifetime, count) in rows {
         if last_band.replace(band(lifetime)) != Some(band(lifetime)) && in_piece >= MANY_ROWS && left >= MANY_ROWS {
@@ -70,7 +79,7 @@ pub(super) fn classes<'a>(parts: Vec<&'a Part>, rules: &Rules) -> BTreeMap<Class
         let class = match commonest.zip(lifetimes.last()) {
             _ if has_own_expiries(part) => Class::OwnExpiry,
             None => Class::Timeless,
-            Some((own, _)) if part.rows >= MANY_ROWS && cuts(&rows).is_empty() => Class::Lifetime(own),
+            Some((own, _)) if part.rows >= MANY_ROWS && is_typical(own, &rows) => Class::Lifetime(own),
             Some((_, longest)) => Class::Lifetime(*longest),
         };
         classes.entry(class).or_default().push(part);
