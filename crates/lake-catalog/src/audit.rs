@@ -1,9 +1,11 @@
 //! The audit log: who changed what, with the state before and after.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 use serde_json::{Value, json};
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 use utoipa::ToSchema;
 
 use crate::catalog::next_value;
@@ -63,6 +65,7 @@ impl Change {
         if before == after {
             return Ok(false);
         }
+        self.audited.extend(environment.cloned());
         let id = next_value(self.connection(), "audit").await?;
         sqlx::query(
             "INSERT INTO audit (id, at, actor, action, environment, dataset, state_before, state_after)
@@ -100,15 +103,58 @@ impl View {
 
     /// The records that pass `filter`, newest first. `action` is a whole action, or the part before its dot.
     pub async fn audit_records(&mut self, filter: &Filter, action: Option<&str>) -> Result<Vec<AuditRecord>> {
-        let query = sqlx::query(
-            "SELECT * FROM audit
-             WHERE ($1 IS NULL OR environment = $1) AND ($2 IS NULL OR dataset = $2) AND ($3 IS NULL OR actor = $3)
-               AND at >= $4 AND at < $5 AND id < $6
-               AND ($8 IS NULL OR substr(action || '.', 1, length($8) + 1) = $8 || '.')
-             ORDER BY id DESC LIMIT $7",
-        );
-        filter.bind(query).bind(action).fetch_all(self.connection()).await?.iter().map(record).collect()
+        self.audit_records_of(filter, action.as_slice()).await
     }
+
+    /// Like [`View::audit_records`], for any of several actions. With none, it leaves out no action.
+    #[doc(hidden)]
+    pub async fn audit_records_of(&mut self, filter: &Filter, wanted: &[&str]) -> Result<Vec<AuditRecord>> {
+        if wanted.is_empty() {
+            return self.select_audit(filter, None).await;
+        }
+        // An index is in order of id only within one action, so each action gets a query of its own.
+        let (mut records, mut last) = (Vec::new(), String::new());
+        let next = "SELECT action FROM audit WHERE action > $1 ORDER BY action LIMIT 1";
+        while let Some(action) = sqlx::query_scalar(next).bind(last).fetch_optional(self.connection()).await? {
+            last = action;
+            if wanted.iter().any(|wanted| last == *wanted || last.starts_with(&format!("{wanted}."))) {
+                records.extend(self.select_audit(filter, Some(&last)).await?);
+            }
+        }
+        records.sort_by_key(|record| Reverse((is_by_time(filter).then_some(record.at), record.id)));
+        records.truncate(filter.limit.map_or(usize::MAX, |limit| limit as usize));
+        Ok(records)
+    }
+
+    /// It names only the columns that are filtered on, since `$1 IS NULL OR …` would keep the database from an index.
+    async fn select_audit(&mut self, filter: &Filter, action: Option<&str>) -> Result<Vec<AuditRecord>> {
+        let (is_by_time, mut filter, mut last_at) = (is_by_time(filter), filter.clone(), None);
+        if let Some(id) = filter.before.and_then(|id| i64::try_from(id).ok()).filter(|_| is_by_time) {
+            let query = sqlx::query_scalar::<_, i64>("SELECT at FROM audit WHERE id = $1").bind(id);
+            last_at = query.fetch_optional(self.connection()).await?;
+            let after_the_last = last_at.and_then(|at| Timestamp::from_timestamp_micros(at + 1));
+            filter.until = filter.until.into_iter().chain(after_the_last).min();
+        }
+        // Without statistics, SQLite does not know that a dataset has fewer records than its environment.
+        let environment = if filter.dataset.is_some() { "environment || '' = $1" } else { "environment = $1" };
+        let conditions = [
+            (filter.environment.is_some(), environment, "$1 IS NULL"),
+            (filter.dataset.is_some(), "dataset = $2", "$2 IS NULL"),
+            (filter.actor.is_some(), "actor = $3", "$3 IS NULL"),
+            (action.is_some(), "action = $8", "$8 IS NULL"),
+            (is_by_time, "at >= $4 AND at < $5 AND (at < $9 OR id < $6)", "$4 < $5 AND $9 < 0 AND id < $6"),
+        ];
+        let conditions = conditions.map(|(is_given, given, other)| if is_given { given } else { other }).join(" AND ");
+        let order = if is_by_time { "at DESC, id DESC" } else { "id DESC" };
+        let sql = format!("SELECT * FROM audit WHERE {conditions} ORDER BY {order} LIMIT $7");
+        let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind(action).bind(last_at.unwrap_or(i64::MIN));
+        query.fetch_all(self.connection()).await?.iter().map(record).collect()
+    }
+}
+
+/// A list that is limited in time is in order of time. That differs from the order of ids only where clocks did.
+fn is_by_time(filter: &Filter) -> bool {
+    filter.since.is_some() || filter.until.is_some()
 }
 
 fn record(row: &AnyRow) -> Result<AuditRecord> {

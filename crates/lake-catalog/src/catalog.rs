@@ -42,7 +42,7 @@ impl Catalog {
     pub async fn change(&self, actor: &str, at: Timestamp) -> Result<Change> {
         let mut view = self.lock().await?;
         next_value(view.connection(), "changes").await?;
-        Ok(Change { view, actor: actor.to_owned(), at, stale_totals: BTreeSet::new() })
+        Ok(Change { view, actor: actor.to_owned(), at, stale_totals: BTreeSet::new(), audited: BTreeSet::new() })
     }
 
     /// Starts a transaction that holds SQLite's write lock, or in PostgreSQL a row lock that serves the same purpose.
@@ -87,6 +87,8 @@ pub struct Change {
     pub(crate) at: Timestamp,
     /// The environments whose totals must be recounted on commit.
     pub(crate) stale_totals: BTreeSet<EnvName>,
+    /// The environments that it has written audit records about.
+    pub(crate) audited: BTreeSet<EnvName>,
 }
 
 impl Change {

@@ -66,6 +66,6 @@ impl Catalog {
         for run in last.unwrap_or_default().interrupted {
             sqlx::query("UPDATE runs SET resumed = 1 WHERE id = $1").bind(run).execute(&mut *transaction).await?;
         }
-        self.insert_run(transaction, id, Some(last_pass.unwrap_or(id)), actor, None, [now, now]).await.map(Some)
+        self.insert_run(transaction, id, Some((last_pass.unwrap_or(id), None)), actor, None, [now, now]).await.map(Some)
     }
 }

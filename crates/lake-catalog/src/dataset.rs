@@ -13,7 +13,8 @@ use crate::environment::{grace_seconds, seconds_in};
 use crate::row::Columns;
 use crate::rule::filters_in;
 use crate::{
-    Change, DatasetId, EnvName, Environment, Error, Filters, Hold, Policy, Result, SweepState, Target, Timestamp, View,
+    Change, DatasetId, EnvName, Environment, Error, Filters, Hold, OwnPolicy, Policy, Result, Rule, RuleTexts,
+    SweepState, Target, Timestamp, View,
 };
 
 /// The column that gives a row's age, as the operator named it.
@@ -165,7 +166,7 @@ pub struct Dataset {
     /// Its own.
     #[serde(skip)]
     pub own_filters: Arc<Filters>,
-    /// The columns of the inherited filters that the table is known to have had. It must keep those.
+    /// The columns of its filters that the table is known to have had. It must keep those.
     #[doc(hidden)]
     #[serde(skip)]
     pub seen_columns: BTreeSet<String>,
@@ -196,8 +197,16 @@ impl Dataset {
         }
     }
 
+    /// An [unregistered](Self::unregistered) dataset, with the override and the rules that a policy file gives it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_own(self, policy: OwnPolicy, rules: &RuleTexts) -> Self {
+        let own_filters = Arc::new(Filters::of_rules(Rule::of_file(&Target::Dataset(self.id.clone()), rules)));
+        Self { policy: self.policy.overridden(&self.id, policy), own_filters, ..self }
+    }
+
     /// The rules that may apply to it: its environment's, and then its own.
-    pub fn rules(&self) -> impl Iterator<Item = &crate::Rule> {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.inherited_filters.rules.iter().chain(&self.own_filters.rules)
     }
 

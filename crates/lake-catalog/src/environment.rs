@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -37,6 +37,26 @@ pub struct Environment {
     /// The rules and the holds with a filter that apply to its datasets.
     #[serde(skip)]
     pub filters: Arc<Filters>,
+    /// The policy file that was last applied to it. Any other change of its settings is drift from that file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy_file: Option<PolicyFileMark>,
+}
+
+/// Names a policy file as it was when it was applied. Its JSON is also how it is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct PolicyFileMark {
+    /// The file's name, without its directory.
+    pub file: String,
+    /// The SHA-256 of its bytes, in hexadecimal.
+    pub sha256: String,
+}
+
+impl PolicyFileMark {
+    /// A file with this name and hash.
+    pub fn new(file: impl Into<String>, sha256: impl Into<String>) -> Self {
+        Self { file: file.into(), sha256: sha256.into() }
+    }
 }
 
 impl Environment {
@@ -68,6 +88,7 @@ pub(crate) async fn environment(connection: &mut AnyConnection, row: &AnyRow) ->
         hold: Hold::in_row(row, "hold")?,
         policy,
         filters,
+        policy_file: row.optional_json("policy_file")?,
     })
 }
 
@@ -148,6 +169,18 @@ impl Change {
         let action = if uri.is_some() { "environment.cold_tier_set" } else { "environment.cold_tier_cleared" };
         let (before, after) = (json!({ "cold_tier": before.cold_tier }), json!({ "cold_tier": uri }));
         self.audit(action, &Target::Environment(name.clone()), before, after).await
+    }
+
+    /// Records that a policy file has been applied to an environment. It is audited if the file is new to the
+    /// environment, or if this change has altered anything there.
+    #[doc(hidden)]
+    pub async fn note_policy_file(&mut self, name: &EnvName, file: &PolicyFileMark) -> Result<()> {
+        if self.audited.contains(name) || self.environment(name).await?.policy_file.as_ref() != Some(file) {
+            let query = sqlx::query("UPDATE environments SET policy_file = $2 WHERE name = $1");
+            query.bind(name.as_str()).bind(json!(file).to_string()).execute(self.connection()).await?;
+            self.record("environment.file_applied", &Target::Environment(name.clone()), file).await?;
+        }
+        Ok(())
     }
 
     /// Deletes an environment with its policy, followed directories and tokens, and unregisters its datasets.

@@ -5,7 +5,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use crate::row::Columns;
-use crate::{Change, EnvName, Error, Result, Target, TimeColumnSetting, View};
+use crate::{Change, EnvName, Error, Result, TableEntry, Target, TimeColumnSetting, View};
 
 /// A followed directory: a directory, or a prefix in a bucket, whose new tables each sweep registers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -20,12 +20,16 @@ pub struct Root {
     pub time_column: Option<TimeColumnSetting>,
     /// Globs for the names of the tables that are not registered.
     pub exclude: Vec<String>,
+    /// What a policy file says of its tables, if that is more than one time column. These then decide in its place.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<TableEntry>,
 }
 
 impl Root {
     /// Describes a directory to follow. [`Change::follow`] stores it.
     pub fn new(uri: impl Into<String>, environment: EnvName, time_column: Option<TimeColumnSetting>) -> Self {
-        Self { uri: uri.into(), environment, time_column, exclude: Vec::new() }
+        Self { uri: uri.into(), environment, time_column, exclude: Vec::new(), entries: Vec::new() }
     }
 }
 
@@ -34,7 +38,13 @@ impl View {
     pub async fn roots(&mut self) -> Result<Vec<Root>> {
         let root = |row: &AnyRow| {
             let (uri, environment) = (row.try_get("uri")?, EnvName(row.try_get("environment")?));
-            Ok(Root { uri, environment, time_column: row.time_column()?, exclude: row.json("excluded_names")? })
+            Ok(Root {
+                uri,
+                environment,
+                time_column: row.time_column()?,
+                exclude: row.json("excluded_names")?,
+                entries: row.json("entries")?,
+            })
         };
         let rows = sqlx::query("SELECT * FROM roots").fetch_all(self.connection()).await?;
         let mut roots: Vec<_> = rows.iter().map(root).collect::<Result<_>>()?;
@@ -61,9 +71,10 @@ impl Change {
         }
         let (time_column, time_unit) = TimeColumnSetting::parts(root.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names, iso_8601_only)
-             VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (uri) DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5, iso_8601_only = $6",
+            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names, iso_8601_only, entries)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)
+             ON CONFLICT (uri)
+             DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5, iso_8601_only = $6, entries = $7",
         )
         .bind(root.uri.as_str())
         .bind(root.environment.as_str())
@@ -71,6 +82,7 @@ impl Change {
         .bind(time_unit)
         .bind(serde_json::json!(root.exclude).to_string())
         .bind(TimeColumnSetting::stored_flag(root.time_column.as_ref()))
+        .bind(serde_json::json!(root.entries).to_string())
         .execute(self.connection())
         .await?;
         let target = Target::Environment(root.environment.clone());

@@ -31,6 +31,8 @@ pub struct Claim {
     pub cache: Option<Vec<u8>>,
     /// Whether the catalog has the table's size.
     pub is_measured: bool,
+    /// The [rows due](Measure::rows_due) of that measure.
+    pub rows_due: u64,
 }
 
 /// What a run records when it frees a lease.
@@ -188,7 +190,7 @@ impl Run {
         last: &DatasetId,
     ) -> Result<Vec<Claim>> {
         let rows = sqlx::query(select_datasets!(
-            ", c.content, m.live_rows",
+            ", c.content, m.cold_spans, l.rows_due",
             "LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
              LEFT JOIN measures m ON m.environment = d.environment AND m.name = d.name
              WHERE l.held_by = $1 AND (l.environment, l.name) >= ($2, $3) AND (l.environment, l.name) <= ($4, $5)
@@ -202,8 +204,8 @@ impl Run {
         .fetch_all(&mut *connection)
         .await?;
         let claim = |(row, dataset): (&AnyRow, _)| {
-            let is_measured = row.size("live_rows")?.is_some();
-            Ok(Claim { dataset, cache: row.try_get("content")?, is_measured })
+            let is_measured = row.try_get::<Option<String>, _>("cold_spans")?.is_some();
+            Ok(Claim { dataset, cache: row.try_get("content")?, is_measured, rows_due: row.count("rows_due")? })
         };
         rows.iter().zip(datasets_in(connection, &rows).await?).map(claim).collect()
     }

@@ -8,7 +8,7 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use crate::row::Columns;
-use crate::{DatasetId, EnvName, Error, Result, Target, View};
+use crate::{DatasetId, EnvName, Error, Limit, OwnPolicy, Result, Target, View};
 
 /// How long rows stay hot, and how long they live. It is always within bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -34,7 +34,9 @@ impl RetentionWindow {
         Ok(window)
     }
 
-    pub(crate) fn bounded(what: &str, days: i64) -> Result<u32> {
+    /// `days`, if they are within bounds. An error calls them `what`.
+    #[doc(hidden)]
+    pub fn bounded(what: &str, days: i64) -> Result<u32> {
         let (min, max) = (Self::MIN_DAYS, Self::MAX_DAYS);
         let message = format!("{what} must be from {min} to {max}, not {days}");
         u32::try_from(days).ok().filter(|days| (min..=max).contains(days)).ok_or(Error::Invalid { message })
@@ -134,6 +136,10 @@ pub struct Policy {
     /// Where the cap comes from, or its absence, if that is not `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes_source: Option<PolicySource>,
+    /// What the environment or the dataset sets itself.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub own: OwnPolicy,
 }
 
 /// The days that one record sets. The others are inherited.
@@ -175,6 +181,7 @@ pub(crate) use environment_policy;
 impl Policy {
     pub(crate) fn of_environment(name: &EnvName, row: &AnyRow) -> Result<Self> {
         let (own, erasing) = (OwnDays::of_environment(row)?, Erasing::in_row(row, "env_erase", "env_erases_deletes")?);
+        let max_bytes = row.size("env_max_bytes")?;
         Ok(Self {
             name: own.cold.map(|_| name.policy_name()),
             source: if own.cold.is_some() { PolicySource::Environment } else { PolicySource::Default },
@@ -183,8 +190,14 @@ impl Policy {
             erase_after_days: erasing.days,
             erase_source: None,
             erases_expired_rows_only: erasing.is_of_expired_rows_only,
-            max_bytes: row.size("env_max_bytes")?,
+            max_bytes,
             max_bytes_source: None,
+            own: OwnPolicy {
+                hot_days: own.hot,
+                cold_days: own.cold,
+                erase_after_days: erasing.days.map(Limit::At),
+                max_bytes: max_bytes.map(Limit::At),
+            },
         })
     }
 
@@ -195,26 +208,35 @@ impl Policy {
 
     /// The row also has its environment's policy.
     pub(crate) fn of_dataset(id: &DatasetId, row: &AnyRow) -> Result<Self> {
-        let (mut policy, own) = (Self::of_environment(&id.environment, row)?, OwnDays::of_dataset(row)?);
-        let (inherited, has_own_erasure, has_own_cap) =
-            (policy.source, row.flag("has_own_erasure")?, row.flag("has_own_cap")?);
-        policy.window = own.over(policy.window);
-        if own.cold.is_some() {
-            (policy.name, policy.source) = (Some(format!("__dataset:{id}")), PolicySource::Dataset);
-        }
-        if has_own_erasure {
-            let own = Erasing::in_row(row, "erase_after_days", "erases_deletes")?;
-            (policy.erase_after_days, policy.erases_expired_rows_only) = (own.days, own.is_of_expired_rows_only);
-        }
-        if has_own_cap {
-            policy.max_bytes = row.size("max_bytes")?;
-        }
-        let source =
-            |is_own| Some(if is_own { PolicySource::Dataset } else { inherited }).filter(|from| *from != policy.source);
-        let sources = [own.hot.is_some(), has_own_erasure, has_own_cap].map(source);
-        [policy.hot_source, policy.erase_source, policy.max_bytes_source] = sources;
-        policy.max_bytes_source.take_if(|_| !has_own_cap && policy.max_bytes.is_none());
+        let (days, erasing) = (OwnDays::of_dataset(row)?, Erasing::in_row(row, "erase_after_days", "erases_deletes")?);
+        let own = OwnPolicy {
+            hot_days: days.hot,
+            cold_days: days.cold,
+            erase_after_days: row.flag("has_own_erasure")?.then_some(Limit::of(erasing.days)),
+            max_bytes: row.flag("has_own_cap")?.then_some(Limit::of(row.size("max_bytes")?)),
+        };
+        let mut policy = Self::of_environment(&id.environment, row)?.overridden(id, own);
+        policy.erases_expired_rows_only |= own.erase_after_days.is_some() && erasing.is_of_expired_rows_only;
         Ok(policy)
+    }
+
+    /// This policy of an environment, for one of its datasets that sets `own`.
+    pub(crate) fn overridden(mut self, id: &DatasetId, own: OwnPolicy) -> Self {
+        let inherited = self.source;
+        self.window = OwnDays { hot: own.hot_days, cold: own.cold_days }.over(self.window);
+        if own.cold_days.is_some() {
+            (self.name, self.source) = (Some(format!("__dataset:{id}")), PolicySource::Dataset);
+        }
+        if let Some(days) = own.erase_after_days {
+            (self.erase_after_days, self.erases_expired_rows_only) = (days.value(), false);
+        }
+        self.max_bytes = own.max_bytes.map_or(self.max_bytes, Limit::value);
+        let source =
+            |is_own| Some(if is_own { PolicySource::Dataset } else { inherited }).filter(|from| *from != self.source);
+        let sources = [own.hot_days.is_some(), own.erase_after_days.is_some(), own.max_bytes.is_some()].map(source);
+        [self.hot_source, self.erase_source, self.max_bytes_source] = sources;
+        self.max_bytes_source.take_if(|_| own.max_bytes.is_none() && self.max_bytes.is_none());
+        Self { own, ..self }
     }
 }
 

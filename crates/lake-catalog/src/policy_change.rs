@@ -160,7 +160,7 @@ impl Change {
         self.policy(target).await
     }
 
-    async fn audit_policy(&mut self, target: &Target, verb: &str, before: Policy) -> Result<bool> {
+    pub(crate) async fn audit_policy(&mut self, target: &Target, verb: &str, before: Policy) -> Result<bool> {
         let after = self.policy(target).await?;
         if after.window.cold_days() < before.window.cold_days() {
             self.confirm_due_rows(target, true).await?;

@@ -13,6 +13,7 @@ pub(crate) trait Columns {
     fn size(&self, column: &str) -> Result<Option<u64>>;
     fn days(&self, column: &str) -> Result<Option<u32>>;
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
+    fn optional_json<T: DeserializeOwned>(&self, column: &str) -> Result<Option<T>>;
     fn dataset_id(&self) -> Result<DatasetId>;
     fn time_column(&self) -> Result<Option<TimeColumnSetting>>;
 }
@@ -45,6 +46,10 @@ impl Columns for AnyRow {
 
     fn dataset_id(&self) -> Result<DatasetId> {
         Ok(DatasetId { environment: EnvName(self.try_get("environment")?), name: self.try_get("name")? })
+    }
+
+    fn optional_json<T: DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
+        self.try_get::<Option<String>, _>(column)?.map(|_| self.json(column)).transpose()
     }
 
     fn time_column(&self) -> Result<Option<TimeColumnSetting>> {

@@ -10,7 +10,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::{Change, DatasetId, Error, Hold, Result, RetentionWindow, Target, View};
+use crate::{Change, DatasetId, Error, Hold, Result, RetentionWindow, RuleTexts, Target, View};
 
 const MAX_NAME_CHARS: usize = 100;
 
@@ -27,6 +27,11 @@ pub struct Rule {
     pub filter: String,
     /// How long those rows live, unless they also match a longer rule.
     pub keep_days: u32,
+    /// Whether it leaves out a table that has never had one of its columns, as each rule of an environment does.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub is_optional: bool,
 }
 
 impl Rule {
@@ -44,7 +49,25 @@ impl Rule {
             return Err(Error::Invalid { message });
         }
         let keep_days = RetentionWindow::bounded("keep_days", keep_days)?;
-        Ok(Self { name: name.to_owned(), scope: scope.to_string(), filter: filter.into(), keep_days })
+        Ok(Self {
+            name: name.to_owned(),
+            scope: scope.to_string(),
+            filter: filter.into(),
+            keep_days,
+            is_optional: false,
+        })
+    }
+
+    /// The rules of a policy file, which are for whatever tables have their columns.
+    pub(crate) fn of_file(scope: &Target, texts: &RuleTexts) -> Vec<Self> {
+        let rule = |(name, (filter, keep_days)): (&String, &(String, u32))| Self {
+            name: name.clone(),
+            scope: scope.to_string(),
+            filter: filter.clone(),
+            keep_days: *keep_days,
+            is_optional: scope.name().is_some(),
+        };
+        texts.iter().map(rule).collect()
     }
 }
 
@@ -65,6 +88,17 @@ impl Filters {
     pub const MAX_COUNT: usize = 2000;
     /// The most text that all its filters may have together.
     pub const MAX_BYTES: usize = 16 << 20;
+
+    pub(crate) fn of_rules(rules: Vec<Rule>) -> Self {
+        let filters = Self { rules, ..Self::default() };
+        Self { hash: (!filters.is_empty()).then(|| hash_of(&json!(filters).to_string())), ..filters }
+    }
+
+    /// The rules, as a policy file states them.
+    #[doc(hidden)]
+    pub fn rule_texts(&self) -> RuleTexts {
+        self.rules.iter().map(|rule| (rule.name.clone(), (rule.filter.clone(), rule.keep_days))).collect()
+    }
 
     /// Whether there is no rule and no hold.
     pub fn is_empty(&self) -> bool {
@@ -140,6 +174,21 @@ impl Change {
     pub async fn remove_rule(&mut self, target: &Target, name: &str) -> Result<Rule> {
         let unknown = || Error::UnknownRule { scope: target.to_string(), name: name.to_owned() };
         self.replace_rule(target, name, None).await?.ok_or_else(unknown)
+    }
+
+    /// Makes these all of the target's own rules. The caller must have checked them.
+    #[doc(hidden)]
+    pub async fn replace_rules(&mut self, target: &Target, texts: &RuleTexts) -> Result<()> {
+        let before = self.filters(target).await?.rule_texts();
+        for name in before.keys().filter(|name| !texts.contains_key(*name)) {
+            self.replace_rule(target, name, None).await?;
+        }
+        for rule in Rule::of_file(target, texts) {
+            if before.get(&rule.name) != texts.get(&rule.name) {
+                self.replace_rule(target, &rule.name, Some(&rule)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn replace_rule(&mut self, target: &Target, name: &str, rule: Option<&Rule>) -> Result<Option<Rule>> {

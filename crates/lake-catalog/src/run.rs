@@ -7,11 +7,12 @@ use std::fs::File;
 use std::sync::{Mutex, PoisonError};
 
 use chrono::TimeDelta;
+use serde_json::json;
 use sqlx::{Any, AnyConnection, Transaction};
 
 use crate::catalog::next_value;
 use crate::lease::LEASE_MICROS;
-use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, IDLE_RUN_DAYS, Result, Target, Timestamp, totals};
+use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, IDLE_RUN_DAYS, Omissions, Result, Target, Timestamp, totals};
 
 /// How long after a pass began a worker can join it. Without a limit, the next night's sweep could join a slow pass
 /// and skip the datasets that it had finished.
@@ -51,19 +52,37 @@ impl Catalog {
         self.insert_run(transaction, id, None, actor, scope, [as_of, now]).await
     }
 
+    /// Like [`Catalog::start_run`], but the run joins the pass of this name and scope, however long ago that ended.
+    pub async fn start_named_run(
+        &self,
+        name: &str,
+        actor: &str,
+        scope: Option<&Target>,
+        times: [Timestamp; 2],
+    ) -> Result<Run> {
+        crate::name::check("a pass", name)?;
+        self.free_abandoned_leases().await?;
+        let mut transaction = self.work.begin().await?;
+        let id = next_value(&mut transaction, "runs").await?;
+        let sql = "SELECT pass FROM runs WHERE pass_name = $1 AND COALESCE(scope, '') = $2 LIMIT 1";
+        let query = sqlx::query_scalar(sql).bind(name).bind(scope.map(Target::to_string).unwrap_or_default());
+        let pass = query.fetch_optional(&mut *transaction).await?.unwrap_or(id);
+        self.insert_run(transaction, id, Some((pass, Some(name))), actor, scope, times).await
+    }
+
     pub(crate) async fn insert_run(
         &self,
         mut transaction: Transaction<'static, Any>,
         id: i64,
-        pass: Option<i64>,
+        pass: Option<(i64, Option<&str>)>,
         actor: &str,
         scope: Option<&Target>,
         [as_of, now]: [Timestamp; 2],
     ) -> Result<Run> {
         let alive = self.liveness.as_ref().map(|liveness| liveness.lock(id)).transpose()?;
         let passes: Vec<i64> = sqlx::query_scalar(self.dialect.sql(
-            "INSERT INTO runs (id, actor, scope, as_of, started_at, alive_until, pass)
-             VALUES ($1, $2, $3, $4, $5, {now} + $6, COALESCE($8, (
+            "INSERT INTO runs (id, actor, scope, as_of, started_at, alive_until, pass_name, pass)
+             VALUES ($1, $2, $3, $4, $5, {now} + $6, $9, COALESCE($8, (
                  SELECT MAX(live.pass) FROM runs live JOIN runs began ON began.id = live.pass
                  WHERE live.alive_until > {now} AND COALESCE(began.scope, '') = COALESCE($3, '')
                    AND ABS(began.started_at - $5) < $7 AND ABS(began.as_of - $4) < $7), $1))
@@ -76,7 +95,8 @@ impl Catalog {
         .bind(now.timestamp_micros())
         .bind(LEASE_MICROS)
         .bind(JOIN_MICROS)
-        .bind(pass)
+        .bind(pass.map(|(number, _)| number))
+        .bind(pass.and_then(|(_, name)| name))
         .fetch_all(&mut *transaction)
         .await?;
         transaction.commit().await?;
@@ -166,7 +186,34 @@ impl Run {
         .bind(outcome.bytes_moved.cast_signed())
         .execute(&mut *connection)
         .await?;
+        let add = sqlx::query(
+            "INSERT INTO run_totals VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (run_id, environment)
+             DO UPDATE SET datasets = run_totals.datasets + $3, errors = run_totals.errors + $4,
+                           rows_expired = run_totals.rows_expired + $5, bytes_moved = run_totals.bytes_moved + $6,
+                           bytes_freed = run_totals.bytes_freed + $7",
+        );
+        let counts = outcome.counts().map(u64::cast_signed).into_iter();
+        counts
+            .fold(add.bind(self.id).bind(environment), |add, count| add.bind(count))
+            .execute(&mut *connection)
+            .await?;
         totals::add(connection, environment, outcome).await
+    }
+
+    /// Records how many datasets the run has finished, of all that it has in scope.
+    pub async fn note_progress(&self, done: u64, total: u64) -> Result<()> {
+        let query = sqlx::query("UPDATE runs SET done = $2, total = $3 WHERE id = $1").bind(self.id);
+        query.bind(done.cast_signed()).bind(total.cast_signed()).execute(&self.catalog.work).await?;
+        Ok(())
+    }
+
+    /// Records the datasets that the run has deleted nothing from. Call it once.
+    pub async fn note_omissions(&self, omissions: &Omissions) -> Result<()> {
+        if *omissions != Omissions::default() {
+            let query = sqlx::query("INSERT INTO run_omissions (run_id, content) VALUES ($1, $2)").bind(self.id);
+            query.bind(json!(omissions).to_string()).execute(&self.catalog.work).await?;
+        }
+        Ok(())
     }
 
     /// Ends the run and frees any lease that it still has. `idle` and `skipped` count the datasets with no outcome.
@@ -201,6 +248,7 @@ impl Run {
         .execute(&self.catalog.work)
         .await?;
         self.catalog.liveness.iter().for_each(|liveness| liveness.forget(self.id));
+        self.catalog.prune_sizes(now).await?;
         self.prune_idle_runs(now).await
     }
 

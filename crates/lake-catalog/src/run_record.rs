@@ -1,8 +1,8 @@
 //! Past and present sweeps, as `lake runs` and the API report them.
 
-use serde::Serialize;
-use sqlx::Row;
+use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
+use sqlx::{AssertSqlSafe, Row};
 use utoipa::ToSchema;
 
 use crate::row::Columns;
@@ -35,6 +35,11 @@ pub struct DatasetOutcome {
 }
 
 impl DatasetOutcome {
+    /// In the order of the columns of `run_totals`.
+    pub(crate) fn counts(&self) -> [u64; 5] {
+        [1, self.error.is_some().into(), self.rows_expired, self.bytes_moved, self.bytes_freed]
+    }
+
     /// The error with any NUL replaced, because PostgreSQL cannot store one in text.
     pub(crate) fn storable_error(&self) -> Option<String> {
         self.error.as_ref().map(|error| error.replace('\0', "\u{fffd}"))
@@ -87,8 +92,47 @@ pub struct RunRecord {
     pub errors: u64,
     /// Datasets that were left to another run.
     pub skipped: u64,
+    /// The rows that it deleted, in all.
+    pub rows_expired: u64,
+    /// The bytes that it moved to cold tiers.
+    pub bytes_moved: u64,
+    /// The bytes of the files that it deleted.
+    pub bytes_freed: u64,
+    /// While it runs: the datasets that it has finished, and all that it has in scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<[u64; 2]>,
     /// The datasets that it changed or failed on.
     pub datasets: Vec<DatasetOutcome>,
+}
+
+/// Which of a run's datasets to read.
+#[derive(Clone, Copy, Debug)]
+pub enum OutcomePage {
+    /// All, in order of name.
+    All,
+    /// So many of those that failed.
+    Failed(u32),
+    /// Some of them, with those that lost the most rows first.
+    ByRows {
+        /// How many to pass over.
+        offset: u32,
+        /// How many to read.
+        limit: u32,
+    },
+}
+
+/// The datasets from which a run deleted nothing, whatever was due. Its JSON is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Omissions {
+    /// Those that were on hold.
+    pub held: Vec<String>,
+    /// Those that it left to another run.
+    pub skipped: Vec<String>,
+}
+
+impl Omissions {
+    /// A run records at most this many names of each kind.
+    pub const MAX_NAMES: usize = 1000;
 }
 
 impl Catalog {
@@ -109,6 +153,12 @@ impl Catalog {
     ///
     /// With a dataset, it returns the runs that changed it or failed on it, and leaves out what they did to others.
     pub async fn runs_matching(&self, filter: &Filter) -> Result<Vec<RunRecord>> {
+        self.runs_with(filter, OutcomePage::All).await
+    }
+
+    /// Like [`Catalog::runs_matching`], with only some of each run's datasets. Its counts still cover them all.
+    #[doc(hidden)]
+    pub async fn runs_with(&self, filter: &Filter, page: OutcomePage) -> Result<Vec<RunRecord>> {
         let mut view = self.view().await?;
         let environment = filter.dataset.as_ref().map(DatasetId::environment).or(filter.environment.as_ref());
         let (environment, name) = (environment.map(EnvName::as_str), filter.dataset.as_ref().map(DatasetId::name));
@@ -127,16 +177,12 @@ impl Catalog {
             let own = |column| {
                 if environment.is_some() && scope.is_none() || name.is_some() { Ok(0) } else { row.count(column) }
             };
-            let (idle, skipped) = (own("idle")?, own("skipped")?);
-            let query = sqlx::query(
-                "SELECT * FROM run_datasets
-                 WHERE run_id = $1 AND ($2 IS NULL OR environment = $2) AND ($3 IS NULL OR name = $3)",
-            );
-            let query = query.bind(id).bind(environment).bind(name);
-            let mut datasets: Vec<_> =
-                query.fetch_all(view.connection()).await?.iter().map(outcome).collect::<Result<_>>()?;
-            datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
-            let errors = datasets.iter().filter(|dataset| dataset.error.is_some()).count() as u64;
+            let (idle, skipped, done, total) = (own("idle")?, own("skipped")?, own("done")?, own("total")?);
+            let datasets = view.outcomes(id, environment, name, page).await?;
+            let [changed, errors, rows_expired, bytes_moved, bytes_freed] = match name {
+                Some(_) => sums_of(datasets.iter().map(DatasetOutcome::counts)),
+                None => view.run_totals(id, environment).await?,
+            };
             let finished_at = row.time("finished_at")?;
             let status = match finished_at {
                 Some(_) if errors > 0 => RunStatus::Failed,
@@ -154,9 +200,13 @@ impl Catalog {
                 now: row.time("as_of")?.unwrap_or_default(),
                 started_at: row.time("started_at")?.unwrap_or_default(),
                 finished_at,
-                swept: idle + datasets.len() as u64 - errors,
+                swept: idle + changed - errors,
                 errors,
                 skipped,
+                rows_expired,
+                bytes_moved,
+                bytes_freed,
+                progress: (status == RunStatus::Running && total > 0).then_some([done, total]),
                 datasets,
             });
         }
@@ -164,7 +214,70 @@ impl Catalog {
     }
 }
 
+fn sums_of(counts: impl Iterator<Item = [u64; 5]>) -> [u64; 5] {
+    counts.fold([0; 5], |sums, one| std::array::from_fn(|at| sums[at] + one[at]))
+}
+
 impl View {
+    async fn run_totals(&mut self, run: i64, environment: Option<&str>) -> Result<[u64; 5]> {
+        let query = sqlx::query_as::<_, (i64, i64, i64, i64, i64)>(
+            "SELECT datasets, errors, rows_expired, bytes_moved, bytes_freed FROM run_totals
+             WHERE run_id = $1 AND ($2 IS NULL OR environment = $2)",
+        );
+        let rows = query.bind(run).bind(environment).fetch_all(self.connection()).await?;
+        Ok(sums_of(rows.into_iter().map(|row| <[_; 5]>::from(row).map(i64::cast_unsigned))))
+    }
+
+    async fn outcomes(
+        &mut self,
+        run: i64,
+        environment: Option<&str>,
+        name: Option<&str>,
+        page: OutcomePage,
+    ) -> Result<Vec<DatasetOutcome>> {
+        let (rest, offset, limit) = match page {
+            _ if name.is_some() => ("AND environment = $2 AND name = $3", 0, u32::MAX),
+            OutcomePage::All => ("", 0, u32::MAX),
+            OutcomePage::Failed(limit) => ("AND error IS NOT NULL ORDER BY environment, name", 0, limit),
+            OutcomePage::ByRows { offset, limit } => ("ORDER BY rows_expired DESC, environment, name", offset, limit),
+        };
+        let query = sqlx::query(AssertSqlSafe(format!(
+            "SELECT * FROM run_datasets WHERE run_id = $1 AND ($2 IS NULL OR environment = $2)
+             AND ($3 IS NULL OR name = $3) {rest} LIMIT $4 OFFSET $5"
+        )));
+        let query = query.bind(run).bind(environment).bind(name).bind(i64::from(limit)).bind(i64::from(offset));
+        let mut all: Vec<_> = query.fetch_all(self.connection()).await?.iter().map(outcome).collect::<Result<_>>()?;
+        if matches!(page, OutcomePage::All) {
+            all.sort_by(|a, b| a.dataset.cmp(&b.dataset));
+        }
+        Ok(all)
+    }
+
+    /// The datasets that a finished run found on hold or skipped, in one environment or in all.
+    #[doc(hidden)]
+    pub async fn omissions(&mut self, run: u64, only: Option<&EnvName>) -> Result<Omissions> {
+        let query = sqlx::query("SELECT content FROM run_omissions WHERE run_id = $1").bind(run.cast_signed());
+        let row = query.fetch_optional(self.connection()).await?;
+        let mut omissions: Omissions = row.map(|row| row.json("content")).transpose()?.unwrap_or_default();
+        let prefix = only.map(|name| format!("{name}/")).unwrap_or_default();
+        for names in [&mut omissions.held, &mut omissions.skipped] {
+            names.retain(|name| name.starts_with(&prefix));
+        }
+        Ok(omissions)
+    }
+
+    /// What was done to a dataset by each run that expired rows from it, and that ended at `since` or later.
+    #[doc(hidden)]
+    pub async fn expiries_since(&mut self, id: &DatasetId, since: Timestamp) -> Result<Vec<DatasetOutcome>> {
+        let query = sqlx::query(
+            "SELECT o.* FROM run_datasets o JOIN runs r ON r.id = o.run_id
+             WHERE o.environment = $1 AND o.name = $2 AND o.rows_expired > 0
+               AND COALESCE(r.finished_at, r.started_at + 86400000000) >= $3",
+        );
+        let query = query.bind(id.environment.as_str()).bind(id.name()).bind(since.timestamp_micros());
+        query.fetch_all(self.connection()).await?.iter().map(outcome).collect()
+    }
+
     /// The runs that are on record as having expired rows from a dataset, oldest first.
     pub async fn expiring_runs(&mut self, id: &DatasetId) -> Result<Vec<u64>> {
         let sql =

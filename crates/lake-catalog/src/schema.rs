@@ -18,6 +18,8 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (9, "erasures", include_str!("../migrations/0009_erasures.sql")),
     (10, "maintenance", include_str!("../migrations/0010_maintenance.sql")),
     (11, "rules", include_str!("../migrations/0011_rules.sql")),
+    (12, "policy files", include_str!("../migrations/0012_policy_files.sql")),
+    (13, "lists", include_str!("../migrations/0013_lists.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -13,6 +13,8 @@ use crate::commands::Command;
     max_term_width = 110,
     after_help = "Examples:
   lake demo
+  lake estimate /data/lancedb --keep 30d
+  lake apply lake.toml
   lake env create prod
   lake retention set prod --hot-days 7 --cold-days 30
   lake dataset discover prod /data/lancedb --time-column created_at

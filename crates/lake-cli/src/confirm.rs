@@ -1,7 +1,7 @@
 //! Makes an edit, asking first if it starts or shortens expiry or sets a cold tier.
 
 use lake_engine::wall_clock;
-use lake_retention::{Consent, Edit, Error, Impact, Question, Retention};
+use lake_retention::{Consent, Edit, Error, Impact, NoticeKind, Question, Retention};
 
 use crate::failure::{Failure, Result};
 use crate::format;
@@ -26,12 +26,23 @@ pub(crate) async fn apply<E: Edit>(ui: &Ui, retention: &Retention, edit: &E) -> 
 }
 
 fn describe(out: &mut Text, question: &Question) {
+    const SHOWN: usize = 20;
+    question.changes.iter().take(SHOWN).for_each(|one| out.line(format!("{}: {}", one.target, format::change(one))));
+    if question.changes.len() > SHOWN {
+        out.line(format!("and {}", format::count((question.changes.len() - SHOWN) as u64, "more change")));
+    }
+    describe_effects(out, question);
+    let ends = question.notices.iter().filter(|notice| notice.kind == NoticeKind::ErasureTurnedOff);
+    ends.for_each(|notice| out.line(format!("Warning: {notice}.")));
+}
+
+/// What sweeps would do after the change.
+pub(crate) fn describe_effects(out: &mut Text, question: &Question) {
     if !question.datasets.is_empty() {
-        let due = question.datasets.iter().map(|impact| impact.rows_due).sum();
         out.line(format!(
             "This starts or shortens expiry for {}. The next sweep would delete {}.",
             format::count(question.datasets.len() as u64, "dataset"),
-            format::count(due, "row"),
+            format::count(question.rows_deleted(), "row"),
         ));
         out.table(["DATASET", ">KEEPS", ">ROWS", "DUE"], question.datasets.iter().map(row));
     }
@@ -42,8 +53,11 @@ fn describe(out: &mut Text, question: &Question) {
         question.consequences.iter().for_each(|consequence| out.line(format!("  {consequence}")));
     }
     for root in &question.roots {
-        let column = format::time_column(root.time_column.as_ref());
-        out.line(format!("Tables that appear in {} will expire by {column}, without another confirmation.", root.uri));
+        let by = match root.entries.is_empty() {
+            true => format!("by {}", format::time_column(root.time_column.as_ref())),
+            false => "as the policy file says".to_owned(),
+        };
+        out.line(format!("Tables that appear in {} will expire {by}, without another confirmation.", root.uri));
     }
 }
 

@@ -12,7 +12,7 @@ use directories::ProjectDirs;
 use lake_catalog::{Catalog, CatalogUrl};
 use lake_engine::TableEngine;
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
-use lake_retention::Retention;
+use lake_retention::{Alerts, Retention};
 use tokio::sync::OnceCell;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
@@ -40,6 +40,8 @@ pub(crate) struct Context {
     pub(crate) maintenance_policy: LanceMaintenancePolicy,
     /// From `LAKE_GRACE`.
     pub(crate) grace: Option<Duration>,
+    /// From `LAKE_WEBHOOK_URL` and `LAKE_PING_URL`.
+    pub(crate) alerts: Alerts,
     /// None on a platform with no data directory, where only commands that need no catalog work.
     pub(crate) catalog_url: Option<CatalogUrl>,
     /// The file that holds the catalog unless `LAKE_CATALOG_URL` is set.
@@ -56,6 +58,7 @@ impl Context {
             .or_else(|| ProjectDirs::from("", "", "lake").map(|directories| directories.data_dir().to_owned()));
         let home_catalog = home.map(|home| home.join(CATALOG_FILE));
         let catalog_url = catalog_url_from_env()?.or(home_catalog.clone().map(CatalogUrl::sqlite));
+        let alerts = alerts_from_env()?;
         start_logging(logging)?;
         let endpoint =
             endpoint_from_env("DYNAMODB_ENDPOINT")?.map(|endpoint| ("dynamodb_endpoint".to_owned(), endpoint));
@@ -72,6 +75,7 @@ impl Context {
             local_engine,
             maintenance_policy,
             grace,
+            alerts,
             catalog_url,
             home_catalog,
             retention: OnceCell::new(),
@@ -127,6 +131,22 @@ fn catalog_url_from_env() -> Result<Option<CatalogUrl>> {
         })
     };
     env::var_os("LAKE_CATALOG_URL").map(parse).transpose()
+}
+
+/// An empty variable counts as unset, since that is what a CI system gives for a secret that it withholds. The error omits
+/// the value, which is a secret.
+fn alerts_from_env() -> Result<Alerts> {
+    let mut alerts = Alerts::default();
+    for (name, set) in
+        [("LAKE_WEBHOOK_URL", Alerts::set_webhook as fn(&mut Alerts, &str) -> _), ("LAKE_PING_URL", Alerts::set_ping)]
+    {
+        if let Some(url) = env::var_os(name).filter(|url| !url.is_empty()) {
+            let refuse =
+                |error| Failure::usage(format!("{name} cannot be used: {error}")).hint("correct it, or unset it");
+            set(&mut alerts, &url.to_string_lossy()).map_err(refuse)?;
+        }
+    }
+    Ok(alerts)
 }
 
 /// The store's client panics on an endpoint that is not a URL. The error omits the value, which may hold a password.

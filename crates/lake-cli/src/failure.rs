@@ -128,6 +128,7 @@ impl From<lake_retention::Error> for Failure {
             CannotUndo { .. } => Self::failed(error).hint("nothing was changed; `lake runs` shows what can be undone"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
             CannotForget { .. } => Self::usage(error).hint(CHECK_THE_REQUEST),
+            BadFile { .. } => Self::usage(error).hint("correct the file; nothing was changed"),
             _ => Self::failed(error),
         }
     }

@@ -5,9 +5,7 @@ mod commands;
 mod confirm;
 mod context;
 mod failure;
-mod parse;
 mod signal;
-mod spreadsheet;
 mod text_file;
 mod ui;
 mod values_file;
@@ -15,7 +13,8 @@ mod values_file;
 use std::process::ExitCode;
 
 use clap::Parser;
-use lake_retention::format;
+use lake_retention::format::{self, spreadsheet};
+use lake_retention::parse;
 use tokio::runtime::Runtime;
 
 use crate::cli::Cli;

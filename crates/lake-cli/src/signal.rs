@@ -37,3 +37,27 @@ pub(crate) fn terminated_or_interrupted() -> Result<impl Future<Output = ()>> {
         }
     })
 }
+
+// The flag with which a parent program makes sure that lake does not outlive it.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Lifeline {
+    /// Also stop when standard input closes, as a pipe does when the program that started lake ends
+    #[arg(long)]
+    stop_when_stdin_closes: bool,
+}
+
+impl Lifeline {
+    /// Resolves when `signal` does, or when the lifeline is cut.
+    pub(crate) fn or<F: Future<Output = ()>>(&self, signal: F) -> impl Future<Output = ()> + use<F> {
+        let (closed, has_closed) = tokio::sync::oneshot::channel();
+        if self.stop_when_stdin_closes {
+            std::thread::spawn(move || closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+        }
+        async {
+            tokio::select! {
+                () = signal => {}
+                Ok(_) = has_closed => {}
+            }
+        }
+    }
+}

@@ -11,6 +11,11 @@ pub(crate) fn name(path: &Path) -> String {
 
 /// An error names the file and the cause.
 pub(crate) fn read(path: &Path, max_megabytes: u64) -> Result<String, String> {
+    read_with_bytes(path, max_megabytes).map(|(text, _)| text)
+}
+
+/// The text, and the bytes that it was read from.
+pub(crate) fn read_with_bytes(path: &Path, max_megabytes: u64) -> Result<(String, Vec<u8>), String> {
     let refuse = |cause: &dyn std::fmt::Display| format!("{}: {cause}", name(path));
     let (mut bytes, max_bytes) = (Vec::new(), max_megabytes * 1_000_000);
     let read = match path == Path::new("-") {
@@ -24,5 +29,5 @@ pub(crate) fn read(path: &Path, max_megabytes: u64) -> Result<String, String> {
     if is_malformed || text.contains('\0') {
         return Err(refuse(&"it is not UTF-8 text"));
     }
-    Ok(text.into_owned())
+    Ok((text.into_owned(), bytes))
 }

@@ -26,6 +26,19 @@ pub(crate) fn read(path: &Path, column: &str) -> Result<Vec<String>> {
     parse(&text, column, is_csv).map_err(|cause| refuse(format!("{}: {cause}", text_file::name(path))))
 }
 
+/// Reads a JSON array of strings.
+pub(crate) fn read_json(path: &Path) -> Result<Vec<String>> {
+    let text = text_file::read(path, MAX_MEGABYTES).map_err(Failure::usage)?;
+    // The library's message would quote the value.
+    serde_json::from_str(&text).map_err(|error| {
+        Failure::usage(format!(
+            "{}: line {} is not part of a JSON array of strings",
+            text_file::name(path),
+            error.line()
+        ))
+    })
+}
+
 fn parse(text: &str, column: &str, is_csv: bool) -> Result<Vec<String>, String> {
     let values = match find_header(text, column) {
         Some(header) => cells_under(text, &header)?,

@@ -197,6 +197,10 @@ pub struct Snapshot {
     pub pins: Vec<Pin>,
     /// With [`FactsOptions::usage`]: the bytes of the files that this snapshot will be the last to name.
     pub bytes: u64,
+    /// With usage: the share of `bytes` in indices.
+    pub index_bytes: u64,
+    /// With usage: the share of `bytes` in the file that lists its parts.
+    pub manifest_bytes: u64,
     /// With usage and an expiry: the share of `bytes` that rows before the cutoff take, deleted or not.
     pub expired_bytes: u64,
 }

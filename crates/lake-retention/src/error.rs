@@ -1,7 +1,7 @@
 use lake_engine::Timestamp;
 use snafu::Snafu;
 
-use crate::Question;
+use crate::{Question, SettingChange, format};
 
 /// The result of an operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,5 +57,21 @@ pub enum Error {
         scope: lake_catalog::Target,
         /// What is wrong. It never contains a value.
         reason: String,
+    },
+    /// A policy file has a mistake. Nothing was changed.
+    #[snafu(display("{file}, line {line}: {reason}"))]
+    BadFile {
+        /// The file, as it was named.
+        file: String,
+        /// Where the mistake is, from 1.
+        line: usize,
+        /// What is wrong.
+        reason: String,
+    },
+    /// The settings are not those that the change was made for, so it was not made.
+    #[snafu(display("the settings have changed since they were read{}", format::since(changes)))]
+    Stale {
+        /// How they differ, if that is known.
+        changes: Vec<SettingChange>,
     },
 }

@@ -1,8 +1,5 @@
-use std::cmp::Reverse;
-
 use lake_catalog::AuditRecord;
-use lake_retention::CommandKind;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::record_filter::{NO_MATCH, RecordFilter};
 use crate::context::Context;
@@ -33,37 +30,17 @@ pub(crate) struct Args {
     csv: bool,
 }
 
-/// What an action can start with.
-const SUBJECTS: [&str; 4] = ["environment", "dataset", "erasure", "token"];
-
-fn command(kind: &str) -> Option<CommandKind> {
-    [("purge", CommandKind::Purge), ("forget", CommandKind::Forget), ("undo", CommandKind::Undo)]
-        .into_iter()
-        .find_map(|(name, command)| (name == kind).then_some(command))
-}
-
 fn kind(text: &str) -> Result<String, String> {
-    match command(text).is_some() || text.split('.').next().is_some_and(|subject| SUBJECTS.contains(&subject)) {
-        true => Ok(text.to_owned()),
-        false => Err(format!("a kind is an action, or one of {}, purge, forget and undo", SUBJECTS.join(", "))),
-    }
+    format::actions_of(text).map(|_| text.to_owned())
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let filter = args.filter.checked(args.limit)?;
-    let actions = match args.kind.as_deref().and_then(command) {
-        Some(command) => command.actions().iter().copied().map(Some).collect(),
-        None => vec![args.kind.as_deref()],
-    };
-    let (mut view, mut records) = (context.retention().await?.catalog().view().await?, Vec::new());
-    for action in actions {
-        records.extend(view.audit_records(&filter, action).await?);
-    }
-    records.sort_by_key(|record| Reverse(record.id));
+    let actions = args.kind.as_deref().and_then(|kind| format::actions_of(kind).ok()).unwrap_or_default();
+    let records = context.retention().await?.catalog().view().await?.audit_records_of(&filter, &actions).await?;
     let page = args.filter.page(records, args.limit, |record| record.id);
     if args.csv {
-        let header = ["id", "at", "actor", "action", "environment", "dataset", "before", "after"];
-        page.show_csv(ui, &spreadsheet::csv(header, page.records.iter().map(csv_row))?);
+        page.show_csv(ui, &spreadsheet::audit(&page.records));
         return Ok(());
     }
     ui.show(&json!({ "records": page.records, "next": page.next }), |out| match (&page.records[..], &args.kind) {
@@ -79,19 +56,11 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
 
 fn row(record: &AuditRecord) -> [String; 5] {
     let subject = record.dataset.as_ref().unwrap_or(&record.environment);
-    [format::time(record.at), record.actor.clone(), record.action.clone(), subject.clone(), format::difference(record)]
-}
-
-fn csv_row(record: &AuditRecord) -> [String; 8] {
-    let state = |state: &Value| if state.is_null() { String::new() } else { state.to_string() };
     [
-        record.id.to_string(),
-        spreadsheet::time(record.at),
+        format::time(record.at),
         record.actor.clone(),
         record.action.clone(),
-        record.environment.clone(),
-        record.dataset.clone().unwrap_or_default(),
-        state(&record.before),
-        state(&record.after),
+        subject.clone(),
+        format::audit_sentence(record),
     ]
 }

@@ -1,4 +1,4 @@
-use lake_catalog::{ErasureDataset, ErasureKind, ErasureState};
+use lake_catalog::{ErasureKind, ErasureState};
 use lake_retention::Receipt;
 use serde_json::json;
 
@@ -96,24 +96,12 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     Ok(())
 }
 
-fn state_of(receipt: &Receipt) -> String {
-    let record = &receipt.record;
-    let is_waived = record.state != ErasureState::Done && !record.datasets.iter().any(ErasureDataset::is_active);
-    let remark = match (receipt.overdue, is_waived) {
-        (true, _) => ", overdue",
-        (_, true) => ", waived",
-        _ if record.done_at > Some(record.deadline) => ", late",
-        _ => "",
-    };
-    format!("{}{remark}", format::word(record.state))
-}
-
 fn row(receipt: &Receipt) -> [String; 8] {
     let record = &receipt.record;
     [
         record.id.to_string(),
         format::word(record.kind),
-        state_of(receipt),
+        format::erasure_state(receipt),
         record.scope.clone(),
         format::time(record.requested_at),
         format::time(record.deadline),
@@ -123,52 +111,21 @@ fn row(receipt: &Receipt) -> [String; 8] {
 }
 
 fn show_receipt(out: &mut Text, receipt: &Receipt) {
-    let (record, details) = (&receipt.record, &receipt.record.details);
+    let record = &receipt.record;
     out.line(format!(
         "Erasure {} ({}) of {}: {}",
         record.id,
         format::word(record.kind),
         record.scope,
-        state_of(receipt)
+        format::erasure_state(receipt)
     ));
-    let chosen = details.column.as_ref().zip(details.values);
-    let fields = [
-        ("Reference", details.reference.clone()),
-        ("Requested", Some(format!("{} by {}", format::time(record.requested_at), record.requested_by))),
-        (
-            "Covers",
-            chosen.map(|(column, values)| format!("{} in the column `{column}`", format::count(values, "value"))),
-        ),
-        ("Deadline", Some(format::time(record.deadline))),
-        ("Done", record.done_at.map(format::time)),
-        ("Rows deleted", Some(format::number(record.rows_deleted))),
-    ];
-    out.fields(fields.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    out.fields(format::receipt_fields(receipt));
     for dataset in &record.datasets {
         out.blank_line();
-        show_dataset(out, dataset);
+        out.line(format!("{}: {}", dataset.dataset, format::word(dataset.state)));
+        format::dataset_progress(dataset).iter().for_each(|line| out.line(format!("  {line}")));
     }
     out.blank_line();
     out.line("Beyond lake's reach:");
     receipt.beyond_reach.iter().for_each(|place| out.line(format!("  {place}")));
-}
-
-fn show_dataset(out: &mut Text, dataset: &ErasureDataset) {
-    out.line(format!("{}: {}", dataset.dataset, format::word(dataset.state)));
-    let deleted = format!("Deleted {}", format::count(dataset.rows_deleted, "row"));
-    let steps =
-        [(deleted.as_str(), dataset.deleted_at), ("Scrubbed", dataset.scrubbed_at), ("Checked", dataset.done_at)];
-    for (step, at) in steps.into_iter().filter_map(|(step, at)| Some((step, at?))) {
-        out.line(format!("  {step} on {}", format::time(at)));
-    }
-    dataset.checked.iter().for_each(|finding| out.line(format!("    {finding}")));
-    match &dataset.waiting_for {
-        Some(cause) => out.line(format!("  Waiting: {cause}")),
-        None if dataset.state == ErasureState::Open => out.line("  Waiting for a sweep"),
-        None => {}
-    }
-    dataset.blockers.iter().for_each(|blocker| out.line(format!("  Blocked: {blocker}")));
-    if let Some(waiver) = &dataset.waived {
-        out.line(format!("  Waived by {} on {}: {}", waiver.by, format::time(waiver.at), waiver.reason));
-    }
 }

@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// A file with one value on each line, or a CSV file whose header names the column; - is standard input
     #[arg(long, value_name = "FILE")]
     values_from: Option<PathBuf>,
+    /// Read that file as a JSON array of strings, so that a value may have any character
+    #[arg(long, requires = "values_from")]
+    values_json: bool,
     /// The time until the request's deadline
     #[arg(long, value_name = "D", default_value = "30d", value_parser = parse::days_or_duration)]
     within: Duration,
@@ -53,6 +56,7 @@ impl std::fmt::Debug for Args {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let values = match &args.values_from {
+        Some(path) if args.values_json => values_file::read_json(path)?,
         Some(path) => values_file::read(path, &args.column)?,
         None => args.values,
     };
@@ -100,12 +104,7 @@ fn describe(out: &mut Text, forecast: &ForgetReport) {
         out.line(format!("These lack the column, and are not covered: {}", format::list(&names)));
     }
     blockers(out, forecast);
-    out.line(format!(
-        "A forget deletes {} at once, and cannot be undone. Sweeps then erase the rows from every file by {}. That \
-         removes the older versions of each table that may have had them.",
-        format::count(forecast.rows_deleted, "row"),
-        format::time(forecast.deadline),
-    ));
+    out.line(format::forget_consequence(forecast));
     forecast.warnings.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
 }
 

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod adopt;
+mod apply;
 mod audit;
 mod catalog;
 mod clients;
@@ -11,11 +12,14 @@ mod demo;
 mod discover;
 mod env;
 mod erasures;
+mod estimate;
 mod explain;
+mod export;
 mod filter;
 mod forget;
 mod hold;
 mod maintain;
+mod plan;
 mod purge;
 mod recall;
 mod record_filter;
@@ -26,6 +30,7 @@ mod runs;
 mod serve;
 mod status;
 mod sweep;
+mod table_path;
 mod token;
 mod undo;
 mod verify;
@@ -42,6 +47,10 @@ use crate::ui::Ui;
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     Demo(demo::Args),
+    Estimate(estimate::Args),
+    Plan(plan::Args),
+    Apply(apply::Args),
+    Export(export::Args),
     #[command(subcommand)]
     Env(env::Command),
     #[command(subcommand)]
@@ -92,6 +101,10 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     let context = &Context::open(logging, delete_rate)?;
     let result = match cli.command {
         Command::Demo(args) => demo::run(args, context, ui).await,
+        Command::Estimate(args) => estimate::run(args, context, ui).await,
+        Command::Plan(args) => plan::run(args, context, ui).await,
+        Command::Apply(args) => apply::run(args, context, ui).await,
+        Command::Export(args) => export::run(args, context, ui).await,
         Command::Env(command) => env::run(command, context, ui).await,
         Command::Retention(command) => retention::run(command, context, ui).await,
         Command::Dataset(command) => dataset::run(command, context, ui).await,

@@ -61,8 +61,6 @@ fn row(status: &Status) -> [String; 9] {
         (None, _) if registration.expires_rows() => "each row's own expiry".to_owned(),
         (None, _) => "no time column".to_owned(),
     };
-    // A hold's tag stops deletion even if the catalog has no such hold, and only the table shows the tag.
-    let is_held = status.table.as_ref().map_or_else(|| status.dataset.is_held(), |table| table.held);
     [
         status.dataset.id.to_string(),
         policy,
@@ -72,15 +70,6 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
-        if is_held { "on hold".to_owned() } else { cell(due) },
+        if status.table.is_none() && dataset.is_held() { "on hold".to_owned() } else { cell(format::due_soon) },
     ]
-}
-
-fn due(table: &TableStatus) -> String {
-    match (table.rows_due, table.next_sweep.is_idle(), table.first_due_at) {
-        (1.., ..) => format::count(table.rows_due, "row"),
-        (0, false, _) => "maintenance".to_owned(),
-        (0, true, Some(at)) => format!("from {}", at.format("%Y-%m-%d")),
-        (0, true, None) => "nothing".to_owned(),
-    }
 }

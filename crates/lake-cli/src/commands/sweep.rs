@@ -37,6 +37,11 @@ pub(crate) struct Args {
     /// Exit 1 if SIGTERM ends the sweep early, so that Kubernetes runs an evicted worker again
     #[arg(long)]
     fail_if_stopped: bool,
+    /// Share one pass with every sweep that is given this name, even one that starts after the others have ended
+    #[arg(long, value_name = "NAME", conflicts_with = "dry_run")]
+    pass_name: Option<String>,
+    #[command(flatten)]
+    lifeline: signal::Lifeline,
     #[command(flatten)]
     pub(super) limits: Limits,
 }
@@ -63,6 +68,7 @@ pub(super) struct Limits {
 impl Limits {
     pub(super) fn apply(&self, options: &mut SweepOptions, context: &Context) {
         options.grace = self.grace.or(context.grace);
+        options.alerts = context.alerts.clone();
         options.jobs = self.jobs.unwrap_or(options.jobs);
         options.max_rewrite_bytes = self.max_rewrite_bytes;
         options.timeout = self.timeout.unwrap_or(options.timeout);
@@ -78,10 +84,11 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         (env, dataset) => dataset.map(Target::Dataset).or(env.map(Target::Environment)),
     };
     (options.dry_run, options.now_is_confirmed) = (args.dry_run, args.now.is_some());
+    options.pass_name = args.pass_name;
     args.limits.apply(&mut options, context);
     options.check()?;
 
-    let (terminated, stop) = (signal::terminated()?, options.stop.clone());
+    let (terminated, stop) = (args.lifeline.or(signal::terminated()?), options.stop.clone());
     tokio::spawn(async move {
         terminated.await;
         stop.request();

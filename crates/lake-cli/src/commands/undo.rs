@@ -56,25 +56,5 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
 }
 
 fn describe(out: &mut Text, undo: &Undo) {
-    let Undo { run, dataset, .. } = undo;
-    if undo.already_undone {
-        return out.line(format!("Run {run} has been undone already, so nothing was changed."));
-    }
-    let (rows, at, cutoff) =
-        (format::count(undo.rows, "row"), format::time(undo.expired_at), format::time(undo.cutoff));
-    out.line(format!("On {at}, run {run} expired {rows} of {dataset} from before {cutoff}. This puts them back."));
-    if !undo.null_columns.is_empty() {
-        out.line(format!(
-            "The restored rows will be null in the columns that were added since: {}.",
-            undo.null_columns.join(", ")
-        ));
-    }
-    if undo.later_changes > 0 {
-        let changes = format::count(undo.later_changes, "time");
-        out.line(format!("Other programs have deleted or updated rows {changes} since that run."));
-        out.line("Repeat any delete that should cover the restored rows. A key written again will appear twice.");
-    }
-    if undo.expires_again {
-        out.line("Under the current policy these rows are still due.");
-    }
+    format::undo_lines(undo).iter().for_each(|line| out.line(line));
 }

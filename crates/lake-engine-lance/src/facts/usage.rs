@@ -50,6 +50,9 @@ pub(crate) async fn account(
     for (position, version) in versions.iter().enumerate() {
         let (snapshot, owned) = (&mut facts.snapshots[position], owned_by.remove(&version.number).unwrap_or_default());
         snapshot.bytes = version.file.size + owned.iter().map(|entry| files.bytes_of(entry)).sum::<u64>();
+        let indices = owned.iter().filter(|entry| entry.starts_with("_indices/"));
+        (snapshot.index_bytes, snapshot.manifest_bytes) =
+            (indices.map(|entry| files.bytes_of(entry)).sum(), version.file.size);
         let successor = versions.get(position + 1).map(|next| lifetimes.committed_at(next.number));
         snapshot.superseded_at = snapshot.superseded_at.max(successor);
 

@@ -56,6 +56,10 @@ fn below_mount_point(directory: PathBuf) -> PathBuf {
 /// Resolves the symbolic links in the part of `path` that exists.
 fn resolve(path: PathBuf) -> Result<PathBuf> {
     let path = std::path::absolute(&path).map_err(|error| io_error(&path, error))?;
+    if let Some(link) = path.ancestors().find(|level| level.is_symlink() && !level.exists()) {
+        let reason = format!("{} is a link to something that does not exist; is its disk mounted?", link.display());
+        return Err(Error::BadUri { uri: path.display().to_string(), reason });
+    }
     let found = path.ancestors().find_map(|known| Some((known.canonicalize().ok()?, path.strip_prefix(known).ok()?)));
     let found =
         found.filter(|(known, rest)| known.is_dir() && !rest.components().any(|level| level == Component::ParentDir));

@@ -41,12 +41,12 @@ pub struct ColdTierReport {
 impl Edit for SetColdTier {
     type Report = ColdTierReport;
 
-    fn environment(&self) -> &EnvName {
-        &self.environment
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![&self.environment]
     }
 
-    fn cold_tier(&self) -> Option<&Location> {
-        self.tier.as_ref()
+    fn cold_tiers(&self) -> Vec<(&EnvName, &Location)> {
+        self.tier.iter().map(|tier| (&self.environment, tier)).collect()
     }
 
     async fn write(&self, change: &mut Change) -> Result<ColdTierReport> {
@@ -82,7 +82,7 @@ impl Retention {
     }
 
     /// Fails if a dataset in scope has data in a cold tier, which nothing would delete once the dataset is unregistered.
-    pub(super) async fn refuse_cold_data(&self, scope: &Target) -> Result<()> {
+    pub(crate) async fn refuse_cold_data(&self, scope: &Target) -> Result<()> {
         let datasets = self.catalog.view().await?.datasets(Some(scope)).await?;
         let check = |dataset: Dataset| async move {
             let facts = async { Ok(self.open(&dataset).await?.facts(&FactsOptions::default()).await?) };

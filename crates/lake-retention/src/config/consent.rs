@@ -3,20 +3,20 @@
 //! Edits do not declare their effect. Each is made in a transaction, the rules of expiry before and after are
 //! compared, and the transaction is undone if they tightened in a way that nobody agreed to.
 
-use std::collections::{BTreeMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, View};
 use lake_engine::{Capability, Location, Timestamp};
-use serde::Serialize;
 
 use super::cold_tier::CONSEQUENCES;
 use super::expiry_terms::ExpiryTerms;
-use super::impact::Impact;
+use super::question::{Answer, Question, hash_of};
+use super::settings::{SettingChange, Settings};
 use crate::datasets::table_identity::known_places;
+use crate::notices::{Notice, messages};
 use crate::{Error, Result, Retention};
 
-/// A change to one environment that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
+/// A change that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
 ///
 /// Only this crate implements it.
 pub trait Edit: Sync {
@@ -24,17 +24,29 @@ pub trait Edit: Sync {
     type Report: Send;
 
     #[doc(hidden)]
-    fn environment(&self) -> &EnvName;
+    fn environments(&self) -> Vec<&EnvName>;
 
     #[doc(hidden)]
-    fn cold_tier(&self) -> Option<&Location> {
-        None
+    fn cold_tiers(&self) -> Vec<(&EnvName, &Location)> {
+        Vec::new()
     }
 
     /// The URIs of the shallow clones that the edit registers.
     #[doc(hidden)]
     fn clones(&self) -> Vec<&str> {
         Vec::new()
+    }
+
+    /// Whether it also needs a yes if it starts or ends erasure.
+    #[doc(hidden)]
+    fn asks_about_erasure(&self) -> bool {
+        false
+    }
+
+    /// Whether it also needs a yes if it shortens a grace period or unregisters a dataset.
+    #[doc(hidden)]
+    fn asks_about_removals(&self) -> bool {
+        false
     }
 
     #[doc(hidden)]
@@ -47,39 +59,14 @@ pub trait Edit: Sync {
 pub enum Consent {
     /// Nothing.
     None,
-    /// What this question showed, and no more: if the catalog has changed since, they are asked again.
+    /// What this question showed, and no more: if its settings, holds or counts have changed, they are asked again.
     To(Box<Question>),
-    /// The question with this [fingerprint](Question::fingerprint), and no other.
+    /// The question with this [fingerprint](Question::fingerprint), whatever it counts now.
     Seen(u64),
     /// Whatever follows from the edit.
     Anything,
-}
-
-/// What an edit would have sweeps delete or move.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Question {
-    /// The tables whose rows would start to expire, or expire sooner.
-    pub datasets: Vec<Impact>,
-    /// The followed directories in which the rows of future tables would do the same.
-    pub roots: Vec<Root>,
-    /// The cold tier that data would start to move to.
-    pub cold_tier: Option<String>,
-    /// What setting that tier would mean, each a sentence.
-    pub consequences: Vec<&'static str>,
-    #[serde(skip)]
-    rules: BTreeMap<Subject, ExpiryTerms>,
-}
-
-impl Question {
-    /// A hash of what was asked, for an answer that comes in another request. See [`Consent::Seen`].
-    pub fn fingerprint(&self) -> u64 {
-        fingerprint(&self.rules, self.cold_tier.as_ref())
-    }
-}
-
-fn fingerprint(rules: &BTreeMap<Subject, ExpiryTerms>, cold_tier: Option<&String>) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{rules:?} {cold_tier:?}"))
+    /// The same as [`Consent::To`] the question that this answers.
+    Answered(Answer),
 }
 
 /// What a rule of expiry applies to, by its URI.
@@ -89,110 +76,146 @@ enum Subject {
     Root(String),
 }
 
-/// One environment at one moment.
+fn subject_of(dataset: &Dataset) -> Subject {
+    Subject::Table(dataset.registration.uri.clone())
+}
+
+/// The environments of an edit, at one moment.
 struct State {
-    environment: Environment,
+    environments: Vec<Environment>,
     datasets: Vec<Dataset>,
+    /// Those of every environment.
     roots: Vec<Root>,
 }
 
 impl State {
-    async fn read(view: &mut View, name: &EnvName) -> Result<Self> {
-        Ok(Self {
-            environment: view.environment(name).await?,
-            datasets: view.datasets(Some(&Target::Environment(name.clone()))).await?,
-            roots: view.roots().await?,
-        })
+    async fn read(view: &mut View, names: &[&EnvName]) -> Result<Self> {
+        let (mut environments, mut datasets) = (view.environments().await?, Vec::new());
+        environments.retain(|environment| names.contains(&&environment.name));
+        for environment in &environments {
+            datasets.extend(view.datasets(Some(&Target::Environment(environment.name.clone()))).await?);
+        }
+        Ok(Self { environments, datasets, roots: view.roots().await? })
     }
 
-    /// The days of each policy that erases, with the policy's name.
-    fn erasure_deadlines(&self) -> HashSet<(Option<String>, u32)> {
-        let policies = self.datasets.iter().map(|dataset| &dataset.policy).chain([&self.environment.policy]);
-        policies.filter_map(|policy| Some((policy.name.clone(), policy.erase_after_days?))).collect()
+    fn roots_of(&self, environment: &Environment) -> Vec<Root> {
+        self.roots.iter().filter(|root| root.environment == environment.name).cloned().collect()
+    }
+
+    /// The datasets and the environments whose rows sweeps erase, each with its days.
+    fn erased(&self) -> BTreeMap<String, u32> {
+        let datasets = self.datasets.iter().map(|one| (one.id.to_string(), &one.policy));
+        let all = datasets.chain(self.environments.iter().map(|one| (one.name.to_string(), &one.policy)));
+        all.filter_map(|(name, policy)| Some((name, policy.erase_after_days?))).collect()
+    }
+
+    fn graces(&self) -> BTreeMap<String, u64> {
+        let datasets = self.datasets.iter().map(|one| (one.id.to_string(), one.grace_seconds));
+        datasets.chain(self.environments.iter().map(|one| (one.name.to_string(), one.grace_seconds))).collect()
     }
 
     fn needs_row_rules(&self) -> bool {
         let has_own =
             |dataset: &Dataset| dataset.policy.max_bytes.is_some() || dataset.registration.expires_column.is_some();
-        self.environment.policy.max_bytes.is_some() || self.datasets.iter().any(has_own)
+        self.environments.iter().any(|one| one.policy.max_bytes.is_some()) || self.datasets.iter().any(has_own)
     }
 
-    fn rules(&self) -> BTreeMap<Subject, ExpiryTerms> {
-        let table = |dataset: &Dataset| {
-            Some((Subject::Table(dataset.registration.uri.clone()), ExpiryTerms::of_dataset(dataset)?))
+    fn terms(&self) -> BTreeMap<Subject, ExpiryTerms> {
+        let table = |dataset: &Dataset| Some((subject_of(dataset), ExpiryTerms::of_dataset(dataset)?));
+        let root = |root: &Root| {
+            let environment = self.environments.iter().find(|one| one.name == root.environment)?;
+            Some((Subject::Root(root.uri.clone()), ExpiryTerms::of_root(root, environment)?))
         };
-        let root =
-            |root: &Root| Some((Subject::Root(root.uri.clone()), ExpiryTerms::of_root(root, &self.environment)?));
-        let roots = self.roots.iter().filter(|root| root.environment == self.environment.name);
-        self.datasets.iter().filter_map(table).chain(roots.filter_map(root)).collect()
+        self.datasets.iter().filter_map(table).chain(self.roots.iter().filter_map(root)).collect()
+    }
+
+    fn settings(&self) -> BTreeMap<String, Settings> {
+        let of_environment =
+            |one: &Environment| (one.name.to_string(), Settings::of_environment(one, &self.roots_of(one)));
+        let of_datasets = self.datasets.iter().map(|one| (one.id.to_string(), Settings::of_dataset(one)));
+        self.environments.iter().map(of_environment).chain(of_datasets).collect()
     }
 }
 
-/// Whether `known` already deletes every row that `rule` would.
-fn covers(known: &BTreeMap<Subject, ExpiryTerms>, subject: &Subject, rule: &ExpiryTerms) -> bool {
-    known.get(subject).is_some_and(|known| known.covers(rule))
+/// What an edit does to the catalog.
+struct Effect {
+    before: State,
+    after: State,
+    /// The terms that make some rows go sooner.
+    tightened: BTreeMap<Subject, ExpiryTerms>,
+}
+
+impl Effect {
+    fn new_tier(&self) -> Option<&String> {
+        let is_new = |now: &&Environment| {
+            !self.before.environments.iter().any(|old| old.name == now.name && old.cold_tier == now.cold_tier)
+        };
+        self.after.environments.iter().filter(is_new).find_map(|environment| environment.cold_tier.as_ref())
+    }
+
+    fn erasure_notices(&self) -> Vec<Notice> {
+        let [before, after] = [&self.before, &self.after].map(|state| BTreeSet::from_iter(state.erased().into_keys()));
+        let [started, ended] = [&after - &before, &before - &after].map(Vec::from_iter);
+        Notice::erasure_starts(&started).into_iter().chain(Notice::erasure_ends(&ended)).collect()
+    }
+
+    fn needs_a_yes(&self, edit: &impl Edit) -> bool {
+        let removes = || {
+            let after = self.after.graces();
+            self.before.graces().iter().any(|(name, grace)| after.get(name).is_none_or(|new| new < grace))
+        };
+        !self.tightened.is_empty()
+            || self.new_tier().is_some()
+            || edit.asks_about_erasure() && self.changes_erasure()
+            || edit.asks_about_removals() && removes()
+    }
+
+    /// Whether erasure starts, ends or gets a shorter deadline anywhere.
+    fn changes_erasure(&self) -> bool {
+        let (before, after) = (self.before.erased(), self.after.erased());
+        before.len() != after.len() || after.iter().any(|(name, days)| before.get(name).is_none_or(|old| days < old))
+    }
+
+    fn changes(&self) -> Vec<SettingChange> {
+        let (before, after, none) = (self.before.settings(), self.after.settings(), Settings::default());
+        let changes = |target: &String| {
+            before.get(target).unwrap_or(&none).changes_to(after.get(target).unwrap_or(&none), target, true)
+        };
+        before.keys().chain(after.keys()).collect::<BTreeSet<_>>().into_iter().flat_map(changes).collect()
+    }
+
+    /// A hash of all in the catalog that a question about it rests on.
+    fn hash(&self) -> u64 {
+        let holds = self.after.datasets.iter().filter(|one| one.is_held()).map(|one| (&one.id, &one.holds));
+        hash_of((&self.tightened, self.changes(), holds.collect::<Vec<_>>()))
+    }
 }
 
 impl Retention {
     /// Makes an edit, or fails with [`Error::NeedsConfirmation`] and the rows that it would expire as of `now`.
     pub async fn apply<E: Edit>(&self, edit: &E, consent: &Consent, now: Timestamp) -> Result<E::Report> {
         // The probe may create a directory, so a new tier is tried only once it has been agreed to.
-        if let Some(tier) = edit.cold_tier() {
-            let current = self.catalog.view().await?.environment(edit.environment()).await?.cold_tier;
-            if current.as_deref() == Some(tier.as_str()) {
-                self.refuse_missing_cold_data(edit.environment()).await?;
+        for (name, tier) in edit.cold_tiers() {
+            let current = self.catalog.view().await?.environment(name).await.ok().and_then(|found| found.cold_tier);
+            let is_current = current.as_deref() == Some(tier.as_str());
+            if is_current {
+                self.refuse_missing_cold_data(name).await?;
             }
-            if !matches!(consent, Consent::None) || current.as_deref() == Some(tier.as_str()) {
+            if !matches!(consent, Consent::None) || is_current {
                 self.engine.probe_tier(tier).await?;
             }
         }
+        let agreed_to = self.agreed_settings(edit, consent, now).await?;
         let mut change = self.change().await?;
-        let before = State::read(&mut change, edit.environment()).await?;
-        let (old_deadlines, needed_row_rules) = (before.erasure_deadlines(), before.needs_row_rules());
-        let (old_tier, before) = (before.environment.cold_tier.clone(), before.rules());
-        let report = edit.write(&mut change).await?;
-        let after = State::read(&mut change, edit.environment()).await?;
-        if !after.erasure_deadlines().is_subset(&old_deadlines) {
-            self.require(Capability::Erasure)?;
-        }
-        if after.needs_row_rules() && !needed_row_rules {
-            self.require(Capability::Rules)?;
-        }
-        let mut rules = after.rules();
-        rules.retain(|subject, rule| !covers(&before, subject, rule));
-
-        let new_tier = after.environment.cold_tier.clone().filter(|tier| Some(tier) != old_tier.as_ref());
-        let agreed = match consent {
-            Consent::None => false,
-            Consent::To(question) => {
-                rules.iter().all(|(subject, rule)| covers(&question.rules, subject, rule))
-                    && (new_tier.is_none() || new_tier == question.cold_tier)
-            }
-            Consent::Seen(seen) => *seen == fingerprint(&rules, new_tier.as_ref()),
-            Consent::Anything => true,
-        };
-        if agreed || rules.is_empty() && new_tier.is_none() {
-            // The rows that a change of rules makes due have been agreed to, so they must not trip the brake.
-            for dataset in &after.datasets {
-                let subject = Subject::Table(dataset.registration.uri.clone());
-                if rules.get(&subject).zip(before.get(&subject)).is_some_and(|(new, old)| new.has_other_rules_than(old))
-                {
-                    change.confirm_due_rows(&Target::Dataset(dataset.id.clone()), true).await?;
-                }
-            }
+        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        if matches!(consent, Consent::Anything) || !effect.needs_a_yes(edit) || agreed_to == Some(effect.hash()) {
             change.commit().await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
             }
             return Ok(report);
         }
-        let known = known_places(&mut change).await?;
-        // Tables are read only once the catalog is unlocked.
-        drop(change);
-        let mut question = self.question(after, rules, &known, now).await;
-        question.consequences = new_tier.iter().flat_map(|_| CONSEQUENCES).collect();
-        question.cold_tier = new_tier;
-        Err(Error::NeedsConfirmation { question: Box::new(question) })
+        Err(Error::NeedsConfirmation { question: Box::new(self.question(effect, change, now).await?) })
     }
 
     /// The report that an edit would give. It changes nothing.
@@ -200,24 +223,74 @@ impl Retention {
         edit.write(&mut self.change().await?).await
     }
 
-    async fn question(
-        &self,
-        state: State,
-        rules: BTreeMap<Subject, ExpiryTerms>,
-        known: &HashSet<String>,
-        now: Timestamp,
-    ) -> Question {
-        let State { environment, mut datasets, roots: all_roots } = state;
-        datasets.retain(|dataset| rules.contains_key(&Subject::Table(dataset.registration.uri.clone())));
-        let mut roots = all_roots.clone();
-        roots.retain(|root| rules.contains_key(&Subject::Root(root.uri.clone())));
-        datasets.extend(self.unregistered_expiring(&environment, &roots, &all_roots, known).await);
-        Question {
-            datasets: self.impacts(&datasets, now).await,
-            roots,
-            cold_tier: None,
-            consequences: Vec::new(),
-            rules,
+    /// The question about an edit as of `now`, and whether it needs a yes. It changes nothing.
+    pub(crate) async fn review(&self, edit: &impl Edit, now: Timestamp) -> Result<(Question, bool)> {
+        let mut change = self.change().await?;
+        let (_, effect) = self.effect_of(edit, &mut change).await?;
+        let needs_a_yes = effect.needs_a_yes(edit);
+        Ok((self.question(effect, change, now).await?, needs_a_yes))
+    }
+
+    /// If the tables are still as the consent's question showed them: the hash of the settings that it was about.
+    async fn agreed_settings(&self, edit: &impl Edit, consent: &Consent, now: Timestamp) -> Result<Option<u64>> {
+        let answer = match consent {
+            Consent::To(question) => question.answer(),
+            Consent::Answered(answer) => *answer,
+            Consent::Seen(seen) => {
+                let (question, _) = self.review(edit, now).await?;
+                return Ok((question.fingerprint() == *seen).then_some(question.settings));
+            }
+            Consent::None | Consent::Anything => return Ok(None),
+        };
+        let (question, _) = self.review(edit, answer.asked_at()).await?;
+        Ok(answer.covers(&question).then_some(question.settings))
+    }
+
+    async fn effect_of<E: Edit>(&self, edit: &E, change: &mut Change) -> Result<(E::Report, Effect)> {
+        let names = edit.environments();
+        let before = State::read(change, &names).await?;
+        let report = edit.write(change).await?;
+        let mut after = State::read(change, &names).await?;
+        let deadlines = |state: &State| HashSet::<_>::from_iter(state.erased().into_values());
+        if !deadlines(&after).is_subset(&deadlines(&before)) {
+            self.require(Capability::Erasure)?;
         }
+        if after.needs_row_rules() && !before.needs_row_rules() {
+            self.require(Capability::Rules)?;
+        }
+        let (old, mut tightened) = (before.terms(), after.terms());
+        tightened.retain(|subject, terms| !old.get(subject).is_some_and(|old| old.covers(terms)));
+        // The rows that a change of rules makes due are agreed to, so they must not trip the brake.
+        for dataset in &mut after.datasets {
+            let subject = subject_of(dataset);
+            if tightened.get(&subject).zip(old.get(&subject)).is_some_and(|(new, old)| new.has_other_rules_than(old)) {
+                change.confirm_due_rows(&Target::Dataset(dataset.id.clone()), true).await?;
+                *dataset = change.dataset(&dataset.id).await?;
+            }
+        }
+        Ok((report, Effect { before, after, tightened }))
+    }
+
+    /// Undoes the change, so that the catalog is unlocked while the tables are read.
+    async fn question(&self, effect: Effect, mut change: Change, now: Timestamp) -> Result<Question> {
+        let known = known_places(&mut change).await?;
+        drop(change);
+        let Effect { after, tightened, .. } = &effect;
+        let mut datasets: Vec<_> =
+            after.datasets.iter().filter(|dataset| tightened.contains_key(&subject_of(dataset))).cloned().collect();
+        let mut all_tightened = Vec::new();
+        for environment in &after.environments {
+            let mut roots = after.roots_of(environment);
+            roots.retain(|root| tightened.contains_key(&Subject::Root(root.uri.clone())));
+            datasets.extend(self.unregistered_expiring(environment, &roots, &after.roots, &known).await);
+            all_tightened.extend(roots);
+        }
+        let mut question = Question::new(self.impacts(&datasets, now).await, now, effect.hash());
+        (question.changes, question.roots, question.notices) =
+            (effect.changes(), all_tightened, effect.erasure_notices());
+        question.warnings = messages(&question.notices);
+        question.cold_tier = effect.new_tier().cloned();
+        question.consequences = question.cold_tier.iter().flat_map(|_| CONSEQUENCES).collect();
+        Ok(question)
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::consent::Edit;
 use super::impact::Impact;
+use crate::datasets::entries::with_time_column;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
 use crate::datasets::row_rules::note_columns;
 use crate::datasets::table_identity::{datasets_by_place, place_of};
@@ -118,6 +119,11 @@ impl Retention {
         let mut root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed));
         let globs: BTreeSet<_> = known.into_iter().flat_map(|root| root.exclude.clone()).chain(exclude).collect();
         root.exclude = globs.into_iter().collect();
+        // What a policy file says of the tables still holds, apart from their time column.
+        root.entries = known.map(|root| root.entries.clone()).unwrap_or_default();
+        if column.is_some() && !root.entries.is_empty() {
+            root.entries.push(with_time_column(root.time_column.as_ref()));
+        }
         let tables = self.new_tables(&root, &roots, &HashSet::new()).await?;
 
         // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
@@ -162,8 +168,8 @@ impl Retention {
 impl Edit for Discovery {
     type Report = DiscoveryReport;
 
-    fn environment(&self) -> &EnvName {
-        &self.root.environment
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![&self.root.environment]
     }
 
     fn clones(&self) -> Vec<&str> {
@@ -229,6 +235,9 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
         }
         Some(known) => (known.id, known.registration, DiscoveryStatus::Known),
     };
+    if status == DiscoveryStatus::Registered {
+        candidate.store(change, &id).await?;
+    }
     change.register(&id, &registration).await?;
     change.set_lineage(&id, &candidate.lineage).await?;
     note_columns(change, &id, &candidate.columns).await?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Rule, TimeColumnSetting};
+use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Rule, TableEntry, TimeColumnSetting};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct ExpiryTerms {
@@ -13,12 +13,15 @@ pub(super) struct ExpiryTerms {
     max_bytes: Option<u64>,
     /// Those of the environment, and the dataset's own.
     filters: [Arc<Filters>; 2],
+    /// For a followed directory: what a policy file says of the tables that appear in it.
+    entries: Vec<TableEntry>,
 }
 
 impl ExpiryTerms {
     fn new(columns: [&Option<TimeColumnSetting>; 2], policy: &Policy, filters: [Arc<Filters>; 2]) -> Option<Self> {
         let ([time_column, expires_column], cold_days) = (columns.map(Clone::clone), policy.window.cold_days());
-        let terms = Self { time_column, expires_column, cold_days, max_bytes: policy.max_bytes, filters };
+        let terms =
+            Self { time_column, expires_column, cold_days, max_bytes: policy.max_bytes, filters, entries: Vec::new() };
         columns.into_iter().any(Option::is_some).then_some(terms)
     }
 
@@ -30,7 +33,11 @@ impl ExpiryTerms {
 
     /// Those of a table that appears in a followed directory.
     pub(super) fn of_root(root: &Root, environment: &Environment) -> Option<Self> {
-        Self::new([&root.time_column, &None], &environment.policy, [environment.filters.clone(), Arc::default()])
+        let names = root.entries.iter().flat_map(|entry| &entry.settings.expires_columns).flatten();
+        let expires_column = names.map(|name| TimeColumnSetting::new(name, None)).next();
+        let filters = [environment.filters.clone(), Arc::default()];
+        let terms = Self::new([&root.time_column, &expires_column], &environment.policy, filters)?;
+        Some(Self { entries: root.entries.clone(), ..terms })
     }
 
     /// Whether its rules differ from those of `other`.
@@ -57,7 +64,17 @@ impl ExpiryTerms {
     pub(super) fn covers(&self, new: &Self) -> bool {
         let keeps_as_many_bytes = new.max_bytes.is_none_or(|cap| self.max_bytes.is_some_and(|old| old <= cap));
         let keeps_as_long = new.time_column.is_none() || self.time_column == new.time_column && self.ages_cover(new);
-        keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long
+        keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long && self.entries_cover(new)
+    }
+
+    /// Entries may differ in longer cold days, and in nothing else.
+    fn entries_cover(&self, new: &Self) -> bool {
+        let covers = |(old, new): (&TableEntry, &TableEntry)| {
+            let (mut same, days) = (old.clone(), [old, new].map(|entry| entry.settings.policy.cold_days));
+            same.settings.policy.cold_days = days[1];
+            same == *new && days[0].is_some() == days[1].is_some() && days[0] <= days[1]
+        };
+        self.entries.len() == new.entries.len() && self.entries.iter().zip(&new.entries).all(covers)
     }
 
     fn ages_cover(&self, new: &Self) -> bool {

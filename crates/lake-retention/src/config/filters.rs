@@ -8,7 +8,8 @@ use lake_engine::{Capability, ColumnPath, Error as EngineError, RowFilter};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::filter::{parse, parsed};
+use crate::datasets::row_rules::filter_columns;
+use crate::filter::parse;
 use crate::format::nearest;
 use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
@@ -99,7 +100,7 @@ impl CheckedFilter {
         let unaffected: BTreeSet<_> = self.unaffected.iter().map(|one| &one.dataset).collect();
         for dataset in change.datasets(Some(target)).await? {
             // A column that only a removed filter named is no longer required.
-            let mut seen = &dataset.seen_columns & &parsed(&dataset.inherited_filters)?.columns;
+            let mut seen = &dataset.seen_columns & &filter_columns(&dataset)?;
             seen.extend(self.columns.iter().filter(|_| !unaffected.contains(&dataset.id)).cloned());
             if seen != dataset.seen_columns {
                 change.set_seen_columns(&dataset.id, &seen).await?;

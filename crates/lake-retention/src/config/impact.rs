@@ -8,11 +8,10 @@ use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::cap::apply_cap;
+use super::outlook::Outlook;
 use crate::datasets::table_identity::known_places;
-use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention};
+use crate::{Result, Retention};
 
 /// What a policy means for one table.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -24,7 +23,7 @@ pub struct Impact {
     pub cold_days: u32,
     /// Its rows.
     pub rows: u64,
-    /// Those that the next sweep would delete.
+    /// Those that are due. The next sweep deletes them, unless it is held, braked or has a blocker.
     pub rows_due: u64,
     /// The bytes that they take, if all rows of a fragment are the same size.
     pub bytes_due: u64,
@@ -33,8 +32,19 @@ pub struct Impact {
     pub first_due_at: Option<Timestamp>,
     /// Whether the dataset is on hold, so that no row expires until the hold is released.
     pub held: bool,
-    /// Why the rows could not be counted.
+    /// Whether the brake will skip it.
+    pub braked: bool,
+    /// What else keeps its rows from expiring.
+    pub blocker: Option<String>,
+    /// Why the rows, or some of them, could not be counted.
     pub error: Option<String>,
+}
+
+impl Impact {
+    /// Whether the next sweep deletes any of its rows.
+    pub fn loses_rows(&self) -> bool {
+        self.rows_due > 0 && !self.held && !self.braked && self.blocker.is_none()
+    }
 }
 
 /// What the next sweep would delete under a proposed window.
@@ -44,7 +54,7 @@ pub struct Preview {
     /// The window.
     #[serde(flatten)]
     pub window: RetentionWindow,
-    /// The rows that are due, in the datasets that could be read and are not on hold.
+    /// The rows that are due, in the datasets that the sweep would delete them from.
     pub rows_due: u64,
     /// The bytes that those rows take.
     pub bytes_due: u64,
@@ -59,9 +69,13 @@ impl Retention {
             |dataset: &Dataset| matches!(target, Target::Dataset(_)) || dataset.policy.source != PolicySource::Dataset;
         let mut datasets = self.expiring(Some(target)).await?;
         datasets.retain(applies);
-        datasets.iter_mut().for_each(|dataset| dataset.policy.window = window);
+        for dataset in &mut datasets {
+            // Shorter cold days are confirmed when they are set, and so do not trip the brake.
+            dataset.sweep_state.baseline.take_if(|_| window.cold_days() < dataset.policy.window.cold_days());
+            dataset.policy.window = window;
+        }
         let datasets = self.impacts(&datasets, now).await;
-        let sum = |of: fn(&Impact) -> u64| datasets.iter().filter(|impact| !impact.held).map(of).sum();
+        let sum = |of: fn(&Impact) -> u64| datasets.iter().filter(|impact| impact.loses_rows()).map(of).sum();
         Ok(Preview {
             window,
             rows_due: sum(|impact| impact.rows_due),
@@ -76,7 +90,7 @@ impl Retention {
     }
 
     /// The datasets in scope that have a time column, with those that the next sweep will register.
-    async fn expiring(&self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
+    pub(super) async fn expiring(&self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
         let mut view = self.catalog.view().await?;
         let (mut datasets, known) = (view.datasets(scope).await?, known_places(&mut view).await?);
         let (environments, all_roots) = (view.environments().await?, view.roots().await?);
@@ -103,8 +117,8 @@ impl Retention {
         let mut datasets = Vec::new();
         for root in roots {
             let newcomers = self.new_tables(root, all_roots, known).await.into_iter().flatten().flatten();
-            let expiring = newcomers.filter(|found| found.registration.time_column.is_some());
-            datasets.extend(expiring.map(|found| Dataset::unregistered(found.id, found.registration, environment)));
+            let expiring = newcomers.filter(|found| found.registration.expires_rows());
+            datasets.extend(expiring.map(|found| found.into_dataset(environment)));
         }
         datasets
     }
@@ -124,21 +138,22 @@ impl Retention {
             bytes_due: 0,
             first_due_at: None,
             held: dataset.is_held(),
+            braked: false,
+            blocker: None,
             error: None,
         };
-        let counted = async {
-            let (mut rules, mut table) = (Rules::for_dataset(dataset, now, None)?, self.open(dataset).await?);
-            let options = rules.facts_options();
-            let mut facts = table.facts(&options).await?;
-            apply_cap(table.as_mut(), &mut facts, &mut rules, &options).await?;
-            impact.held = rules.is_held(&facts);
-            impact.rows = facts.total(|part| part.rows);
-            impact.rows_due = facts.total(|part| part.due_rows);
-            impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
-            impact.first_due_at = rules.first_due_at(&facts);
-            Ok::<_, Error>(())
-        };
-        impact.error = counted.await.err().map(|error| error.to_string());
+        match self.outlook(dataset, now, None, false).await {
+            Ok(Outlook { facts, rules, braked, .. }) => {
+                (impact.held, impact.braked) = (rules.is_held(&facts), braked.is_some());
+                impact.rows = facts.total(|part| part.rows);
+                impact.rows_due = facts.total(|part| part.due_rows);
+                impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
+                impact.first_due_at = rules.first_due_at(&facts);
+                impact.blocker = facts.expiry_blocker.map(|notice| notice.message);
+                impact.error = facts.unread_parts;
+            }
+            Err(error) => impact.error = Some(error.to_string()),
+        }
         impact
     }
 }

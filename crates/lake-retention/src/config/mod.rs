@@ -2,6 +2,7 @@
 //!
 //! A change that could delete or move data sooner is an [`Edit`](consent::Edit), so that the operator is asked first.
 
+pub(crate) mod brake;
 pub(crate) mod cap;
 pub(crate) mod cold_tier;
 pub(crate) mod consent;
@@ -9,8 +10,12 @@ pub(crate) mod discover;
 pub(crate) mod environment;
 mod expiry_terms;
 pub(crate) mod filters;
+pub(crate) mod guard;
 pub(crate) mod impact;
+pub(crate) mod outlook;
 pub(crate) mod policy;
+pub(crate) mod question;
 pub(crate) mod register;
 pub(crate) mod rule;
+pub(crate) mod settings;
 mod token;

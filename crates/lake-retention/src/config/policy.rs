@@ -118,8 +118,8 @@ pub struct SetReport {
 impl Edit for SetPolicy {
     type Report = SetReport;
 
-    fn environment(&self) -> &EnvName {
-        self.target.environment()
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.target.environment()]
     }
 
     async fn write(&self, change: &mut Change) -> Result<SetReport> {
@@ -159,8 +159,8 @@ pub struct ClearReport {
 impl Edit for ClearPolicy {
     type Report = ClearReport;
 
-    fn environment(&self) -> &EnvName {
-        self.0.environment()
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.0.environment()]
     }
 
     async fn write(&self, change: &mut Change) -> Result<ClearReport> {

@@ -148,8 +148,8 @@ impl Retention {
 impl Edit for Register {
     type Report = RegisterReport;
 
-    fn environment(&self) -> &EnvName {
-        self.id.environment()
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.id.environment()]
     }
 
     fn clones(&self) -> Vec<&str> {

@@ -85,8 +85,8 @@ async fn report(
 impl Edit for AddRule {
     type Report = RuleReport;
 
-    fn environment(&self) -> &EnvName {
-        self.target.environment()
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.target.environment()]
     }
 
     async fn write(&self, change: &mut Change) -> Result<RuleReport> {
@@ -99,8 +99,8 @@ impl Edit for AddRule {
 impl Edit for RemoveRule {
     type Report = RuleReport;
 
-    fn environment(&self) -> &EnvName {
-        self.0.environment()
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.0.environment()]
     }
 
     async fn write(&self, change: &mut Change) -> Result<RuleReport> {

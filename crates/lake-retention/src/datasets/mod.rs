@@ -3,6 +3,7 @@
 
 pub(crate) mod clones;
 mod copies;
+pub(crate) mod entries;
 pub(crate) mod new_tables;
 pub(crate) mod row_rules;
 pub(crate) mod table_identity;

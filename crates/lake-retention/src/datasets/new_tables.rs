@@ -3,26 +3,65 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, stream};
-use glob::Pattern;
-use lake_catalog::{DatasetId, EnvName, Registration, Root, View};
-use lake_engine::{ColumnKind, Discovered, Location};
+use lake_catalog::{
+    Change, Dataset, DatasetId, EnvName, Environment, OwnPolicy, Registration, Root, RuleTexts, TableSettings, Target,
+    View,
+};
+use lake_engine::{Discovered, Location};
 
-use super::row_rules::keys_of;
-use super::table_identity::place_of;
-use super::time_column::{self, column_of, setting_of};
+use super::entries::{self, Choice, TablePath, entries_of, pattern, set_plain_settings};
+use super::row_rules::{keys_of, note_columns};
+use super::table_identity::{path_from, place_of};
+use super::time_column;
 use crate::retention::READS_AT_ONCE;
-use crate::{Result, Retention};
+use crate::{Error, Result, Retention};
 
 /// A table under a root, as it would be registered.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub(crate) id: DatasetId,
     pub(crate) registration: Registration,
+    pub(crate) policy: OwnPolicy,
+    pub(crate) rules: RuleTexts,
     pub(crate) suggestions: Vec<String>,
     pub(crate) is_clone: bool,
     pub(crate) lineage: Vec<u64>,
     /// The keys of its columns.
     pub(crate) columns: BTreeSet<String>,
+}
+
+impl Candidate {
+    /// It has the settings that need no look at the table.
+    pub(crate) fn new(id: DatasetId, mut registration: Registration, settings: &TableSettings) -> Self {
+        set_plain_settings(&mut registration, settings);
+        let (suggestions, is_clone, lineage, columns) = Default::default();
+        Self {
+            id,
+            registration,
+            policy: settings.policy,
+            rules: settings.rules.clone(),
+            suggestions,
+            is_clone,
+            lineage,
+            columns,
+        }
+    }
+
+    pub(crate) fn into_dataset(self, environment: &Environment) -> Dataset {
+        Dataset::unregistered(self.id, self.registration, environment).with_own(self.policy, &self.rules)
+    }
+
+    /// Gives the dataset `id` all of its settings, and no others.
+    pub(crate) async fn store(&self, change: &mut Change, id: &DatasetId) -> Result<()> {
+        let target = Target::Dataset(id.clone());
+        change.register(id, &self.registration).await?;
+        if !self.lineage.is_empty() {
+            change.set_lineage(id, &self.lineage).await?;
+        }
+        change.replace_policy(&target, self.policy).await?;
+        change.replace_rules(&target, &self.rules).await?;
+        note_columns(change, id, &self.columns).await
+    }
 }
 
 /// A table under a root that could not be read.
@@ -34,37 +73,67 @@ pub(crate) struct Unreadable {
 
 impl Retention {
     /// The tables under `root` whose place is not `known`. Where `roots` are nested, a table belongs to the innermost.
-    pub(crate) async fn new_tables(
+    pub(crate) async fn tables_under(
         &self,
-        root: &Root,
+        root: &str,
         roots: &[Root],
         known: &HashSet<String>,
-    ) -> Result<Vec<Result<Candidate, Unreadable>>> {
-        let within = |inner: &str, outer: &str| {
-            inner.strip_prefix(outer.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let place = place_of(&root.uri);
+    ) -> Result<Vec<Discovered>> {
+        let place = place_of(root);
         let others = roots.iter().map(|other| place_of(&other.uri));
-        let inner: Vec<_> = others.filter(|other| *other != place && within(other, &place)).collect();
-        let mut tables = self.engine.discover_new(&Location::new(&root.uri), known).await?;
-        let excluded = patterns(&root.exclude)?;
-        tables.retain(|table| !excluded.iter().any(|pattern| pattern.matches(&table.name)));
+        let inner: Vec<_> = others.filter(|other| *other != place && path_from(&place, other).is_some()).collect();
+        let mut tables = self.engine.discover_new(&Location::new(root), known).await?;
         if !tables.is_empty() {
             let moved = self.moved_tables().await?;
             for table in &mut tables {
                 table.location = moved.get(&table.location).unwrap_or(&table.location).clone();
             }
         }
-        let mut seen = HashSet::new();
         tables.retain(|table| {
             let place = table.location.place();
-            !known.contains(&place) && !inner.iter().any(|other| within(&place, other)) && seen.insert(place)
+            !known.contains(&place) && !inner.iter().any(|other| path_from(other, &place).is_some())
         });
-        let looks = tables.into_iter().map(|table| async move {
-            self.candidate(root, &table).await.map_err(|error| Unreadable { table, error: error.to_string() })
-        });
-        let mut found: Vec<_> = stream::iter(looks.collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await;
-        self.flag_copies(root, found.iter_mut().flatten().collect()).await?;
+        Ok(tables)
+    }
+
+    /// Those of [`Self::tables_under`] that the root's globs and entries take in, each once.
+    pub(crate) async fn new_tables(
+        &self,
+        root: &Root,
+        roots: &[Root],
+        known: &HashSet<String>,
+    ) -> Result<Vec<Result<Candidate, Unreadable>>> {
+        let excluded = root.exclude.iter().map(|glob| pattern(glob)).collect::<Result<Vec<_>, _>>()?;
+        let (entries, root_place, mut seen, mut looks) =
+            (entries_of(root), place_of(&root.uri), HashSet::new(), Vec::new());
+        let iso_8601_only = root.time_column.as_ref().is_some_and(|column| column.iso_8601_only);
+        for table in self.tables_under(&root.uri, roots, known).await? {
+            let place = table.location.place();
+            let path = TablePath { name: &table.name, path: path_from(&root_place, &place) };
+            let Some((name, settings)) = entries::refined(entries.iter().filter(|entry| entries::matches(entry, path)))
+            else {
+                continue;
+            };
+            if settings.ignore == Some(true)
+                || excluded.iter().any(|glob| glob.matches(&table.name))
+                || !seen.insert(place)
+            {
+                continue;
+            }
+            looks.push(async move {
+                let look = async {
+                    let id = DatasetId::new(root.environment.clone(), name.as_ref().unwrap_or(&table.name))?;
+                    self.candidate(id, &table.location, &settings, iso_8601_only).await
+                };
+                look.await.map_err(|error| Unreadable { table, error: error.to_string() })
+            });
+        }
+        let mut found: Vec<_> = stream::iter(looks).buffered(READS_AT_ONCE).collect().await;
+        if found.iter().flatten().any(|candidate| candidate.registration.expires_rows()) {
+            let environments = self.catalog.view().await?.environments().await?;
+            let environment = environments.iter().find(|environment| environment.name == root.environment);
+            self.flag_copies(environment, found.iter_mut().flatten().collect()).await?;
+        }
         Ok(found)
     }
 
@@ -84,51 +153,39 @@ impl Retention {
         Ok(moved)
     }
 
-    async fn candidate(&self, root: &Root, table: &Discovered) -> Result<Candidate> {
-        let id = DatasetId::new(root.environment.clone(), &table.name)?;
-        let mut candidate = Candidate {
-            id,
-            registration: Registration::new(table.location.as_str()),
-            suggestions: Vec::new(),
-            is_clone: false,
-            lineage: Vec::new(),
-            columns: BTreeSet::new(),
-        };
-        let column = root.time_column.as_ref().map(column_of).transpose()?;
-        let checked = async {
-            let mut table = self.engine.open(&table.location, None).await?;
+    pub(crate) async fn candidate(
+        &self,
+        id: DatasetId,
+        location: &Location,
+        settings: &TableSettings,
+        iso_8601_only: bool,
+    ) -> Result<Candidate> {
+        let mut candidate = Candidate::new(id, Registration::new(location.as_str()), settings);
+        let [time, expires] = Choice::of(settings);
+        let chosen = async {
+            let mut table = self.engine.open(location, None).await?;
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
             candidate.columns = keys_of(&columns);
             candidate.is_clone = !table.sources().await?.is_empty();
             candidate.lineage = table.lineage().await?;
-            let Some(mut column) = column else { return Ok(None) };
-            // The root's unit applies only to the tables in which the column has epochs: as numbers, or else as text.
-            if let Some(found) =
-                columns.iter().find(|found| found.name == column.name && found.kind != ColumnKind::Number)
-            {
-                let unit = column.unit.take().filter(|_| found.kind == ColumnKind::Text);
-                if unit.is_some() && time_column::check(table.as_mut(), &column).await.is_err() {
-                    column.unit = unit;
-                }
-            }
-            time_column::check(table.as_mut(), &column).await?;
-            Ok(Some(setting_of(&column)))
+            let time = Choice { iso_8601_only, ..time }.make(table.as_mut(), &columns).await?;
+            let has_expires = columns.iter().any(|found| expires.names.contains(&found.name));
+            Ok(match expires.make(table.as_mut(), &columns).await? {
+                // Without their own expiry, its rows might go by their age too soon.
+                Err(refusal) if has_expires => (Err(refusal), None),
+                expires => (time, expires.unwrap_or_default()),
+            })
         };
-        match checked.await {
-            Ok(column) => candidate.registration.time_column = column,
-            Err(error @ (lake_engine::Error::BadTimeColumn { .. } | lake_engine::Error::TooNew { .. })) => {
-                candidate.registration.flag = Some(error.to_string());
-            }
-            Err(error) => return Err(error.into()),
-        }
+        let (time, expires) = match chosen.await {
+            Err(error @ Error::Engine { source: lake_engine::Error::TooNew { .. } }) => (Err(error.to_string()), None),
+            chosen => chosen?,
+        };
+        let registration = &mut candidate.registration;
+        registration.flag = time.clone().err().filter(|_| expires.is_none());
+        (registration.time_column, registration.expires_column) = (time.unwrap_or_default(), expires);
         Ok(candidate)
     }
-}
-
-fn patterns(globs: &[String]) -> Result<Vec<Pattern>, lake_catalog::Error> {
-    let invalid = |glob, error| lake_catalog::Error::Invalid { message: format!("`{glob}` is not a glob: {error}") };
-    globs.iter().map(|glob| Pattern::new(glob).map_err(|error| invalid(glob, error.msg))).collect()
 }
 
 /// `wanted`, or if another table has that name, the first free one of `wanted-2`, `wanted-3` and so on.

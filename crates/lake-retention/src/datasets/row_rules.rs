@@ -31,8 +31,8 @@ pub(crate) fn row_rules_of(dataset: &Dataset) -> Result<Option<Arc<RowRules>>> {
     rules.lifetime = lifetime_of(dataset);
     (rules.rules, rules.holds) =
         ([&inherited.rules[..], &own.rules].concat(), [&inherited.holds[..], &own.holds].concat());
-    // A filter of the environment leaves out a table that has never had its column. A table that has lost it must fail.
-    rules.optional_columns = &(&inherited.columns - &dataset.seen_columns) - &own.columns;
+    // A filter of the environment or of a policy file leaves out a table that has never had its column. A table that has lost it must fail.
+    rules.optional_columns = &(&(&inherited.columns | &own.columns) - &dataset.seen_columns) - &own.required;
     rules.expires_column = expires_column.as_ref().map(column_of).transpose()?;
     Ok(Some(Arc::new(rules)))
 }
@@ -48,11 +48,16 @@ pub(crate) fn keys_of(columns: &[Column]) -> BTreeSet<String> {
     columns.iter().map(|column| column.name.replace('`', "").to_lowercase()).collect()
 }
 
-/// Records that the table has these columns, as far as its environment's filters name them.
+/// The keys of the columns that a dataset's rules and holds name.
+pub(crate) fn filter_columns(dataset: &Dataset) -> Result<BTreeSet<String>> {
+    Ok(&parsed(&dataset.inherited_filters)?.columns | &parsed(&dataset.own_filters)?.columns)
+}
+
+/// Records that the table has these columns, as far as its filters name them.
 pub(crate) async fn note_columns(change: &mut Change, id: &DatasetId, present: &BTreeSet<String>) -> Result<()> {
     if !present.is_empty() {
         let dataset = change.dataset(id).await?;
-        let seen = &(&dataset.seen_columns | present) & &parsed(&dataset.inherited_filters)?.columns;
+        let seen = &(&dataset.seen_columns | present) & &filter_columns(&dataset)?;
         if seen != dataset.seen_columns {
             change.set_seen_columns(id, &seen).await?;
         }

@@ -8,8 +8,16 @@ use lake_engine::Location;
 
 use crate::Result;
 
+const SEPARATORS: [char; 2] = ['/', std::path::MAIN_SEPARATOR];
+
 pub(crate) fn place_of(uri: &str) -> String {
     Location::new(uri).place()
+}
+
+/// The path from one place to another that is at or under it.
+pub(crate) fn path_from<'a>(outer: &str, inner: &'a str) -> Option<&'a str> {
+    let rest = inner.strip_prefix(outer.trim_end_matches(SEPARATORS))?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix(SEPARATORS) }
 }
 
 /// The places of the tables that are registered or were unregistered. No sweep may register them again.

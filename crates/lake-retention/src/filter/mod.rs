@@ -31,6 +31,8 @@ pub(crate) struct Parsed {
     pub(crate) holds: Vec<RowFilter>,
     /// The key of each column that any of them names.
     pub(crate) columns: BTreeSet<String>,
+    /// Those that a hold names, or a rule that is not [optional](Rule::is_optional).
+    pub(crate) required: BTreeSet<String>,
 }
 
 /// Each filter is parsed once in a process, however many datasets inherit it.
@@ -53,6 +55,9 @@ pub(crate) fn parsed(filters: &Arc<Filters>) -> Result<Arc<Parsed>> {
     }
     let all = parsed.rules.iter().map(|rule| &rule.filter).chain(&parsed.holds);
     parsed.columns = all.flat_map(RowFilter::columns).map(ColumnPath::key).collect();
+    let required = filters.rules.iter().zip(&parsed.rules).filter(|(rule, _)| !rule.is_optional);
+    let required = required.map(|(_, rule)| &rule.filter).chain(&parsed.holds);
+    parsed.required = required.flat_map(RowFilter::columns).map(ColumnPath::key).collect();
     let parsed = Arc::new(parsed);
     known.insert(scope.clone(), (filters.clone(), parsed.clone()));
     Ok(parsed)

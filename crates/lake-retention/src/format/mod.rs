@@ -1,15 +1,22 @@
 //! Numbers, sizes and times as people read them. The command line and the page share this; it is not a public interface.
 
+mod audit;
 mod explanation;
+mod policy_file;
+mod receipt;
+pub mod spreadsheet;
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use lake_catalog::{AuditRecord, EnvName, Hold, Policy, PolicySource, RunStatus, TimeColumnSetting};
+use lake_catalog::{EnvName, Hold, Policy, PolicySource, RunStatus, TimeColumnSetting};
 use lake_engine::Timestamp;
-use serde_json::Value;
 
-pub use self::explanation::{expired_bytes, next_move, settings, summary, versions};
+pub use self::audit::{ACTION_KINDS, actions_of, audit_sentence};
+pub use self::explanation::{due_soon, expired_bytes, next_move, settings, summary, versions};
+pub use self::policy_file::{change, exact_bytes, value_lines};
+pub(crate) use self::policy_file::{file_entry, file_settings, root, since};
+pub use self::receipt::{dataset_progress, erasure_state, forget_consequence, receipt_fields, undo_lines};
 use crate::{ExpiredRows, Impact, Reason, WorkReport};
 
 /// What the hot days do.
@@ -195,63 +202,16 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
     steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
 }
 
-/// The keys of an audit record that identify what was made or removed.
-const IDENTIFYING_KEYS: [&str; 19] = [
-    "erasure",
-    "reference",
-    "column",
-    "rows_deleted",
-    "uri",
-    "time_column",
-    "time_unit",
-    "expires_column",
-    "name",
-    "id",
-    "where",
-    "keep_days",
-    "role",
-    "reason",
-    "run",
-    "rows_restored",
-    "erased",
-    "bytes_freed",
-    "blockers",
-];
-
-/// The keys of a policy that only follow from the others.
-const DERIVED_KEYS: [&str; 5] =
-    ["policy", "hot_source", "erase_source", "max_bytes_source", "erases_expired_rows_only"];
-
-/// The values that changed. For something made or removed, only those that say what it is.
-pub fn difference(record: &AuditRecord) -> String {
-    let plain = |key: &str, value: &Value| match value {
-        Value::String(text) if key == "where" => filter(text),
-        Value::Null => "none".to_owned(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    };
-    let changes: Vec<_> = match (&record.before, &record.after) {
-        // A setting that is not set may have no key.
-        (before @ Value::Object(old), after @ Value::Object(new)) => {
-            (new.keys().chain(old.keys().filter(|key| !new.contains_key(*key))))
-                .filter(|key| before[key] != after[key] && !DERIVED_KEYS.contains(&key.as_str()))
-                .map(|key| format!("{key} {} -> {}", plain(key, &before[key]), plain(key, &after[key])))
-                .collect()
-        }
-        (Value::Null, state) | (state, _) => (IDENTIFYING_KEYS.into_iter())
-            .filter(|key| !state[key].is_null())
-            .map(|key| format!("{key} {}", plain(key, &state[key])))
-            .collect(),
-    };
-    changes.join(", ")
-}
-
 pub fn due(impact: &Impact) -> String {
     match (&impact.error, impact.rows_due, impact.first_due_at) {
         (Some(error), ..) => format!("unknown: {error}"),
         (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
         (None, 0, None) => "none: no row has a time".to_owned(),
         (None, rows, _) if impact.held => format!("{} once its hold is released", count(rows, "row")),
+        (None, rows, _) if impact.braked => format!("{} once the brake is released", count(rows, "row")),
+        (None, rows, _) if !impact.loses_rows() => {
+            format!("{}, which cannot go: {}", count(rows, "row"), impact.blocker.as_deref().unwrap_or_default())
+        }
         (None, rows, _) => format!("{} now", count(rows, "row")),
     }
 }

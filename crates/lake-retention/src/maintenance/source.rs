@@ -10,8 +10,8 @@ use lake_engine::{Facts, Location, MaintainOptions, Timestamp, wall_clock};
 use super::Watcher;
 use super::directory::protect_clones;
 use super::event::Event;
+use crate::config::brake::BELIEVED_GAP;
 use crate::plan::rules::Rules;
-use crate::sweep::brake::BELIEVED_GAP;
 use crate::{Result, Retention};
 
 pub(super) enum Source {

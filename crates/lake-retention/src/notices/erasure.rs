@@ -73,6 +73,29 @@ impl Notice {
         Some(Self::new(NoticeKind::ErasesExpiredRowsOnly, message))
     }
 
+    /// `targets` are environments and datasets.
+    pub(crate) fn erasure_starts(targets: &[String]) -> Option<Self> {
+        let message = format!(
+            "erasure would start for {}: sweeps would remove the old versions that have expired or deleted rows, whatever \
+             the version count",
+            format::list(targets)
+        );
+        (!targets.is_empty()).then(|| Self::new(NoticeKind::ErasureTurnedOn, message))
+    }
+
+    pub(crate) fn erasure_ends(targets: &[String]) -> Option<Self> {
+        let message = format!(
+            "erasure would end for {}: expired rows would stay in old versions with no deadline",
+            format::list(targets)
+        );
+        (!targets.is_empty()).then(|| Self::new(NoticeKind::ErasureTurnedOff, message))
+    }
+
+    /// A blocker that the next sweep's erasure will run into.
+    pub(crate) fn erasure_will_fail(blocker: &Self) -> Self {
+        Self::new(blocker.kind, format!("erasure will be blocked: {blocker}"))
+    }
+
     pub(crate) fn erasure_turned_on(datasets: &[DatasetId]) -> Self {
         let names: Vec<_> = datasets.iter().map(DatasetId::to_string).collect();
         let message = format!(

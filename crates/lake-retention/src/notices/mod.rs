@@ -2,6 +2,7 @@
 //! messages are worded only here.
 
 mod erasure;
+mod policy_file;
 mod rules;
 
 use std::fmt;
@@ -109,6 +110,14 @@ pub enum NoticeKind {
     /// The time column was set by lake's first release, so text in other forms than ISO 8601 is unreadable.
     #[serde(rename = "reads_iso_8601_only")]
     ReadsIso8601Only,
+    /// The change makes sweeps stop erasing.
+    ErasureTurnedOff,
+    /// An entry of a policy file is for no table, or the file names no environment.
+    EntryMatchesNothing,
+    /// A dataset that a policy file does not name cannot be unregistered, so it stays and its rows stop expiring.
+    StaysRegistered,
+    /// A table could not be read, so its columns were not checked or it was not registered.
+    TableUnreadable,
     /// A notice from the table engine, with the [kind](lake_engine::Notice::kind) that the engine gave it.
     #[serde(untagged)]
     Engine(&'static str),

@@ -23,10 +23,8 @@ impl Notice {
 
     pub(crate) fn columns_absent(columns: &BTreeSet<String>) -> Option<Self> {
         let names: Vec<_> = columns.iter().map(|column| format!("`{column}`")).collect();
-        let message = format!(
-            "the environment's rules and holds that name {} do not apply, since the table has never had that",
-            list(&names)
-        );
+        let message =
+            format!("the rules and holds that name {} do not apply, since the table has never had that", list(&names));
         (!names.is_empty()).then(|| Self::new(NoticeKind::FilterDoesNotApply, message))
     }
 

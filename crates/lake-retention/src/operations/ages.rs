@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lake_catalog::{DatasetId, EnvName, Measure, RetentionWindow};
+use lake_catalog::{EnvName, RetentionWindow};
 use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::plan::rules::Rules;
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::table_size::measure;
 use crate::{Result, Retention};
 
 /// The time limit for reading the tables that no sweep has measured yet.
@@ -26,6 +24,8 @@ const MAX_AGE: i64 = RetentionWindow::MAX_DAYS as i64 + 1;
 pub struct Ages {
     /// Its bytes, by age in days from 0. A fragment counts as spread evenly between its oldest and newest row.
     pub bytes_by_age: Vec<u64>,
+    /// The share of each of those that is in a cold tier.
+    pub cold_bytes_by_age: Vec<u64>,
     /// The datasets that are counted.
     pub datasets: u64,
     /// Those that are left out, since no sweep has measured them and they could not be read in time.
@@ -60,20 +60,17 @@ impl Retention {
         for (id, spans) in stored {
             match spans {
                 Some(spans) => known.push(spans),
-                None => unread.push(self.measure_now(id, now)),
+                None => unread.push(async move { self.measure_now(&id, now).await }),
             }
         }
         let read = stream::iter(unread).buffer_unordered(READS_AT_ONCE).take_until(tokio::time::sleep(READING_TIME));
-        known.extend(read.collect::<Vec<_>>().await.into_iter().flatten().map(|measure| measure.spans));
+        known.extend(
+            read.collect::<Vec<_>>().await.into_iter().flatten().map(|measure| [measure.spans, measure.cold_spans]),
+        );
         let datasets = known.len() as u64;
-        let bytes_by_age = by_age(known.into_iter().flatten(), now.timestamp());
-        Ok(Ages { bytes_by_age, datasets, datasets_unmeasured: all - datasets })
-    }
-
-    async fn measure_now(&self, id: DatasetId, now: Timestamp) -> Result<Measure> {
-        let dataset = self.catalog.view().await?.dataset(&id).await?;
-        let options = Rules::for_dataset(&dataset, now, None)?.facts_options();
-        Ok(measure(&self.open(&dataset).await?.facts(&options).await?))
+        let [bytes_by_age, cold_bytes_by_age] =
+            [0, 1].map(|tier| by_age(known.iter().flat_map(|spans| spans[tier].iter().copied()), now.timestamp()));
+        Ok(Ages { bytes_by_age, cold_bytes_by_age, datasets, datasets_unmeasured: all - datasets })
     }
 }
 

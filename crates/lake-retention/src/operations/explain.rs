@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use lake_catalog::{Dataset, DatasetId};
-use lake_engine::{Fate, Pin, Snapshot, Timestamp};
+use lake_engine::{Fate, Pin, Snapshot, Timestamp, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -48,6 +49,9 @@ pub struct VersionStatus {
     pub expired_bytes: u64,
     /// Why the next sweep keeps it. None if it does not.
     pub kept: Option<KeptBecause>,
+    /// When its grace period ends, if that is yet to come. It stays until then, whatever else keeps it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub grace_until: Option<Timestamp>,
 }
 
 /// Why a sweep keeps a version.
@@ -82,6 +86,8 @@ pub enum KeptBecause {
         /// The clone's location.
         clone: String,
     },
+    /// The brake skips the dataset.
+    Brake,
 }
 
 impl Retention {
@@ -89,7 +95,7 @@ impl Retention {
     pub async fn explain(&self, id: &DatasetId, now: Timestamp, grace: Option<Duration>) -> Result<Explanation> {
         let mut dataset = self.catalog.view().await?.dataset(id).await?;
         let next = self.next_sweep(&dataset, now, grace).await?;
-        let NextSweep { facts, rules, plan, .. } = &next;
+        let NextSweep { facts, rules, plan, braked, .. } = &next;
         dataset.grace_seconds = rules.grace.as_secs();
         let current = facts.snapshots.last().map_or(0, |current| current.expired_bytes);
         let due_bytes = facts.total(|part| part.bytes_of(part.due_rows)).min(current);
@@ -100,7 +106,11 @@ impl Retention {
                 .snapshots
                 .iter()
                 .zip(&plan.fates)
-                .map(|(old, (_, fate))| version_status(old, fate))
+                .map(|(old, (planned, fate))| {
+                    let grace = TimeDelta::from_std(rules.grace).ok();
+                    let end = planned.superseded_at.zip(grace).and_then(|(at, grace)| at.checked_add_signed(grace));
+                    version_status(old, fate, braked.is_some(), end.filter(|end| *end > wall_clock()))
+                })
                 .collect(),
             due_bytes,
             deleted_bytes: current - due_bytes,
@@ -110,9 +120,10 @@ impl Retention {
     }
 }
 
-fn version_status(snapshot: &Snapshot, fate: &Fate) -> VersionStatus {
+fn version_status(snapshot: &Snapshot, fate: &Fate, is_braked: bool, grace_until: Option<Timestamp>) -> VersionStatus {
     let kept = match fate {
         Fate::Removed => None,
+        Fate::Held if is_braked => Some(KeptBecause::Brake),
         Fate::Held => Some(KeptBecause::Hold),
         Fate::Recent(count) => Some(KeptBecause::Recent { until_more_versions: *count }),
         Fate::Grace(until) => Some(KeptBecause::Grace { until: *until }),
@@ -129,5 +140,5 @@ fn version_status(snapshot: &Snapshot, fate: &Fate) -> VersionStatus {
         _ => Some(KeptBecause::Current),
     };
     let Snapshot { id, superseded_at, bytes, expired_bytes, .. } = snapshot.clone();
-    VersionStatus { version: id, superseded_at, bytes, expired_bytes, kept }
+    VersionStatus { version: id, superseded_at, bytes, expired_bytes, kept, grace_until }
 }

@@ -3,7 +3,9 @@
 mod adopt;
 pub(crate) mod ages;
 pub(crate) mod command_runs;
+pub(crate) mod dataset_list;
 pub(crate) mod erasures;
+pub(crate) mod estimate;
 pub(crate) mod explain;
 pub(crate) mod forget;
 pub(crate) mod hold;

@@ -10,6 +10,7 @@ use lake_engine::executor::{Cleanup, Steps};
 use lake_engine::{Capability, Facts, Fate, Provenance, Table, Timestamp, Work, wall_clock};
 use serde::Serialize;
 
+use crate::config::brake;
 use crate::erasure::blockers::Blockers;
 use crate::erasure::confirm::older_versions;
 use crate::erasure::covered::{covered_by, facts_of_covered};
@@ -20,7 +21,6 @@ use crate::notices::{Notice, messages};
 use crate::plan::erasure::{finished_by, snapshots_when_erasing};
 use crate::plan::holds;
 use crate::plan::rules::Rules;
-use crate::sweep::brake;
 use crate::sweep::report::WorkReport;
 use crate::{Result, Retention};
 
@@ -190,6 +190,7 @@ impl Retention {
             notices: [blockers, warnings].concat(),
         };
         self.audit("dataset.purged", &report.dataset, &report).await?;
+        self.measure_again(&report.dataset).await;
         Ok(report)
     }
 

@@ -45,6 +45,7 @@ impl Retention {
         };
         if work.parts_moved > 0 {
             self.audit("dataset.recalled", id, &report).await?;
+            self.measure_again(id).await;
         }
         Ok(report)
     }

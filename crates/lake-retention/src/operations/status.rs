@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, Target};
-use lake_engine::{Facts, Timestamp, Work, wall_clock};
+use lake_engine::{Facts, Timestamp, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::cap::apply_cap;
+use crate::config::outlook::Outlook;
+use crate::erasure::blockers::Blockers;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::{Notice, messages};
 use crate::plan::cap::live_bytes;
@@ -16,7 +17,6 @@ use crate::plan::keepers::{KeptRows, kept_rows};
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, plan, shares_of};
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::brake;
 use crate::sweep::report::WorkReport;
 use crate::{Result, Retention};
 
@@ -30,7 +30,7 @@ pub struct Status {
     /// Its table, if that could be read.
     #[serde(flatten)]
     pub table: Option<TableStatus>,
-    /// Why the table could not be read.
+    /// Why the table, or its cold data, could not be read.
     pub error: Option<String>,
 }
 
@@ -48,7 +48,7 @@ pub struct TableStatus {
     pub cold_bytes: u64,
     /// The current version's fragments that are in a cold tier.
     pub cold_fragments: u64,
-    /// When its oldest hot fragment comes due to move, or did.
+    /// When its oldest hot fragment comes due to move, or did. None while it is held or braked.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_move_at: Option<Timestamp>,
     /// The bytes of the current version's data files.
@@ -89,6 +89,15 @@ pub struct TableStatus {
     pub notices: Vec<Notice>,
     /// Whether a hold, in the catalog or as a tag in the table, keeps anything from being deleted.
     pub held: bool,
+    /// Whether the brake will skip it.
+    pub braked: bool,
+    /// Whether the next sweep rewrites it for an erasure. `next_sweep` leaves out that work.
+    pub erasure_due: bool,
+    /// Rows that sweeps expired under earlier settings, and that its old versions may still have. `expired_bytes` may
+    /// leave them out.
+    pub rows_expired_earlier: u64,
+    /// Why its cold data cannot be read, if it cannot. Its sweeps then fail, and `cold_bytes` is too low.
+    pub unreadable: Option<String>,
 }
 
 impl Retention {
@@ -97,7 +106,7 @@ impl Retention {
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let statuses = stream::iter(datasets).map(|dataset| async move {
             let (table, error) = match self.next_sweep(&dataset, now, grace).await {
-                Ok(next) => (Some(table_status(&dataset, &next)), None),
+                Ok(next) => (Some(table_status(&dataset, &next)), next.facts.unread_parts),
                 Err(error) => (None, Some(error.to_string())),
             };
             Status { dataset, table, error }
@@ -112,21 +121,23 @@ impl Retention {
         now: Timestamp,
         grace: Option<Duration>,
     ) -> Result<NextSweep> {
-        let mut rules = Rules::for_dataset(dataset, now, grace)?;
-        let mut options = rules.facts_options();
-        options.usage = true;
-        let mut table = self.open(dataset).await?;
-        let mut facts = table.facts(&options).await?;
-        let braked = brake::check(table.as_mut(), dataset, &facts, &rules).await?;
-        if braked.is_none() {
-            apply_cap(table.as_mut(), &mut facts, &mut rules, &options).await?;
-        }
+        let Outlook { mut table, facts, mut rules, braked } = self.outlook(dataset, now, grace, true).await?;
         DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
-        let mut plan = plan(&facts, &rules, wall_clock());
-        if braked.is_some() {
-            plan.forecast = Work::default();
-        }
-        Ok(NextSweep { facts, rules, plan, braked })
+        let plan = if braked.is_some() { Plan::skipping(&facts) } else { plan(&facts, &rules, wall_clock()) };
+        let rows_expired_earlier = self.rows_expired_earlier(dataset, &facts, &rules).await?;
+        Ok(NextSweep { facts, rules, plan, braked, rows_expired_earlier })
+    }
+
+    /// The rows that sweeps expired under other settings, while a version from before those sweeps is left.
+    async fn rows_expired_earlier(&self, dataset: &Dataset, facts: &Facts, rules: &Rules) -> Result<u64> {
+        let Some(since) = facts.snapshots.first().and_then(|oldest| oldest.superseded_at) else { return Ok(0) };
+        let expiries = self.catalog.view().await?.expiries_since(&dataset.id, since).await?;
+        // With one cutoff that has not moved back, `expired_bytes` covers them all.
+        let is_counted = |cutoff| match rules.row_rules {
+            None => cutoff <= rules.cutoff(),
+            Some(_) => facts.snapshots.iter().any(|snapshot| snapshot.expired_bytes > 0),
+        };
+        Ok(expiries.iter().filter(|run| !is_counted(run.cutoff)).map(|run| run.rows_expired).sum())
     }
 }
 
@@ -135,13 +146,23 @@ pub(super) struct NextSweep {
     pub(super) facts: Facts,
     pub(super) rules: Rules,
     pub(super) plan: Plan,
-    braked: Option<Notice>,
+    pub(super) braked: Option<Notice>,
+    rows_expired_earlier: u64,
+}
+
+/// What will keep the sweep from finishing an erasure, as far as the versions show it.
+fn erasure_blockers(plan: &Plan, rules: &Rules) -> Vec<Notice> {
+    let snapshots: Vec<_> = plan.fates.iter().filter(|_| plan.erase).map(|(snapshot, _)| snapshot.clone()).collect();
+    Blockers::in_snapshots(&snapshots, rules.grace).lasting.iter().map(Notice::erasure_will_fail).collect()
 }
 
 pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
-    let NextSweep { facts, rules, plan, braked } = next;
+    let NextSweep { facts, rules, plan, braked, rows_expired_earlier } = next;
+    let is_stopped = braked.is_some() || rules.is_held(facts);
     let mut notices = rules.notices(dataset, facts);
     notices.extend(braked.clone());
+    notices.extend(plan.scrub.then(Notice::erasure_due));
+    notices.extend(erasure_blockers(plan, rules));
     notices.extend(Notice::manifests_dominate(facts));
     notices.extend(facts.unattended_blocker.clone().map(Notice::from));
     notices.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
@@ -151,7 +172,7 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         hot_bytes: facts.stored_bytes - facts.stored_cold_bytes,
         cold_bytes: facts.stored_cold_bytes,
         cold_fragments: facts.total(|part| (part.cold_bytes > 0).into()),
-        first_move_at: (facts.parts.iter().filter(|part| part.due_rows < part.rows))
+        first_move_at: (facts.parts.iter().filter(|part| !is_stopped && part.due_rows < part.rows))
             .filter_map(|part| rules.tiering.as_ref()?.moves_at(part))
             .min(),
         data_bytes: facts.total(|part| part.bytes),
@@ -172,5 +193,9 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         warnings: messages(&notices),
         notices,
         held: rules.is_held(facts),
+        braked: braked.is_some(),
+        erasure_due: plan.scrub,
+        rows_expired_earlier: *rows_expired_earlier,
+        unreadable: facts.unread_parts.clone(),
     }
 }

@@ -174,6 +174,7 @@ impl Retention {
             // The operator has been told that these old rows would expire again, so they must not trip the brake.
             change.confirm_due_rows(&target, false).await?;
             change.commit().await?;
+            self.measure_again(&report.undo.dataset).await;
         }
         Ok(report)
     }

@@ -53,6 +53,28 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The plan of a sweep that skips the table, and so keeps every snapshot as a hold would.
+    pub(crate) fn skipping(facts: &Facts) -> Self {
+        let fate = |snapshot: &Snapshot| if snapshot.superseded_at.is_some() { Fate::Held } else { Fate::Current };
+        let fates = facts.snapshots.iter().map(|snapshot| (snapshot.clone(), fate(snapshot))).collect();
+        let (expire, compact, moves, forecast, shares, uncompacted) = Default::default();
+        let (deferred_bytes, scrub, refresh_indices, clean_up, erase) = Default::default();
+        Self {
+            expire,
+            compact,
+            deferred_bytes,
+            scrub,
+            refresh_indices,
+            moves,
+            clean_up,
+            erase,
+            fates,
+            forecast,
+            shares,
+            uncompacted,
+        }
+    }
+
     /// Whether the plan has no step.
     pub fn is_empty(&self) -> bool {
         !self.clean_up && !self.refresh_indices && self.compact.is_empty()

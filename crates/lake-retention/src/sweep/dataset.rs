@@ -7,9 +7,10 @@ use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Outco
 use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
 use super::report::{DatasetReport, DatasetStatus, WorkReport};
+use super::table_size;
 use super::worker::Worker;
-use super::{brake, table_size};
 use crate::Result;
+use crate::config::brake;
 use crate::config::cap::apply_cap;
 use crate::datasets::clones::protect_sources;
 use crate::datasets::row_rules::note_columns;
@@ -154,7 +155,7 @@ impl DatasetSweep {
         let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
         Ok(SweepState {
             cache: table.cache(),
-            measure: facts_after.as_ref().map(table_size::measure),
+            measure: facts_after.as_ref().map(|facts| table_size::measure(facts, &rules)),
             baseline: facts_after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, &rules, clock)),
             lineage,
         })

@@ -7,7 +7,6 @@ use lake_catalog::{Dataset, Root, Target};
 use super::isolate::isolated;
 use super::report::DatasetReport;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
-use crate::datasets::row_rules::note_columns;
 use crate::datasets::table_identity::{known_places, place_of};
 use crate::{Result, Retention};
 
@@ -56,8 +55,9 @@ impl Retention {
         let mut view = self.catalog.view().await?;
         let environment = view.environment(&root.environment).await?;
         let mut datasets = Vec::new();
-        for Candidate { id, registration, .. } in candidates {
-            datasets.push(Dataset::unregistered(free_name(&mut view, id).await?, registration, &environment));
+        for mut candidate in candidates {
+            candidate.id = free_name(&mut view, candidate.id).await?;
+            datasets.push(candidate.into_dataset(&environment));
         }
         Ok(datasets)
     }
@@ -74,10 +74,8 @@ impl Retention {
             for candidate in
                 candidates.into_iter().filter(|candidate| !known.contains(&place_of(&candidate.registration.uri)))
             {
-                let id = free_name(&mut change, candidate.id).await?;
-                change.register(&id, &candidate.registration).await?;
-                change.set_lineage(&id, &candidate.lineage).await?;
-                note_columns(&mut change, &id, &candidate.columns).await?;
+                let id = free_name(&mut change, candidate.id.clone()).await?;
+                candidate.store(&mut change, &id).await?;
                 datasets.push(change.dataset(&id).await?);
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! This file starts and ends a run. [`worker`] shares out the datasets, and [`dataset`] sweeps one of them.
 
-pub(crate) mod brake;
+pub(crate) mod alerts;
 mod dataset;
 mod erasure;
 mod follow;
@@ -14,11 +14,11 @@ pub(crate) mod report;
 pub(crate) mod table_size;
 pub(crate) mod worker;
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lake_catalog::{LEASE_TIME, Run};
+use lake_catalog::{LEASE_TIME, Run, Target};
 use lake_engine::{Timestamp, wall_clock};
 
 use self::options::SweepOptions;
@@ -28,6 +28,8 @@ use crate::{Result, Retention};
 
 /// Often enough that a worker with nothing left to claim soon learns that the others are alive.
 const HEARTBEAT: Duration = Duration::from_secs(LEASE_TIME.as_secs() / 15);
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 
 /// A sweep that is on record and has not yet taken any dataset. Dropping it is the same as killing it.
 pub struct Sweep(Arc<Worker>);
@@ -45,9 +47,12 @@ impl Retention {
         if let Some(scope) = scope {
             self.policy(scope).await?;
         }
-        let run = match options.dry_run {
-            true => None,
-            false => Some(self.catalog.start_run(&self.actor, scope, options.now, wall_clock()).await?),
+        let run = match &options.pass_name {
+            _ if options.dry_run => None,
+            Some(name) => {
+                Some(self.catalog.start_named_run(name, &self.actor, scope, [options.now, wall_clock()]).await?)
+            }
+            None => Some(self.catalog.start_run(&self.actor, scope, options.now, wall_clock()).await?),
         };
         Ok(self.sweep_for(options, run))
     }
@@ -76,10 +81,15 @@ impl Sweep {
 
     /// Does the work. `progress` is called with the number of datasets that are finished, and the total.
     pub async fn run(self, progress: impl Fn(usize, usize) + Sync) -> Result<SweepReport> {
-        let worker = self.0;
+        let (worker, counts) = (self.0, [AtomicU64::new(0), AtomicU64::new(0)]);
+        let progress = |done: usize, total: usize| {
+            counts.iter().zip([done, total]).for_each(|(count, now)| count.store(now as u64, Ordering::Relaxed));
+            progress(done, total);
+        };
         let reports = tokio::select! {
             reports = worker.sweep_all(progress) => reports?,
             never = heartbeats(worker.run.as_ref()) => match never {},
+            never = note_progress(worker.run.as_ref(), &counts) => match never {},
         };
 
         let report = SweepReport::new(worker.run.as_ref(), worker.options.now, worker.is_stopping(), reports);
@@ -91,11 +101,28 @@ impl Sweep {
                 .count();
             let stopped = report.stopped || worker.is_cut_short.load(Ordering::Relaxed);
             // The tables have changed by now, and their report matters more than the record of the run.
-            if let Err(error) = run.finish(idle as u64, report.skipped, stopped, wall_clock()).await {
+            let noted = run.note_omissions(&report.omissions()).await;
+            if let Err(error) = run.finish(idle as u64, report.skipped, stopped, wall_clock()).await.and(noted) {
                 tracing::warn!(%error, "could not record the end of the run");
             }
+            let only = worker.options.scope.as_ref().map(Target::environment);
+            worker.options.alerts.send(&worker.retention.catalog, only, report.errors == 0 && !stopped).await;
         }
         Ok(report)
+    }
+}
+
+/// Lets a page show how far the run is. A failure only leaves that out of date.
+async fn note_progress(run: Option<&Run>, counts: &[AtomicU64; 2]) -> std::convert::Infallible {
+    let mut noted = [0, 0];
+    loop {
+        tokio::time::sleep(PROGRESS_EVERY).await;
+        let now = counts.each_ref().map(|count| count.load(Ordering::Relaxed));
+        if let Some(run) = run.filter(|_| now != noted)
+            && run.note_progress(now[0], now[1]).await.is_ok()
+        {
+            noted = now;
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use lake_catalog::Target;
 use lake_engine::{Timestamp, wall_clock};
 use tokio_util::sync::CancellationToken;
 
+use super::alerts::Alerts;
 use crate::{Error, Result};
 
 /// Ends a sweep early. Clones share the request.
@@ -40,6 +41,10 @@ pub struct SweepOptions {
     pub timeout: Duration,
     /// Keep a clone of it to end the sweep early.
     pub stop: Stop,
+    /// Whom a real sweep tells of its result.
+    pub alerts: Alerts,
+    /// Sweeps of one scope that have the same name here share one pass, even if they do not overlap.
+    pub pass_name: Option<String>,
 }
 
 impl SweepOptions {
@@ -56,6 +61,8 @@ impl SweepOptions {
             max_rewrite_bytes: None,
             timeout,
             stop: Stop::default(),
+            alerts: Alerts::default(),
+            pass_name: None,
         }
     }
 

@@ -2,12 +2,12 @@
 
 use std::ops::AddAssign;
 
-use lake_catalog::{DatasetOutcome, Run};
+use lake_catalog::{DatasetOutcome, Omissions, Run};
 use lake_engine::{Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::notices::Notice;
+use crate::notices::{Notice, NoticeKind};
 use crate::plan::Plan;
 use crate::plan::keepers::ExpiredRows;
 
@@ -213,6 +213,18 @@ pub struct SweepReport {
 }
 
 impl SweepReport {
+    pub(super) fn omissions(&self) -> Omissions {
+        let names = |is_wanted: fn(&DatasetReport) -> bool| {
+            let datasets = self.datasets.iter().filter(|dataset| is_wanted(dataset));
+            datasets.take(Omissions::MAX_NAMES).map(|dataset| dataset.dataset.clone()).collect()
+        };
+        const HOLDS: [NoticeKind; 3] = [NoticeKind::Held, NoticeKind::UnknownHoldTag, NoticeKind::CopyWaits];
+        Omissions {
+            held: names(|dataset| dataset.notices.iter().any(|notice| HOLDS.contains(&notice.kind))),
+            skipped: names(|dataset| dataset.status == DatasetStatus::Skipped),
+        }
+    }
+
     pub(crate) fn new(run: Option<&Run>, now: Timestamp, stopped: bool, mut datasets: Vec<DatasetReport>) -> Self {
         datasets.sort_by(|a, b| a.dataset.cmp(&b.dataset));
         let count = |status| datasets.iter().filter(|dataset| dataset.status == status).count() as u64;

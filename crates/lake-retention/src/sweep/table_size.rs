@@ -2,21 +2,56 @@
 
 use std::collections::BTreeMap;
 
-use lake_catalog::Measure;
-use lake_engine::Facts;
+use chrono::TimeDelta;
+use lake_catalog::{DatasetId, Measure, Span};
+use lake_engine::{Facts, Part, Timestamp, wall_clock};
 
 use crate::plan::cap::live_bytes;
+use crate::plan::rules::Rules;
+use crate::{Error, Retention};
 
-pub(crate) fn measure(facts: &Facts) -> Measure {
+fn spans<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Span> {
     let mut spans = BTreeMap::<_, u64>::new();
-    for (part, time) in facts.parts.iter().filter_map(|part| Some((part, part.time?))) {
+    for (part, time) in parts.filter_map(|part| Some((part, part.time?))) {
         let dated = part.rows.saturating_sub(part.null_times + part.unreadable_times);
         *spans.entry((time.min.timestamp(), time.max.timestamp())).or_default() += part.bytes_of(dated);
     }
+    spans.into_iter().map(|((first, last), bytes)| (first, last, bytes)).collect()
+}
+
+/// The rows that are due at `then`, if their due times are evenly spread.
+fn due_at(part: &Part, rules: &Rules, then: Timestamp) -> u64 {
+    let Some(due) = rules.due_range(part).filter(|due| due.min < then) else { return part.due_rows };
+    let share = ((then - due.min).as_seconds_f64() / (due.max - due.min).as_seconds_f64()).min(1.0);
+    part.due_rows.max((part.rows.saturating_sub(part.null_times + part.unreadable_times) as f64 * share).ceil() as u64)
+}
+
+pub(crate) fn measure(facts: &Facts, rules: &Rules) -> Measure {
     let mut measure = Measure::default();
-    measure.rows = facts.total(|part| part.rows);
-    measure.live_bytes = live_bytes(facts);
+    (measure.at, measure.has_hold_tag) = (wall_clock(), facts.is_held());
+    (measure.rows, measure.fragments) = (facts.total(|part| part.rows), facts.parts.len() as u64);
+    measure.rows_due = facts.total(|part| due_at(part, rules, rules.now + TimeDelta::days(1)));
+    (measure.live_bytes, measure.manifest_bytes) = (live_bytes(facts), facts.manifest_bytes);
+    measure.deleted_bytes = facts.total(|part| part.bytes) - measure.live_bytes;
     (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
-    measure.spans = spans.into_iter().map(|((first, last), bytes)| (first, last, bytes)).collect();
+    measure.spans = spans(facts.parts.iter());
+    measure.cold_spans = spans(facts.parts.iter().filter(|part| part.cold_bytes > 0));
     measure
+}
+
+impl Retention {
+    pub(crate) async fn measure_now(&self, id: &DatasetId, now: Timestamp) -> Result<Measure, Error> {
+        let dataset = self.catalog.view().await?.dataset(id).await?;
+        let rules = Rules::for_dataset(&dataset, now, None)?;
+        Ok(measure(&self.open(&dataset).await?.facts(&rules.facts_options()).await?, &rules))
+    }
+
+    /// Records a table's size after a command has changed it. If that fails, the next sweep does.
+    pub(crate) async fn measure_again(&self, id: &DatasetId) {
+        let stored =
+            async { Ok::<_, Error>(self.catalog.store_measure(id, &self.measure_now(id, wall_clock()).await?).await?) };
+        if let Err(error) = stored.await {
+            tracing::debug!(%error, "could not record a table's new size");
+        }
+    }
 }

@@ -160,8 +160,9 @@ impl Worker {
         (release.baseline, release.lineage) = (baseline, lineage);
         release.outcome = report.outcome();
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
-        // A table that leaves its cache as it was has not changed.
-        release.measure = measure.filter(|_| release.cache.is_some() || claim.cache.is_none() || !claim.is_measured);
+        // A table that leaves its cache as it was has not changed, but its rows still come due.
+        let has_changed = release.cache.is_some() || claim.cache.is_none() || !claim.is_measured;
+        release.measure = measure.filter(|measure| has_changed || measure.rows_due != claim.rows_due);
         if let Err(error) = leases.release(id, release).await {
             self.is_cut_short.store(true, Ordering::Relaxed);
             report.fail(error);

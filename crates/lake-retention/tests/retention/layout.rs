@@ -2,9 +2,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use only those before it.
-const FOLDERS: [&str; 7] = ["datasets", "plan", "config", "erasure", "sweep", "maintenance", "operations"];
+const FOLDERS: [&str; 8] =
+    ["datasets", "plan", "config", "erasure", "sweep", "maintenance", "operations", "policy_file"];
 /// What every folder may use. Any other name after `crate::` would be a re-export, which hides its folder.
-const SHARED: [&str; 7] = ["Error", "Result", "Retention", "filter", "format", "notices", "retention"];
+const SHARED: [&str; 8] = ["Error", "Result", "Retention", "filter", "format", "notices", "parse", "retention"];
 
 /// The first segment of each path that starts with `crate::`, outside comments.
 fn used_in(source: &str) -> Vec<&str> {

@@ -1,7 +1,6 @@
 mod report;
 mod watch;
 
-use std::path::Path;
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -12,10 +11,11 @@ use lake_retention::maintenance::{TableReport, maintain_tables};
 
 use self::report::Report;
 use super::clients::ClientArgs;
+use super::table_path::{table_name, tables_under};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::Ui;
-use crate::{format, parse};
+use crate::{format, parse, signal};
 
 /// A version that was superseded this recently may still be open in another program.
 const MAYBE_IN_USE_FOR: TimeDelta = TimeDelta::hours(1);
@@ -29,6 +29,7 @@ const MAYBE_IN_USE_FOR: TimeDelta = TimeDelta::hours(1);
 /// With --watch, lake runs beside your application until SIGTERM or Ctrl-C. It picks up new tables, compacts each when
 /// that pays, adds new rows to its indices, and logs each action to standard error.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("stop_when_stdin_closes", |flag| flag.requires("watch")))]
 #[command(after_help = "Examples:
   lake maintain /data/lancedb --watch
   lake maintain /data/events.lance --dry-run
@@ -48,6 +49,8 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    lifeline: signal::Lifeline,
+    #[command(flatten)]
     clients: ClientArgs,
     #[command(flatten)]
     pub(super) rate_limit: super::RateLimit,
@@ -62,16 +65,13 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     options.engine_options.iter().try_for_each(|(name, value)| LanceEngine::check_option(name, value))?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
-        return watch::run(location, options, context, ui).await;
+        let shutdown = args.lifeline.or(signal::terminated_or_interrupted()?);
+        return watch::run(location, options, shutdown, context, ui).await;
     }
 
     let report = match context.engine.open(&location, None).await.map(drop) {
         Err(error @ Error::NotATable { .. }) => {
-            let tables = ui.with_spinner("Looking for tables", context.engine.discover(&location)).await?;
-            if tables.is_empty() {
-                let hint = "no table is under it either; a Lance table has a _versions directory";
-                return Err(Failure::usage(error).hint(hint));
-            }
+            let tables = tables_under(&location, error, context, ui).await?;
             options.leaves_cleanup_to_sweeps = grace.is_none();
             let progress = ui.progress("Maintaining");
             let tables = maintain_tables(&context.engine, &tables, &options, |done| progress.set(done, tables.len()));
@@ -83,9 +83,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             if grace.is_none() && !args.dry_run && !ui.assumes_yes() {
                 ask_if_in_use(&location, options.clone(), context, ui).await?;
             }
-            let place = location.place();
-            let name = Path::new(&place).file_name().unwrap_or_default().to_string_lossy();
-            let mut table = TableReport::new(name.strip_suffix(".lance").unwrap_or(&name), location.as_str());
+            let mut table = TableReport::new(&table_name(&location), location.as_str());
             table.add(ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?);
             Report::new(&location, args.dry_run, vec![table])
         }

@@ -10,11 +10,16 @@ use tokio::sync::mpsc;
 use super::report::Report;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::signal;
 use crate::ui::Ui;
 
-pub(super) async fn run(root: Location, options: MaintainOptions, context: &Context, ui: &Ui) -> Result<()> {
-    let mut shutdown = std::pin::pin!(signal::terminated_or_interrupted()?);
+pub(super) async fn run(
+    root: Location,
+    options: MaintainOptions,
+    shutdown: impl Future<Output = ()>,
+    context: &Context,
+    ui: &Ui,
+) -> Result<()> {
+    let mut shutdown = std::pin::pin!(shutdown);
     // A wrong bucket or key should fail the start, not fill a log that nobody reads.
     context.engine.discover(&root).await?;
     let (stop, (sender, mut events)) = (Stop::default(), mpsc::unbounded_channel());

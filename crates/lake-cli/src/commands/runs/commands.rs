@@ -26,10 +26,7 @@ pub(super) fn show(args: &Args, runs: Vec<CommandRun>, ui: &Ui) -> Result<()> {
     };
     if args.csv {
         let rows = page.records.iter().map(|run| row(run, spreadsheet::time(run.at), run.rows.to_string()));
-        page.show_csv(
-            ui,
-            &spreadsheet::csv(["id", "kind", "at", "actor", "scope", "status", "rows", "erasure"], rows)?,
-        );
+        page.show_csv(ui, &spreadsheet::csv(["id", "kind", "at", "actor", "scope", "status", "rows", "erasure"], rows));
         return Ok(());
     }
     ui.show(&json!({ "runs": page.records, "next": page.next }), |out| {

@@ -28,7 +28,7 @@ pub(super) async fn list(args: &Args, filter: &Filter, retention: &Retention, ui
     let page = args.filter.page(retention.catalog().runs_matching(filter).await?, args.limit, |run| run.id);
     let records = &page.records;
     if args.csv {
-        page.show_csv(ui, &spreadsheet::csv(CSV_HEADER, records.iter().flat_map(csv_rows))?);
+        page.show_csv(ui, &spreadsheet::runs(records));
         return Ok(());
     }
     let states = ui.with_spinner("Reading the tables' histories", retention.undo_states(records)).await;
@@ -97,44 +97,4 @@ fn row(run: &RunRecord, undo: String) -> [String; 10] {
         format::bytes(run.datasets.iter().map(|dataset| dataset.bytes_freed).sum()),
         undo,
     ]
-}
-
-const CSV_HEADER: [&str; 14] = [
-    "id",
-    "started_at",
-    "finished_at",
-    "actor",
-    "scope",
-    "status",
-    "dataset",
-    "cutoff",
-    "rows_expired",
-    "bytes_written",
-    "bytes_moved",
-    "bytes_freed",
-    "versions_removed",
-    "error",
-];
-
-/// A run that changed no dataset has one row, with no dataset's name.
-fn csv_rows(run: &RunRecord) -> Vec<[String; 14]> {
-    let row = |dataset: &DatasetOutcome| {
-        [
-            run.id.to_string(),
-            spreadsheet::time(run.started_at),
-            run.finished_at.map(spreadsheet::time).unwrap_or_default(),
-            run.actor.clone(),
-            run.scope.clone().unwrap_or_default(),
-            format::run_status(run.status).to_owned(),
-            dataset.dataset.clone(),
-            dataset.cutoff.map(spreadsheet::time).unwrap_or_default(),
-            dataset.rows_expired.to_string(),
-            dataset.bytes_written.to_string(),
-            dataset.bytes_moved.to_string(),
-            dataset.bytes_freed.to_string(),
-            dataset.versions_removed.to_string(),
-            dataset.error.clone().unwrap_or_default(),
-        ]
-    };
-    if run.datasets.is_empty() { vec![row(&DatasetOutcome::default())] } else { run.datasets.iter().map(row).collect() }
 }

@@ -1,4 +1,4 @@
-//! Parses the durations, sizes and times in flags and environment variables.
+//! Parses the durations, sizes and times that people type: in flags, variables, forms and policy files.
 
 use std::time::Duration;
 
@@ -6,18 +6,18 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta};
 use lake_engine::Timestamp;
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text).ok();
     parsed.ok_or_else(|| "a duration is a number and a unit, such as 0s, 90m or 7d".to_owned())
 }
 
 /// A bare number is a number of days.
-pub(crate) fn days_or_duration(text: &str) -> Result<Duration, String> {
+pub fn days_or_duration(text: &str) -> Result<Duration, String> {
     text.parse::<u32>().map(|days| Duration::from_secs(u64::from(days) * 86_400)).or_else(|_| duration(text))
 }
 
 /// Whole days, as `30` or as a duration such as `30d` or `2w`. The catalog checks their range.
-pub(crate) fn days(text: &str) -> Result<i64, String> {
+pub fn days(text: &str) -> Result<i64, String> {
     let whole = |duration: &Duration| duration.subsec_nanos() == 0 && duration.as_secs().is_multiple_of(86_400);
     let as_duration = || duration(text).ok().filter(whole).map(|duration| (duration.as_secs() / 86_400).cast_signed());
     text.parse()
@@ -28,27 +28,27 @@ pub(crate) fn days(text: &str) -> Result<i64, String> {
 
 /// A setting that can also be taken away.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct OrNone<T>(pub(crate) Option<T>);
+pub struct OrNone<T>(pub Option<T>);
 
-pub(crate) fn size_or_off(text: &str) -> Result<OrNone<u64>, String> {
+pub fn size_or_off(text: &str) -> Result<OrNone<u64>, String> {
     (text != "off").then(|| size(text)).transpose().map(OrNone)
 }
 
-pub(crate) fn duration_or_inherit(text: &str) -> Result<OrNone<Duration>, String> {
+pub fn duration_or_inherit(text: &str) -> Result<OrNone<Duration>, String> {
     (text != "inherit").then(|| duration(text)).transpose().map(OrNone)
 }
 
-pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|timeout| !timeout.is_zero()).ok_or_else(|| "a timeout must be above zero".to_owned())
 }
 
-pub(crate) fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let parsed = text.parse::<ByteSize>().map(|size| size.as_u64());
     parsed.map_err(|_| "a size is a number of bytes with an optional unit, such as 500MB or 2GiB".to_owned())
 }
 
 /// A date means the start of that day in UTC.
-pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+pub fn time(text: &str) -> Result<Timestamp, String> {
     let date = || text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc());
     let time = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| date());
     let time = time.ok().filter(|time| (1970..=9999).contains(&time.year()));
@@ -56,7 +56,7 @@ pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
 }
 
 /// The end of a range that includes a time. A date includes that whole day in UTC.
-pub(crate) fn end_time(text: &str) -> Result<Timestamp, String> {
+pub fn end_time(text: &str) -> Result<Timestamp, String> {
     let is_date = text.parse::<NaiveDate>().is_ok();
     Ok(time(text)? + if is_date { TimeDelta::days(1) } else { TimeDelta::microseconds(1) })
 }

@@ -1,0 +1,87 @@
+//! Settings in the words of a policy file, and changes to them.
+
+use lake_catalog::{Limit, Root, TableEntry, TableSettings};
+use toml::Value;
+
+use super::{filter, grace, time_column};
+use crate::SettingChange;
+
+/// A size that reads back as the same number of bytes.
+pub fn exact_bytes(bytes: u64) -> String {
+    let units = [
+        (10_u64.pow(12), "TB"),
+        (10_u64.pow(9), "GB"),
+        (1 << 30, "GiB"),
+        (1_000_000, "MB"),
+        (1 << 20, "MiB"),
+        (1000, "kB"),
+    ];
+    // A size with a unit is read as a float.
+    let unit = units.into_iter().find(|(unit, _)| bytes.is_multiple_of(*unit) && bytes < 1 << 53);
+    unit.map_or_else(|| bytes.to_string(), |(unit, name)| format!("{}{name}", bytes / unit))
+}
+
+/// All but the rules, which have tables of their own.
+pub(crate) fn file_settings(settings: &TableSettings) -> Vec<(&'static str, Value)> {
+    let days = |days: u32| format!("{days}d");
+    let names = |names: &Vec<String>| if let [only] = &names[..] { only.clone().into() } else { names.clone().into() };
+    let or_off = |text: Option<String>| text.unwrap_or_else(|| "off".to_owned()).into();
+    let policy = settings.policy;
+    let pairs = [
+        ("time_column", settings.time_columns.as_ref().map(names)),
+        ("time_unit", settings.time_unit.clone().map(Value::from)),
+        ("expires_column", settings.expires_columns.as_ref().map(names)),
+        ("expires_unit", settings.expires_unit.clone().map(Value::from)),
+        ("keep", policy.cold_days.map(days).map(Value::from)),
+        ("hot", policy.hot_days.map(days).map(Value::from)),
+        ("grace", settings.grace_seconds.map(grace).map(Value::from)),
+        ("erase_within", policy.erase_after_days.map(|limit| or_off(limit.value().map(days)))),
+        ("max_bytes", policy.max_bytes.map(Limit::value).map(|cap| or_off(cap.map(exact_bytes)))),
+        ("refresh_indices", settings.refresh_indices.map(Value::from)),
+        ("options", (!settings.options.is_empty()).then(|| settings.options.clone().into())),
+        ("ignore", settings.ignore.map(Value::from)),
+    ];
+    pairs.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+pub(crate) fn file_entry(entry: &TableEntry) -> Vec<(&'static str, Value)> {
+    let own = [
+        ("match", entry.glob.clone().map(Value::from)),
+        ("name", entry.name.clone().map(Value::from)),
+        ("separate", entry.separate.then_some(true.into())),
+    ];
+    own.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(file_settings(&entry.settings)).collect()
+}
+
+/// What a followed directory gives its new tables. Each entry of a policy file has a line.
+pub(crate) fn root(root: &Root) -> String {
+    let describe = |entry: &TableEntry| {
+        let within = (!entry.within.is_empty()).then(|| format!("in {}", entry.within));
+        let pairs = file_entry(entry).into_iter().map(|(key, value)| format!("{key} = {value}"));
+        let rules =
+            entry.settings.rules.iter().map(|(name, (filter, days))| format!("rule {name} = {days}d where {filter}"));
+        within.into_iter().chain(pairs).chain(rules).collect::<Vec<_>>().join(", ").replace(['\r', '\n'], " ")
+    };
+    let plain = root.entries.is_empty().then(|| format!("time column {}", time_column(root.time_column.as_ref())));
+    let exclude = (!root.exclude.is_empty()).then(|| format!("leaving out {}", root.exclude.join(" and ")));
+    plain.into_iter().chain(root.entries.iter().map(describe)).chain(exclude).collect::<Vec<_>>().join("\n")
+}
+
+/// A setting's value on one line, or on one for each entry of a followed directory.
+pub fn value_lines(change: &SettingChange, value: &str) -> Vec<String> {
+    if change.setting.starts_with("rule ") { vec![filter(value)] } else { value.lines().map(str::to_owned).collect() }
+}
+
+/// `keep: 30d -> 14d`
+pub fn change(change: &SettingChange) -> String {
+    let text = |value: &Option<String>| {
+        value.as_ref().map_or("none".to_owned(), |value| value_lines(change, value).join("; "))
+    };
+    format!("{}: {} -> {}", change.setting, text(&change.before), text(&change.after))
+}
+
+/// The end of a sentence that says that some settings have changed.
+pub(crate) fn since(changes: &[SettingChange]) -> String {
+    let changes: Vec<_> = changes.iter().map(change).collect();
+    if changes.is_empty() { String::new() } else { format!(" ({})", changes.join("; ")) }
+}
