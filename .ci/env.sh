@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/lake-build"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 export PATH="$cache/tools/bin:$PATH"
-export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$PWD/crates/lake-cli/harness"
+export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$PWD/crates/lake-cli/harness:$PWD/crates/lake-cli/python"
 
 # Puts a Python with the pinned packages first on the PATH.
 need_python() {
@@ -43,6 +43,12 @@ need_debian() {
     command -v "$1" >/dev/null && return
     local install="apt-get update -qq && apt-get install -qq --yes --no-install-recommends $*"
     if [[ "$EUID" == 0 ]]; then DEBIAN_FRONTEND=noninteractive sh -c "$install"; else sudo sh -c "$install"; fi
+}
+
+# Puts actionlint on the PATH, from conda-forge unless it is there already.
+need_actionlint() {
+    export PATH="$PATH:$cache/actionlint/bin"
+    command -v actionlint >/dev/null || micromamba create --yes --quiet --prefix "$cache/actionlint" --channel conda-forge actionlint
 }
 
 # Builds the debug binary, unless LAKE_BIN names one already.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use lake_retention::Question;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -19,6 +20,10 @@ pub(crate) struct Failure {
     /// Whether the catalog is at fault, so that the message should say where it is.
     pub(crate) is_catalog_error: bool,
     pub(crate) question: Option<Box<Question>>,
+    /// Whether all that is missing is a yes.
+    pub(crate) needs_confirmation: bool,
+    /// What the command would have done.
+    pub(crate) plan: Option<Box<Value>>,
 }
 
 impl Failure {
@@ -31,6 +36,8 @@ impl Failure {
             reported: false,
             is_catalog_error: false,
             question: None,
+            needs_confirmation: false,
+            plan: None,
         }
     }
 
@@ -56,8 +63,19 @@ impl Failure {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    pub(crate) fn with_plan(self, plan: impl Serialize) -> Self {
+        Self { plan: Some(Box::new(json!(plan))), ..self }
+    }
+
     pub(crate) fn document(&self) -> Value {
-        json!({ "error": self.message, "hint": self.hint, "question": self.question })
+        let mut document = json!({ "error": self.message, "hint": self.hint, "question": self.question });
+        if self.needs_confirmation {
+            document["needs_confirmation"] = true.into();
+        }
+        if let Some(plan) = &self.plan {
+            document["plan"] = Value::clone(plan);
+        }
+        document
     }
 }
 

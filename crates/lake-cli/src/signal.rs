@@ -43,7 +43,7 @@ pub(crate) fn terminated_or_interrupted() -> Result<impl Future<Output = ()>> {
 pub(crate) struct Lifeline {
     /// Also stop when standard input closes, as a pipe does when the program that started lake ends
     #[arg(long)]
-    stop_when_stdin_closes: bool,
+    pub(crate) stop_when_stdin_closes: bool,
 }
 
 impl Lifeline {

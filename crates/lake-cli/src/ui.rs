@@ -141,7 +141,7 @@ impl Ui {
         if !self.can_ask() {
             let failure =
                 Failure::usage("this needs confirmation, and there is no terminal to ask on; nothing was changed");
-            return Err(failure.hint("add --yes to confirm"));
+            return Err(Failure { needs_confirmation: true, ..failure.hint("add --yes to confirm") });
         }
         let mut answer = String::new();
         write!(io::stderr(), "Go on? [y/N] ")

@@ -1,4 +1,5 @@
 // Checks the retention card's numbers and draws the chart as they are typed. The server checks them again.
+// Every page also works without this script.
 "use strict";
 
 const HEIGHT = 240;
@@ -22,10 +23,11 @@ function add(parent, name, attributes, text = "") {
   return element;
 }
 
-function draw(chart, hot, cold) {
+/** `due` is the server's count of what the next sweep deletes, once that has arrived. */
+function draw(chart, hot, cold, due) {
   const bytes = JSON.parse(chart.dataset.bytes);
   const tiered = chart.dataset.tiered === "true";
-  const shareOf = (age) => (age >= cold ? "gone" : tiered && age >= hot ? "cold" : "hot");
+  const coldBytes = JSON.parse(chart.dataset.coldBytes);
   const width = chart.clientWidth;
   const inner = width - MARGIN.left - MARGIN.right;
   const days = Math.ceil(Math.max(bytes.length, cold) * 1.08);
@@ -35,8 +37,13 @@ function draw(chart, hot, cold) {
   const bars = [];
   const totals = { hot: 0, cold: 0, gone: 0 };
   bytes.forEach((amount, age) => {
-    (bars[Math.floor(age / daysPerBar)] ??= { hot: 0, cold: 0, gone: 0 })[shareOf(age)] += amount;
-    totals[shareOf(age)] += amount;
+    // Data that has moved stays cold, whatever the hot days and the tier are now.
+    const inTier = tiered && age >= hot ? amount : Math.min(amount, coldBytes[age] ?? 0);
+    const shares = age >= cold ? { gone: amount } : { hot: amount - inTier, cold: inTier };
+    for (const [share, part] of Object.entries(shares)) {
+      (bars[Math.floor(age / daysPerBar)] ??= { hot: 0, cold: 0, gone: 0 })[share] += part;
+      totals[share] += part;
+    }
   });
   const tallest = Math.max(...bars.map((bar) => bar.hot + bar.cold + bar.gone), 1);
   const step = round(tallest / 4);
@@ -70,9 +77,14 @@ function draw(chart, hot, cold) {
     add(limit, "text", { x: x(age) + (fits ? 5 : -5), y: level, "text-anchor": fits ? "start" : "end" }, text);
   }
 
-  const legend = { hot: "stays hot", cold: "belongs in the cold tier", gone: "is past the cold days, and will be deleted" };
-  const items = Object.entries(legend).filter(([share]) => tiered || share !== "cold").map(([className, text]) =>
-    Object.assign(document.createElement("li"), { className, textContent: `${size(totals[className])} ${text}` }));
+  // The bars spread each fragment evenly over its days, and know of no hold or rule. So only the server says what goes.
+  const legend = {
+    hot: `About ${size(totals.hot)} stays hot`,
+    cold: (tiered || totals.cold > 0) && `About ${size(totals.cold)} is in the cold tier${tiered ? " or belongs there" : ""}`,
+    gone: `Older than the cold days${due ? `: ${due.text}` : ""}`,
+  };
+  const items = Object.entries(legend).filter(([, text]) => text).map(([className, textContent]) =>
+    Object.assign(document.createElement("li"), { className, textContent }));
   document.getElementById("legend").replaceChildren(...items);
 }
 
@@ -80,6 +92,18 @@ function watch(form) {
   const { hot_days: hot, cold_days: cold } = form.elements;
   const [chart, error] = [document.getElementById("chart"), document.getElementById("window-error")];
   let shown = null;
+  let [due, countedDays, timer] = [];
+
+  /** Asks the server what the days would delete, once the typing has paused. */
+  function count([hotDays, coldDays]) {
+    if (!chart.dataset.due || countedDays === coldDays) return;
+    [due, countedDays] = [null, coldDays];
+    clearTimeout(timer);
+    timer = setTimeout(async () => {
+      const counted = await fetch(`${chart.dataset.due}?hot_days=${hotDays}&cold_days=${coldDays}`).then((answer) => answer.json()).catch(() => null);
+      if (countedDays === coldDays) draw(chart, ...shown, (due = counted));
+    }, 300);
+  }
 
   /** Marks what is wrong, and returns the field to correct if there is one. */
   function check() {
@@ -91,7 +115,10 @@ function watch(form) {
     [hot, cold].forEach((field) => field.setAttribute("aria-invalid", field === wrong));
     Object.assign(error, { textContent: message ?? "", hidden: !wrong });
     shown = wrong ? shown : [hot.valueAsNumber, cold.valueAsNumber];
-    if (chart && shown) draw(chart, ...shown);
+    if (chart && shown) {
+      count(shown);
+      draw(chart, ...shown, due);
+    }
     return wrong;
   }
 
@@ -110,3 +137,17 @@ function watch(form) {
 }
 
 document.querySelectorAll("form#retention").forEach(watch);
+
+// "Saved" must not stand beside values that were typed afterwards, or come back with the page.
+for (const event of ["input", "pagehide"]) {
+  addEventListener(event, () => document.querySelectorAll(".notice").forEach((notice) => notice.remove()));
+}
+
+// A double click sends a form once.
+let sentAt = -Infinity;
+addEventListener("submit", (event) => {
+  if (event.timeStamp - sentAt < 1000) event.preventDefault();
+  if (!event.defaultPrevented) sentAt = event.timeStamp;
+});
+
+document.querySelectorAll("#print").forEach((button) => Object.assign(button, { hidden: false, onclick: () => print() }));

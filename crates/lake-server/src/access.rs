@@ -5,11 +5,12 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use lake_catalog::{EnvName, Role, Secret, Target, Token};
+use lake_catalog::{EnvName, Role, Secret, Token};
 use lake_retention::Retention;
 
 use crate::app::App;
 use crate::problem::{Problem, Result};
+use crate::sweeper::Sweeper;
 
 /// The holder of a valid token.
 pub(crate) struct Caller {
@@ -60,14 +61,9 @@ impl Caller {
         Ok((retention, only))
     }
 
-    /// Starts a sweep of `scope`, or with `None` of everything that the token covers.
-    pub(crate) async fn start_sweep(&self, scope: Option<Target>) -> Result<u64> {
-        let scope = scope.or(self.token.environment.clone().map(Target::Environment));
-        let retention = self.changing(scope.as_ref().map(Target::environment))?;
-        if let Some(scope) = &scope {
-            retention.policy(scope).await?;
-        }
-        self.app.sweeper.start(&self.token.name, scope).await
+    /// The caller must have checked that the token may change what is swept.
+    pub(crate) fn sweeper(&self) -> &Sweeper {
+        &self.app.sweeper
     }
 
     /// The grace period that overrides every environment's in this server's sweeps.

@@ -4,12 +4,15 @@
 //! [`lake_retention::Retention`] that the command line calls too.
 
 mod access;
+mod agreement;
 mod api;
 mod app;
+mod connections;
 mod metrics;
 mod middleware;
 mod pages;
 mod problem;
+mod record_query;
 mod schedule;
 mod server;
 mod sweeper;

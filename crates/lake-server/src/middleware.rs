@@ -13,12 +13,12 @@ use crate::pages;
 use crate::problem::{MEDIA_TYPE, Problem, Result};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-/// For the routes that take a filter.
+/// For the routes that take a filter, or values to forget.
 const MAX_FILTER_BODY_BYTES: usize = 2_000_000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+                                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const HEADERS: [(HeaderName, &str); 5] = [
     (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -35,7 +35,9 @@ async fn handle(request: Request, next: Next) -> Response {
     let is_page = !["/api/", "/metrics", "/healthz"].iter().any(|prefix| request.uri().path().starts_with(prefix));
     let refuse = |problem: Problem| if is_page { pages::failure(problem) } else { problem.into_response() };
     let mut response = match with_whole_body(request).await {
-        Ok(request) => next.run(request).await,
+        Ok(request) if request.method().is_safe() => next.run(request).await,
+        // A change runs to its end, and so reaches the audit log, even if the caller disconnects.
+        Ok(request) => tokio::spawn(next.run(request)).await.unwrap_or_else(|error| refuse(Problem::internal(error))),
         Err(problem) => refuse(problem),
     };
 
@@ -58,7 +60,9 @@ async fn handle(request: Request, next: Next) -> Response {
 /// Buffers the body. One whose declared length is over the limit is refused without being read.
 async fn with_whole_body(request: Request) -> Result<Request> {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let limit = if route.ends_with("/rules/{rule}") { MAX_FILTER_BODY_BYTES } else { MAX_BODY_BYTES };
+    let takes_more =
+        ["/rules/{rule}", "/holds", "/erasures", "/datasets/{name}"].iter().any(|end| route.ends_with(end));
+    let limit = if takes_more { MAX_FILTER_BODY_BYTES } else { MAX_BODY_BYTES };
     let too_long = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body may have at most {limit} bytes"));
     let (parts, body) = request.into_parts();
     if body.size_hint().lower() > limit as u64 {

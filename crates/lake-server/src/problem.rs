@@ -7,6 +7,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use lake_retention::Question;
 use serde::Serialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
@@ -27,12 +28,27 @@ pub(crate) struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub(crate) question: Option<Box<Question>>,
+    /// What an undo or a forget would do, if it needs `?confirm=true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    plan: Option<Box<Value>>,
+    /// Send it back as `?answer=` in place of `?confirm=true`, to agree only to what this problem showed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<String>,
 }
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.to_string(), question: None }
+        Self {
+            r#type: "about:blank",
+            title,
+            status: status.as_u16(),
+            detail: detail.to_string(),
+            question: None,
+            plan: None,
+            answer: None,
+        }
     }
 
     pub(crate) fn bad_request(detail: impl Display) -> Self {
@@ -41,6 +57,21 @@ impl Problem {
 
     pub(crate) fn forbidden(detail: impl Display) -> Self {
         Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
+    fn needs_a_yes(what: impl Display, answer: String) -> Self {
+        let detail = format!("{what}: repeat the request with ?confirm=true");
+        Self { answer: Some(answer), ..Self::new(StatusCode::CONFLICT, detail) }
+    }
+
+    /// `what` says what needs confirmation.
+    pub(crate) fn asking(what: impl Display, question: Box<Question>) -> Self {
+        let answer = question.answer().to_string();
+        Self { question: Some(question), ..Self::needs_a_yes(what, answer) }
+    }
+
+    pub(crate) fn showing(what: &str, plan: impl Serialize, answer: String) -> Self {
+        Self { plan: Some(Box::new(json!(plan))), ..Self::needs_a_yes(what, answer) }
     }
 
     pub(crate) fn internal(cause: impl Display) -> Self {
@@ -79,7 +110,7 @@ impl From<lake_catalog::Error> for Problem {
             | UnknownRule { .. }
             | UnknownHold { .. } => Self::new(StatusCode::NOT_FOUND, error),
             SystemEnvironment { .. } => Self::forbidden(error),
-            Taken { .. } => Self::new(StatusCode::CONFLICT, error),
+            Taken { .. } | Held { .. } => Self::new(StatusCode::CONFLICT, error),
             Locked | ReadOnly => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             _ => Self::with_logged_cause(StatusCode::SERVICE_UNAVAILABLE, "the catalog cannot be used", error),
         }
@@ -88,16 +119,18 @@ impl From<lake_catalog::Error> for Problem {
 
 impl From<lake_retention::Error> for Problem {
     fn from(error: lake_retention::Error) -> Self {
-        use lake_engine::Error::{BadFilter, BadUri, Unsupported};
+        use lake_engine::Error::{BadFilter, BadSelector, BadUri, NoSuchColumn, Unsupported};
         use lake_retention::Error::*;
         let detail = error.to_string();
         match error {
             Catalog { source } => source.into(),
-            NeedsConfirmation { question } => Self {
-                question: Some(question),
-                ..Self::new(StatusCode::CONFLICT, format!("{detail}: repeat the request with ?confirm=true"))
-            },
-            Engine { source: BadUri { .. } | BadFilter { .. } | Unsupported { .. } } => Self::bad_request(detail),
+            NeedsConfirmation { question } => Self::asking(detail, question),
+            Stale { .. } => Self::new(StatusCode::PRECONDITION_FAILED, detail),
+            CannotForget { .. }
+            | FutureSweep { .. }
+            | Engine {
+                source: BadUri { .. } | BadFilter { .. } | BadSelector { .. } | NoSuchColumn { .. } | Unsupported { .. },
+            } => Self::bad_request(detail),
             Engine { .. } => Self::new(StatusCode::BAD_GATEWAY, detail),
             _ => Self::new(StatusCode::CONFLICT, detail),
         }

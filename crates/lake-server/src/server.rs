@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use crate::app::App;
 use crate::sweeper::Sweeper;
-use crate::{api, metrics, middleware, pages, schedule};
+use crate::{api, connections, metrics, middleware, pages, schedule};
 
 /// How long a shutdown waits for the requests in progress.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,17 +63,15 @@ impl Server {
             .merge(api::routes())
             .merge(pages::routes());
         let closed = closing.clone().notified_owned();
-        let serve =
-            axum::serve(listener, middleware::wrap(routes).with_state(app.clone())).with_graceful_shutdown(closed);
+        let serve = connections::serve(listener, middleware::wrap(routes).with_state(app.clone()), closed);
         let maintenance = app.sweeper.start_maintenance();
-        let mut serving = std::pin::pin!(serve.into_future());
+        let mut serving = std::pin::pin!(serve);
         tokio::select! {
-            failed = &mut serving => return failed,
+            () = &mut serving => return Ok(()),
             never = schedule::run(&app) => match never {},
             () = shutdown => closing.notify_one(),
         }
-        let ((), _, served) =
-            tokio::join!(app.sweeper.stop(), maintenance, tokio::time::timeout(SHUTDOWN_TIMEOUT, serving));
-        served.unwrap_or(Ok(()))
+        let _ = tokio::join!(app.sweeper.stop(), maintenance, tokio::time::timeout(SHUTDOWN_TIMEOUT, serving));
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use lake_catalog::{SCHEDULE, Target};
 use lake_engine::{Timestamp, wall_clock};
 use lake_retention::maintenance::Event;
-use lake_retention::{Retention, Sweep, SweepOptions};
+use lake_retention::{Answer, Retention, Sweep, SweepOptions};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
@@ -19,12 +19,32 @@ use crate::problem::{Problem, Result};
 /// Lance's futures need a large stack, especially in a debug build.
 const STACK_BYTES: usize = 16 << 20;
 
+/// A caller's request for a sweep.
+#[derive(Clone)]
+pub(crate) struct Order {
+    pub(crate) actor: String,
+    pub(crate) scope: Option<Target>,
+    /// The caller's yes, if they were asked.
+    pub(crate) answer: Option<Answer>,
+    /// The time to sweep as of, with the brake off.
+    pub(crate) releases_brake_at: Option<Timestamp>,
+}
+
+impl Order {
+    fn repeats(&self, last: &Option<(Self, u64)>) -> Option<u64> {
+        let (last, run) = last.as_ref().filter(|_| self.answer.is_some())?;
+        ((&last.actor, &last.scope, last.answer) == (&self.actor, &self.scope, self.answer)).then_some(*run)
+    }
+}
+
 pub(crate) struct Sweeper {
     retention: Retention,
     options: SweepOptions,
     maintain_every: Option<Duration>,
     /// Locked for as long as a sweep runs.
     running: Arc<Mutex<()>>,
+    /// With the number of its run.
+    last_order: Mutex<Option<(Order, u64)>>,
     threads: Handle,
     runtime: Option<Runtime>,
 }
@@ -42,6 +62,7 @@ impl Sweeper {
             options,
             maintain_every,
             running: Arc::default(),
+            last_order: Mutex::default(),
             threads: runtime.handle().clone(),
             runtime: Some(runtime),
         })
@@ -53,18 +74,32 @@ impl Sweeper {
         options
     }
 
-    /// Starts a sweep and returns its run's number. The sweep continues even if the caller disconnects.
-    pub(crate) async fn start(&self, actor: &str, scope: Option<Target>) -> Result<u64> {
+    /// The run that this same yes has already started, as after a double click.
+    pub(crate) async fn run_of(&self, order: &Order) -> Option<u64> {
+        order.repeats(&*self.last_order.lock().await)
+    }
+
+    /// Starts a sweep and returns its run's number.
+    pub(crate) async fn start(&self, order: Order) -> Result<u64> {
+        let mut last_order = self.last_order.lock().await;
+        if let Some(run) = order.repeats(&last_order) {
+            return Ok(run);
+        }
         let busy = |_| Problem::new(StatusCode::CONFLICT, "this server is already sweeping; try again when it is done");
         let running = self.running.clone().try_lock_owned().map_err(busy)?;
-        let (retention, options) = (self.retention.acting_as(actor), self.options(scope));
+        let (retention, mut options) = (self.retention.acting_as(&order.actor), self.options(order.scope.clone()));
+        if let Some(at) = order.releases_brake_at {
+            (options.now, options.now_is_confirmed) = (at, true);
+        }
         let start = async move {
             let sweep = retention.start_sweep(options).await?;
             let id = sweep.run_id().unwrap_or_default();
             tokio::spawn(run(sweep, running));
-            Ok(id)
+            Ok::<_, Problem>(id)
         };
-        self.threads.spawn(start).await.map_err(Problem::internal)?
+        let id = self.threads.spawn(start).await.map_err(Problem::internal)??;
+        *last_order = Some((order, id));
+        Ok(id)
     }
 
     /// Runs this server's share of the pass that was due at `due`. Returns false if no run was needed.

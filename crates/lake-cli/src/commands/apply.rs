@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         ui.show_on_stderr(|out| plan::describe(out, &report, &question));
         let agreed = args.max_rows_due.map_or(Ok(()), |limit| check_limit(&question, limit));
         if let Err(failure) = agreed.and_then(|()| if report.needs_confirmation { ui.confirm() } else { Ok(()) }) {
-            return Err(Failure { question: Some(Box::new(question)), ..failure });
+            return Err(Failure { question: Some(Box::new(question)), ..failure.with_plan(&report) });
         }
         let consent = match (report.needs_confirmation, ui.assumes_yes() && args.max_rows_due.is_none()) {
             (_, true) => Consent::Anything,

@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         return Ok(());
     }
     ui.show_on_stderr(|out| describe(out, forget.forecast()));
-    ui.confirm()?;
+    ui.confirm().map_err(|failure| failure.with_plan(forget.forecast()))?;
     let report = ui.with_spinner("Deleting", retention.forget(forget)).await?;
     let id = report.erasure.unwrap_or_default();
     ui.show(&report, |out| show(out, id, &report));
@@ -88,13 +88,7 @@ fn blockers(out: &mut Text, report: &ForgetReport) {
 
 fn describe(out: &mut Text, forecast: &ForgetReport) {
     let with_rows: Vec<_> = forecast.datasets.iter().filter(|dataset| dataset.rows_found > 0).collect();
-    out.line(format!(
-        "Searched the column `{}` of {} for {}, and found {}.",
-        forecast.column,
-        format::count(forecast.datasets.len() as u64, "dataset"),
-        format::count(forecast.values, "value"),
-        format::count(with_rows.iter().map(|dataset| dataset.rows_found).sum(), "live row"),
-    ));
+    out.line(format::forget_search(forecast));
     if !with_rows.is_empty() {
         let row = |dataset: &ForgottenDataset| [dataset.dataset.to_string(), format::number(dataset.rows_found)];
         out.table(["DATASET", ">ROWS"], with_rows.into_iter().map(row));

@@ -97,7 +97,8 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Maintain(args) => args.rate_limit.delete_rate,
         _ => None,
     };
-    let logging = Logging { verbosity: cli.verbose, only_lake: matches!(cli.command, Command::Forget(_)) };
+    let logging =
+        Logging { verbosity: cli.verbose, only_lake: matches!(cli.command, Command::Forget(_) | Command::Serve(_)) };
     let context = &Context::open(logging, delete_rate)?;
     let result = match cli.command {
         Command::Demo(args) => demo::run(args, context, ui).await,

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import servers
 import serving
+from browsing import chromium, watched_page
 from proxy import Proxy
 
 servers.use_only_loopback()
@@ -113,6 +114,18 @@ def s3(minio):
     """A proxy for lake to reach MinIO through. pylance goes straight there."""
     with Proxy(minio) as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as page:
+        yield page
 
 
 @pytest.fixture

@@ -4,33 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsing import press, sign_in
+from playwright.sync_api import expect
 from tables import PER_DAY, appends, ids, write
 
-QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 NASTY = """<img src=x onerror="alert(1)"> 'a' & \\ ?#%"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need Debian's chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET.split(), ONLY_LOOPBACK])
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script error, a dialog or a breach of the content security policy."""
-    with browser.new_context() as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        expect.set_options(timeout=30_000)
-        yield page
-        assert faults == []
 
 
 @pytest.fixture
@@ -41,17 +19,6 @@ def server(lake, uri):
     lake.register(uri)
     with lake.serve("--sweep-at", "never") as server:
         yield server
-
-
-def sign_in(page, server, token=None, path="/environments/prod"):
-    page.goto(server.url + path)
-    page.get_by_label("Token").fill(token or server.token)
-    page.get_by_role("button", name="Sign in").click()
-    return page.get_by_role("form", name="Lake retention")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).click()
 
 
 def days(lake):
@@ -87,9 +54,7 @@ def test_an_admin_signs_in_saves_confirms_sweeps_and_resets(lake, server, page, 
     press(page, "Sweep now")
     expect(page.get_by_role("main")).to_contain_text("will delete 2,000 rows")
     press(page, "Confirm")
-    expect(page.get_by_role("button", name="Sweep now")).to_be_visible()
-    while page.get_by_text("Running", exact=True).count():
-        page.reload()
+    expect(page.locator(".heading .badge")).to_have_text("Succeeded")
     expect(page.get_by_role("row").nth(1)).to_contain_text("2,000")
     assert ids(uri) == list(range(40 * PER_DAY))
 
@@ -219,8 +184,8 @@ def test_names_stay_text_on_every_page_and_each_fits_a_phone(lake, server, page,
         ("Datasets", "The last sweep failed on 1 dataset"),
         (f"lost/{NASTY}", "The table cannot be read"),
         ("Runs", "lost<img>.lance"),
-        ("Audit log", "cold_days 90 -> 7"),
-        ("All changes", "token.created"),
+        ("Audit log", "the cold days from 90 days to 7 days"),
+        ("All changes", "Created the admin token"),
     ]:
         page.get_by_role("link", name=link, exact=True).click()
         check(text)

@@ -137,6 +137,7 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
         (_, "rule_removed") => format!("Removed the rule {}", rule(before)),
         (_, "hold_added") => format!("Added {}", hold(after)),
         (_, "hold_released") => format!("Released {}", hold(before)),
+        (_, "brake_released") => format!("Released the brake for run {}, with {} due", after["run"], rows("rows_due")),
         (_, "undone") => format!("Undid run {}, which put back {}", text(&after["run"]), rows("rows_restored")),
         (_, "purged") => format!("Ran a purge, which expired {}. {}", rows("rows_expired"), erasure_result(after)),
         (_, "erased") => format!("Worked on an erasure in run {}. {}", after["run_id"], erasure_result(after)),

@@ -16,7 +16,9 @@ pub use self::audit::{ACTION_KINDS, actions_of, audit_sentence};
 pub use self::explanation::{due_soon, expired_bytes, next_move, settings, summary, versions};
 pub use self::policy_file::{change, exact_bytes, value_lines};
 pub(crate) use self::policy_file::{file_entry, file_settings, root, since};
-pub use self::receipt::{dataset_progress, erasure_state, forget_consequence, receipt_fields, undo_lines};
+pub use self::receipt::{
+    dataset_progress, erasure_state, forget_consequence, forget_search, receipt_fields, undo_lines,
+};
 use crate::{ExpiredRows, Impact, Reason, WorkReport};
 
 /// What the hot days do.

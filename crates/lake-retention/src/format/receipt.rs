@@ -53,6 +53,16 @@ pub fn dataset_progress(dataset: &ErasureDataset) -> Vec<String> {
     lines
 }
 
+pub fn forget_search(forecast: &ForgetReport) -> String {
+    format!(
+        "Searched the column `{}` of {} for {}, and found {}.",
+        forecast.column,
+        count(forecast.datasets.len() as u64, "dataset"),
+        count(forecast.values, "value"),
+        count(forecast.datasets.iter().map(|dataset| dataset.rows_found).sum(), "live row"),
+    )
+}
+
 pub fn forget_consequence(forecast: &ForgetReport) -> String {
     format!(
         "A forget deletes {} at once, and cannot be undone. Sweeps then erase the rows from every file by {}. That \

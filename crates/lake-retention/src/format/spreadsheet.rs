@@ -5,7 +5,8 @@ use lake_catalog::{AuditRecord, DatasetOutcome, RunRecord};
 use lake_engine::Timestamp;
 use serde_json::Value;
 
-use super::run_status;
+use super::{run_status, word};
+use crate::CommandRun;
 
 /// A spreadsheet runs a cell that starts with one of these, even after spaces. The last four are their full-width forms.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '\u{ff1d}', '\u{ff0b}', '\u{ff0d}', '\u{ff20}'];
@@ -15,11 +16,11 @@ fn as_text(cell: String) -> String {
     if could_run { format!("'{cell}") } else { cell }
 }
 
-pub fn time(at: Timestamp) -> String {
+fn time(at: Timestamp) -> String {
     at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
-pub fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+fn csv<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     // Some spreadsheets split at `;`, which would start a new cell within unquoted text.
     let mut writer = WriterBuilder::new()
         .quote_style(QuoteStyle::NonNumeric)
@@ -44,6 +45,15 @@ pub fn audit(records: &[AuditRecord]) -> String {
         ]
     };
     csv(["id", "at", "actor", "action", "environment", "dataset", "before", "after"], records.iter().map(row))
+}
+
+pub fn command_runs(runs: &[CommandRun]) -> String {
+    let row = |run: &CommandRun| {
+        let erasure = run.erasure.map(|id| id.to_string()).unwrap_or_default();
+        let (actor, scope, status) = (run.actor.clone(), run.scope.clone(), run.status.clone());
+        [run.id.to_string(), word(run.kind), time(run.at), actor, scope, status, run.rows.to_string(), erasure]
+    };
+    csv(["id", "kind", "at", "actor", "scope", "status", "rows", "erasure"], runs.iter().map(row))
 }
 
 pub fn runs(records: &[RunRecord]) -> String {

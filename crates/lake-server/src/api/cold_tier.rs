@@ -1,13 +1,12 @@
-use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Path, Query};
-use lake_catalog::EnvName;
-use lake_engine::wall_clock;
-use lake_retention::{ColdTierReport, Consent};
+use axum::extract::Path;
+use lake_catalog::{EnvName, Target};
+use lake_retention::{ColdTierReport, SettingsPart};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::input::{Confirm, EnvironmentPath, absolute, body};
+use super::etag::{Conditions, Tagged, tag};
+use super::input::{Confirm, EnvironmentPath, absolute, body_without};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -22,6 +21,7 @@ pub(super) struct ColdTier {
 #[serde(deny_unknown_fields)]
 struct NewColdTier {
     /// A directory on the server, or `s3://BUCKET/PATH`.
+    #[serde(alias = "cold_tier")]
     uri: String,
 }
 
@@ -29,11 +29,12 @@ struct NewColdTier {
 #[utoipa::path(get, path = "/environments/{env}/cold-tier", params(EnvironmentPath), responses(
     (status = OK, body = ColdTier)
 ))]
-pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Json<ColdTier>> {
+pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Tagged<ColdTier>> {
     let environment = path.name()?;
-    let cold_tier =
-        caller.reading(Some(&environment))?.catalog().view().await?.environment(&environment).await?.cold_tier;
-    Ok(Json(ColdTier { environment, cold_tier }))
+    let retention = caller.reading(Some(&environment))?;
+    let tag = tag(&retention, &Target::Environment(environment.clone()), SettingsPart::ColdTier).await?;
+    let cold_tier = retention.catalog().view().await?.environment(&environment).await?.cold_tier;
+    Ok(Tagged(ColdTier { environment, cold_tier }, tag))
 }
 
 /// Set the cold tier; needs an admin of all environments
@@ -43,12 +44,13 @@ pub(super) async fn get_cold_tier(caller: Caller, Path(path): Path<EnvironmentPa
 pub(super) async fn set_cold_tier(
     caller: Caller,
     Path(path): Path<EnvironmentPath>,
-    Query(confirm): Query<Confirm>,
+    conditions: Conditions,
     bytes: Bytes,
-) -> Result<Json<ColdTierReport>> {
+) -> Result<Tagged<ColdTierReport>> {
     let retention = caller.changing(None)?;
-    let edit = retention.cold_tier(path.name()?, Some(absolute(&body::<NewColdTier>(&bytes)?.uri)?)).await?;
-    Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
+    let NewColdTier { uri } = body_without(&bytes, &["environment", "previous", "changed"])?;
+    let edit = retention.cold_tier(path.name()?, Some(absolute(&uri)?)).await?;
+    conditions.apply(&retention, edit, Target::Environment(path.name()?), SettingsPart::ColdTier).await
 }
 
 /// Clear the cold tier, so that no more data moves; needs an admin of all environments
@@ -58,9 +60,9 @@ pub(super) async fn set_cold_tier(
 pub(super) async fn clear_cold_tier(
     caller: Caller,
     Path(path): Path<EnvironmentPath>,
-    _: Query<Confirm>,
-) -> Result<Json<ColdTierReport>> {
+    conditions: Conditions,
+) -> Result<Tagged<ColdTierReport>> {
     let retention = caller.changing(None)?;
     let edit = retention.cold_tier(path.name()?, None).await?;
-    Ok(Json(retention.apply(&edit, &Consent::None, wall_clock()).await?))
+    conditions.apply(&retention, edit, Target::Environment(path.name()?), SettingsPart::ColdTier).await
 }

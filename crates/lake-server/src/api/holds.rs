@@ -1,10 +1,12 @@
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::Query;
-use lake_catalog::Hold;
-use serde::Serialize;
-use utoipa::ToSchema;
+use axum::response::{IntoResponse, Response};
+use lake_catalog::{Hold, Target};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::input::{EnvironmentFilter, Paging};
+use super::input::{EnvironmentFilter, Paging, body_without};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -34,4 +36,54 @@ pub(super) async fn list_holds(
     let mut holds = all.into_iter().filter(|hold| cursor(hold).as_str() > after).take(count).collect();
     let next = paging.truncate(&mut holds, cursor);
     Ok(Json(Holds { holds, next }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewHold {
+    /// `ENV` or `ENV/NAME`.
+    scope: String,
+    /// Why the hold is placed.
+    reason: String,
+    /// A filter. With one, the hold keeps only the rows that match.
+    #[serde(rename = "where")]
+    filter: Option<String>,
+}
+
+/// Place a hold, and wait for the sweeps that are working on its scope
+#[utoipa::path(post, path = "/holds", request_body = NewHold, responses(
+    (status = OK, body = Object, description = "What `lake hold add --json` prints")
+))]
+pub(super) async fn add_hold(caller: Caller, bytes: Bytes) -> Result<Response> {
+    let NewHold { scope, reason, filter } = body_without(&bytes, &["by", "at", "id"])?;
+    let target: Target = scope.parse()?;
+    let retention = caller.changing(Some(target.environment()))?;
+    Ok(match filter {
+        Some(filter) => Json(retention.add_filtered_hold(&target, &filter, &reason).await?).into_response(),
+        None => Json(retention.add_hold(&target, &reason).await?).into_response(),
+    })
+}
+
+/// Unknown parameters are refused, because a misspelt `id` would release the whole hold.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WhichHold {
+    /// `ENV` or `ENV/NAME`.
+    scope: String,
+    /// The id of a hold with a filter. Without it, the scope's whole hold is released, and no other.
+    id: Option<u64>,
+}
+
+/// Release a hold
+#[utoipa::path(delete, path = "/holds", params(WhichHold), responses(
+    (status = OK, body = Object, description = "What `lake hold release --json` prints")
+))]
+pub(super) async fn release_hold(caller: Caller, Query(WhichHold { scope, id }): Query<WhichHold>) -> Result<Response> {
+    let target: Target = scope.parse()?;
+    let retention = caller.changing(Some(target.environment()))?;
+    Ok(match id {
+        Some(id) => Json(retention.release_filtered_hold(&target, id).await?).into_response(),
+        None => Json(retention.release_hold(&target).await?).into_response(),
+    })
 }

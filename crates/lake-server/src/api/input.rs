@@ -1,12 +1,12 @@
 //! The parameters and bodies that several routes take.
 
 use lake_catalog::{DatasetId, EnvName, PolicyChange, RetentionWindow};
-use lake_retention::Consent;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::agreement::Agreement;
 use crate::problem::{Problem, Result};
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -45,13 +45,19 @@ impl DatasetPath {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Confirm {
-    /// Agrees to a change that starts or shortens expiry, or sets a cold tier.
+    /// Agrees to whatever the change deletes or moves.
     confirm: Option<bool>,
+    /// The `answer` of a 409. It agrees only to what that problem showed, and asks again if that has changed.
+    answer: Option<String>,
 }
 
 impl Confirm {
-    pub(super) fn consent(&self) -> Consent {
-        if self.confirm == Some(true) { Consent::Anything } else { Consent::None }
+    pub(super) fn agreement(&self) -> Agreement {
+        match (&self.answer, self.confirm) {
+            (Some(answer), _) => Agreement::To(answer.clone()),
+            (None, Some(true)) => Agreement::Anything,
+            _ => Agreement::None,
+        }
     }
 }
 
@@ -73,6 +79,7 @@ impl Window {
 
 /// Parts of a policy. What is left out stays as it is, inherited or not.
 #[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct NewPolicy {
     /// Days after which data belongs in the cold tier, from 1 to the cold days. It needs `cold_days` or `keep_days`.
     hot_days: Option<i64>,
@@ -95,6 +102,26 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<O
 }
 
 impl NewPolicy {
+    /// The other keys of the route's own answers.
+    pub(super) const READ_ONLY: &[&str] = &[
+        "policy",
+        "source",
+        "hot_source",
+        "erase_source",
+        "erases_expired_rows_only",
+        "max_bytes_source",
+        "is_default",
+        "bounds",
+        "cold_tier",
+        "warnings",
+        "notices",
+        "attached",
+        "overrides",
+        "newly_erased",
+        "cleared",
+        "detached",
+    ];
+
     pub(super) fn checked(&self) -> Result<PolicyChange> {
         let parse = |days: &Value| if days.is_null() { "off".parse() } else { days.to_string().parse() };
         let mut change = PolicyChange::default();
@@ -159,6 +186,11 @@ impl Paging {
         self.after.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| self.bad_cursor())
     }
 
+    /// The cursor of a list that is paged by position.
+    pub(super) fn offset(&self) -> Result<u32> {
+        self.after.as_deref().map_or(Ok(0), str::parse).map_err(|_| self.bad_cursor())
+    }
+
     fn bad_cursor(&self) -> Problem {
         Problem::bad_request("`after` must be the `next` value of the previous page")
     }
@@ -174,8 +206,14 @@ impl Paging {
 
 /// Reads a JSON object, whatever the request's content type. An empty body counts as an empty object.
 pub(super) fn body<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    body_without(bytes, &[])
+}
+
+/// Like [`body`], but it ignores some keys, so that a route's own answer can be sent back to it.
+pub(super) fn body_without<T: DeserializeOwned>(bytes: &[u8], read_only: &[&str]) -> Result<T> {
     let object = if bytes.is_empty() { Ok(Map::new()) } else { serde_json::from_slice(bytes) };
-    let object = object.map_err(|error| Problem::bad_request(format!("the body is not a JSON object: {error}")))?;
+    let mut object = object.map_err(|error| Problem::bad_request(format!("the body is not a JSON object: {error}")))?;
+    object.retain(|key, _| !read_only.contains(&key.as_str()));
     serde_json::from_value(Value::Object(object))
         .map_err(|error| Problem::bad_request(format!("the body is invalid: {error}")))
 }

@@ -5,6 +5,7 @@ mod cold_tier;
 mod datasets;
 mod environments;
 mod erasures;
+mod etag;
 mod holds;
 mod input;
 mod retention;
@@ -32,7 +33,8 @@ use crate::problem::{MEDIA_TYPE, Problem};
 struct Document;
 
 const PROBLEMS: &str = "400 a bad value; 401 no valid token; 403 the wrong role or environment, a system environment \
-                        or a demo; 404 not found; 409 needs confirmation, or is in use; 413 a body over 16 KiB, or 2 MB with a filter; \
+                        or a demo; 404 not found; 409 needs confirmation, or is in use; 412 If-Match names other settings; \
+                        413 a body over 16 KiB, or 2 MB with a filter or values; \
                         502 a table or a tier failed; 503 the catalog failed";
 
 pub(crate) fn routes() -> Routes {
@@ -53,8 +55,11 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(rules::set_dataset_rule, rules::remove_dataset_rule))
         .routes(routes!(runs::list_runs, runs::start_run))
         .routes(routes!(runs::get_run))
-        .routes(routes!(holds::list_holds))
-        .routes(routes!(erasures::list_erasures))
+        .routes(routes!(runs::undo_run))
+        .routes(routes!(runs::release_brake))
+        .routes(routes!(datasets::get_sizes))
+        .routes(routes!(holds::list_holds, holds::add_hold, holds::release_hold))
+        .routes(routes!(erasures::list_erasures, erasures::open_erasure))
         .routes(routes!(erasures::get_erasure))
         .routes(routes!(audit::list_audit));
     let (routes, mut document) =

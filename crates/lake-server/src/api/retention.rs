@@ -3,33 +3,41 @@ use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use lake_catalog::Target;
 use lake_engine::wall_clock;
-use lake_retention::{ClearPolicy, ClearReport, PolicyView, Preview, SetPolicy, SetReport};
+use lake_retention::{ClearPolicy, ClearReport, PolicyView, Preview, SetPolicy, SetReport, SettingsPart};
 
-use super::input::{Confirm, EnvironmentPath, NewPolicy, Window, body};
+use super::etag::{Conditions, Tagged, tag};
+use super::input::{Confirm, EnvironmentPath, NewPolicy, Window, body_without};
 use crate::access::Caller;
 use crate::problem::Result;
 
-pub(super) async fn get(caller: &Caller, target: Target) -> Result<Json<PolicyView>> {
-    Ok(Json(caller.reading(Some(target.environment()))?.policy(&target).await?))
+pub(super) async fn get(caller: &Caller, target: Target) -> Result<Tagged<PolicyView>> {
+    let retention = caller.reading(Some(target.environment()))?;
+    let tag = tag(&retention, &target, SettingsPart::Policy).await?;
+    Ok(Tagged(retention.policy(&target).await?, tag))
 }
 
-pub(super) async fn set(caller: &Caller, target: Target, confirm: &Confirm, bytes: &[u8]) -> Result<Json<SetReport>> {
+pub(super) async fn set(
+    caller: &Caller,
+    target: Target,
+    conditions: Conditions,
+    bytes: &[u8],
+) -> Result<Tagged<SetReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    let mut edit = SetPolicy::new(target, None);
-    edit.parts = body::<NewPolicy>(bytes)?.checked()?;
-    Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
+    let mut edit = SetPolicy::new(target.clone(), None);
+    edit.parts = body_without::<NewPolicy>(bytes, NewPolicy::READ_ONLY)?.checked()?;
+    conditions.apply(&retention, edit, target, SettingsPart::Policy).await
 }
 
-pub(super) async fn clear(caller: &Caller, target: Target, confirm: &Confirm) -> Result<Json<ClearReport>> {
+pub(super) async fn clear(caller: &Caller, target: Target, conditions: Conditions) -> Result<Tagged<ClearReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    Ok(Json(retention.apply(&ClearPolicy(target), &confirm.consent(), wall_clock()).await?))
+    conditions.apply(&retention, ClearPolicy(target.clone()), target, SettingsPart::Policy).await
 }
 
 /// Show the policy in effect
 #[utoipa::path(get, path = "/environments/{env}/retention", params(EnvironmentPath), responses(
     (status = OK, body = PolicyView)
 ))]
-pub(super) async fn get_retention(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Json<PolicyView>> {
+pub(super) async fn get_retention(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Tagged<PolicyView>> {
     get(&caller, Target::Environment(path.name()?)).await
 }
 
@@ -40,10 +48,10 @@ pub(super) async fn get_retention(caller: Caller, Path(path): Path<EnvironmentPa
 pub(super) async fn set_retention(
     caller: Caller,
     Path(path): Path<EnvironmentPath>,
-    Query(confirm): Query<Confirm>,
+    conditions: Conditions,
     bytes: Bytes,
-) -> Result<Json<SetReport>> {
-    set(&caller, Target::Environment(path.name()?), &confirm, &bytes).await
+) -> Result<Tagged<SetReport>> {
+    set(&caller, Target::Environment(path.name()?), conditions, &bytes).await
 }
 
 /// Clear the environment's policy, so that the defaults apply
@@ -53,9 +61,9 @@ pub(super) async fn set_retention(
 pub(super) async fn clear_retention(
     caller: Caller,
     Path(path): Path<EnvironmentPath>,
-    Query(confirm): Query<Confirm>,
-) -> Result<Json<ClearReport>> {
-    clear(&caller, Target::Environment(path.name()?), &confirm).await
+    conditions: Conditions,
+) -> Result<Tagged<ClearReport>> {
+    clear(&caller, Target::Environment(path.name()?), conditions).await
 }
 
 /// Count what the next sweep would delete under a proposed window

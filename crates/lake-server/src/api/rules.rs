@@ -1,13 +1,12 @@
-use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Path, Query};
+use axum::extract::Path;
 use lake_catalog::{Rule, Target};
-use lake_engine::wall_clock;
-use lake_retention::{RemoveRule, RuleReport};
+use lake_retention::{RemoveRule, RuleReport, SettingsPart};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Confirm, DatasetPath, EnvironmentPath, body};
+use super::etag::{Conditions, Tagged, tag};
+use super::input::{Confirm, DatasetPath, EnvironmentPath, body_without};
 use crate::access::Caller;
 use crate::problem::Result;
 
@@ -34,25 +33,33 @@ pub(super) struct RulePath {
     rule: String,
 }
 
-async fn list(caller: &Caller, target: Target) -> Result<Json<RuleList>> {
-    Ok(Json(RuleList { rules: caller.reading(Some(target.environment()))?.rules(Some(&target)).await? }))
+async fn list(caller: &Caller, target: Target) -> Result<Tagged<RuleList>> {
+    let retention = caller.reading(Some(target.environment()))?;
+    let tag = tag(&retention, &target, SettingsPart::Rules).await?;
+    Ok(Tagged(RuleList { rules: retention.rules(Some(&target)).await? }, tag))
 }
 
-async fn set(caller: &Caller, target: Target, name: &str, confirm: &Confirm, bytes: &[u8]) -> Result<Json<RuleReport>> {
+async fn set(
+    caller: &Caller,
+    target: Target,
+    name: &str,
+    conditions: Conditions,
+    bytes: &[u8],
+) -> Result<Tagged<RuleReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    let NewRule { filter, keep_days } = body(bytes)?;
-    let edit = retention.rule(target, name, &filter, keep_days).await?;
-    Ok(Json(retention.apply(&edit, &confirm.consent(), wall_clock()).await?))
+    let NewRule { filter, keep_days } = body_without(bytes, &["name", "scope", "is_optional"])?;
+    let edit = retention.rule(target.clone(), name, &filter, keep_days).await?;
+    conditions.apply(&retention, edit, target, SettingsPart::Rules).await
 }
 
-async fn remove(caller: &Caller, target: Target, name: String, confirm: &Confirm) -> Result<Json<RuleReport>> {
+async fn remove(caller: &Caller, target: Target, name: String, conditions: Conditions) -> Result<Tagged<RuleReport>> {
     let retention = caller.changing(Some(target.environment()))?;
-    Ok(Json(retention.apply(&RemoveRule(target, name), &confirm.consent(), wall_clock()).await?))
+    conditions.apply(&retention, RemoveRule(target.clone(), name), target, SettingsPart::Rules).await
 }
 
 /// List the rules of an environment and of its datasets
 #[utoipa::path(get, path = "/environments/{env}/rules", params(EnvironmentPath), responses((status = OK, body = RuleList)))]
-pub(super) async fn list_rules(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Json<RuleList>> {
+pub(super) async fn list_rules(caller: Caller, Path(path): Path<EnvironmentPath>) -> Result<Tagged<RuleList>> {
     list(&caller, Target::Environment(path.name()?)).await
 }
 
@@ -63,10 +70,10 @@ pub(super) async fn list_rules(caller: Caller, Path(path): Path<EnvironmentPath>
 pub(super) async fn set_rule(
     caller: Caller,
     (Path(path), Path(RulePath { rule })): (Path<EnvironmentPath>, Path<RulePath>),
-    Query(confirm): Query<Confirm>,
+    conditions: Conditions,
     bytes: Bytes,
-) -> Result<Json<RuleReport>> {
-    set(&caller, Target::Environment(path.name()?), &rule, &confirm, &bytes).await
+) -> Result<Tagged<RuleReport>> {
+    set(&caller, Target::Environment(path.name()?), &rule, conditions, &bytes).await
 }
 
 /// Remove a rule of an environment
@@ -76,16 +83,16 @@ pub(super) async fn set_rule(
 pub(super) async fn remove_rule(
     caller: Caller,
     (Path(path), Path(RulePath { rule })): (Path<EnvironmentPath>, Path<RulePath>),
-    Query(confirm): Query<Confirm>,
-) -> Result<Json<RuleReport>> {
-    remove(&caller, Target::Environment(path.name()?), rule, &confirm).await
+    conditions: Conditions,
+) -> Result<Tagged<RuleReport>> {
+    remove(&caller, Target::Environment(path.name()?), rule, conditions).await
 }
 
 /// List a dataset's rules, with those of its environment
 #[utoipa::path(get, path = "/environments/{env}/datasets/{name}/rules", params(DatasetPath), responses(
     (status = OK, body = RuleList)
 ))]
-pub(super) async fn list_dataset_rules(caller: Caller, Path(path): Path<DatasetPath>) -> Result<Json<RuleList>> {
+pub(super) async fn list_dataset_rules(caller: Caller, Path(path): Path<DatasetPath>) -> Result<Tagged<RuleList>> {
     list(&caller, Target::Dataset(path.id()?)).await
 }
 
@@ -96,10 +103,10 @@ pub(super) async fn list_dataset_rules(caller: Caller, Path(path): Path<DatasetP
 pub(super) async fn set_dataset_rule(
     caller: Caller,
     (Path(path), Path(RulePath { rule })): (Path<DatasetPath>, Path<RulePath>),
-    Query(confirm): Query<Confirm>,
+    conditions: Conditions,
     bytes: Bytes,
-) -> Result<Json<RuleReport>> {
-    set(&caller, Target::Dataset(path.id()?), &rule, &confirm, &bytes).await
+) -> Result<Tagged<RuleReport>> {
+    set(&caller, Target::Dataset(path.id()?), &rule, conditions, &bytes).await
 }
 
 /// Remove a rule of a dataset
@@ -109,7 +116,7 @@ pub(super) async fn set_dataset_rule(
 pub(super) async fn remove_dataset_rule(
     caller: Caller,
     (Path(path), Path(RulePath { rule })): (Path<DatasetPath>, Path<RulePath>),
-    Query(confirm): Query<Confirm>,
-) -> Result<Json<RuleReport>> {
-    remove(&caller, Target::Dataset(path.id()?), rule, &confirm).await
+    conditions: Conditions,
+) -> Result<Tagged<RuleReport>> {
+    remove(&caller, Target::Dataset(path.id()?), rule, conditions).await
 }

@@ -1,20 +1,30 @@
+//! The list of an environment's datasets.
+
 use askama::Template;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use lake_catalog::{Dataset, DatasetId};
+use lake_catalog::{DatasetQuery, DatasetState};
 use lake_engine::wall_clock;
-use lake_retention::{Explanation, format};
+use lake_retention::{DatasetList, format};
 use serde::Deserialize;
 
-use super::layout::{Layout, PageResult, dataset_link, percent_encode, render};
+use super::layout::{Layout, PageResult, choice, dataset_link, query, render};
 use super::session::Visitor;
 
 const DATASETS_PER_PAGE: u32 = 50;
+const STATES: [(&str, &str); 5] =
+    [("", "Any"), ("failing", "Failing"), ("braked", "Braked"), ("held", "On hold"), ("no_expiry", "No row expires")];
+const ORDERS: [(&str, &str); 4] =
+    [("", "Name"), ("size", "Size"), ("rows_due", "Rows due"), ("fragments", "Fragments")];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ListQuery {
-    after: String,
+    search: String,
+    state: String,
+    sort: String,
+    offset: u32,
+    /// The same as the state `failing`.
     failing: bool,
 }
 
@@ -22,46 +32,38 @@ pub(super) struct ListQuery {
 #[template(path = "datasets.html")]
 struct List {
     layout: Layout,
-    datasets: Vec<Dataset>,
-    /// How many of the environment's datasets are failing.
+    list: DatasetList,
+    /// How many of the environment's datasets failed in their last sweep.
     failures: u64,
-    query: ListQuery,
-    next: Option<String>,
+    asked: ListQuery,
 }
 
-pub(super) async fn list(visitor: Visitor, Path(name): Path<String>, Query(query): Query<ListQuery>) -> PageResult {
-    let name = name.parse()?;
-    let mut view = visitor.reading(Some(&name))?.catalog().view().await?;
-    let mut datasets =
-        view.datasets_after(&name, &query.after.replace('\0', ""), query.failing, DATASETS_PER_PAGE + 1).await?;
-    let has_more = !datasets.split_off(datasets.len().min(DATASETS_PER_PAGE as usize)).is_empty();
-    let next = datasets.last().filter(|_| has_more).map(|last| percent_encode(last.id.name()));
-    let (layout, failures) = (visitor.layout(Some(&name), "/datasets"), view.totals_of(&name).await?.datasets_failing);
-    Ok(render(StatusCode::OK, &List { layout, datasets, failures, query, next }))
-}
+impl List {
+    fn is_narrowed(&self) -> bool {
+        !self.asked.search.is_empty() || !self.asked.state.is_empty() || self.asked.offset > 0
+    }
 
-#[derive(Template)]
-#[template(path = "explain.html")]
-struct Explain {
-    layout: Layout,
-    dataset: Dataset,
-    /// The error says why the table cannot be read.
-    explanation: Result<Explanation, String>,
-}
-
-impl Explain {
-    fn fields(&self) -> Vec<(&'static str, String)> {
-        self.explanation.as_ref().map_or_else(|_| format::settings(&self.dataset), format::summary)
+    fn page(&self, step: i32) -> String {
+        let ListQuery { search, state, sort, offset, .. } = &self.asked;
+        let offset = offset.saturating_add_signed(step * DATASETS_PER_PAGE.cast_signed()).to_string();
+        query(&[("search", search), ("state", state), ("sort", sort), ("offset", &offset)])
     }
 }
 
-pub(super) async fn explain(visitor: Visitor, Path((environment, name)): Path<(String, String)>) -> PageResult {
-    let id = DatasetId::new(environment.parse()?, &name)?;
-    let retention = visitor.reading(Some(id.environment()))?;
-    let dataset = retention.catalog().view().await?.dataset(&id).await?;
-    let explanation = retention.explain(&id, wall_clock(), visitor.grace()).await.map_err(|error| error.to_string());
-    Ok(render(
-        StatusCode::OK,
-        &Explain { layout: visitor.layout(Some(id.environment()), "/datasets"), dataset, explanation },
-    ))
+pub(super) async fn list(visitor: Visitor, Path(name): Path<String>, Query(mut asked): Query<ListQuery>) -> PageResult {
+    let name = name.parse()?;
+    let retention = visitor.reading(Some(&name))?;
+    if asked.failing {
+        asked.state = "failing".to_owned();
+    }
+    let wanted = DatasetQuery {
+        search: asked.search.trim().to_owned(),
+        state: choice("state", &asked.state)?,
+        order: choice("sort", &asked.sort)?.unwrap_or_default(),
+        offset: asked.offset,
+        limit: DATASETS_PER_PAGE,
+    };
+    let failures = retention.catalog().view().await?.totals_of(&name).await?.datasets_failing;
+    let list = retention.list_datasets(&name, &wanted, wall_clock()).await?;
+    Ok(render(StatusCode::OK, &List { layout: visitor.layout(Some(&name), "/datasets"), list, failures, asked }))
 }

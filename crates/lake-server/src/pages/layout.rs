@@ -3,7 +3,8 @@
 use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
-use lake_catalog::{DatasetId, EnvName, Token};
+use lake_catalog::{DatasetId, EnvName, Target, Token};
+use serde::de::DeserializeOwned;
 
 use crate::problem::Problem;
 
@@ -37,8 +38,14 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn tabs(&self) -> [(&'static str, &'static str); 4] {
-        [("", "Lake Storage"), ("/datasets", "Datasets"), ("/runs", "Runs"), ("/audit", "Audit log")]
+    pub(super) fn tabs(&self) -> [(&'static str, &'static str); 5] {
+        [
+            ("", "Lake Storage"),
+            ("/datasets", "Datasets"),
+            ("/runs", "Runs"),
+            ("/erasures", "Erasures"),
+            ("/audit", "Audit log"),
+        ]
     }
 
     /// The path that all tabs start with.
@@ -57,6 +64,33 @@ pub(super) fn environment_link(name: &EnvName) -> String {
 
 pub(super) fn dataset_link(id: &DatasetId) -> String {
     format!("{}/datasets/{}", environment_link(id.environment()), percent_encode(id.name()))
+}
+
+/// The link of a dataset that a record names. A followed directory has none.
+pub(super) fn link_of(name: &str) -> Option<String> {
+    name.parse().ok().as_ref().map(dataset_link)
+}
+
+pub(super) fn target_link(target: &Target) -> String {
+    match target {
+        Target::Environment(name) => environment_link(name),
+        Target::Dataset(id) => dataset_link(id),
+    }
+}
+
+/// A query that starts with `?`. It leaves out the empty values.
+pub(super) fn query(pairs: &[(&str, &str)]) -> String {
+    let given = pairs.iter().filter(|(_, value)| !value.is_empty());
+    format!("?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+}
+
+/// The value of a `select`. The empty one is `None`.
+pub(super) fn choice<T: DeserializeOwned>(name: &str, text: &str) -> Result<Option<T>, Problem> {
+    let parse = || {
+        serde_json::from_value(text.into())
+            .map_err(|_| Problem::bad_request(format!("{text:?} is not a choice for `{name}`")))
+    };
+    (!text.is_empty()).then(parse).transpose()
 }
 
 /// An error's text, as a sentence.

@@ -24,14 +24,20 @@ fn is_overdue(totals: &Totals) -> bool {
 #[template(path = "overview.html")]
 struct Overview {
     layout: Layout,
-    environments: Vec<Totals>,
+    /// Each with whether its cold tier is missing.
+    environments: Vec<(Totals, bool)>,
     next_sweep: Option<Timestamp>,
 }
 
 pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> PageResult {
     let (retention, only) = visitor.listing(None)?;
-    let mut environments = retention.catalog().view().await?.totals(only.as_ref()).await?;
-    environments.sort_by_key(|totals| (!totals.is_failing(), !is_overdue(totals)));
+    let (all, mut environments) = (retention.catalog().view().await?.totals(only.as_ref()).await?, Vec::new());
+    for totals in all {
+        let is_tier_missing = retention.is_tier_missing(&totals).await;
+        environments.push((totals, is_tier_missing));
+    }
+    environments
+        .sort_by_key(|(totals, is_tier_missing)| (!is_tier_missing && !totals.is_failing(), !is_overdue(totals)));
     let next_sweep = app.sweep_at.map(|at| schedule::last_due(at, wall_clock()) + TimeDelta::days(1));
     Ok(render(StatusCode::OK, &Overview { layout: visitor.layout(None, ""), environments, next_sweep }))
 }

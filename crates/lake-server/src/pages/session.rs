@@ -1,12 +1,11 @@
-//! Signing in and out, and making sure that a form was sent from one of lake's own pages.
+//! Signing in and out.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use askama::Template;
 use axum::Form;
-use axum::body::{Body, to_bytes};
-use axum::extract::{FromRequest, FromRequestParts, Query, Request, State};
+use axum::extract::{FromRequestParts, Query, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -15,9 +14,8 @@ use cookie::{Cookie, SameSite};
 use lake_catalog::{EnvName, Secret};
 use lake_engine::wall_clock;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::layout::{Layout, PageResult, failure, percent_encode, render};
+use super::layout::{Layout, PageResult, failure, query, render};
 use crate::access::Caller;
 use crate::app::App;
 use crate::problem::{Problem, Result};
@@ -28,7 +26,7 @@ const SESSION_LIFETIME: TimeDelta = TimeDelta::hours(12);
 /// A caller who has signed in. Extracting it redirects anyone else to the sign-in page.
 pub(super) struct Visitor {
     caller: Caller,
-    session: Secret,
+    pub(super) session: Secret,
     demo: bool,
 }
 
@@ -51,46 +49,32 @@ impl FromRequestParts<Arc<App>> for Visitor {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        let lines = parts.headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-        let cookie = lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == COOKIE);
-        if let Some(session) = cookie.map(|cookie| Secret::new(cookie.value())) {
+        if let Some(session) = cookie_of(&parts.headers, COOKIE).map(Secret::new) {
             let token = app.retention.catalog().session(&session, wall_clock()).await;
             if let Some(token) = token.map_err(|error| failure(error.into()))? {
                 return Ok(Self { caller: Caller::new(token, app), session, demo: app.demo });
             }
         }
-        let next = Some(parts.uri.path())
-            .filter(|path| is_safe_redirect(path))
-            .map(|path| format!("?next={}", percent_encode(path)));
-        Err(Redirect::to(&format!("/sign-in{}", next.unwrap_or_default())).into_response())
+        let next = parts.uri.path_and_query().map(|path| path.as_str()).filter(|path| is_safe_redirect(path));
+        let lost = if parts.method.is_safe() || next.is_none() { "" } else { "true" };
+        let query = query(&[("next", next.unwrap_or_default()), ("lost", lost)]);
+        Err(Redirect::to(format!("/sign-in{query}").trim_end_matches('?')).into_response())
     }
 }
 
 /// Whether it is safe to send somebody to `path` once they have signed in.
 fn is_safe_redirect(path: &str) -> bool {
-    ["/environments/", "/runs", "/audit"].iter().any(|start| path.starts_with(start))
+    ["/environments/", "/runs", "/erasures", "/audit"].iter().any(|start| path.starts_with(start))
         && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
 }
 
-/// A posted form whose origin and CSRF token show that it came from a page served to this visitor.
-pub(super) struct VerifiedForm<T>(pub(super) Visitor, pub(super) T);
-
-impl<T: DeserializeOwned> FromRequest<Arc<App>> for VerifiedForm<T> {
-    type Rejection = Response;
-
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
-        let (mut parts, body) = request.into_parts();
-        check_origin(&parts.headers).map_err(failure)?;
-        let visitor = Visitor::from_request_parts(&mut parts, app).await?;
-        let bytes = to_bytes(body, usize::MAX).await.map_err(|error| failure(Problem::bad_request(error)))?;
-        if !url::form_urlencoded::parse(&bytes)
-            .any(|(key, value)| key == "csrf" && visitor.session.is_proved_by(&value))
-        {
-            return Err(failure(Problem::forbidden("this form is out of date; load the page again")));
-        }
-        let form = Form::from_request(Request::from_parts(parts, Body::from(bytes)), app).await;
-        Ok(Self(visitor, form.map_err(IntoResponse::into_response)?.0))
-    }
+pub(super) fn cookie_of(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    lines
+        .flat_map(Cookie::split_parse)
+        .flatten()
+        .find(|cookie| cookie.name() == name)
+        .map(|cookie| cookie.value().to_owned())
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -98,7 +82,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// SameSite is not enough: the cookie is also sent from other ports and sibling hosts, and sign-in has no cookie yet.
-fn check_origin(headers: &HeaderMap) -> Result<()> {
+pub(super) fn check_origin(headers: &HeaderMap) -> Result<()> {
     let is_own = match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host")),
@@ -107,8 +91,8 @@ fn check_origin(headers: &HeaderMap) -> Result<()> {
     if is_own { Ok(()) } else { Err(Problem::forbidden("this form was sent from another site")) }
 }
 
-fn cookie(value: &str) -> Cookie<'_> {
-    Cookie::build((COOKIE, value)).path("/").http_only(true).same_site(SameSite::Strict).build()
+pub(super) fn cookie<'a>(name: &'a str, value: &'a str) -> Cookie<'a> {
+    Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Strict).build()
 }
 
 #[derive(Template)]
@@ -117,6 +101,7 @@ struct SignIn {
     layout: Layout,
     next: String,
     refused: bool,
+    lost: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -124,10 +109,12 @@ struct SignIn {
 pub(super) struct Credentials {
     token: String,
     next: String,
+    /// Whether a form was sent after the sign-in had ended.
+    lost: bool,
 }
 
-pub(super) async fn form(Query(Credentials { next, .. }): Query<Credentials>) -> Response {
-    render(StatusCode::OK, &SignIn { layout: Layout::default(), next, refused: false })
+pub(super) async fn form(Query(Credentials { next, lost, .. }): Query<Credentials>) -> Response {
+    render(StatusCode::OK, &SignIn { layout: Layout::default(), next, refused: false, lost })
 }
 
 pub(super) async fn sign_in(
@@ -140,22 +127,23 @@ pub(super) async fn sign_in(
     let Some(session) = app.retention.catalog().start_session(&token, now, now + SESSION_LIFETIME).await? else {
         return Ok(render(
             StatusCode::FORBIDDEN,
-            &SignIn { layout: Layout::default(), next: given.next, refused: true },
+            &SignIn { layout: Layout::default(), next: given.next, refused: true, lost: given.lost },
         ));
     };
-    let mut cookie = cookie(session.reveal());
+    let mut cookie = cookie(COOKIE, session.reveal());
     // lake serves plain HTTP, so only the browser's Origin header shows whether a proxy in front uses TLS.
     cookie.set_secure(text(&headers, "origin").is_some_and(|origin| origin.starts_with("https://")));
     let next = if is_safe_redirect(&given.next) { &given.next } else { "/" };
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
 }
 
-pub(super) async fn sign_out(
-    State(app): State<Arc<App>>,
-    VerifiedForm(visitor, _): VerifiedForm<IgnoredAny>,
-) -> PageResult {
-    app.retention.catalog().end_session(&visitor.session).await?;
-    let mut cookie = cookie("");
+/// It needs no CSRF token, so that it also works from a tab that is older than the sign-in.
+pub(super) async fn sign_out(State(app): State<Arc<App>>, headers: HeaderMap) -> PageResult {
+    check_origin(&headers)?;
+    if let Some(session) = cookie_of(&headers, COOKIE) {
+        app.retention.catalog().end_session(&Secret::new(session)).await?;
+    }
+    let mut cookie = cookie(COOKIE, "");
     cookie.make_removal();
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to("/sign-in")).into_response())
 }

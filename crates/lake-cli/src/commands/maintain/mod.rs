@@ -65,8 +65,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     options.engine_options.iter().try_for_each(|(name, value)| LanceEngine::check_option(name, value))?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
-        let shutdown = args.lifeline.or(signal::terminated_or_interrupted()?);
-        return watch::run(location, options, shutdown, context, ui).await;
+        return watch::run(location, options, &args.lifeline, context, ui).await;
     }
 
     let report = match context.engine.open(&location, None).await.map(drop) {

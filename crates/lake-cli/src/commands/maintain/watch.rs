@@ -10,18 +10,23 @@ use tokio::sync::mpsc;
 use super::report::Report;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
+use crate::signal::{self, Lifeline};
 use crate::ui::Ui;
 
 pub(super) async fn run(
     root: Location,
     options: MaintainOptions,
-    shutdown: impl Future<Output = ()>,
+    lifeline: &Lifeline,
     context: &Context,
     ui: &Ui,
 ) -> Result<()> {
-    let mut shutdown = std::pin::pin!(shutdown);
+    let mut shutdown = std::pin::pin!(lifeline.or(signal::terminated_or_interrupted()?));
     // A wrong bucket or key should fail the start, not fill a log that nobody reads.
     context.engine.discover(&root).await?;
+    if lifeline.stop_when_stdin_closes {
+        // The program that holds the lifeline waits for this line.
+        ui.show_on_stderr(|out| out.line(format!("Watching {root}")));
+    }
     let (stop, (sender, mut events)) = (Stop::default(), mpsc::unbounded_channel());
     let log = Box::new(move |name: &str, event| drop(sender.send((name.to_owned(), event))));
     let mut watcher = tokio::spawn(watch(context.engine.clone(), root.clone(), options, stop.clone(), log));

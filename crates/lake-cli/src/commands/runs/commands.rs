@@ -11,29 +11,28 @@ use crate::{format, spreadsheet};
 
 pub(super) fn show(args: &Args, runs: Vec<CommandRun>, ui: &Ui) -> Result<()> {
     let page = args.filter.page(runs, args.limit, |run| run.id);
-    let row = |run: &CommandRun, at: String, rows: String| {
+    let row = |run: &CommandRun| {
         let erasure = run.erasure.map(|id| id.to_string()).unwrap_or_default();
         [
             run.id.to_string(),
             format::word(run.kind),
-            at,
+            format::time(run.at),
             run.actor.clone(),
             run.scope.clone(),
             run.status.clone(),
-            rows,
+            format::number(run.rows),
             erasure,
         ]
     };
     if args.csv {
-        let rows = page.records.iter().map(|run| row(run, spreadsheet::time(run.at), run.rows.to_string()));
-        page.show_csv(ui, &spreadsheet::csv(["id", "kind", "at", "actor", "scope", "status", "rows", "erasure"], rows));
+        page.show_csv(ui, &spreadsheet::command_runs(&page.records));
         return Ok(());
     }
     ui.show(&json!({ "runs": page.records, "next": page.next }), |out| {
         if page.records.is_empty() {
             return out.line(NO_MATCH);
         }
-        let rows = page.records.iter().map(|run| row(run, format::time(run.at), format::number(run.rows)));
+        let rows = page.records.iter().map(row);
         out.table([">ID", "KIND", "WHEN", "WHO", "SCOPE", "STATUS", ">ROWS", ">ERASURE"], rows);
         page.say_if_more(out);
     });

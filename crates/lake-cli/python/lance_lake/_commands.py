@@ -1,0 +1,139 @@
+"""One function for each command.
+
+A `source` is a path, a URI, or a lancedb connection or table. A `target` is one of those, or the name `ENV` or
+`ENV/NAME`; so a relative path in a string must start with `./`. `catalog` takes the place of `LAKE_CATALOG_URL`.
+"""
+
+from __future__ import annotations
+
+import json
+import numbers
+import os
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from ._errors import UsageError
+from ._process import Report, flags, run
+from ._reports import checked, joined_sweeps, run_despite_failures
+from ._sources import Source, StorageOptions, locate, scopes, variables_of
+
+# Text such as "7d".
+Duration = str | timedelta
+
+
+def _days(keep: Duration | int | None) -> str | int | None:
+    if not isinstance(keep, timedelta):
+        return keep
+    if keep % timedelta(days=1):
+        raise UsageError("`keep` must be a whole number of days")
+    return keep.days
+
+
+def scope_flags(scope: str | None) -> list[str]:
+    return [] if scope is None else flags(dataset=scope) if "/" in scope else flags(env=scope)
+
+
+def estimate(
+    source: Source,
+    *,
+    keep: Duration | int | None = None,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    grace: Duration | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Says where the bytes are, and what lake would leave of them. It needs no catalog, and writes nothing."""
+    uri, variables = locate(source, storage_options)
+    options = flags(keep=_days(keep), time_column=time_column, time_unit=time_unit, grace=grace)
+    return run(["estimate", *options, "--", uri], variables)
+
+
+def maintain(
+    source: Source,
+    *,
+    grace: Duration | None = None,
+    dry_run: bool = False,
+    yes: bool = False,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Compacts the tables and removes their old versions, once. It needs no catalog, and deletes no row."""
+    uri, variables = locate(source, storage_options)
+    return run(["maintain", *flags(grace=grace, dry_run=dry_run, yes=yes), "--", uri], variables)
+
+
+def plan(
+    file: str | os.PathLike[str] = "lake.toml",
+    *,
+    check: bool = False,
+    catalog: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Says what applying a policy file would change. With `check`, any change is a `LakeError`."""
+    return run(["plan", *flags(check=check), "--", os.path.abspath(file)], variables_of(storage_options, catalog))
+
+
+def apply(
+    file: str | os.PathLike[str] = "lake.toml",
+    *,
+    yes: bool = False,
+    max_rows_due: int | None = None,
+    catalog: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Makes all the changes of a policy file, or none. Without `yes`, one that needs it is `NeedsConfirmation`."""
+    arguments = ["apply", *flags(yes=yes, max_rows_due=max_rows_due), "--", os.path.abspath(file)]
+    return run(arguments, variables_of(storage_options, catalog))
+
+
+def sweep(
+    target: Source | None = None,
+    *,
+    dry_run: bool = False,
+    grace: Duration | None = None,
+    now: datetime | str | None = None,
+    jobs: int | None = None,
+    catalog: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Expires, compacts, indexes, tiers and cleans up the target's datasets, or all of them."""
+    names, variables = scopes(target, storage_options, catalog)
+    arguments = ["sweep", *flags(dry_run=dry_run, grace=grace, now=now, jobs=jobs, stop_when_stdin_closes=True)]
+    reports = [run_despite_failures([*arguments, *scope_flags(name)], variables) for name in names or [None]]
+    return checked(reports[0] if len(reports) == 1 else joined_sweeps(reports))
+
+
+def status(
+    target: Source | None = None, *, catalog: str | None = None, storage_options: StorageOptions | None = None
+) -> Report:
+    """Each dataset's policy, size, and what is due."""
+    names, variables = scopes(target, storage_options, catalog)
+    commands = [["status", "--", name] for name in names] or [["status"]]
+    reports = [run_despite_failures(command, variables) for command in commands]
+    datasets = [dataset for report in reports for dataset in report["datasets"]]
+    return checked({"errors": sum(report["errors"] for report in reports), "datasets": datasets})
+
+
+def forget(
+    target: Source,
+    column: str,
+    values: str | int | UUID | Iterable[str | int | UUID],
+    *,
+    within: Duration | int | None = None,
+    reference: str | None = None,
+    dry_run: bool = False,
+    yes: bool = False,
+    catalog: str | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Report:
+    """Deletes the rows that have one of the values in a column, and opens a request to erase them from every file."""
+    given = list(values) if isinstance(values, Iterable) and not isinstance(values, (str, bytes)) else [values]
+    for value in given:
+        if isinstance(value, bool) or not isinstance(value, (str, numbers.Integral, UUID)):
+            raise UsageError(f"a value must be text, an integer or a UUID, not a {type(value).__name__}")
+    names, variables = scopes(target, storage_options, catalog)
+    if len(names) != 1:
+        raise UsageError(f"an erasure covers one environment or one dataset; give one of: {', '.join(names)}")
+    options = flags(column=column, within=within, reference=reference, dry_run=dry_run, yes=yes)
+    arguments = ["forget", *options, "--values-from=-", "--values-json", "--", names[0]]
+    return run(arguments, variables, json.dumps([str(value) for value in given]).encode())

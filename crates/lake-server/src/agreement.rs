@@ -1,0 +1,123 @@
+//! A caller's yes, and the operations other than edits that need one. The page and the API share them.
+//!
+//! Each operation is planned again when the yes arrives, and goes ahead only if the plan is the one that was shown.
+
+use lake_catalog::{DatasetId, Target};
+use lake_engine::wall_clock;
+use lake_retention::{Answer, Consent, ForgetReport, ForgetRequest, Question, Undo, UndoReport};
+use serde_json::json;
+
+use crate::access::Caller;
+use crate::problem::Result;
+use crate::sweeper::Order;
+
+/// What a request agrees to.
+#[derive(Clone, Debug)]
+pub(crate) enum Agreement {
+    None,
+    Anything,
+    /// The question that came with this answer.
+    To(String),
+}
+
+/// The result of an operation that needs a yes.
+pub(crate) enum Step<P, R> {
+    /// Nothing was changed. It has the plan, and the answer that agrees to it.
+    Ask(P, String),
+    Done(R),
+}
+
+impl Agreement {
+    fn answer(&self) -> Option<Answer> {
+        if let Self::To(text) = self { text.parse().ok() } else { None }
+    }
+
+    pub(crate) fn consent(&self) -> Consent {
+        match self {
+            Self::Anything => Consent::Anything,
+            _ => self.answer().map_or(Consent::None, Consent::Answered),
+        }
+    }
+
+    pub(crate) fn covers(&self, answer: &str) -> bool {
+        matches!(self, Self::Anything) || matches!(self, Self::To(given) if given == answer)
+    }
+}
+
+impl Caller {
+    /// Starts a sweep of `scope`, or with `None` of everything that the token covers. It returns the run's number.
+    pub(crate) async fn sweep(
+        &self,
+        scope: Option<Target>,
+        releases_brake: bool,
+        agreement: &Agreement,
+    ) -> Result<Step<Box<Question>, u64>> {
+        let scope = scope.or(self.token.environment.clone().map(Target::Environment));
+        let retention = self.changing(scope.as_ref().map(Target::environment))?;
+        if let Some(scope) = &scope {
+            retention.policy(scope).await?;
+        }
+        let (answer, now) = (agreement.answer().filter(|answer| answer.asked_at() <= wall_clock()), wall_clock());
+        let mut order = Order { actor: self.token.name.clone(), scope, answer, releases_brake_at: None };
+        if let Some(run) = self.sweeper().run_of(&order).await {
+            return Ok(Step::Done(run));
+        }
+        let is_unconditional = matches!(agreement, Agreement::Anything);
+        if is_unconditional && !releases_brake {
+            return Ok(Step::Done(self.sweeper().start(order).await?));
+        }
+        let count = |at| retention.sweep_question(order.scope.as_ref(), releases_brake, at);
+        let as_of = answer.map_or(now, |answer| answer.asked_at());
+        let question = count(as_of).await?;
+        if !is_unconditional && !answer.is_some_and(|answer| answer.covers(&question)) {
+            let question = if as_of == now { question } else { count(now).await? };
+            let answer = question.answer().to_string();
+            return Ok(Step::Ask(Box::new(question), answer));
+        }
+        // With the brake off, only the time of the question keeps the sweep to the rows that were shown.
+        order.releases_brake_at = releases_brake.then_some(as_of);
+        let run = self.sweeper().start(order.clone()).await?;
+        if let Some(target) = order.scope.filter(|_| releases_brake) {
+            let mut change = retention.catalog().change(&order.actor, wall_clock()).await?;
+            change
+                .record("dataset.brake_released", &target, json!({ "run": run, "rows_due": question.rows_deleted() }))
+                .await?;
+            change.commit().await?;
+        }
+        Ok(Step::Done(run))
+    }
+
+    /// With no `run`, it undoes the last one that expired any of the dataset's rows.
+    pub(crate) async fn undo(
+        &self,
+        id: &DatasetId,
+        run: Option<&str>,
+        agreement: &Agreement,
+    ) -> Result<Step<Undo, UndoReport>> {
+        let retention = self.changing(Some(id.environment()))?;
+        let undo = retention.plan_undo(id, run, wall_clock()).await?;
+        let Undo { run, rows, null_columns, later_changes, expires_again, .. } = &undo;
+        let answer = format!("{run}_{rows}_{}_{}_{expires_again}", null_columns.len(), *later_changes > 0);
+        if !undo.already_undone && !agreement.covers(&answer) {
+            return Ok(Step::Ask(undo, answer));
+        }
+        Ok(Step::Done(retention.undo(undo, wall_clock()).await?))
+    }
+
+    pub(crate) async fn forget(
+        &self,
+        request: ForgetRequest,
+        agreement: &Agreement,
+    ) -> Result<Step<ForgetReport, ForgetReport>> {
+        let retention = self.changing(Some(request.scope.environment()))?;
+        let forget = retention.plan_forget(request, self.grace()).await?;
+        let forecast = forget.forecast();
+        let blocked = forecast.datasets.iter().filter(|dataset| !dataset.blockers.is_empty()).count();
+        let found: u64 = forecast.datasets.iter().map(|dataset| dataset.rows_found).sum();
+        let answer = format!("{}_{found}_{}_{blocked}", forecast.rows_deleted, forecast.datasets.len());
+        if !agreement.covers(&answer) {
+            return Ok(Step::Ask(forecast.clone(), answer));
+        }
+        Ok(Step::Done(retention.forget(forget).await?))
+    }
+}
