@@ -128,7 +128,9 @@ impl View {
         );
         let mut all = Vec::new();
         for row in query.bind(environment.as_str()).fetch_all(self.connection()).await? {
-            let spans = row.optional_json("spans")?.zip(row.optional_json("cold_spans")?).map(<[_; 2]>::from);
+            // A measure of an earlier release has no cold spans, until the next sweep takes it again.
+            let cold_spans = row.optional_json("cold_spans")?.unwrap_or_default();
+            let spans = row.optional_json("spans")?.map(|spans| [spans, cold_spans]);
             all.push((DatasetId { environment: environment.clone(), name: row.try_get("name")? }, spans));
         }
         Ok(all)

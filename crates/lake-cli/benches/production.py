@@ -1,6 +1,7 @@
 """The workloads that need a server, or a cold tier."""
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -8,12 +9,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import lance
 import servers
 from contenders import Lake, stock_script, timed
 from data import append, appends, check_same_rows, fsync, night, rows
 from proxy import Proxy
+from ray_cluster import ray_cluster
 from workloads import Figures, check_row_count, growth
 
 
@@ -46,18 +49,11 @@ def small_on_s3(binary: Path, scratch: Path) -> Figures:
     }
 
 
-def workers(binary: Path, scratch: Path) -> Figures:
+def one_and_four_workers(binary: Path, scratch: Path, sweep: Callable[[Lake, int], None]) -> Figures:
     """One worker and then four, each with one job, on 48 tables behind 20 ms of latency."""
     model = scratch / "model"
     for first in range(0, 300, 50):
         append(model, rows(first, first + 50, 100))
-
-    def sweep(lake: Lake, count: int) -> None:
-        command = [lake.binary, *lake.sweep_arguments(night(32)), "--jobs", "1", "--json"]
-        processes = [subprocess.Popen(command, env=lake.env, stdout=subprocess.PIPE) for _ in range(count)]
-        reports = [json.loads(process.communicate()[0]) for process in processes]
-        if sum(report["swept"] for report in reports) != 48:
-            raise RuntimeError(f"the workers did not sweep each table once: {reports}")
 
     seconds = []
     with servers.minio() as endpoint, servers.postgres() as postgres, Proxy(endpoint) as proxy:
@@ -72,6 +68,45 @@ def workers(binary: Path, scratch: Path) -> Figures:
             if {lance.dataset(f"{bucket}/t{number}.lance").count_rows() for number in range(48)} != {100}:
                 raise RuntimeError("a table has the wrong rows")
     return {"seconds": seconds, "times_faster": seconds[0] / seconds[1]}
+
+
+def workers(binary: Path, scratch: Path) -> Figures:
+    def sweep(lake: Lake, count: int) -> None:
+        command = [lake.binary, *lake.sweep_arguments(night(32)), "--jobs", "1", "--json"]
+        processes = [subprocess.Popen(command, env=lake.env, stdout=subprocess.PIPE) for _ in range(count)]
+        reports = [json.loads(process.communicate()[0]) for process in processes]
+        if sum(report["swept"] for report in reports) != 48:
+            raise RuntimeError(f"the workers did not sweep each table once: {reports}")
+
+    return one_and_four_workers(binary, scratch, sweep)
+
+
+def ray_workers(binary: Path, scratch: Path) -> Figures:
+    """The same as tasks on a running cluster of four nodes."""
+
+    def sweep(lake: Lake, count: int) -> None:
+        from lance_lake import ray as lake_on_ray
+
+        options = {name: value for name, value in lake.env.items() if name.startswith("AWS_")}
+        with mock.patch.dict(os.environ, {name: value for name, value in lake.env.items() if name.startswith("LAKE_")}):
+            report = lake_on_ray.sweep(workers=count, jobs=1, grace="0s", now=night(32), storage_options=options)
+        if report["swept"] != 48:
+            raise RuntimeError(f"the workers did not sweep each table once: {report}")
+
+    with mock.patch.dict(os.environ, LAKE_BIN=str(binary.resolve())), ray_cluster(4):
+        return one_and_four_workers(binary, scratch, sweep)
+
+
+def estimate(binary: Path, scratch: Path) -> Figures:
+    """1,000 tables of 6 fragments and 6 versions, beside opening and counting each with pylance."""
+    for first in range(0, 300, 50):
+        append(scratch / "t0.lance", rows(first, first + 50, 100))
+    for number in range(1, 1000):
+        shutil.copytree(scratch / "t0.lance", scratch / f"t{number}.lance")
+    command = [str(binary), "estimate", str(scratch), "--keep", "30d"]
+    seconds = timed(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True))
+    stock = timed(lambda: [lance.dataset(path).count_rows("ts IS NOT NULL") for path in scratch.glob("*.lance")])
+    return {"seconds": seconds, "stock_seconds": stock}
 
 
 def stale_records(binary: Path, scratch: Path) -> Figures:
@@ -156,6 +191,8 @@ def move_to_s3(binary: Path, scratch: Path) -> Figures:
 WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small-on-s3": small_on_s3,
     "workers": workers,
+    "ray-workers": ray_workers,
+    "estimate": estimate,
     "stale-records": stale_records,
     "move": move,
     "move-to-s3": move_to_s3,

@@ -8,6 +8,7 @@ from pathlib import Path
 import busy
 import floor
 import forget
+import lists
 import production
 import server
 import servers
@@ -15,7 +16,7 @@ import workloads
 from workloads import Figures
 
 WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS
-WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "floor": floor.floor}
+WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "lists": lists.lists, "floor": floor.floor}
 
 
 def draw(figures: Figures, path: Path) -> None:

@@ -34,7 +34,11 @@ def ray_cluster(nodes: int) -> Iterator[tuple[Any, list[Any]]]:
             from ray.cluster_utils import Cluster
 
             cluster = Cluster()
-            options = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20, "include_dashboard": False}
+            options: dict[str, Any] = {
+                "node_ip_address": "127.0.0.1",
+                "object_store_memory": 80 << 20,
+                "include_dashboard": False,
+            }
             try:
                 cluster.add_node(num_cpus=0, **options)
                 workers = [cluster.add_node(num_cpus=1, **options) for _ in range(nodes)]

@@ -83,7 +83,7 @@ pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
     assert_eq!(view.roots().await.unwrap()[0].time_column.as_ref().unwrap().name, "ts");
     assert!(view.known_uris().await.unwrap().contains(&"/data/old.lance".to_owned()));
     assert_eq!(view.audit_log(None, 99).await.unwrap().len(), 13);
-    assert_eq!(view.spans(events.id.environment()).await.unwrap()[0].1.as_ref().unwrap().len(), 2);
+    assert_eq!(view.spans(events.id.environment()).await.unwrap()[0].1.as_ref().unwrap()[0].len(), 2);
     let [meta, prod] = &view.totals(None).await.unwrap()[..] else { panic!("it had two environments") };
     assert_eq!((meta.environment.system, prod.rows, prod.cold_bytes, prod.datasets_held), (true, 60, 3541, 1));
 }

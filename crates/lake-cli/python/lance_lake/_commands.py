@@ -99,7 +99,8 @@ def sweep(
     """Expires, compacts, indexes, tiers and cleans up the target's datasets, or all of them."""
     names, variables = scopes(target, storage_options, catalog)
     arguments = ["sweep", *flags(dry_run=dry_run, grace=grace, now=now, jobs=jobs, stop_when_stdin_closes=True)]
-    reports = [run_despite_failures([*arguments, *scope_flags(name)], variables) for name in names or [None]]
+    commands = [[*arguments, *scope_flags(name)] for name in names] or [arguments]
+    reports = [run_despite_failures(command, variables) for command in commands]
     return checked(reports[0] if len(reports) == 1 else joined_sweeps(reports))
 
 

@@ -11,6 +11,7 @@ mod maintain;
 mod notices;
 mod output;
 mod policies;
+mod policy_file;
 mod rules;
 mod safety;
 mod sweep;

@@ -53,6 +53,7 @@ def test_a_failure_is_told_once_and_so_is_its_end(lake, hook, uri):
 
 def test_the_brake_a_waiting_table_and_an_overdue_erasure_are_told(lake, hook, uri, tmp_path):
     lake("dataset", "discover", "prod", tmp_path / "db", "--time-column", "ts", "--yes")
+    lake("retention", "set", "prod/<!channel> & t", "--keep", 60)
     lake("sweep")
     shutil.copytree(uri, tmp_path / "db" / "backup.lance")
     lake("sweep")

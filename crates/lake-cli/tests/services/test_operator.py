@@ -14,7 +14,7 @@ import lance
 import pytest
 from browsing import fill, follow, press, shows, sign_in, watched_page
 from playwright.sync_api import expect
-from tables import NOW, appends, ids, rows, write
+from tables import NOW, appends, files, ids, rows, write
 from tiers import keep, set_tier
 
 DATASET = "/environments/prod/datasets/t"
@@ -108,7 +108,7 @@ def test_a_stale_form_is_refused_and_shows_what_changed(site, page):
     assert lake("retention", "get", "prod")["cold_tier"] == f"{site.tier}2"
 
     press(page, "Reset to default")
-    shows(page, "erasure: from 30d to off", "no longer erase")
+    shows(page, "erasure: from 30d to off", "Erasure would end for prod")
     press(page, "Confirm")
     expect(page.get_by_role("status")).to_contain_text("Reset")
     follow(page, "Runs")
@@ -297,7 +297,7 @@ def test_old_versions_and_refused_purges_are_told_as_they_are(lake, server, page
     shows(page, "Nothing is erased yet")
     lance.dataset(uri).tags.delete("pinned")
     lake("purge", "prod/t", "--yes", "--grace", "0s")
-    assert server.api("environments/prod")["hot_bytes"] < before / 2
+    assert server.api("environments/prod")["hot_bytes"] == sum(files(uri).values()) < before
 
 
 def test_the_list_is_searched_filtered_and_sorted(lake, server, page, tmp_path):

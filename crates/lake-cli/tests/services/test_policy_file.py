@@ -105,10 +105,13 @@ def test_taking_something_out_shows_and_never_shortens_retention_unasked(lake, s
 
 def test_a_file_is_applied_whole_or_not_at_all(lake, save):
     lake("apply", save(FILE), "--yes")
-    lake("hold", "add", "prod/paid", "--reason", "a case")
     before = lake("audit", "--all")
-    for text in [FILE + '[env.new]\ncold_tier = "db/paid.lance/cold"', "[env.new]\n[env.prod]"]:
-        lake("apply", save(text), "--yes", code=2)
+    for text in [
+        FILE + '[env.new]\ncold_tier = "db/paid.lance/cold"',
+        FILE.replace("30d", "9d") + '[env.new]\ncold_tier = "lake.toml/cold"',
+    ]:
+        process = lake.start("apply", save(text), "--yes")
+        assert "cold" in process.communicate()[1].splitlines()[-2] and process.returncode != 0
         assert lake("audit", "--all") == before
 
 
@@ -147,7 +150,7 @@ def test_a_file_means_the_same_however_it_was_saved(lake, save):
 
 def test_an_entry_that_matches_no_table_is_a_notice(lake, save):
     notices = lake("plan", save(FILE.replace("free/*", "gratis/*")))["notices"]
-    assert [notice["kind"] for notice in notices] == ["entry_matches_nothing"] and "gratis/*" in notices[0]["message"]
+    assert [notice["kind"] for notice in notices] == ["entry_matches_nothing"] and "line 8" in notices[0]["message"]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -221,7 +221,7 @@ mod tests {
             ("plan = 'free", "at position 8: unterminated string"),
             ("plan = ‘free’", "curly quote at position 8"),
             ("plan = 'a' AND", "at its end: expected an expression"),
-            ("plan = 'a'\n  AND AND b", "at line 2, position 7"),
+            ("plan = 'a'\n  AND b c", "at line 2, position 9"),
             ("plan ILIKE 'a'", "at position 6: expected AND, OR or the end"),
             ("plan = 'a'; DROP TABLE t", "cannot have `;` at position 11"),
             ("lower(plan) = 'a'", "the function `lower` at position 1"),

@@ -59,7 +59,8 @@ pub fn due_soon(table: &TableStatus) -> String {
         _ if table.braked => "braked".to_owned(),
         (rows @ 1.., _) => count(rows, "row"),
         _ if table.rows_due > 0 => "blocked".to_owned(),
-        _ if table.erasure_due => "erasure".to_owned(),
+        _ if table.erasure_blocked => "erasure, blocked".to_owned(),
+        _ if table.erasure_due || table.forget_open => "erasure".to_owned(),
         _ if !table.next_sweep.is_idle() => "maintenance".to_owned(),
         (_, Some(at)) => format!("from {}", at.format("%Y-%m-%d")),
         (_, None) => "nothing".to_owned(),
@@ -69,6 +70,8 @@ pub fn due_soon(table: &TableStatus) -> String {
 fn next_sweep(table: &TableStatus) -> String {
     let mut steps = steps(&table.next_sweep);
     steps.extend(table.erasure_due.then(|| "rewrite the table to erase its deleted rows".to_owned()));
+    steps.extend(table.forget_open.then(|| "go on to erase any rows of an open forget".to_owned()));
+    steps.extend(table.erasure_blocked.then(|| "find that an erasure is blocked".to_owned()));
     steps.extend(table.unreadable.as_ref().map(|_| "fail, since the table cannot be read".to_owned()));
     match (steps.is_empty(), table.braked) {
         (_, true) => "skip it, because of the brake".to_owned(),

@@ -15,7 +15,8 @@ impl Notice {
     }
 
     pub(crate) fn entry_matches_nothing(line: usize, path: &str, exists: bool) -> Self {
-        let why = if exists { format!("no table in {path} matches it") } else { format!("nothing exists at {path}") };
+        let why =
+            if exists { format!("it covers none of those in {path}") } else { format!("nothing exists at {path}") };
         Self::new(NoticeKind::EntryMatchesNothing, format!("the entry on line {line} matches no table: {why}"))
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, Target};
+use lake_catalog::{Dataset, ErasureKind, Target};
 use lake_engine::{Facts, Timestamp, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -93,6 +93,10 @@ pub struct TableStatus {
     pub braked: bool,
     /// Whether the next sweep rewrites it for an erasure. `next_sweep` leaves out that work.
     pub erasure_due: bool,
+    /// Whether a tag or a branch will keep the next sweep from finishing an erasure.
+    pub erasure_blocked: bool,
+    /// Whether the next sweep searches it for the rows of an open forget. `next_sweep` leaves out the work that may follow.
+    pub forget_open: bool,
     /// Rows that sweeps expired under earlier settings, and that its old versions may still have. `expired_bytes` may
     /// leave them out.
     pub rows_expired_earlier: u64,
@@ -125,7 +129,13 @@ impl Retention {
         DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
         let plan = if braked.is_some() { Plan::skipping(&facts) } else { plan(&facts, &rules, wall_clock()) };
         let rows_expired_earlier = self.rows_expired_earlier(dataset, &facts, &rules).await?;
-        Ok(NextSweep { facts, rules, plan, braked, rows_expired_earlier })
+        let forget_open = dataset.sweep_state.has_active_erasures && self.has_open_forget(dataset).await?;
+        Ok(NextSweep { facts, rules, plan, braked, rows_expired_earlier, forget_open })
+    }
+
+    async fn has_open_forget(&self, dataset: &Dataset) -> Result<bool> {
+        let entries = self.catalog.view().await?.unfinished_erasures(&dataset.registration.uri).await?;
+        Ok(entries.iter().any(|entry| entry.is_active() && entry.kind == ErasureKind::Forget))
     }
 
     /// The rows that sweeps expired under other settings, while a version from before those sweeps is left.
@@ -148,6 +158,7 @@ pub(super) struct NextSweep {
     pub(super) plan: Plan,
     pub(super) braked: Option<Notice>,
     rows_expired_earlier: u64,
+    forget_open: bool,
 }
 
 /// What will keep the sweep from finishing an erasure, as far as the versions show it.
@@ -157,12 +168,13 @@ fn erasure_blockers(plan: &Plan, rules: &Rules) -> Vec<Notice> {
 }
 
 pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
-    let NextSweep { facts, rules, plan, braked, rows_expired_earlier } = next;
+    let NextSweep { facts, rules, plan, braked, rows_expired_earlier, forget_open } = next;
     let is_stopped = braked.is_some() || rules.is_held(facts);
     let mut notices = rules.notices(dataset, facts);
     notices.extend(braked.clone());
     notices.extend(plan.scrub.then(Notice::erasure_due));
-    notices.extend(erasure_blockers(plan, rules));
+    let blockers = erasure_blockers(plan, rules);
+    notices.extend(blockers.clone());
     notices.extend(Notice::manifests_dominate(facts));
     notices.extend(facts.unattended_blocker.clone().map(Notice::from));
     notices.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
@@ -195,6 +207,8 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         held: rules.is_held(facts),
         braked: braked.is_some(),
         erasure_due: plan.scrub,
+        forget_open: *forget_open && !is_stopped,
+        erasure_blocked: !blockers.is_empty(),
         rows_expired_earlier: *rows_expired_earlier,
         unreadable: facts.unread_parts.clone(),
     }

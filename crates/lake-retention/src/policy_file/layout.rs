@@ -57,7 +57,7 @@ pub(super) struct Covered {
     /// Whether an entry gives that name.
     pub(super) is_named: bool,
     pub(super) settings: TableSettings,
-    /// The last entry that is for it.
+    /// The last entry that gives it a column, since most mistakes are there, or else the last that is for it.
     pub(super) line: usize,
     /// Whether an entry is for this table alone.
     pub(super) has_own_entry: bool,
@@ -310,7 +310,12 @@ impl<'a> Layout<'a> {
             is_named: given_name.is_some(),
             name: given_name.unwrap_or(name),
             settings,
-            line: entries.last()?.spec.line,
+            line: entries
+                .iter()
+                .rfind(|one| one.spec.entry.settings.time_columns.is_some())
+                .or(entries.last())?
+                .spec
+                .line,
             has_own_entry: !own.is_empty(),
             has_own_time_column: own.iter().any(|located| located.entry.settings.time_columns.is_some()),
             root,

@@ -9,6 +9,7 @@ mod consent;
 mod discover;
 #[path = "../../../lake-engine/tests/conformance/first_release_engine.rs"]
 mod first_release_engine;
+mod forecasts;
 mod inheritance;
 mod layout;
 mod notices;

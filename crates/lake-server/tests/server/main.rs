@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod api;
+mod operations;
 mod pages;
 mod roles;
 mod schedule;

@@ -68,6 +68,21 @@ async fn a_yes_counts_only_for_the_question_that_was_shown() {
     let second = client.browse(&session, &format!("{save}&agreed={}", first.field("agreed"))).await;
     assert!(second.text.contains("<strong>40 rows</strong>"), "{}", second.text);
     let done = client.browse(&session, &format!("{save}&agreed={}", second.field("agreed"))).await;
-    let page = client.browse(&session, &format!("GET {}", done.header("location"))).await;
-    assert!(page.text.contains("The policy applies to 2 datasets."));
+    let cookies = format!("{}; {}", session.cookie, done.header("set-cookie").split(';').next().unwrap());
+    let show = async || client.send(&format!("GET {}", done.header("location")), &[("cookie", &cookies)]).await;
+    let page = show().await;
+    assert!(page.text.contains("The policy applies to 2 datasets.") && page.header("set-cookie").contains("Max-Age=0"));
+    client.call("admin", r#"PUT /api/v1/environments/prod/retention {"keep_days": 50}"#).await;
+    assert!(!show().await.text.contains("Saved"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_yes_that_is_sent_twice_leads_to_one_run() {
+    let world = World::new().await;
+    let client = world.serve(|_| ()).await;
+    let session = client.sign_in("admin").await;
+    let confirm = format!("POST /runs agreed={}", client.browse(&session, "POST /runs x=").await.field("agreed"));
+    let (first, second) = tokio::join!(client.browse(&session, &confirm), client.browse(&session, &confirm));
+    assert_eq!([first.header("location"), second.header("location")], ["/runs/1"; 2]);
+    assert_eq!(world.runs(1).await.len(), 1);
 }
