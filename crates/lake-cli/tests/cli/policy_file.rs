@@ -33,7 +33,7 @@ fn an_exported_file_plans_no_change() {
     world.json("retention set prod/events --max-bytes 1234567 --yes");
     save(&world, "lake.toml", &world.run("export").stdout);
     assert_eq!(world.json("plan --check")["changes"], json!([]));
-    world.json("retention set prod --keep 40d");
+    world.json("retention set prod --keep 40d --yes");
     assert_eq!(world.run("plan --check").code, 1);
 }
 
