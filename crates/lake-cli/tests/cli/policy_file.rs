@@ -31,9 +31,9 @@ fn an_exported_file_plans_no_change() {
     let (world, _) = World::with_events();
     world.json("rule add prod/events old --where id>50 --keep 99d");
     world.json("retention set prod/events --max-bytes 1234567 --yes");
-    save(&world, "lake.toml", &world.run("export").stdout);
+    save(&world, "lake.toml", &world.run("export").stdout.replace("$DIR", "."));
     assert_eq!(world.json("plan --check")["changes"], json!([]));
-    world.json("retention set prod --keep 40d --yes");
+    world.json("retention set prod --keep 40d");
     assert_eq!(world.run("plan --check").code, 1);
 }
 
