@@ -66,7 +66,7 @@ fn row(status: &Status) -> [String; 9] {
         policy,
         cell(|table| format::number(table.rows)),
         cell(|table| format::bytes(table.hot_bytes)),
-        cell(|table| format::bytes(table.cold_bytes)),
+        cell(|table| if table.unreadable.is_some() { "?".to_owned() } else { format::bytes(table.cold_bytes) }),
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),

@@ -96,7 +96,7 @@ def test_a_wrong_epoch_unit_is_refused_and_the_right_one_suggested(lake, uri, un
 def test_text_that_holds_no_times_is_refused(lake, uri):
     write(uri, [rows(range(3))])
     error = lake("dataset", "register", "prod/t", uri, "--time-column", "text", "--yes", code=2)["error"]
-    assert "holds no ISO 8601 times; candidates: `ts`" in error
+    assert "holds no ISO 8601 times, nor any in another form that lake reads; candidates: `ts`" in error
 
 
 def set_unknown_flag(uri, field):

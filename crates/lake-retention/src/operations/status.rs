@@ -110,7 +110,7 @@ impl Retention {
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let statuses = stream::iter(datasets).map(|dataset| async move {
             let (table, error) = match self.next_sweep(&dataset, now, grace).await {
-                Ok(next) => (Some(table_status(&dataset, &next)), next.facts.unread_parts),
+                Ok(next) => (Some(table_status(&dataset, &next)), None),
                 Err(error) => (None, Some(error.to_string())),
             };
             Status { dataset, table, error }
