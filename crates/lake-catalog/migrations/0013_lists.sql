@@ -63,3 +63,6 @@ CREATE INDEX audit_by_environment_and_actor ON audit (environment, actor, id);
 CREATE INDEX audit_by_environment_and_action ON audit (environment, action, id);
 CREATE INDEX audit_by_time ON audit (at, id);
 CREATE INDEX audit_by_environment_and_time ON audit (environment, at, id);
+
+-- What the session's next page says about its last change.
+ALTER TABLE sessions ADD COLUMN message TEXT;

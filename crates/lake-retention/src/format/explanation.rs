@@ -36,6 +36,8 @@ pub fn next_move(table: &TableStatus) -> Option<String> {
     let (fragments, size) = (table.next_sweep.fragments_moved, bytes(table.next_sweep.bytes_moved));
     match fragments {
         0 if table.unreadable.is_some() => None,
+        0 if table.held => table.first_move_at.map(|_| "nothing moves while it is on hold".to_owned()),
+        0 if table.braked => table.first_move_at.map(|_| "nothing moves until the brake is released".to_owned()),
         0 => Some(format!("the next fragment is due to move on {}", time(table.first_move_at?))),
         _ => Some(format!("the next sweep moves {size} in {}", count(fragments, "fragment"))),
     }

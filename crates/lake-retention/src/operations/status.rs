@@ -48,7 +48,7 @@ pub struct TableStatus {
     pub cold_bytes: u64,
     /// The current version's fragments that are in a cold tier.
     pub cold_fragments: u64,
-    /// When its oldest hot fragment comes due to move, or did. None while it is held or braked.
+    /// When its oldest hot fragment comes due to move, or did. Nothing moves while it is held or braked.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub first_move_at: Option<Timestamp>,
     /// The bytes of the current version's data files.
@@ -184,7 +184,7 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         hot_bytes: facts.stored_bytes - facts.stored_cold_bytes,
         cold_bytes: facts.stored_cold_bytes,
         cold_fragments: facts.total(|part| (part.cold_bytes > 0).into()),
-        first_move_at: (facts.parts.iter().filter(|part| !is_stopped && part.due_rows < part.rows))
+        first_move_at: (facts.parts.iter().filter(|part| is_stopped || part.due_rows < part.rows))
             .filter_map(|part| rules.tiering.as_ref()?.moves_at(part))
             .min(),
         data_bytes: facts.total(|part| part.bytes),

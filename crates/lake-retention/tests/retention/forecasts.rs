@@ -88,7 +88,7 @@ async fn what_is_said_of_the_next_sweep_is_what_it_does() {
                 "{context}"
             );
             assert!(!text.contains("nothing to do") || done.work.is_idle() && done.error.is_none(), "{context}");
-            assert!(status.first_move_at.is_none_or(|at| at >= now) || done.work.fragments_moved > 0, "{context}");
+            assert!(!text.contains("is due to move on") || status.first_move_at >= Some(now), "{context}");
             for version in &said.history {
                 let is_left = left.iter().any(|kept| kept.version == version.version);
                 // The plan expects a scrub to replace the current version. One that finds no trace commits nothing.

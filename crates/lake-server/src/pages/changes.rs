@@ -70,8 +70,8 @@ impl Change<'_> {
         Confirmation::new(self.layout(), &target_link(self.target), self.form, title)
     }
 
-    fn done(&self, text: &str, tag: Option<String>) -> Result<Response> {
-        Ok(Message::success(self.card, text, tag).send_to(&target_link(self.target)))
+    async fn done(&self, text: &str, tag: Option<String>) -> Result<Response> {
+        Ok(Message::success(self.card, text, tag).send_to(&target_link(self.target), self.visitor).await)
     }
 
     /// Returns the edit's report, and the tag of the card's settings after it.
@@ -94,22 +94,27 @@ impl Change<'_> {
             ("reset", Target::Environment(_)) => {
                 let (report, tag) = self.apply(ClearPolicy(target), SettingsPart::Policy).await?;
                 self.done(&format!("Reset. The defaults apply to {}.", format::count(report.detached, "dataset")), tag)
+                    .await
             }
-            ("reset", _) => self.done(
-                "Reset. The environment's policy applies.",
-                self.apply(ClearPolicy(target), SettingsPart::Policy).await?.1,
-            ),
+            ("reset", _) => {
+                self.done(
+                    "Reset. The environment's policy applies.",
+                    self.apply(ClearPolicy(target), SettingsPart::Policy).await?.1,
+                )
+                .await
+            }
             ("set-tier", Target::Environment(name)) => {
                 let edit = self.retention.cold_tier(name.clone(), Some(absolute(form.text("uri"))?)).await?;
                 self.done(
                     "Saved. The next sweep starts to move old data.",
                     self.apply(edit, SettingsPart::ColdTier).await?.1,
                 )
+                .await
             }
             ("clear-tier", Target::Environment(name)) => {
                 let (_, tag) =
                     self.apply(self.retention.cold_tier(name.clone(), None).await?, SettingsPart::ColdTier).await?;
-                self.done("Cleared. Data that has moved stays readable, and is still deleted as it expires.", tag)
+                self.done("Cleared. Data that has moved stays readable, and is still deleted as it expires.", tag).await
             }
             ("add-rule", _) => {
                 let edit = self
@@ -117,11 +122,11 @@ impl Change<'_> {
                     .rule(target, form.text("rule"), form.text("rule_where"), form.days("rule_days")?)
                     .await?;
                 let (report, tag) = self.apply(edit, SettingsPart::Rules).await?;
-                self.done(&with_warnings("Added the rule.", &report.warnings), tag)
+                self.done(&with_warnings("Added the rule.", &report.warnings), tag).await
             }
             ("remove-rule", _) => {
                 let edit = RemoveRule(target, form.text("name").to_owned());
-                self.done("Removed the rule.", self.apply(edit, SettingsPart::Rules).await?.1)
+                self.done("Removed the rule.", self.apply(edit, SettingsPart::Rules).await?.1).await
             }
             ("add-hold", _) => self.add_hold().await,
             ("release-hold", _) => self.release_hold().await,
@@ -140,12 +145,13 @@ impl Change<'_> {
                         Ok(page.ask(answer))
                     }
                     Step::Done(report) if report.rows_restored == 0 => {
-                        self.done(&format::undo_lines(&report.undo).join(" "), None)
+                        self.done(&format::undo_lines(&report.undo).join(" "), None).await
                     }
                     Step::Done(report) => {
                         let again = " The current policy will expire them again. To keep them, raise the cold days or add a hold before the next sweep.";
                         let again = if report.undo.expires_again { again } else { "" };
                         self.done(&format!("Put back {}.{again}", format::count(report.rows_restored, "row")), None)
+                            .await
                     }
                 }
             }
@@ -175,14 +181,14 @@ impl Change<'_> {
             return Err(Problem::bad_request("these are already the dataset's settings"));
         }
         let (report, tag) = self.apply(edit, SettingsPart::Policy).await?;
-        self.done(&format!("Saved. The policy applies to {}.", format::count(report.attached, "dataset")), tag)
+        self.done(&format!("Saved. The policy applies to {}.", format::count(report.attached, "dataset")), tag).await
     }
 
     async fn add_hold(&self) -> Result<Response> {
         let reason = self.form.text("reason");
         if let Some(filter) = given(self.form.text("hold_where")) {
             let report = self.retention.add_filtered_hold(self.target, filter, reason).await?;
-            return self.done(&with_warnings(&format!("Added hold {}.", report.id), &report.warnings), None);
+            return self.done(&with_warnings(&format!("Added hold {}.", report.id), &report.warnings), None).await;
         }
         if let Some(hold) =
             self.retention.catalog().view().await?.hold(self.target).await?.filter(|hold| hold.reason != reason)
@@ -190,7 +196,7 @@ impl Change<'_> {
             return Err(Problem::new(StatusCode::CONFLICT, format::hold(&hold)));
         }
         let report = self.retention.add_hold(self.target, reason).await?;
-        self.done(&with_failures("Added the hold. Nothing is deleted until it is released.", &report), None)
+        self.done(&with_failures("Added the hold. Nothing is deleted until it is released.", &report), None).await
     }
 
     async fn release_hold(&self) -> Result<Response> {
@@ -214,12 +220,16 @@ impl Change<'_> {
             return Ok(page.ask(key));
         }
         match id {
-            Some(id) => self.done(
-                &format!("Released hold {}.", self.retention.release_filtered_hold(self.target, id).await?.id),
-                None,
-            ),
+            Some(id) => {
+                self.done(
+                    &format!("Released hold {}.", self.retention.release_filtered_hold(self.target, id).await?.id),
+                    None,
+                )
+                .await
+            }
             None => {
                 self.done(&with_failures("Released the hold.", &self.retention.release_hold(self.target).await?), None)
+                    .await
             }
         }
     }

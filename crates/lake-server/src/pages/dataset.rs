@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use lake_catalog::{Dataset, DatasetId, Filter, RetentionWindow, RunRecord, Target};
 use lake_engine::{Error as EngineError, wall_clock};
 use lake_retention::{Error, Explanation, Receipt, UndoState, format};
@@ -122,14 +122,10 @@ fn remedy(error: &Error) -> &'static str {
     }
 }
 
-pub(super) async fn show(
-    visitor: Visitor,
-    Path((environment, name)): Path<(String, String)>,
-    headers: HeaderMap,
-) -> PageResult {
+pub(super) async fn show(visitor: Visitor, Path((environment, name)): Path<(String, String)>) -> PageResult {
     let mut page = Page::of(&visitor, &DatasetId::new(environment.parse()?, &name)?).await?;
-    page.controls.show(Message::waiting(&headers, &page.controls.link));
-    Ok(Message::mark_as_shown(&headers, render(StatusCode::OK, &page)))
+    page.controls.show(Message::take(&page.controls.link, &visitor).await);
+    Ok(render(StatusCode::OK, &page))
 }
 
 pub(super) async fn change(

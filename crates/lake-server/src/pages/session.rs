@@ -27,7 +27,7 @@ const SESSION_LIFETIME: TimeDelta = TimeDelta::hours(12);
 pub(super) struct Visitor {
     caller: Caller,
     pub(super) session: Secret,
-    demo: bool,
+    app: Arc<App>,
 }
 
 impl Deref for Visitor {
@@ -39,9 +39,17 @@ impl Deref for Visitor {
 }
 
 impl Visitor {
+    pub(super) async fn leave_message(&self, message: &str) -> lake_catalog::Result<()> {
+        self.app.retention.catalog().leave_message(&self.session, Some(message)).await
+    }
+
+    pub(super) async fn take_message(&self) -> lake_catalog::Result<Option<String>> {
+        self.app.retention.catalog().take_message(&self.session).await
+    }
+
     pub(super) fn layout(&self, environment: Option<&EnvName>, tab: &'static str) -> Layout {
         let (token, environment) = (Some(self.token.clone()), environment.cloned());
-        Layout { token, csrf: self.session.proof(), demo: self.demo, environment, tab }
+        Layout { token, csrf: self.session.proof(), demo: self.app.demo, environment, tab }
     }
 }
 
@@ -49,10 +57,10 @@ impl FromRequestParts<Arc<App>> for Visitor {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        if let Some(session) = cookie_of(&parts.headers, COOKIE).map(Secret::new) {
+        if let Some(session) = session_in(&parts.headers).map(Secret::new) {
             let token = app.retention.catalog().session(&session, wall_clock()).await;
             if let Some(token) = token.map_err(|error| failure(error.into()))? {
-                return Ok(Self { caller: Caller::new(token, app), session, demo: app.demo });
+                return Ok(Self { caller: Caller::new(token, app), session, app: app.clone() });
             }
         }
         let next = parts.uri.path_and_query().map(|path| path.as_str()).filter(|path| is_safe_redirect(path));
@@ -68,12 +76,12 @@ fn is_safe_redirect(path: &str) -> bool {
         && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
 }
 
-pub(super) fn cookie_of(headers: &HeaderMap, name: &str) -> Option<String> {
+fn session_in(headers: &HeaderMap) -> Option<String> {
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
     lines
         .flat_map(Cookie::split_parse)
         .flatten()
-        .find(|cookie| cookie.name() == name)
+        .find(|cookie| cookie.name() == COOKIE)
         .map(|cookie| cookie.value().to_owned())
 }
 
@@ -91,8 +99,8 @@ pub(super) fn check_origin(headers: &HeaderMap) -> Result<()> {
     if is_own { Ok(()) } else { Err(Problem::forbidden("this form was sent from another site")) }
 }
 
-pub(super) fn cookie<'a>(name: &'a str, value: &'a str) -> Cookie<'a> {
-    Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Strict).build()
+fn cookie(value: &str) -> Cookie<'_> {
+    Cookie::build((COOKIE, value)).path("/").http_only(true).same_site(SameSite::Strict).build()
 }
 
 #[derive(Template)]
@@ -130,7 +138,7 @@ pub(super) async fn sign_in(
             &SignIn { layout: Layout::default(), next: given.next, refused: true, lost: given.lost },
         ));
     };
-    let mut cookie = cookie(COOKIE, session.reveal());
+    let mut cookie = cookie(session.reveal());
     // lake serves plain HTTP, so only the browser's Origin header shows whether a proxy in front uses TLS.
     cookie.set_secure(text(&headers, "origin").is_some_and(|origin| origin.starts_with("https://")));
     let next = if is_safe_redirect(&given.next) { &given.next } else { "/" };
@@ -140,10 +148,10 @@ pub(super) async fn sign_in(
 /// It needs no CSRF token, so that it also works from a tab that is older than the sign-in.
 pub(super) async fn sign_out(State(app): State<Arc<App>>, headers: HeaderMap) -> PageResult {
     check_origin(&headers)?;
-    if let Some(session) = cookie_of(&headers, COOKIE) {
+    if let Some(session) = session_in(&headers) {
         app.retention.catalog().end_session(&Secret::new(session)).await?;
     }
-    let mut cookie = cookie(COOKIE, "");
+    let mut cookie = cookie("");
     cookie.make_removal();
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to("/sign-in")).into_response())
 }

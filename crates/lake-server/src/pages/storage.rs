@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::Json;
 use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use lake_catalog::{EnvName, RetentionWindow, Target, Totals};
 use lake_engine::wall_clock;
@@ -51,10 +51,10 @@ impl Storage {
     }
 }
 
-pub(super) async fn show(visitor: Visitor, Path(name): Path<String>, headers: HeaderMap) -> PageResult {
+pub(super) async fn show(visitor: Visitor, Path(name): Path<String>) -> PageResult {
     let mut page = Storage::of(&visitor, &name.parse()?).await?;
-    page.controls.show(Message::waiting(&headers, &page.controls.link));
-    Ok(Message::mark_as_shown(&headers, render(StatusCode::OK, &page)))
+    page.controls.show(Message::take(&page.controls.link, &visitor).await);
+    Ok(render(StatusCode::OK, &page))
 }
 
 pub(super) async fn change(Path(name): Path<String>, VerifiedForm(visitor, form): VerifiedForm) -> PageResult {

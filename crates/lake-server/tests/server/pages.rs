@@ -68,12 +68,12 @@ async fn a_yes_counts_only_for_the_question_that_was_shown() {
     let second = client.browse(&session, &format!("{save}&agreed={}", first.field("agreed"))).await;
     assert!(second.text.contains("<strong>40 rows</strong>"), "{}", second.text);
     let done = client.browse(&session, &format!("{save}&agreed={}", second.field("agreed"))).await;
-    let cookies = format!("{}; {}", session.cookie, done.header("set-cookie").split(';').next().unwrap());
-    let show = async || client.send(&format!("GET {}", done.header("location")), &[("cookie", &cookies)]).await;
-    let page = show().await;
-    assert!(page.text.contains("The policy applies to 2 datasets.") && page.header("set-cookie").contains("Max-Age=0"));
+    let show = async || client.browse(&session, &format!("GET {}", done.header("location"))).await.text;
+    assert!(show().await.contains("The policy applies to 2 datasets."));
+    assert!(!show().await.contains("Saved"), "it shows once");
+    assert_eq!(client.browse(&session, &save.replace("40", "45")).await.status, 303);
     client.call("admin", r#"PUT /api/v1/environments/prod/retention {"keep_days": 50}"#).await;
-    assert!(!show().await.text.contains("Saved"));
+    assert!(!show().await.contains("Saved"), "it does not show beside other values");
 }
 
 #[tokio::test(flavor = "multi_thread")]
