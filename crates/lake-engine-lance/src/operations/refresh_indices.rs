@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lake_engine::{Provenance, Work};
 use lance::Dataset;
-use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices, plan_optimize_indices};
+use lance::index::optimize::{IndexSegmentResult, plan_optimize_indices};
 use lance_index::optimize::OptimizeOptions;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
@@ -43,12 +43,9 @@ impl LanceTable {
 
         let mut work = Work::default();
         if !results.is_empty() {
-            let mut options = OptimizeOptions::new();
-            options.transaction_properties = Some(latest.guard.allow_commits(provenance, Vec::new()));
             let is_new = |id: &Uuid| coverage.stored.iter().all(|segment| segment.uuid != *id);
             let written = results.iter().map(|result| result.segment.uuid).filter(is_new).collect();
-            let mut dataset = Dataset::clone(&latest.dataset);
-            if let Err(error) = Box::pin(commit_optimize_indices(&mut dataset, results, &options)).await {
+            if let Err(error) = latest.commit_segments(results, provenance).await {
                 self.discard_segments(&latest, written).await;
                 return Err(error.into());
             }

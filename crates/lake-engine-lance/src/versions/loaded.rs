@@ -7,7 +7,9 @@ use lance::Dataset;
 use lance::dataset::CommitBuilder;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::transaction::{Operation, Transaction, TransactionBuilder, UpdateMap};
+use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices};
 use lance::session::Session;
+use lance_index::optimize::OptimizeOptions;
 use lance_table::feature_flags::ensure_can_write_manifest;
 use lance_table::format::{Fragment, IndexMetadata};
 use lance_table::io::manifest::read_manifest_indexes;
@@ -74,10 +76,7 @@ impl LoadedVersion {
         self.send(operation, self.guard.allow_commits(provenance, sources)).await
     }
 
-    /// Like [`Self::commit`], but if another writer takes the version, it tries the next at once.
-    ///
-    /// Lance would wait ever longer, and then need ever longer to read what it has missed. Beside a writer that never
-    /// pauses, it would never commit.
+    /// Like [`Self::commit`], but if another writer takes the version, it tries the next [at once](between_writes).
     pub(crate) async fn commit_between_writes(
         &self,
         operation: Operation,
@@ -85,13 +84,21 @@ impl LoadedVersion {
         provenance: &Provenance,
     ) -> lance::Result<()> {
         let transaction = self.transaction(operation, self.guard.allow_commits(provenance, sources));
-        let mut attempts = 1;
-        loop {
-            match self.builder().with_max_retries(1).execute(transaction.clone()).await {
-                Err(lance::Error::CommitConflict { .. }) if attempts < QUICK_ATTEMPTS => attempts += 1,
-                result => return result.map(drop),
-            }
-        }
+        between_writes(|| self.builder().with_max_retries(1).execute(transaction.clone())).await.map(drop)
+    }
+
+    /// Commits index segments that were built from this version, likewise between other writers' commits.
+    pub(crate) async fn commit_segments(
+        &self,
+        segments: Vec<IndexSegmentResult>,
+        provenance: &Provenance,
+    ) -> lance::Result<()> {
+        let mut options = OptimizeOptions::new();
+        options.transaction_properties = Some(self.guard.allow_single_attempts(provenance));
+        between_writes(|| async {
+            Box::pin(commit_optimize_indices(&mut Dataset::clone(&self.dataset), segments.clone(), &options)).await
+        })
+        .await
     }
 
     /// Like [`Self::commit`], for a commit that may add a base. It is refused after `deadline`.
@@ -120,6 +127,20 @@ impl LoadedVersion {
 
     fn builder(&self) -> CommitBuilder<'static> {
         CommitBuilder::new(self.dataset.clone()).with_skip_auto_cleanup(true)
+    }
+}
+
+/// Repeats a single attempt at a commit, without waiting, while other writers take its version.
+///
+/// Lance would wait ever longer, and then need ever longer to read what it has missed. Beside a writer that never
+/// pauses, it would never commit.
+async fn between_writes<T, F: Future<Output = lance::Result<T>>>(attempt: impl Fn() -> F) -> lance::Result<T> {
+    let mut attempts = 1;
+    loop {
+        match attempt().await {
+            Err(lance::Error::CommitConflict { .. }) if attempts < QUICK_ATTEMPTS => attempts += 1,
+            result => return result,
+        }
     }
 }
 

@@ -238,3 +238,36 @@ async fn a_group_that_keeps_losing_to_a_writer_is_merged_in_pieces() {
     assert_eq!(table.compact(&[Group::of(&parts)], &Provenance::default()).await.unwrap().parts_compacted, 16);
     assert_eq!(ids(&location).await, Vec::from_iter((1..24).chain(100 + gate.2.load(Ordering::Relaxed) as i64..200)));
 }
+
+#[tokio::test]
+async fn a_refresh_that_loses_more_versions_than_lance_would_retry_is_built_only_once() {
+    const LOST_VERSIONS: i64 = 25;
+
+    /// Takes the version that lake is about to commit, and notes the index segments that are on disk then.
+    struct Appending(Location, Mutex<HashSet<OsString>>, AtomicUsize);
+
+    #[async_trait]
+    impl Gate for Appending {
+        async fn check(&self) -> Result<(), String> {
+            let segments = Path::new(self.0.as_str()).join("_indices").read_dir().unwrap();
+            self.1.lock().unwrap().extend(segments.map(|segment| segment.unwrap().file_name()));
+            let turn = self.2.fetch_add(1, Ordering::Relaxed) as i64;
+            if turn < LOST_VERSIONS {
+                append(&self.0, 5 + turn..6 + turn).await;
+            }
+            Ok(())
+        }
+    }
+
+    let scratch = Scratch::new();
+    let location = scratch.table(0..3).await;
+    LanceFixture.index(&location).await.unwrap();
+    append(&location, 3..5).await;
+    let gate = Arc::new(Appending(location.clone(), Mutex::default(), AtomicUsize::new(0)));
+    let mut table = open(&location).await;
+    table.set_gate(gate.clone());
+
+    assert!(table.refresh_indices(&Provenance::default()).await.unwrap().rows_indexed >= 2);
+    assert_eq!(gate.1.lock().unwrap().len(), 2, "the old segment, and one new one");
+    assert_eq!(ids(&location).await, Vec::from_iter(0..5 + LOST_VERSIONS));
+}

@@ -26,6 +26,8 @@ const WORK_WAITS: Duration = Duration::from_secs(10 * 60);
 const OTHERS_TURN: Duration = Duration::from_secs(5);
 /// How long an index that gained no row is left alone. It has too few rows to be trained.
 const UNTRAINED_WAITS: Duration = Duration::from_secs(60);
+/// After a refresh has lost to the writers, the next waits this many times as long as it took, or until they pause.
+const LOST_REFRESH_FACTOR: u32 = 4;
 /// An engine may repeat a rewrite that loses a race, so a lost one counts this many times.
 const LOST_RACE_FACTOR: u64 = 4;
 
@@ -44,6 +46,7 @@ pub(super) struct TableWatch {
     refreshing: Allowance,
     unindexed_since: Option<Instant>,
     refresh_rests_until: Instant,
+    refresh_yields_until: Instant,
     /// When to read the table again even if it has not changed.
     revisit_at: Option<Instant>,
     cleanup: CleanupTimer,
@@ -84,6 +87,7 @@ impl TableWatch {
             refreshing: Allowance::new(now),
             unindexed_since: None,
             refresh_rests_until: now,
+            refresh_yields_until: now,
             revisit_at: None,
             cleanup: CleanupTimer::new(now),
             may_clean_up: true,
@@ -206,6 +210,7 @@ impl TableWatch {
         if !WorkReport::from(work).is_idle() {
             (watcher.log)(&watched.name, Event::Worked(work));
         }
+        let has_conflicted = matches!(failure, Some(Error::Conflict { .. }));
         match (failure, stopped) {
             // The writer comes first. What lost to it is planned again from the next facts.
             (Some(Error::Conflict { .. }) | None, None) => {}
@@ -221,8 +226,11 @@ impl TableWatch {
         }
         if plan.refresh_indices {
             self.refreshing.spend(work.bytes_written.saturating_sub(rewritten), unindexed_bytes(&facts));
-            self.refresh_rests_until = if work.rows_indexed == 0 { now + UNTRAINED_WAITS } else { now };
-            self.unindexed_since = None;
+            match (work.rows_indexed, has_conflicted) {
+                (0, true) => self.refresh_yields_until = now + LOST_REFRESH_FACTOR * (now - started),
+                (0, false) => (self.refresh_rests_until, self.unindexed_since) = (now + UNTRAINED_WAITS, None),
+                _ => self.unindexed_since = None,
+            }
         }
         let again_at = if situation.is_quiet { now + WORK_WAITS } else { self.activity.quiet_at() };
         self.revisit_at = if is_put_off { Some(now) } else { plan.has_more.then_some(again_at) };
@@ -256,11 +264,13 @@ impl TableWatch {
         let is_changing = |part: &&Part| self.deleted_rows.get(&part.id).is_some_and(|old| *old != part.deleted_rows);
         let changing = facts.parts.iter().filter(is_changing).map(|part| part.id).collect();
         self.deleted_rows = facts.parts.iter().map(|part| (part.id, part.deleted_rows)).collect();
+        let is_quiet = self.activity.quiet_at() <= now;
+        let is_resting = now < self.refresh_rests_until || now < self.refresh_yields_until && !is_quiet;
         Situation {
-            is_quiet: self.activity.quiet_at() <= now,
+            is_quiet,
             changing,
             may_tidy: self.tidying.allows(0),
-            may_refresh: self.refresh_rests_until <= now && self.refreshing.allows(unindexed_bytes(facts)),
+            may_refresh: !is_resting && self.refreshing.allows(unindexed_bytes(facts)),
             unindexed_for: self.unindexed_since.map_or(Duration::ZERO, |since| now - since),
         }
     }

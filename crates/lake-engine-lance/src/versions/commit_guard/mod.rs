@@ -64,8 +64,26 @@ pub(crate) struct CommitGuard {
 #[derive(Clone, Debug)]
 enum Allowed {
     Read,
-    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp>, only_next: bool },
+    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp>, retry: Retry },
     CleanUp(Vec<Version>),
+}
+
+/// Who tries the next version, if another writer has taken the one that a commit was meant for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Retry {
+    Lance,
+    Caller,
+    Nobody,
+}
+
+impl Retry {
+    /// Lance retries only a [`CommitError::CommitConflict`].
+    fn after_losing(self, version: u64) -> CommitError {
+        match self {
+            Self::Caller => lance::Error::commit_conflict_source(version, "another writer took it".into()).into(),
+            Self::Lance | Self::Nobody => CommitError::CommitConflict,
+        }
+    }
 }
 
 pub(crate) type Properties = Arc<HashMap<String, String>>;
@@ -125,7 +143,7 @@ impl CommitGuard {
             properties: properties.clone(),
             sources: sources.into(),
             tiering_until,
-            only_next: false,
+            retry: Retry::Lance,
         });
         properties
     }
@@ -133,13 +151,18 @@ impl CommitGuard {
     /// Allows a commit only as the version directly after the base. Lance would retry an append after any other commit,
     /// even after an identical append by another worker.
     pub(crate) fn allow_next_commit(&self, provenance: &Provenance) -> Properties {
+        self.allow_with(provenance, Retry::Nobody)
+    }
+
+    /// Allows commits, and has each fail with a commit conflict as soon as another writer takes its version. This is for
+    /// the calls of Lance that have no option to turn their retries off.
+    pub(crate) fn allow_single_attempts(&self, provenance: &Provenance) -> Properties {
+        self.allow_with(provenance, Retry::Caller)
+    }
+
+    fn allow_with(&self, provenance: &Provenance, retry: Retry) -> Properties {
         let properties = self.allow_commits(provenance, Vec::new());
-        self.set(Allowed::Commit {
-            properties: properties.clone(),
-            sources: [].into(),
-            tiering_until: None,
-            only_next: true,
-        });
+        self.set(Allowed::Commit { properties: properties.clone(), sources: [].into(), tiering_until: None, retry });
         properties
     }
 
@@ -301,7 +324,7 @@ impl CommitHandler for CommitGuard {
         naming_scheme: ManifestNamingScheme,
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        let Allowed::Commit { properties, sources, tiering_until, only_next } = self.allowed() else {
+        let Allowed::Commit { properties, sources, tiering_until, retry } = self.allowed() else {
             return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
@@ -309,11 +332,15 @@ impl CommitHandler for CommitGuard {
             let (location, reason) = (self.store.location.to_string(), "they took each version first".to_owned());
             return Err(wrap_for_lance(Error::Conflict { location, reason }).into());
         }
-        if only_next && manifest.version != self.base().number + 1 {
+        if retry == Retry::Nobody && manifest.version != self.base().number + 1 {
             return Err(stale(manifest.version, "another writer has committed").into());
         }
         let flags = tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
-        let mut added = self.check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags).await?;
+        let checked = self.check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags).await;
+        let mut added = match checked {
+            Err(CommitError::CommitConflict) => return Err(retry.after_losing(manifest.version)),
+            checked => checked?,
+        };
         // A data file's blobs are in a directory of the same name.
         let own = added.iter().filter(|entry| !entry.starts_with("cold/") && *entry != MANAGED_BLOBS);
         let own = own.flat_map(|entry| [Some(entry.as_str()), entry.strip_suffix(".lance")]).flatten();
@@ -363,6 +390,7 @@ impl CommitHandler for CommitGuard {
             .await;
         if matches!(committed, Err(CommitError::CommitConflict)) && has_lost(&self.store, manifest).await {
             self.sent.remove(&first_sent);
+            return Err(retry.after_losing(manifest.version));
         }
         let location = committed?;
         self.attempts.note_success();
