@@ -16,7 +16,7 @@ from workloads import Figures
 # Each with a word that shows the right answer.
 LISTS = {
     "datasets": "Next page",
-    "datasets?search=t9": "t99",
+    "datasets?search=t9": "t90",
     "datasets?search=nothing": "No dataset matches",
     "datasets?state=held": "On hold",
     "datasets?state=failing": "No dataset matches",
