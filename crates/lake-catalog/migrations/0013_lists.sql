@@ -63,6 +63,11 @@ CREATE INDEX audit_by_environment_and_actor ON audit (environment, actor, id);
 CREATE INDEX audit_by_environment_and_action ON audit (environment, action, id);
 CREATE INDEX audit_by_time ON audit (at, id);
 CREATE INDEX audit_by_environment_and_time ON audit (environment, at, id);
+-- With these, each mix of filters on an environment's log has an index that is in the order of its list.
+CREATE INDEX audit_by_actor_and_action ON audit (environment, actor, action, id);
+CREATE INDEX audit_by_actor_and_time ON audit (environment, actor, at, id);
+CREATE INDEX audit_by_action_and_time ON audit (environment, action, at, id);
+CREATE INDEX audit_by_actor_action_and_time ON audit (environment, actor, action, at, id);
 
 -- What the session's next page says about its last change.
 ALTER TABLE sessions ADD COLUMN message TEXT;

@@ -126,7 +126,6 @@ impl View {
         Ok(records)
     }
 
-    /// It names only the columns that are filtered on, since `$1 IS NULL OR …` would keep the database from an index.
     async fn select_audit(&mut self, filter: &Filter, action: Option<&str>) -> Result<Vec<AuditRecord>> {
         let (is_by_time, mut filter, mut last_at) = (is_by_time(filter), filter.clone(), None);
         if let Some(id) = filter.before.and_then(|id| i64::try_from(id).ok()).filter(|_| is_by_time) {
@@ -135,21 +134,32 @@ impl View {
             let after_the_last = last_at.and_then(|at| Timestamp::from_timestamp_micros(at + 1));
             filter.until = filter.until.into_iter().chain(after_the_last).min();
         }
-        // Without statistics, SQLite does not know that a dataset has fewer records than its environment.
-        let environment = if filter.dataset.is_some() { "environment || '' = $1" } else { "environment = $1" };
-        let conditions = [
-            (filter.environment.is_some(), environment, "$1 IS NULL"),
-            (filter.dataset.is_some(), "dataset = $2", "$2 IS NULL"),
-            (filter.actor.is_some(), "actor = $3", "$3 IS NULL"),
-            (action.is_some(), "action = $8", "$8 IS NULL"),
-            (is_by_time, "at >= $4 AND at < $5 AND (at < $9 OR id < $6)", "$4 < $5 AND $9 < 0 AND id < $6"),
-        ];
-        let conditions = conditions.map(|(is_given, given, other)| if is_given { given } else { other }).join(" AND ");
-        let order = if is_by_time { "at DESC, id DESC" } else { "id DESC" };
-        let sql = format!("SELECT * FROM audit WHERE {conditions} ORDER BY {order} LIMIT $7");
+        let sql = selection(&filter, action.is_some(), is_by_time);
         let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind(action).bind(last_at.unwrap_or(i64::MIN));
         query.fetch_all(self.connection()).await?.iter().map(record).collect()
     }
+}
+
+/// It names only the columns that are filtered on, since `$1 IS NULL OR …` would keep the database from an index.
+fn selection(filter: &Filter, has_action: bool, is_by_time: bool) -> String {
+    // Without statistics, SQLite does not know that a dataset is the narrowest filter. It uses no index for an
+    // expression, so beside a dataset the other columns become expressions.
+    let (text, at) = if filter.dataset.is_some() { (" || ''", "at + 0") } else { ("", "at") };
+    let equalities = [
+        (filter.environment.is_some(), format!("environment{text}"), 1),
+        (filter.dataset.is_some(), "dataset".to_owned(), 2),
+        (filter.actor.is_some(), format!("actor{text}"), 3),
+        (has_action, format!("action{text}"), 8),
+    ];
+    let equalities = equalities.map(|(is_given, column, number)| match is_given {
+        true => format!("{column} = ${number}"),
+        false => format!("${number} IS NULL"),
+    });
+    let range = match is_by_time {
+        true => format!("{at} >= $4 AND {at} < $5 AND ({at} < $9 OR id < $6) ORDER BY {at} DESC, id DESC"),
+        false => "$4 < $5 AND $9 < 0 AND id < $6 ORDER BY id DESC".to_owned(),
+    };
+    format!("SELECT * FROM audit WHERE {} AND {range} LIMIT $7", equalities.join(" AND "))
 }
 
 /// A list that is limited in time is in order of time. That differs from the order of ids only where clocks did.
@@ -169,4 +179,40 @@ fn record(row: &AnyRow) -> Result<AuditRecord> {
         before: state("state_before")?,
         after: state("state_after")?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::{AssertSqlSafe, Row};
+
+    use super::selection;
+    use crate::{Catalog, CatalogUrl, Filter};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn each_mix_of_filters_searches_its_narrowest_index() {
+        let home = tempfile::tempdir().unwrap();
+        let catalog = Catalog::open(&CatalogUrl::sqlite(home.path().join("catalog.db"))).await.unwrap();
+        let mut view = catalog.view().await.unwrap();
+        for mix in 0..16 {
+            let [has_dataset, has_actor, has_action, is_by_time] = [1, 2, 4, 8].map(|bit| mix & bit != 0);
+            let filter = Filter {
+                environment: Some("prod".parse().unwrap()),
+                dataset: has_dataset.then(|| "prod/a".parse().unwrap()),
+                actor: has_actor.then(|| "ops".to_owned()),
+                ..Filter::default()
+            };
+            let sql = format!("EXPLAIN QUERY PLAN {}", selection(&filter, has_action, is_by_time));
+            let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind("hold.added").bind(i64::MIN);
+            let rows = query.fetch_all(view.connection()).await.unwrap();
+            let plan: String = rows.iter().map(|row| row.get::<String, _>(3)).collect();
+
+            let keys = ["dataset=?", "actor=?", "action=?", "at>?"].map(|key| plan.contains(key));
+            let expected = match has_dataset {
+                true => [true, false, false, false],
+                false => [false, has_actor, has_action, is_by_time],
+            };
+            assert_eq!(keys, expected, "{plan}");
+            assert!(has_dataset || !plan.contains("TEMP B-TREE"), "{plan}");
+        }
+    }
 }

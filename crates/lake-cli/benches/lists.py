@@ -33,6 +33,10 @@ LISTS = {
     "audit?actor=nobody": "No record matches",
     "audit?kind=undo": "Undid",
     "audit?kind=dataset&actor=user3&dataset=t3": "user3",
+    "audit?kind=undo&actor=user3": "No record matches",
+    "audit?since=2020-01-01&actor=nobody": "No record matches",
+    "audit?since=2020-01-01&kind=undo&actor=user3": "No record matches",
+    "audit?since=2020-01-01&dataset=t7": "bench/t7",
     "audit?until=2020-01-01": "Older changes",
     "audit?since=2020-01-01&until=2020-01-01&actor=user3": "user3",
 }
