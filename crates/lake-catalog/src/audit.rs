@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row};
+use sqlx::{AssertSqlSafe, Database, Row, Sqlite};
 use utoipa::ToSchema;
 
 use crate::catalog::next_value;
@@ -134,32 +134,43 @@ impl View {
             let after_the_last = last_at.and_then(|at| Timestamp::from_timestamp_micros(at + 1));
             filter.until = filter.until.into_iter().chain(after_the_last).min();
         }
-        let sql = selection(&filter, action.is_some(), is_by_time);
+        let sql = selection(&filter, action.is_some(), is_by_time, self.connection().backend_name() == Sqlite::NAME);
         let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind(action).bind(last_at.unwrap_or(i64::MIN));
         query.fetch_all(self.connection()).await?.iter().map(record).collect()
     }
 }
 
 /// It names only the columns that are filtered on, since `$1 IS NULL OR …` would keep the database from an index.
-fn selection(filter: &Filter, has_action: bool, is_by_time: bool) -> String {
-    // Without statistics, SQLite does not know that a dataset is the narrowest filter. It uses no index for an
-    // expression, so beside a dataset the other columns become expressions.
-    let (text, at) = if filter.dataset.is_some() { (" || ''", "at + 0") } else { ("", "at") };
-    let equalities = [
-        (filter.environment.is_some(), format!("environment{text}"), 1),
-        (filter.dataset.is_some(), "dataset".to_owned(), 2),
-        (filter.actor.is_some(), format!("actor{text}"), 3),
-        (has_action, format!("action{text}"), 8),
+fn selection(filter: &Filter, has_action: bool, is_by_time: bool, is_sqlite: bool) -> String {
+    let conditions = [
+        (filter.environment.is_some(), "environment = $1", "$1 IS NULL"),
+        (filter.dataset.is_some(), "dataset = $2", "$2 IS NULL"),
+        (filter.actor.is_some(), "actor = $3", "$3 IS NULL"),
+        (has_action, "action = $8", "$8 IS NULL"),
+        (is_by_time, "at >= $4 AND at < $5 AND (at < $9 OR id < $6)", "$4 < $5 AND $9 < 0 AND id < $6"),
     ];
-    let equalities = equalities.map(|(is_given, column, number)| match is_given {
-        true => format!("{column} = ${number}"),
-        false => format!("${number} IS NULL"),
-    });
-    let range = match is_by_time {
-        true => format!("{at} >= $4 AND {at} < $5 AND ({at} < $9 OR id < $6) ORDER BY {at} DESC, id DESC"),
-        false => "$4 < $5 AND $9 < 0 AND id < $6 ORDER BY id DESC".to_owned(),
-    };
-    format!("SELECT * FROM audit WHERE {} AND {range} LIMIT $7", equalities.join(" AND "))
+    let conditions = conditions.map(|(is_given, given, other)| if is_given { given } else { other }).join(" AND ");
+    let order = if is_by_time { "at DESC, id DESC" } else { "id DESC" };
+    // SQLite has no statistics to choose by.
+    let index = narrowest_index(filter, has_action, is_by_time).filter(|_| is_sqlite);
+    let index = index.map(|name| format!("INDEXED BY {name}")).unwrap_or_default();
+    format!("SELECT * FROM audit {index} WHERE {conditions} ORDER BY {order} LIMIT $7")
+}
+
+fn narrowest_index(filter: &Filter, has_action: bool, is_by_time: bool) -> Option<&'static str> {
+    if filter.dataset.is_some() {
+        return Some("audit_by_dataset");
+    }
+    filter.environment.as_ref().map(|_| match (filter.actor.is_some(), has_action, is_by_time) {
+        (false, false, false) => "audit_by_environment",
+        (false, false, true) => "audit_by_environment_and_time",
+        (false, true, false) => "audit_by_environment_and_action",
+        (false, true, true) => "audit_by_action_and_time",
+        (true, false, false) => "audit_by_environment_and_actor",
+        (true, false, true) => "audit_by_actor_and_time",
+        (true, true, false) => "audit_by_actor_and_action",
+        (true, true, true) => "audit_by_actor_action_and_time",
+    })
 }
 
 /// A list that is limited in time is in order of time. That differs from the order of ids only where clocks did.
@@ -201,7 +212,7 @@ mod tests {
                 actor: has_actor.then(|| "ops".to_owned()),
                 ..Filter::default()
             };
-            let sql = format!("EXPLAIN QUERY PLAN {}", selection(&filter, has_action, is_by_time));
+            let sql = format!("EXPLAIN QUERY PLAN {}", selection(&filter, has_action, is_by_time, true));
             let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind("hold.added").bind(i64::MIN);
             let rows = query.fetch_all(view.connection()).await.unwrap();
             let plan: String = rows.iter().map(|row| row.get::<String, _>(3)).collect();
