@@ -134,14 +134,15 @@ impl View {
             let after_the_last = last_at.and_then(|at| Timestamp::from_timestamp_micros(at + 1));
             filter.until = filter.until.into_iter().chain(after_the_last).min();
         }
-        let sql = selection(&filter, action.is_some(), is_by_time, self.connection().backend_name() == Sqlite::NAME);
+        let sql = selection(&filter, action.is_some(), self.connection().backend_name() == Sqlite::NAME);
         let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind(action).bind(last_at.unwrap_or(i64::MIN));
         query.fetch_all(self.connection()).await?.iter().map(record).collect()
     }
 }
 
 /// It names only the columns that are filtered on, since `$1 IS NULL OR …` would keep the database from an index.
-fn selection(filter: &Filter, has_action: bool, is_by_time: bool, is_sqlite: bool) -> String {
+fn selection(filter: &Filter, has_action: bool, is_sqlite: bool) -> String {
+    let is_by_time = is_by_time(filter);
     let conditions = [
         (filter.environment.is_some(), "environment = $1", "$1 IS NULL"),
         (filter.dataset.is_some(), "dataset = $2", "$2 IS NULL"),
@@ -152,16 +153,16 @@ fn selection(filter: &Filter, has_action: bool, is_by_time: bool, is_sqlite: boo
     let conditions = conditions.map(|(is_given, given, other)| if is_given { given } else { other }).join(" AND ");
     let order = if is_by_time { "at DESC, id DESC" } else { "id DESC" };
     // SQLite has no statistics to choose by.
-    let index = narrowest_index(filter, has_action, is_by_time).filter(|_| is_sqlite);
+    let index = narrowest_index(filter, has_action).filter(|_| is_sqlite);
     let index = index.map(|name| format!("INDEXED BY {name}")).unwrap_or_default();
     format!("SELECT * FROM audit {index} WHERE {conditions} ORDER BY {order} LIMIT $7")
 }
 
-fn narrowest_index(filter: &Filter, has_action: bool, is_by_time: bool) -> Option<&'static str> {
+fn narrowest_index(filter: &Filter, has_action: bool) -> Option<&'static str> {
     if filter.dataset.is_some() {
         return Some("audit_by_dataset");
     }
-    filter.environment.as_ref().map(|_| match (filter.actor.is_some(), has_action, is_by_time) {
+    filter.environment.as_ref().map(|_| match (filter.actor.is_some(), has_action, is_by_time(filter)) {
         (false, false, false) => "audit_by_environment",
         (false, false, true) => "audit_by_environment_and_time",
         (false, true, false) => "audit_by_environment_and_action",
@@ -197,7 +198,7 @@ mod tests {
     use sqlx::{AssertSqlSafe, Row};
 
     use super::selection;
-    use crate::{Catalog, CatalogUrl, Filter};
+    use crate::{Catalog, CatalogUrl, Filter, Timestamp};
 
     #[tokio::test(flavor = "multi_thread")]
     async fn each_mix_of_filters_searches_its_narrowest_index() {
@@ -210,9 +211,10 @@ mod tests {
                 environment: Some("prod".parse().unwrap()),
                 dataset: has_dataset.then(|| "prod/a".parse().unwrap()),
                 actor: has_actor.then(|| "ops".to_owned()),
+                since: is_by_time.then(Timestamp::default),
                 ..Filter::default()
             };
-            let sql = format!("EXPLAIN QUERY PLAN {}", selection(&filter, has_action, is_by_time, true));
+            let sql = format!("EXPLAIN QUERY PLAN {}", selection(&filter, has_action, true));
             let query = filter.bind(sqlx::query(AssertSqlSafe(sql))).bind("hold.added").bind(i64::MIN);
             let rows = query.fetch_all(view.connection()).await.unwrap();
             let plan: String = rows.iter().map(|row| row.get::<String, _>(3)).collect();
