@@ -25,12 +25,20 @@ pub(crate) async fn a_catalog_from_a_later_release_is_refused(setup: Setup) {
 }
 
 /// The released migrations, each with the start of the checksum that catalogs hold.
-const RELEASED: [(&str, u32); 5] = [
+const RELEASED: [(&str, u32); 13] = [
     (include_str!("../../migrations/0001_initial.sql"), 0x1a5e_d57f),
     (include_str!("../../migrations/0002_passes.sql"), 0xfdae_77fb),
     (include_str!("../../migrations/0003_cold_tier.sql"), 0x1ab5_b352),
     (include_str!("../../migrations/0004_serving.sql"), 0xc537_06e7),
     (include_str!("../../migrations/0005_safety.sql"), 0x1200_d68d),
+    (include_str!("../../migrations/0006_braked.sql"), 0xea05_4f89),
+    (include_str!("../../migrations/0007_dataset_settings.sql"), 0x24fb_6801),
+    (include_str!("../../migrations/0008_copies.sql"), 0xe6ba_d0bc),
+    (include_str!("../../migrations/0009_erasures.sql"), 0x0877_9a0d),
+    (include_str!("../../migrations/0010_maintenance.sql"), 0x0228_74e2),
+    (include_str!("../../migrations/0011_rules.sql"), 0xf504_32a7),
+    (include_str!("../../migrations/0012_policy_files.sql"), 0x891f_d4af),
+    (include_str!("../../migrations/0013_lists.sql"), 0x37a8_af69),
 ];
 
 async fn of_format(format: usize, setup: &Setup) -> Database {
@@ -39,7 +47,10 @@ async fn of_format(format: usize, setup: &Setup) -> Database {
         assert_eq!(migration.checksum[..4], checksum.to_be_bytes(), "migration {version} was edited");
         migration
     };
-    let migrator = Migrator::with_migrations((1..).zip(&RELEASED[..format]).map(migration).collect());
+    // Every checksum is checked, also those of the migrations that this catalog does not get.
+    let mut migrations: Vec<_> = (1..).zip(&RELEASED).map(migration).collect();
+    migrations.truncate(format);
+    let migrator = Migrator::with_migrations(migrations);
     let database = setup.database.sibling().await;
     migrator.run(&mut database.execute("SELECT 1").await).await.unwrap();
     database
