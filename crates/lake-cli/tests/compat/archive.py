@@ -17,7 +17,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import servers
-from store import Store
 
 
 class Bucket:
@@ -27,6 +26,8 @@ class Bucket:
         self.name = self.root.removeprefix("s3://")
         self.s3 = servers.client("s3", endpoint)
         self.s3.meta.events.register("before-sign.s3.PutObject", self._set_time)
+        with suppress(self.s3.exceptions.BucketAlreadyOwnedByYou):
+            self.s3.create_bucket(Bucket=self.name)
 
     def _set_time(self, request, **_):
         request.headers["X-Minio-Source-Mtime"] = datetime.fromtimestamp(self._time, UTC).isoformat()
@@ -36,9 +37,10 @@ class Bucket:
         return [file for page in pages for file in page.get("Contents", [])]
 
     def empty(self):
-        with suppress(self.s3.exceptions.BucketAlreadyOwnedByYou):
-            self.s3.create_bucket(Bucket=self.name)
-        if keys := [{"Key": file["Key"]} for file in self._list()]:
+        self.remove(self.times())
+
+    def remove(self, paths):
+        if keys := [{"Key": path} for path in paths]:
             self.s3.delete_objects(Bucket=self.name, Delete={"Objects": keys})
 
     def times(self):
@@ -59,6 +61,13 @@ class Directory:
     def empty(self):
         shutil.rmtree(self.root, ignore_errors=True)
 
+    def remove(self, paths):
+        for path in paths:
+            (self.root / path).unlink()
+        for directory, _, _ in os.walk(self.root, topdown=False):
+            if not os.listdir(directory):
+                os.rmdir(directory)
+
     def times(self):
         return {
             str(path.relative_to(self.root)): path.stat().st_mtime for path in self.root.rglob("*") if path.is_file()
@@ -73,12 +82,12 @@ class Directory:
         os.utime(self.root / path, (time, time))
 
 
-def write(path, lake, place, postgres=None):
-    """Has `lake` write a store to `place`, and packs it. The catalog is in SQLite unless `postgres` is given."""
+def write(path, kind, lake, place, postgres=None):
+    """Has `lake` write a store of the class `kind` to `place`, and packs it. With no `postgres`, it uses SQLite."""
     place.empty()
     if postgres:
         lake.env["LAKE_CATALOG_URL"] = postgres.new_database()
-    store = Store(lake, place.root)
+    store = kind(lake, place.root)
     store.write()
 
     members = {f"files/{name}": (place.read(name), time) for name, time in sorted(place.times().items())}
@@ -96,16 +105,17 @@ def write(path, lake, place, postgres=None):
             archive.addfile(member, io.BytesIO(content))
 
 
-def restore(path, lake, place, postgres):
+def restore(path, kind, lake, place, postgres):
     """The packed store, at `place` again and with its catalog where `lake` will look."""
-    place.empty()
-    store, times = Store(lake, place.root), {}
+    store, times, present = kind(lake, place.root), {}, place.times()
     with tarfile.open(path) as archive:
         for member in archive:
             content = archive.extractfile(member).read()
             if member.name.startswith("files/"):
                 name = member.name.removeprefix("files/")
-                place.write(name, content, member.mtime)
+                # Most files are as the last test found them, and writing them all again would take longer than a test.
+                if abs(present.get(name, 0) - member.mtime) >= 0.002:
+                    place.write(name, content, member.mtime)
                 times[name] = member.mtime
             elif member.name == "notes.json":
                 store.notes = json.loads(content)
@@ -123,6 +133,7 @@ def restore(path, lake, place, postgres):
                 subprocess.run(load, input=content, stdout=subprocess.DEVNULL, check=True)
             else:
                 Directory(Path(lake.env["LAKE_HOME"])).write(member.name, content, member.mtime)
+    place.remove(present.keys() - times.keys())
     assert all(abs(time - times[name]) < 0.002 for name, time in place.times().items()), "the files lost their times"
     return store
 

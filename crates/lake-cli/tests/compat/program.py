@@ -4,8 +4,18 @@ import json
 import os
 import shlex
 import subprocess
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import serving
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.1)
 
 
 class Program:
@@ -16,15 +26,15 @@ class Program:
         self.directory = directory
         self.env = {"LAKE_HOME": str(directory / "home")}
 
-    def start(self, line, **env):
+    def start(self, line, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **env):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
         return subprocess.Popen(
             [self.binary, *shlex.split(line)],
             cwd=self.directory,
             env=inherited | self.env | env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
             text=True,
         )
 
@@ -44,3 +54,20 @@ class Program:
 
     def serve(self, token, flags="--sweep-at never"):
         return serving.serving(self.start(f"{shlex.join(serving.ARGUMENTS)} {flags} --json"), token)
+
+    @contextmanager
+    def watch(self, arguments, **env):
+        """A watcher runs during the block. `log()` is what it has logged. In the end it has a `code` and a `report`."""
+        log = self.directory / "watcher.log"
+        watching = SimpleNamespace(log=log.read_text)
+        with (
+            log.open("w") as stderr,
+            self.start(f"maintain {arguments} --watch --json", stderr=stderr, **env) as process,
+        ):
+            try:
+                yield watching
+                process.terminate()
+                output, _ = process.communicate(timeout=60)
+            finally:
+                process.kill()
+        watching.code, watching.report = process.returncode, json.loads(output)

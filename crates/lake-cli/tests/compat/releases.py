@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+from second_store import SecondStore
+from store import Store
+
 DIRECTORY = Path(__file__).parent / "releases"
 COMMITS = (DIRECTORY / "commits.txt").read_text().split()
 RELEASES = [commit[:7] for commit in COMMITS]
@@ -19,6 +22,11 @@ def recorded_tours(release):
     if not found:
         raise FileNotFoundError(f"nothing is recorded of {release}; run `mise run compat record {release}`")
     return found
+
+
+def store_of(release):
+    """The class that writes every state which the release can store."""
+    return Store if release == RELEASES[0] else SecondStore
 
 
 def archive(release, catalog):

@@ -13,6 +13,7 @@ START = datetime(2000, 1, 1, tzinfo=UTC)
 FAR_DAY = 60_000
 # On day 40, with 7 hot days and 30 cold, days 0 to 9 are due and days 10 to 32 belong in the cold tier.
 WRITTEN_ON = 40
+ONE_VERSION = {"LAKE_LANCE_RETAIN_VERSIONS": "1"}
 # These reports come from the catalog alone, or from the tables' histories, so they are the same at any later time.
 REPORTS = ["env list", "env show prod", "env show legal", "hold list", "token list", "audit --limit 1000", "runs"]
 

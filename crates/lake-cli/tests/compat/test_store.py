@@ -1,45 +1,11 @@
 """What a release stored opens whole: each test starts from a store as the release left it."""
 
-import archive
 import lance
 import pytest
-import releases
 import rows
-from program import Program
-from store import FAR_DAY, START, WRITTEN_ON
+from store import FAR_DAY, ONE_VERSION, START, WRITTEN_ON
 
-ONE_VERSION = {"LAKE_LANCE_RETAIN_VERSIONS": "1"}
-# A directory's path differs from one machine to the next, so the release must write that store on the spot.
-SOURCES = [
-    pytest.param((release, catalog, place), id=f"{release}-{catalog}-{place}", marks=marks)
-    for release in releases.RELEASES
-    for catalog in releases.CATALOGS
-    for place, marks in [("bucket", []), ("directory", [pytest.mark.released_binary])]
-]
-
-
-@pytest.fixture(scope="module", params=SOURCES)
-def packed(request, tmp_path_factory, minio, postgres):
-    """An archive, and the place that it was written in."""
-    release, catalog, place = request.param
-    if place == "bucket":
-        return releases.archive(release, catalog), archive.Bucket(minio)
-    scratch = tmp_path_factory.mktemp("released")
-    path, directory = scratch / "store.tar.gz", archive.Directory(scratch / "store")
-    released = Program(releases.binary(release), scratch)
-    archive.write(path, released, directory, postgres if catalog == "postgres" else None)
-    return path, directory
-
-
-@pytest.fixture
-def place(packed):
-    return packed[1]
-
-
-@pytest.fixture
-def store(packed, lake, postgres):
-    path, place = packed
-    return archive.restore(path, lake, place, postgres)
+FIRST_RELEASE = "7464040"
 
 
 def cut_to(released, present):

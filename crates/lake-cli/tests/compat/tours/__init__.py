@@ -3,7 +3,7 @@
 A tour that a release has recorded must not change. What a later release adds goes in a new tour.
 """
 
-from . import commands, help_pages, server, variables
+from . import commands, erasures, help_pages, policies, server, unattended, variables
 from .notes import Notes
 
 TOURS = {
@@ -20,6 +20,13 @@ TOURS = {
     "api": server.api,
     "pages": server.pages,
     "monitoring": server.monitoring,
+    "rules": policies.rules,
+    "dataset_settings": policies.dataset_settings,
+    "policy_file": policies.policy_file,
+    "forget": erasures.forget,
+    "watcher": unattended.watcher,
+    "workers": unattended.workers,
+    "api_actions": server.api_actions,
 }
 
 

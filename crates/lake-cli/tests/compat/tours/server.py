@@ -194,3 +194,48 @@ def monitoring(notes):
         "metrics", {f"{family.type} {sample.name} by {label}" for family, sample in series for label in sample.labels}
     )
     notes.lake("serve --sweep-at 25:00")
+
+
+def api_actions(notes):
+    """The routes of rules, holds, erasures, undo and the brake, and the pages that show those."""
+    lake, prod = notes.program, "environments/prod"
+    events = f"{prod}/datasets/events"
+    notes.table("db/events.lance", [0], [98], [99])
+    notes.table("db/braked.lance", [99])
+    notes.prod("events", "braked")
+    lake("sweep")
+    notes.table("db/braked.lance", list(range(-200, 0)))
+    lake("sweep --dataset prod/braked", code=1)
+
+    with lake.serve(admin_token(notes)) as server:
+        client = Client(notes, server)
+        call = client.api
+        call(f"GET {prod}/datasets?search=b&state=braked&sort=size")
+        call(f"GET {events}/sizes")
+        call(f"POST {events}/undo", {"run": 1})
+        call(f"POST {events}/undo?confirm=true", {"run": 1})
+        for target in [prod, events]:
+            call(f"PUT {target}/rules/first?confirm=true", {"where": "id = 1", "keep_days": 365})
+            call(f"GET {target}/rules")
+            call(f"DELETE {target}/rules/first?confirm=true")
+        call(f"PUT {prod}/retention?confirm=true", {"keep_days": 40, "max_bytes": 50_000_000_000})
+        stale = {"Authorization": f"Bearer {server.token}", "If-Match": '"stale"'}
+        client.send(f"DELETE /api/v1/{prod}/retention", case="with a stale ETag", **stale)
+
+        call("POST holds", {"scope": "prod/events", "reason": "Case", "where": "id = 3"})
+        call("DELETE holds?scope=prod/events&id=1")
+        request = {"scope": "prod/events", "column": "id", "values": ["980"], "within_days": 14, "reference": "R1"}
+        call("POST erasures", request)
+        call("POST erasures?confirm=true", request)
+        call("GET erasures?environment=prod&kind=forget&state=open")
+        call("GET erasures/1")
+        for records in ["runs", "audit"]:
+            call(f"GET {records}?dataset=prod/events&actor=ada&since=2000-01-01&until=2200-01-01&format=csv")
+
+        client.form("/sign-in", token=server.token)
+        for path in ["/runs/1", "/erasures", "/erasures/1"]:
+            client.send(f"GET {path}")
+            client.send(f"GET /{prod}{path}")
+        call(f"DELETE {prod}/datasets/braked/brake")
+        call(f"DELETE {prod}/datasets/braked/brake?confirm=true")
+        client.wait_for_sweep()
