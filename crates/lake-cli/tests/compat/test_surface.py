@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import breaks
 import pytest
 import releases
 import surface
@@ -23,7 +24,8 @@ def check(tour, lake, postgres):
     present = tours.take(tour, lake, postgres)
     having = [release for release, name in RECORDINGS if name == tour]
     assert having, f"no release has recorded {tour}"
-    lost = [f"{release}: {fact}" for release in having for fact in surface.lost(recorded(release, tour), present)]
+    promised = {release: breaks.still_promised(tour, recorded(release, tour)) for release in having}
+    lost = [f"{release}: {fact}" for release, facts in promised.items() for fact in surface.lost(facts, present)]
     if lost:
         pytest.fail("\n".join(["A release had these, and this binary does not:", *lost]), pytrace=False)
 
@@ -31,6 +33,13 @@ def check(tour, lake, postgres):
 @pytest.mark.parametrize("tour", sorted({tour for _, tour in RECORDINGS}))
 def test_the_binary_has_all_that_the_releases_had(tour, lake, postgres):
     check(tour, lake, postgres)
+
+
+@pytest.mark.parametrize("accepted", breaks.ACCEPTED, ids=lambda accepted: accepted.subject)
+def test_an_accepted_break_is_in_the_changelog_and_names_only_recorded_facts(accepted):
+    assert accepted.phrase in " ".join(breaks.CHANGELOG.read_text().split())
+    recordings = [recorded(release, tour) for release, tour in RECORDINGS if tour == accepted.tour]
+    assert set(accepted.facts) <= {fact for found in recordings for fact in found.get(accepted.subject, [])}
 
 
 @pytest.mark.released_binary

@@ -1,0 +1,31 @@
+"""The recorded facts that lake has given up on purpose. Each needs an entry in CHANGELOG.md that tells users so."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+CHANGELOG = Path(__file__).parents[4] / "CHANGELOG.md"
+
+
+@dataclass(frozen=True)
+class Break:
+    # Words of the changelog's entry.
+    phrase: str
+    tour: str
+    subject: str
+    facts: tuple[str, ...]
+
+
+ACCEPTED = [
+    Break(
+        "Without a terminal it no longer asks, and exits 0",
+        "maintain",
+        "lake maintain events.lance",
+        ("exits 2", "key error is string", "key hint is string", "key needs_confirmation is boolean", "key question"),
+    ),
+]
+
+
+def still_promised(tour, recorded):
+    """A tour's recording without the facts that were given up."""
+    given_up = {(found.subject, fact) for found in ACCEPTED if found.tour == tour for fact in found.facts}
+    return {subject: {fact for fact in facts if (subject, fact) not in given_up} for subject, facts in recorded.items()}
