@@ -67,16 +67,16 @@ def rows(kind, ids, apart=0, together=0):
 class Handle:
     """An open table, which has one index of this kind."""
 
-    def search(self):
+    def search(self, sought=layout.SOUGHT):
         """Which of the sought rows the index finds, and any other row that it returns for them."""
         if self.kind.startswith("IVF") or self.kind == "MINHASHLSH":
-            return [row for row in layout.SOUGHT if self.nearest(row) == [row]]
+            return [row for row in sought if self.nearest(row) == [row]]
         if self.kind in TEXT_SEARCHES:
-            found = self.match(" ".join(map(word, layout.SOUGHT)))
+            found = self.match(" ".join(map(word, sought)))
             if self.kind == "FTS with positions":
                 found = [row for row in found if row != layout.IN_PHRASE] + self.phrase(text(layout.IN_PHRASE))
             return sorted(found)
-        terms = [FILTERS[self.kind][1].format(id=row, word=word(row)) for row in layout.SOUGHT]
+        terms = [FILTERS[self.kind][1].format(id=row, word=word(row)) for row in sought]
         return sorted(self.where(" OR ".join(terms)))
 
     def candidates(self):
@@ -192,6 +192,7 @@ class PyLance(Handle):
 
 def pylance():
     """Most clients have no pylance, so it is imported on use."""
+    import lance.file
     import lance.indices
     import lance.query
 

@@ -46,6 +46,17 @@ QUICK = {
     ("lancedb 0.42.1", "IVF_PQ", False): ["nightly", "undo"],
     ("lancedb 0.42.1", "JSON", False): ["purge"],
 }
+# The same for the tables whose index has settings of its own.
+QUICK_TUNED = {
+    ("lancedb 0.30.0", "IVF_PQ", False): ["nightly", "watch"],
+    ("lancedb 0.42.1", "BTREE", False): ["nightly", "purge"],
+    ("lancedb 0.42.1", "BLOOMFILTER", False): ["compact"],
+    ("lancedb 0.42.1", "FTS with positions", False): ["nightly", "purge"],
+    ("lancedb 0.42.1", "FTS with jieba", False): ["compact"],
+    ("lancedb 0.42.1", "IVF_PQ", False): ["nightly", "purge"],
+}
+# Kinds that differ from another only in their settings, with the oldest Lance of the matrix that has those.
+TUNED_ONLY = {"FTS with n-grams": (0, 39), "FTS with jieba": (10, 0), "IVF_PQ by partition size": (0, 39)}
 
 
 @dataclass(frozen=True)
@@ -58,11 +69,15 @@ class Cell:
 
     @property
     def table(self):
-        return self.kind.lower().replace(" ", "_") + ("_stable" if self.stable else "")
+        return self.kind.lower().replace(" ", "_").replace("-", "") + ("_stable" if self.stable else "")
 
     @property
     def quick_steps(self):
         return QUICK.get((self.client.name, self.kind, self.stable), [])
+
+    @property
+    def quick_tuned_steps(self):
+        return QUICK_TUNED.get((self.client.name, self.kind, self.stable), [])
 
     @property
     def has_listed_index(self):
@@ -111,3 +126,10 @@ class Cell:
 
 def cells(client):
     return [Cell(client, kind, stable) for kind in client.kinds for stable in [False, True]]
+
+
+def tuned_cells(client):
+    """Those with an index that lake may rewrite. It changes no file of a table that has a newer flag."""
+    kinds = [*client.kinds, *(kind for kind, since in TUNED_ONLY.items() if client.lance >= since)]
+    found = [Cell(client, kind, stable) for kind in kinds for stable in [False, True]]
+    return [cell for cell in found if cell.has_listed_index and not cell.has_newer_flag and not cell.cannot_search]

@@ -5,10 +5,11 @@ from functools import cache
 
 import pytest
 import summary
-from cells import CLIENTS, cells
+from cells import CLIENTS, cells, tuned_cells
 from clients import Application
 from steps import STEPS
 from trials import Trials
+from tuned_trials import TUNED_STEPS, TunedTrials, write_language_model
 
 VERDICTS = pytest.StashKey[dict]()
 
@@ -36,6 +37,16 @@ def pytest_generate_tests(metafunc):
             if everything or step.name in cell.quick_steps
         ]
         metafunc.parametrize("cell, step", pairs)
+    if "tuned_cell" in metafunc.fixturenames:
+        everything = metafunc.config.getoption("--all-clients")
+        pairs = [
+            pytest.param(cell, step, id=f"{cell}-{step.name}")
+            for client in CLIENTS
+            for step in TUNED_STEPS
+            for cell in tuned_cells(client)
+            if everything or step.name in cell.quick_tuned_steps
+        ]
+        metafunc.parametrize("tuned_cell, step", pairs)
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +68,26 @@ def trials_of(request, tmp_path_factory):
 @pytest.fixture
 def trials(trials_of, cell):
     return trials_of(cell.client)
+
+
+@pytest.fixture(scope="module")
+def tuned_trials_of(request, tmp_path_factory):
+    selected = [item.callspec.params for item in request.session.items if "tuned_cell" in item.fixturenames]
+    with ExitStack() as applications, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LANCE_LANGUAGE_MODEL_HOME", str(write_language_model(tmp_path_factory.mktemp("models"))))
+        newest = CLIENTS[-1].release
+        with Application(newest) as inspector:
+
+            @cache
+            def start(client):
+                applications.close()
+                wanted = [
+                    (test["tuned_cell"], test["step"]) for test in selected if test["tuned_cell"].client == client
+                ]
+                app = inspector if client.release == newest else applications.enter_context(Application(client.release))
+                return TunedTrials(app, inspector, tmp_path_factory.mktemp(client.name.replace(" ", "-")), wanted)
+
+            yield start
 
 
 @pytest.fixture
