@@ -2,63 +2,104 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Protocol
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ._errors import UsageError
-from ._process import Variables, run
+from ._handles import address_of, is_local
+from ._process import Report, Variables, run
 
 
-class HasUri(Protocol):
-    """A lancedb connection or table, or a pylance dataset."""
+class Handle(Protocol):
+    """A lancedb connection or table, sync or async, or a pylance dataset."""
 
     @property
-    def uri(self) -> str: ...
+    def uri(self) -> object: ...
 
 
-Source = str | os.PathLike[str] | HasUri
+Source = str | os.PathLike[str] | Handle
 StorageOptions = Mapping[str, str]
 
-_PREFIXES = {"az": "AZURE_STORAGE_", "gs": "GOOGLE_"}
-# An inherited variable would mix with a given option, or override it.
-_REPLACES = {
-    "AWS_ACCESS_KEY_ID": ["AWS_SESSION_TOKEN"],
-    "AWS_ENDPOINT": ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"],
-    "AWS_ENDPOINT_URL": ["AWS_ENDPOINT", "AWS_ENDPOINT_URL_S3"],
+# The spellings of one option that differ in more than a store's prefix.
+_SYNONYMS = {
+    "endpoint_url": "endpoint",
+    "endpoint_url_s3": "endpoint",
+    "token": "session_token",
+    "access_key": "account_key",
+    "master_key": "account_key",
+    "sas_key": "sas_token",
 }
 
 
-def variables_of(options: StorageOptions | None, catalog: str | None = None, uri: str = "") -> dict[str, str | None]:
-    """Secrets reach lake as variables, since other users can read a command line."""
-    prefix = _PREFIXES.get(uri.partition("://")[0], "AWS_")
-    given = {}
-    for key, value in (options or {}).items():
-        name = key.upper()
-        given[name if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "DYNAMODB_")) else prefix + name] = str(value)
-    if catalog is not None:
-        given["LAKE_CATALOG_URL"] = catalog
-    return {**{other: None for name in given for other in _REPLACES.get(name, [])}, **given}
+def variables_of(options: StorageOptions | None, catalog: str | None = None) -> Variables:
+    """Secrets reach lake as variables, since other users can read a command line.
+
+    Any options, even empty ones, replace an inherited LAKE_STORAGE_OPTIONS, which may name another store.
+    """
+    variables = {} if catalog is None else {"LAKE_CATALOG_URL": catalog}
+    if options is not None:
+        variables["LAKE_STORAGE_OPTIONS"] = json.dumps({key: _text(key, value) for key, value in options.items()})
+    return variables
+
+
+def _text(key: str, value: object) -> str:
+    if not isinstance(value, (str, int, os.PathLike)):
+        raise UsageError(f"the storage option `{key}` must be text, not a {type(value).__name__}")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _setting(key: str) -> str:
+    """One name for all the spellings of an option."""
+    name = re.sub(r"^(aws|azure_storage|azure|google)_", "", key.lower())
+    return _SYNONYMS.get(name, name)
+
+
+def _overridden(own: StorageOptions, given: StorageOptions) -> StorageOptions:
+    """Leaves no option under two spellings, since Lance would pick either."""
+    replaced = {_setting(key) for key in given}
+    if "access_key_id" in replaced:
+        replaced.add("session_token")
+    return {**{key: value for key, value in own.items() if _setting(key) not in replaced}, **given}
 
 
 def locate(source: Source, options: StorageOptions | None, catalog: str | None = None) -> tuple[str, Variables]:
     """The path or the URI, and the variables with which lake reaches it."""
-    uri = os.fspath(source) if isinstance(source, (str, os.PathLike)) else getattr(source, "uri", None)
-    if not isinstance(uri, str):
-        raise UsageError(f"a {type(source).__name__} has no `uri` as text; give the table's path instead")
-    if "://" in uri and "@" in urlsplit(uri).netloc:
+    if isinstance(source, (str, os.PathLike)):
+        uri = os.fspath(source)
+    else:
+        address = address_of(source)
+        if options is None and not address.has_all_options and not is_local(address.uri):
+            raise UsageError(
+                f"this {type(source).__name__} does not reveal its storage options, so its store is unknown; "
+                "pass storage_options= with those that it was opened with, or storage_options={} if there were none"
+            )
+        uri, options = address.uri, _overridden(address.options, options or {})
+    if not is_local(uri) and "@" in urlsplit(uri).netloc:
         raise UsageError("a URI must not have credentials; give them in storage_options")
-    owner = getattr(source, "_conn", source)
-    inherited = getattr(owner, "storage_options", None) or getattr(source, "_storage_options", None) or {}
-    return uri, variables_of({**inherited, **(options or {})}, catalog, uri)
+    return uri, variables_of(options, catalog)
 
 
 def _place(uri: str) -> str:
-    if "://" in uri and not uri.startswith("file://"):
+    """The same text for every spelling of a location. It ends in a separator, so a directory's is a prefix."""
+    if not is_local(uri):
         parts = urlsplit(uri)
-        return f"{parts.scheme.removesuffix('+ddb')}://{parts.netloc}{parts.path}".rstrip("/") + "/"
-    return os.path.join(os.path.realpath(uri.removeprefix("file://")), "")
+        return f"{parts.scheme.removesuffix('+ddb')}://{parts.netloc}{unquote(parts.path)}".rstrip("/") + "/"
+    # Only a URI is percent-encoded. In a path, `%20` is three characters of a name.
+    path = unquote(urlsplit(uri).path) if uri.startswith("file:") else os.path.expanduser(uri)
+    return os.path.join(os.path.realpath(path), "")
+
+
+def _check_commits(uri: str, dataset: Report) -> None:
+    """lake commits as the catalog says, and a commit that bypasses the writers' DynamoDB table can be overwritten."""
+    if uri.startswith("s3+ddb://") and urlsplit(uri).query != urlsplit(dataset["uri"]).query:
+        raise UsageError(
+            f"{dataset['dataset']} is registered as {dataset['uri']}, which does not commit through the DynamoDB "
+            f"table of {uri}; unregister it, and register it with that table"
+        )
 
 
 def scopes(target: Source | None, options: StorageOptions | None, catalog: str | None) -> tuple[list[str], Variables]:
@@ -70,9 +111,11 @@ def scopes(target: Source | None, options: StorageOptions | None, catalog: str |
     uri, variables = locate(target, options, catalog)
     environments: dict[str, dict[str, bool]] = {}
     for dataset in run(["dataset", "list"], variables)["datasets"]:
+        is_there = _place(dataset["uri"]).startswith(_place(uri))
+        if is_there:
+            _check_commits(uri, dataset)
         if _place(dataset["uri"]) == _place(uri):
             return [dataset["dataset"]], variables
-        is_there = _place(dataset["uri"]).startswith(_place(uri))
         environments.setdefault(dataset["dataset"].partition("/")[0], {})[dataset["dataset"]] = is_there
     names = []
     for environment, datasets in environments.items():
