@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from importlib import metadata
 from typing import Any
@@ -19,8 +20,7 @@ from typing import Any
 from ._errors import LakeError, NeedsConfirmation, UsageError
 
 Report = dict[str, Any]
-# A variable whose value is None is taken away.
-Variables = Mapping[str, str | None]
+Variables = Mapping[str, str]
 
 log = logging.getLogger("lance_lake")
 _running: weakref.WeakSet[Process] = weakref.WeakSet()
@@ -61,14 +61,14 @@ class Process:
     """A running `lake`. What it writes to standard error goes to the logger `lance_lake`."""
 
     def __init__(self, arguments: Sequence[str], variables: Variables) -> None:
-        environment = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
         self._output = tempfile.TemporaryFile()
         self._last_lines: deque[str] = deque(maxlen=10)
-        self.is_watching = False
-        self.started_or_ended = threading.Event()
+        self._times_paused = 0
+        self._is_watching = self._has_ended = False
+        self._changed = threading.Condition()
         self.popen = subprocess.Popen(
             [binary(), "--json", *arguments],
-            env=environment,
+            env={**os.environ, **variables},
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._output,
@@ -84,11 +84,31 @@ class Process:
         for data in self.popen.stderr or ():
             line = data.decode(errors="replace").rstrip()
             self._last_lines.append(line)
-            log.log(logging.WARNING if self.is_watching and line.startswith("error: ") else logging.INFO, "%s", line)
-            if line.startswith("Watching "):
-                self.is_watching = True
-                self.started_or_ended.set()
-        self.started_or_ended.set()
+            log.log(logging.WARNING if self._is_watching and line.startswith("error: ") else logging.INFO, "%s", line)
+            with self._changed:
+                self._is_watching |= line.startswith("Watching ")
+                self._times_paused += line == "Paused"
+                self._changed.notify_all()
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
+
+    def wait_until_watching(self) -> bool:
+        """False if the program ended instead."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_watching or self._has_ended)
+            return self._is_watching
+
+    def wait_until_paused(self, times: int) -> None:
+        """Waits until the watcher has answered this many requests to pause, or has ended."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._times_paused >= times or self._has_ended)
+
+    def send(self, line: str) -> None:
+        """Does nothing if the program has ended, or has been told to."""
+        if self.popen.stdin is not None and not self.popen.stdin.closed and not self._has_ended:
+            with suppress(BrokenPipeError):
+                self.popen.stdin.write(f"{line}\n".encode())
 
     def close_input(self) -> None:
         if self.popen.stdin is not None:
