@@ -1,7 +1,8 @@
 """One function for each command.
 
-A `source` is a path, a URI, or a lancedb connection or table. A `target` is one of those, or the name `ENV` or
-`ENV/NAME`; so a relative path in a string must start with `./`. `catalog` takes the place of `LAKE_CATALOG_URL`.
+A `source` is a path, a URI, a lancedb connection or table, or a pylance dataset. A `target` is one of those, or the
+name `ENV` or `ENV/NAME`; so a relative path in a string must start with `./`. `catalog` takes the place of
+`LAKE_CATALOG_URL`. `storage_options` are Lance's, and are laid over those of a connection, a table or a dataset.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from uuid import UUID
 
 from ._errors import UsageError
 from ._process import Report, flags, run
-from ._reports import checked, joined_sweeps, run_despite_failures
+from ._reports import joined_statuses, joined_sweeps, run_each
 from ._sources import Source, StorageOptions, locate, scopes, variables_of
 
 # Text such as "7d".
@@ -57,7 +58,11 @@ def maintain(
     yes: bool = False,
     storage_options: StorageOptions | None = None,
 ) -> Report:
-    """Compacts the tables and removes their old versions, once. It needs no catalog, and deletes no row."""
+    """Compacts the tables and removes their old versions, once. It needs no catalog, and deletes no row.
+
+    With neither `grace` nor LAKE_GRACE, a version stays for 7 days after it was superseded. For one table that no sweep
+    visits, `yes` then removes all but the newest LAKE_LANCE_RETAIN_VERSIONS, even those that a reader still has open.
+    """
     uri, variables = locate(source, storage_options)
     return run(["maintain", *flags(grace=grace, dry_run=dry_run, yes=yes), "--", uri], variables)
 
@@ -96,23 +101,23 @@ def sweep(
     catalog: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Report:
-    """Expires, compacts, indexes, tiers and cleans up the target's datasets, or all of them."""
+    """Expires, compacts, indexes, tiers and cleans up the target's datasets, or all of them.
+
+    A dataset that fails is a `LakeError`, and so is a sweep that was stopped before its end.
+    """
     names, variables = scopes(target, storage_options, catalog)
     arguments = ["sweep", *flags(dry_run=dry_run, grace=grace, now=now, jobs=jobs, stop_when_stdin_closes=True)]
     commands = [[*arguments, *scope_flags(name)] for name in names] or [arguments]
-    reports = [run_despite_failures(command, variables) for command in commands]
-    return checked(reports[0] if len(reports) == 1 else joined_sweeps(reports))
+    return run_each(commands, variables, joined_sweeps)
 
 
 def status(
     target: Source | None = None, *, catalog: str | None = None, storage_options: StorageOptions | None = None
 ) -> Report:
-    """Each dataset's policy, size, and what is due."""
+    """Each dataset's policy, size, and what is due. A table or a cold tier that cannot be read is a `LakeError`."""
     names, variables = scopes(target, storage_options, catalog)
     commands = [["status", "--", name] for name in names] or [["status"]]
-    reports = [run_despite_failures(command, variables) for command in commands]
-    datasets = [dataset for report in reports for dataset in report["datasets"]]
-    return checked({"errors": sum(report["errors"] for report in reports), "datasets": datasets})
+    return run_each(commands, variables, joined_statuses)
 
 
 def forget(

@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ._errors import LakeError
 from ._process import Report, Variables, run
 
 
-def run_despite_failures(arguments: Sequence[str], variables: Variables) -> Report:
-    """Returns the report even if some datasets failed."""
+def run_despite_failures(arguments: Sequence[str], variables: Variables) -> tuple[Report, LakeError | None]:
+    """Returns the report even if some datasets failed or the sweep was stopped, and then the failure too."""
     try:
-        return run(arguments, variables)
+        return run(arguments, variables), None
     except LakeError as error:
         if "datasets" not in error.report:
             raise
-        return error.report
+        return error.report, error
+
+
+def run_each(
+    commands: Sequence[Sequence[str]], variables: Variables, join: Callable[[Sequence[Report]], Report]
+) -> Report:
+    """One report for all the commands. If any failed, it comes in a `LakeError`. A stopped sweep is the last to run."""
+    reports, failures = [], []
+    for arguments in commands:
+        report, failure = run_despite_failures(arguments, variables)
+        reports.append(report)
+        failures += [str(failure)] if failure else []
+        if report.get("stopped"):
+            break
+    joined = checked(reports[0] if len(commands) == 1 else join(reports))
+    if failures:
+        raise LakeError(failures[-1], joined)
+    return joined
+
+
+def joined_statuses(reports: Sequence[Report]) -> Report:
+    datasets = [dataset for report in reports for dataset in report["datasets"]]
+    return {"errors": sum(report["errors"] for report in reports), "datasets": datasets}
 
 
 def joined_sweeps(reports: Sequence[Report]) -> Report:
@@ -29,7 +51,7 @@ def joined_sweeps(reports: Sequence[Report]) -> Report:
     return {
         **reports[0],
         "run_ids": [report["run_id"] for report in reports if report["run_id"] is not None],
-        "stopped": skipped > 0 and any(report["stopped"] for report in reports),
+        "stopped": any(report["stopped"] for report in reports),
         "swept": len(statuses) - errors - skipped,
         "errors": errors,
         "skipped": skipped,

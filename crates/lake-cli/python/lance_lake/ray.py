@@ -23,12 +23,20 @@ __all__ = ["sweep"]
 # How often the workers are started, if some keep getting lost.
 _ROUNDS = 5
 # The driver's settings that its workers must share.
-_SHARED = ("LAKE_CATALOG_URL", "LAKE_GRACE", "LAKE_LANCE_RETAIN_VERSIONS", "LAKE_WEBHOOK_URL", "LAKE_PING_URL")
+_SHARED = (
+    "LAKE_CATALOG_URL",
+    "LAKE_STORAGE_OPTIONS",
+    "LAKE_GRACE",
+    "LAKE_LANCE_RETAIN_VERSIONS",
+    "LAKE_WEBHOOK_URL",
+    "LAKE_PING_URL",
+)
 
 
 def _work(arguments: list[str], variables: Variables) -> Report | LakeError:
     try:
-        return run_despite_failures(arguments, variables)
+        # The driver finds a failed dataset or a stop in the report.
+        return run_despite_failures(arguments, variables)[0]
     except LakeError as error:
         return error
 
@@ -69,13 +77,13 @@ def sweep(
     storage_options: StorageOptions | None = None,
     remote_options: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Sweeps each dataset once, and returns one report. If a worker is lost, others finish its share.
+    """Sweeps each dataset once, and returns one report. If a worker is lost or stopped, others finish its share.
 
     Each worker takes `jobs` datasets at once. `remote_options` go to `ray.remote`, such as `{"num_cpus": 2}`.
     """
     names, given = scopes(target, storage_options, catalog)
     variables = {**{name: os.environ[name] for name in _SHARED if name in os.environ}, **given}
-    if not (variables.get("LAKE_CATALOG_URL") or "").startswith(("postgres://", "postgresql://")):
+    if not variables.get("LAKE_CATALOG_URL", "").startswith(("postgres://", "postgresql://")):
         raise UsageError("workers on Ray share a PostgreSQL catalog; give its URL as `catalog` or LAKE_CATALOG_URL")
     if workers < 1 or len(names) > 1:
         raise UsageError("give at least 1 worker, and at most one environment or dataset")
@@ -103,7 +111,8 @@ def sweep(
                 finished += not report["stopped"]
         lost_runs = _other_runs(reports, variables) if cause and reports else []
         if finished == workers and are_leases_free:
-            return checked(_add_lost_work(joined_sweeps(reports), lost_runs))
+            # This round has finished whatever a stopped worker of an earlier one left.
+            return checked({**_add_lost_work(joined_sweeps(reports), lost_runs), "stopped": False})
         # With no report the pass is unknown, so nothing has waited for the lost workers' leases to run out.
         are_leases_free = bool(reports)
     partial = joined_sweeps(reports) if reports else None

@@ -1,11 +1,13 @@
 """The package `lance_lake`."""
 
+import itertools
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -14,7 +16,8 @@ import lance_lake
 import lancedb
 import pytest
 import servers
-from tables import appends, ids, rows, write
+from tables import appends, ids, rows, versions, write
+from tiers import set_tier
 
 DOCS = Path(__file__).parents[4] / "docs"
 
@@ -39,11 +42,11 @@ def test_the_examples_of_the_docs_run(tmp_path):
     policy = re.search(r"```toml\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.S)[1]
     (tmp_path / "lake.toml").write_text(policy)
     examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
-    names = {"run_my_application": lambda: events.add(data.slice(0, 1))}
-    for example in [text for text in examples if "lance_lake.ray" not in text]:
+    names = {"run_my_application": lambda: events.add(data.slice(0, 1)), "batches": [data.slice(0, 1)]}
+    for example in [text for text in examples if "lance_lake.ray" not in text and "s3://" not in text]:
         exec(example, names)
     events.checkout_latest()
-    assert (len(examples), events.count_rows(), events.count_rows("user_id = 2950")) == (4, 100, 0)
+    assert (len(examples), events.count_rows(), events.count_rows("user_id = 2950")) == (6, 101, 0)
 
 
 def test_a_question_and_a_failure_are_exceptions_that_carry_the_report(lake, uri, tmp_path):
@@ -72,6 +75,51 @@ def test_a_question_and_a_failure_are_exceptions_that_carry_the_report(lake, uri
     assert (failed.value.report["swept"], failed.value.report["errors"]) == (1, 1)
     with pytest.raises(lance_lake.UsageError, match="--help"):
         lance_lake.estimate("--help")
+
+
+def test_one_table_keeps_its_recent_versions_unless_the_caller_says_yes(uri, monkeypatch):
+    monkeypatch.setenv("LAKE_LANCE_RETAIN_VERSIONS", "1")
+    write(uri, appends(range(2)))
+    report = lance_lake.maintain(uri)
+    assert (report["versions_removed"], versions(uri)[0]) == (0, 1) and report["versions_kept_by_grace"] > 0
+    assert lance_lake.maintain(uri, yes=True)["versions_removed"] > 0 and versions(uri)[0] > 1
+
+
+def test_a_stopped_sweep_is_an_error_and_starts_no_further_environment(lake, bucket, s3, monkeypatch):
+    lake("env", "create", "test")
+    for name in ["prod", "test"]:
+        write(f"{bucket}/{name}.lance", appends(range(29, 31), 1))
+        lake("dataset", "register", f"{name}/t", f"{bucket}/{name}.lance", "--time-column", "ts", "--yes")
+    started, start, first = [], subprocess.Popen, threading.Lock()
+    monkeypatch.setattr(subprocess, "Popen", lambda *line, **rest: started.append(start(*line, **rest)) or started[-1])
+
+    def stop_at_the_first_write(request):
+        if request.method == "PUT" and first.acquire(blocking=False):
+            started[-1].terminate()
+            time.sleep(1)
+
+    s3.rule = stop_at_the_first_write
+    with pytest.raises(lance_lake.LakeError, match="stopped before its end") as stopped:
+        lance_lake.sweep(bucket, storage_options={"endpoint": s3.url})
+    report = stopped.value.report
+    assert (report["stopped"], [one["dataset"] for one in report["datasets"]]) == (True, ["prod/t"])
+    report = lance_lake.sweep(bucket)
+    assert (report["stopped"], [one["dataset"] for one in report["datasets"]]) == (False, ["prod/t", "test/t"])
+
+
+def test_a_status_that_cannot_read_a_cold_tier_is_an_error_that_covers_every_dataset(lake, uri, tmp_path):
+    write(uri, appends(range(8, 12), 1))
+    write(other := tmp_path / "db" / "u.lance", appends(range(2), 1))
+    lake.register(uri)
+    lake("env", "create", "test")
+    lake("dataset", "register", "test/u", other, "--yes")
+    (tier := tmp_path / "cold").mkdir()
+    set_tier(lake, tier)
+    assert lake.sweep("--env", "prod")["bytes_moved"] > 0
+    tier.rename(tmp_path / "unmounted")
+    with pytest.raises(lance_lake.LakeError) as failed:
+        lance_lake.status(Path("db"))
+    assert [one["dataset"] for one in failed.value.report["datasets"]] == ["prod/t", "test/u"]
 
 
 def test_no_secret_and_no_forgotten_value_is_on_a_command_line(worker, bucket, commands, monkeypatch):
@@ -106,12 +154,20 @@ def wait_until(condition):
         time.sleep(0.1)
 
 
-def test_the_watcher_works_within_its_block_and_a_bad_path_fails_at_once(uri, caplog):
-    write(uri, appends(range(60), 1))
+def test_the_watcher_waits_for_its_directory_and_works_within_its_block(uri, caplog):
+    numbers = itertools.count()
     with caplog.at_level("INFO", "lance_lake"), lance_lake.watch(Path("db")) as watcher:
-        wait_until(lambda: "compact" in caplog.text)
+        assert not Path("db").exists()
+        deadline = time.monotonic() + 120
+        while "compact" not in caplog.text:
+            assert time.monotonic() < deadline
+            write(uri, [rows([next(numbers)])])
+            time.sleep(0.05)
     assert not watcher.is_running and watcher.report["fragments_compacted"] > 0
-    with pytest.raises(lance_lake.UsageError, match="nowhere"), lance_lake.watch("nowhere"):
+
+
+def test_a_watcher_with_a_bad_uri_fails_before_its_block():
+    with pytest.raises(lance_lake.UsageError, match="nowhere"), lance_lake.watch("nowhere://db"):
         pytest.fail("the block ran")
 
 
