@@ -3,7 +3,7 @@
 use sqlx::Row;
 
 use crate::row::Columns;
-use crate::{Catalog, EnvName, Result, Timestamp, View};
+use crate::{Catalog, EnvName, Result, Run, Timestamp, View};
 
 /// What is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,5 +114,23 @@ impl Catalog {
         let mut view = self.lock().await?;
         view.mark_announced(ended, begun).await?;
         Ok(view.transaction.commit().await?)
+    }
+}
+
+impl Run {
+    /// Whether the run's pass is over and nothing in it has failed. Of all the runs of a pass, only one gets a yes.
+    ///
+    /// A dataset that a run of another pass is working on is left to that pass.
+    pub async fn take_success_of_the_pass(&self) -> Result<bool> {
+        let (environment, name) = self.scope_filter();
+        let take = sqlx::query(
+            "UPDATE runs SET success_reported = 1 WHERE id = $1 AND success_reported = 0
+               AND NOT EXISTS (SELECT 1 FROM runs r JOIN run_totals t ON t.run_id = r.id WHERE r.pass = $1 AND t.errors > 0)
+               AND NOT EXISTS (
+                   SELECT 1 FROM leases l LEFT JOIN runs holder ON holder.id = l.held_by
+                   WHERE ($2 IS NULL OR l.environment = $2) AND ($3 IS NULL OR l.name = $3)
+                     AND (l.last_error IS NOT NULL OR l.done_for < $1 AND COALESCE(holder.pass, $1) = $1))",
+        );
+        Ok(take.bind(self.pass).bind(environment).bind(name).execute(&self.catalog.work).await?.rows_affected() == 1)
     }
 }

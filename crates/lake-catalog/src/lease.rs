@@ -94,7 +94,7 @@ impl Run {
     }
 
     /// The environment and the name that the run is limited to.
-    fn scope_filter(&self) -> (Option<&str>, Option<&str>) {
+    pub(crate) fn scope_filter(&self) -> (Option<&str>, Option<&str>) {
         (self.scope.as_ref().map(|scope| scope.environment().as_str()), self.scope.as_ref().and_then(Target::name))
     }
 

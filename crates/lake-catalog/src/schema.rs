@@ -20,6 +20,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (11, "rules", include_str!("../migrations/0011_rules.sql")),
     (12, "policy files", include_str!("../migrations/0012_policy_files.sql")),
     (13, "lists", include_str!("../migrations/0013_lists.sql")),
+    (14, "pings", include_str!("../migrations/0014_pings.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -87,3 +87,14 @@ def test_a_dead_endpoint_fails_no_sweep_and_its_url_is_never_shown(lake, hook, u
     assert len(ids(uri)) == 300
     assert "LAKE_WEBHOOK_URL" in lake("sweep", LAKE_WEBHOOK_URL=SECRET, code=2)["error"]
     assert SECRET not in lake.last_output
+
+
+def test_a_pass_is_pinged_once_and_only_if_no_worker_had_a_failure(lake, hook, uri):
+    for _ in range(2):
+        lake("sweep", "--pass-name", "good")
+    assert len(hook.pings) == 1
+    shutil.move(uri, f"{uri}.away")
+    lake("sweep", "--pass-name", "bad", code=1)
+    shutil.move(f"{uri}.away", uri)
+    assert lake("sweep", "--pass-name", "bad")["skipped"] == 1
+    assert len(hook.pings) == 1

@@ -1,11 +1,11 @@
-//! Tells a webhook what has gone wrong or right since the last sweep, and pings a URL after a sweep that succeeded.
+//! Tells a webhook what has gone wrong or right since the last sweep, and pings a URL after a pass that succeeded.
 //!
 //! Both URLs are secrets, so no error, log line or `Debug` shows any part of them.
 
 use std::fmt;
 use std::time::Duration;
 
-use lake_catalog::{Catalog, EnvName, Trouble, TroubleKind};
+use lake_catalog::{Catalog, EnvName, Run, Trouble, TroubleKind};
 use lake_engine::wall_clock;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
@@ -48,17 +48,15 @@ impl Alerts {
         checked(url).map(|url| self.webhook = Some(url))
     }
 
-    /// Requests `url` after each sweep in which nothing failed.
+    /// Requests `url` once after each pass in which nothing failed, however many sweeps have shared it.
     pub fn set_ping(&mut self, url: &str) -> Result<(), lake_catalog::Error> {
         checked(url).map(|url| self.ping = Some(url))
     }
 
-    /// It logs a failure, and returns none.
-    pub(super) async fn send(&self, catalog: &Catalog, only: Option<&EnvName>, has_succeeded: bool) {
+    /// `succeeded` is the run that has just ended, if it had no failure of its own. This logs a failure, and returns none.
+    pub(super) async fn send(&self, catalog: &Catalog, only: Option<&EnvName>, succeeded: Option<&Run>) {
         let ping = async {
-            if let Some(url) = self.ping.clone().filter(|_| has_succeeded)
-                && let Err(cause) = request(|client| client.get(url)).await
-            {
+            if let Err(cause) = self.ping_for_the_pass(succeeded).await {
                 tracing::warn!(cause, "could not ping the URL for a sweep's success");
             }
         };
@@ -68,6 +66,14 @@ impl Alerts {
             }
         };
         tokio::join!(ping, post);
+    }
+
+    async fn ping_for_the_pass(&self, run: Option<&Run>) -> Result<(), String> {
+        let Some((url, run)) = self.ping.clone().zip(run) else { return Ok(()) };
+        match run.take_success_of_the_pass().await.map_err(|error| error.to_string())? {
+            true => request(|client| client.get(url)).await,
+            false => Ok(()),
+        }
     }
 
     async fn post_news(&self, catalog: &Catalog, only: Option<&EnvName>) -> lake_catalog::Result<()> {

@@ -106,7 +106,7 @@ impl Sweep {
                 tracing::warn!(%error, "could not record the end of the run");
             }
             let only = worker.options.scope.as_ref().map(Target::environment);
-            worker.options.alerts.send(&worker.retention.catalog, only, report.errors == 0 && !stopped).await;
+            worker.options.alerts.send(&worker.retention.catalog, only, Some(run).filter(|_| report.errors == 0)).await;
         }
         Ok(report)
     }
