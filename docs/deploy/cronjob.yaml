@@ -13,12 +13,15 @@ spec:
       parallelism: 4
       completions: 4
       activeDeadlineSeconds: 82800
-      # Kubernetes replaces a worker that was killed, but not one that exits 1 (a dataset failed) or 2 (bad usage or
-      # configuration), because a new worker would fail in the same way.
+      # Kubernetes replaces a worker that was evicted or killed. It does not replace any other that exits 1 (a dataset
+      # failed) or 2 (bad usage or configuration), because a new worker would fail in the same way.
       completionMode: Indexed
       backoffLimitPerIndex: 2
       podFailurePolicy:
         rules:
+          # An evicted worker exits 1 too, so this rule must come first.
+          - action: Ignore
+            onPodConditions: [{ type: DisruptionTarget }]
           - action: FailIndex
             onExitCodes: { containerName: lake, operator: In, values: [1, 2] }
       template:
@@ -32,8 +35,12 @@ spec:
           containers:
             - name: lake
               image: lake:latest
-              args: ["sweep", "--jobs", "4", "--fail-if-stopped", "--json"]
+              args: ["sweep", "--jobs", "4", "--pass-name", "$(JOB_NAME)", "--json"]
               env:
+                # With it, a worker that starts late joins the night's pass instead of beginning another.
+                - name: JOB_NAME
+                  valueFrom:
+                    fieldRef: { fieldPath: "metadata.labels['batch.kubernetes.io/job-name']" }
                 - name: LAKE_CATALOG_URL
                   valueFrom:
                     secretKeyRef: { name: lake, key: catalog-url }

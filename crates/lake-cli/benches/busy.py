@@ -65,10 +65,10 @@ class Usage:
 
 
 @contextmanager
-def watcher(binary: Path, directory: Path) -> Iterator[Usage]:
+def watcher(binary: Path, directory: Path | str, log: Path) -> Iterator[Usage]:
     """`lake maintain --watch` at its defaults."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("LAKE_")}
-    with (log := directory.with_suffix(".log")).open("w") as output:
+    with log.open("w") as output:
         process = subprocess.Popen([binary, "maintain", directory, "--watch"], env=env, stdout=output, stderr=output)
         try:
             yield Usage(process.pid)
@@ -84,7 +84,7 @@ def watch_appends(binary: Path, scratch: Path) -> Figures:
     table, random = pair(scratch)[0], np.random.default_rng(0)
     commit_rows(table, range(1))
     opened = open_table(table)
-    with watcher(binary, table.parent) as usage:
+    with watcher(binary, table.parent, scratch / "log") as usage:
         for number in paced(COMMITS - 1):
             opened.add(rows([number + 1], random))
         figures = {"seconds": time.monotonic() - usage.started, "percent_of_a_core": usage.percent_of_a_core()}
@@ -130,7 +130,7 @@ def watch_upserts(binary: Path, scratch: Path) -> Figures:
     for column, config in [("vector", IvfPq()), ("id", BTree())]:
         opened.create_index(column, config=config)
     shutil.copytree(ours, theirs)
-    with watcher(binary, ours.parent) as usage:
+    with watcher(binary, ours.parent, scratch / "log") as usage:
         lake = upsert_and_search(ours, lambda _table, _number: None)
         lake["percent_of_a_core"] = usage.percent_of_a_core()
     stock = upsert_and_search(theirs, lambda table, number: table.optimize() if number % 100 == 99 else None)
@@ -179,7 +179,7 @@ def watch_idle(binary: Path, scratch: Path) -> Figures:
     """It is measured from 30 seconds after its start, for LAKE_BENCH_IDLE_SECONDS or else an hour."""
     many_tables(scratch / "lake", 1000)
     subprocess.run([binary, "maintain", scratch / "lake"], check=True, capture_output=True)
-    with watcher(binary, scratch / "lake") as start:
+    with watcher(binary, scratch / "lake", scratch / "log") as start:
         time.sleep(30)
         figures = {"start_processor_seconds": start.processor_seconds(), "first_mb": start.megabytes()}
         usage = Usage(int(start.process.name))

@@ -9,6 +9,7 @@ import busy
 import floor
 import forget
 import lists
+import loads
 import production
 import server
 import servers
@@ -17,6 +18,7 @@ from workloads import Figures
 
 WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS
 WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "lists": lists.lists, "floor": floor.floor}
+WORKLOADS |= {"watch-loads": loads.watch_loads, "watch-loads-on-s3": loads.watch_loads_on_s3}
 
 
 def draw(figures: Figures, path: Path) -> None:

@@ -36,11 +36,19 @@ class ApplicationError(Exception):
 
 def python(release: str) -> Path:
     """The interpreter that has this release of lancedb. The first call installs it."""
-    packages = [f"lancedb=={release}", *RELEASES[release]]
+    return _environment(release, [f"lancedb=={release}", *RELEASES[release]])
+
+
+def old_pylance() -> Path:
+    """The interpreter that has pylance 0.7.5, which opens a table through `_latest.manifest`."""
+    return _environment("pylance-0.7.5", ["pylance==0.7.5", "pyarrow==14.0.2", "numpy<2", "pandas<2.2"])
+
+
+def _environment(name: str, packages: list[str]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lake-clients"
     cache.mkdir(parents=True, exist_ok=True)
-    home = cache / release
-    with (cache / f"{release}.lock").open("w") as lock:
+    home = cache / name
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # `ready` is written last, so an installation that was interrupted starts again.
         if not (home / "ready").exists():

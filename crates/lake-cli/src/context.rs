@@ -1,5 +1,6 @@
 //! Reads the environment variables, once and before anything is opened, and wires the libraries together.
 
+use std::collections::HashMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
@@ -23,6 +24,7 @@ use crate::failure::{Failure, Result};
 use crate::parse;
 
 const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
+const STORAGE_OPTIONS: &str = "LAKE_STORAGE_OPTIONS";
 const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
 pub(crate) const CATALOG_FILE: &str = "catalog.db";
 
@@ -65,7 +67,8 @@ impl Context {
         for name in S3_ENDPOINTS {
             endpoint_from_env(name)?;
         }
-        let mut cloud = LanceEngine::cloud(endpoint.into_iter().collect()).with_maintenance_policy(maintenance_policy);
+        let storage_options = endpoint.into_iter().chain(storage_options_from_env()?).collect();
+        let mut cloud = LanceEngine::cloud(storage_options).with_maintenance_policy(maintenance_policy);
         if let Some(rate) = delete_rate {
             cloud = cloud.with_delete_rate(rate);
         }
@@ -149,18 +152,38 @@ fn alerts_from_env() -> Result<Alerts> {
     Ok(alerts)
 }
 
-/// The store's client panics on an endpoint that is not a URL. The error omits the value, which may hold a password.
+/// The errors omit the values, which may be secrets.
+fn storage_options_from_env() -> Result<HashMap<String, String>> {
+    let Some(value) = env::var_os(STORAGE_OPTIONS) else { return Ok(HashMap::new()) };
+    let refuse = |rule: &str| Failure::usage(format!("{STORAGE_OPTIONS} {rule}")).hint("correct it, or unset it");
+    let options: HashMap<String, String> = serde_json::from_slice(value.as_encoded_bytes())
+        .map_err(|_| refuse(r#"must be a JSON object whose values are text, such as {"region": "eu-west-1"}"#))?;
+    let names_an_endpoint = |key: &str| {
+        let key = key.to_ascii_lowercase();
+        matches!(key.trim_start_matches("aws_"), "endpoint" | "endpoint_url" | "endpoint_url_s3" | "dynamodb_endpoint")
+    };
+    match options.iter().find(|(key, value)| names_an_endpoint(key) && !is_endpoint(value)) {
+        Some((key, _)) => {
+            Err(refuse(&format!("has a `{key}` that is not https://HOST or http://HOST:PORT with no credentials")))
+        }
+        None => Ok(options),
+    }
+}
+
+/// The store's client panics on an endpoint that is not a URL.
+fn is_endpoint(text: &str) -> bool {
+    let plain = !text.contains(|letter: char| !letter.is_ascii_graphic() || letter == '@');
+    plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// The error omits the value, which may hold a password.
 fn endpoint_from_env(name: &str) -> Result<Option<String>> {
     let Some(value) = env::var_os(name) else { return Ok(None) };
-    let is_endpoint = |text: &&str| {
-        let plain = !text.contains(|letter: char| !letter.is_ascii_graphic() || letter == '@');
-        plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-    };
     let refuse = || {
         Failure::usage(format!("{name} must be https://HOST or http://HOST:PORT, with no credentials"))
             .hint("correct it, or unset it to use AWS")
     };
-    value.to_str().filter(is_endpoint).map(|text| Some(text.to_owned())).ok_or_else(refuse)
+    value.to_str().filter(|text| is_endpoint(text)).map(|text| Some(text.to_owned())).ok_or_else(refuse)
 }
 
 fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {

@@ -1,7 +1,10 @@
 //! Catches SIGTERM and Ctrl-C, so that a sweep or a server can stop cleanly.
 
+use std::io::{BufRead, Read, stdin};
+
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 
 use crate::failure::Result;
 
@@ -49,14 +52,30 @@ pub(crate) struct Lifeline {
 impl Lifeline {
     /// Resolves when `signal` does, or when the lifeline is cut.
     pub(crate) fn or<F: Future<Output = ()>>(&self, signal: F) -> impl Future<Output = ()> + use<F> {
+        self.reading_or(mpsc::unbounded_channel().0, signal)
+    }
+
+    /// The same, and it passes on each line that the parent sends meanwhile.
+    pub(crate) fn reading_or<F: Future<Output = ()>>(
+        &self,
+        lines: mpsc::UnboundedSender<Vec<u8>>,
+        signal: F,
+    ) -> impl Future<Output = ()> + use<F> {
+        const LONGEST_LINE: u64 = 1024;
         let (closed, has_closed) = tokio::sync::oneshot::channel();
         if self.stop_when_stdin_closes {
-            std::thread::spawn(move || closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+            std::thread::spawn(move || {
+                let mut line = Vec::new();
+                while stdin().lock().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+                    drop(lines.send(std::mem::take(&mut line)));
+                }
+                closed.send(())
+            });
         }
         async {
             tokio::select! {
                 () = signal => {}
-                Ok(_) = has_closed => {}
+                Ok(()) = has_closed => {}
             }
         }
     }

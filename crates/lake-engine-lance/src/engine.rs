@@ -12,6 +12,7 @@ use crate::operations::check_tier;
 use crate::operations::discover;
 use crate::storage::clients::StoreClients;
 use crate::storage::rate_limit::RateLimit;
+use crate::storage::room::Reservations;
 use crate::storage::table_store::TableStore;
 use crate::storage::uri;
 use crate::table::LanceTable;
@@ -22,6 +23,7 @@ pub struct LanceEngine {
     pub(crate) policy: LanceMaintenancePolicy,
     pub(crate) clients: Arc<StoreClients>,
     pub(crate) delete_rate: RateLimit,
+    pub(crate) reservations: Reservations,
     pub(crate) compares_cleanups: bool,
 }
 
@@ -69,6 +71,7 @@ impl LanceEngine {
             policy: LanceMaintenancePolicy::default(),
             clients: Arc::new(clients),
             delete_rate: RateLimit::default(),
+            reservations: Reservations::default(),
             compares_cleanups: false,
         }
     }

@@ -129,7 +129,7 @@ pub(crate) fn backoff() -> ExponentialBackoff {
 macro_rules! retrying {
     ($table:ident, $attempt:expr) => {{
         let (mut delays, mut may_retry_transient) = ($crate::failure::backoff(), true);
-        loop {
+        let result = loop {
             let failure = match $attempt.await {
                 Ok(value) => break Ok(value),
                 Err(failure) => failure,
@@ -141,7 +141,9 @@ macro_rules! retrying {
             let Some(delay) = delay else { break Err(error) };
             tracing::info!(%error, "trying again");
             tokio::time::sleep(delay).await;
-        }
+        };
+        $table.after_a_call().await;
+        result
     }};
 }
 pub(crate) use retrying;

@@ -7,7 +7,7 @@ use std::fmt;
 use lake_engine::{Notice, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clients::TANTIVY_INDEX;
+use crate::clients::{LATEST_MANIFEST, TANTIVY_INDEX};
 use crate::versions::writers::LanceRelease;
 
 /// Something that a table's operator should know. A change to a variant is a change to the cache's format.
@@ -17,6 +17,12 @@ pub(crate) enum Warning {
     AutoCleanup,
     /// The index has an unknown type, or does not record which fragments it covers.
     UnsupportedIndex { name: String },
+    /// The full-text index has a tokenizer that lake lacks, or has no language model for.
+    UnknownTokenizer { name: String, tokenizer: String },
+    /// The index's files are whole, but Lance cannot open them.
+    IndexUnreadable { name: String, cause: String },
+    /// A compaction was not committed, because Lance's remap took rows out of the index.
+    IndexNotRemapped { name: String },
     /// The Lance release `client` could not use the index if lake refreshed it (`is_stale`), or compacted the fragments
     /// that it covers (`freezes_fragments`).
     IndexTooOld { name: String, client: LanceRelease, is_stale: bool, freezes_fragments: bool },
@@ -34,6 +40,10 @@ pub(crate) enum Warning {
     Deregistered { rows_due: u64 },
     /// Merging some fragments gave a dictionary with more values than its keys can number.
     DictionaryOverflow,
+    /// Lance can read these fragments, but cannot write their rows again.
+    NotRewritable { fragments: Vec<u64>, cause: String },
+    /// The Lance release `client` opens the table through a file that no later release updates.
+    ReadsLatestManifest { client: LanceRelease },
     /// The table is a shallow clone, and reads data files of the table at `source`.
     ShallowClone { source: String },
     /// Listing or reading a cold tier failed.
@@ -56,6 +66,11 @@ impl Warning {
         match self {
             Self::AutoCleanup => "auto_cleanup",
             Self::UnsupportedIndex { .. } => "unsupported_index",
+            Self::UnknownTokenizer { .. } => "unknown_tokenizer",
+            Self::IndexUnreadable { .. } => "index_unreadable",
+            Self::IndexNotRemapped { .. } => "index_not_remapped",
+            Self::NotRewritable { .. } => "fragment_not_rewritable",
+            Self::ReadsLatestManifest { .. } => "client_too_old",
             Self::IndexTooOld { .. } => "index_too_old",
             Self::UnknownMetadata { .. } => "unknown_metadata",
             Self::ColdTierTooNew { .. } => "cold_tier_too_new",
@@ -65,13 +80,18 @@ impl Warning {
             Self::Deregistered { .. } => "deregistered",
             Self::DictionaryOverflow => "dictionary_overflow",
             Self::ShallowClone { .. } => "shallow_clone",
-            Self::ColdTierUnreadable { .. } => "cold_tier_unreadable",
+            Self::ColdTierUnreadable { .. } => Notice::COLD_TIER_UNREADABLE,
             Self::ColdTierPinned { .. } => "cold_tier_pinned",
             Self::LegacyBlobColumn { .. } => "legacy_blob_column",
             Self::AbandonedColdFiles { .. } => Notice::ABANDONED_COLD_FILES,
             Self::RenamedOrCopied { .. } => "renamed_or_copied",
             Self::RestoredFromBackup => "restored_from_backup",
         }
+    }
+
+    /// Whether it says that lake can do nothing at all with an index.
+    pub(crate) fn is_of_an_unreadable_index(&self) -> bool {
+        matches!(self, Self::UnsupportedIndex { .. } | Self::UnknownTokenizer { .. } | Self::IndexUnreadable { .. })
     }
 
     pub(crate) fn to_notice(&self) -> Notice {
@@ -91,7 +111,37 @@ fn due_rows_are(count: u64) -> String {
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const TIER_IS_FROZEN: &str = "so nothing is moved to or deleted from its cold tier";
+        const INDEX_IS_LEFT: &str = "is not updated and the fragments that it covers are not compacted";
+        const MOST_NAMED: usize = 5;
         match self {
+            Self::UnknownTokenizer { name, tokenizer } => write!(
+                f,
+                "the index `{name}` {INDEX_IS_LEFT}, because lake cannot load its tokenizer `{tokenizer}`. If that has a \
+                 language model, set LANCE_LANGUAGE_MODEL_HOME for lake as it is set for the application"
+            ),
+            Self::IndexUnreadable { name, cause } => {
+                write!(f, "the index `{name}` {INDEX_IS_LEFT}, because lake cannot open it: {cause}")
+            }
+            Self::IndexNotRemapped { name } => write!(
+                f,
+                "the fragments that the index `{name}` covers are not compacted, because Lance would take their rows out \
+                 of it. lake tries again once the index has changed"
+            ),
+            Self::NotRewritable { fragments, cause } => {
+                let named: Vec<_> = fragments.iter().take(MOST_NAMED).map(u64::to_string).collect();
+                match fragments.len() {
+                    1 => write!(f, "fragment {} is", named[0]),
+                    0..=MOST_NAMED => write!(f, "fragments {} are", named.join(", ")),
+                    count => write!(f, "fragments {} and {} more are", named.join(", "), count - MOST_NAMED),
+                }?;
+                write!(f, " not compacted, because Lance cannot write the rows again: {cause}")
+            }
+            Self::ReadsLatestManifest { client } => write!(
+                f,
+                "the table is left as it is, because Lance {client} or older has written to it. That opens the table \
+                 through {LATEST_MANIFEST}, which lake cannot keep up to date. Once every program has Lance 0.10 or \
+                 later, delete that file, or give `--oldest-lance` to `lake maintain` or `lake dataset set`"
+            ),
             Self::AutoCleanup => f.write_str(
                 "the table's config has lance.auto_cleanup.*, so its other writers remove old versions regardless of \
                  lake's version count and grace period",

@@ -1,10 +1,11 @@
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
-    Provenance, Result, RowFilter, RowRules, Selector, Share, Table, TimeColumn, Timestamp, Traces, Work,
+    Cache, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, Notice,
+    PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, SweepGroups, Table, TimeColumn, Timestamp,
+    Traces, Work,
 };
 use lance::Dataset;
 use object_store::ObjectMeta;
@@ -58,6 +59,8 @@ pub(crate) struct LanceTable {
     pub(crate) is_swept: bool,
     /// Whether the writers in the cache have been checked against the table since it was opened.
     pub(crate) has_read_writers: bool,
+    /// When the running call last found the table ready for a change, if it has.
+    pub(crate) changing_since: Option<SystemTime>,
 }
 
 impl LanceTable {
@@ -90,6 +93,7 @@ impl LanceTable {
             has_prefix_records: false,
             is_swept: false,
             has_read_writers: false,
+            changing_since: None,
         })
     }
 
@@ -164,7 +168,7 @@ impl LanceTable {
         let history =
             if self.records_caught_up { self.list_versions().await? } else { self.catch_up_records().await? };
         let latest = self.load_latest_in(&history).await?;
-        self.remember_writers(&history).await?;
+        self.prepare_to_change(&history).await?;
         Ok(latest)
     }
 
@@ -175,7 +179,7 @@ impl LanceTable {
         }
         let history = self.list_unseen_versions().await?;
         let latest = self.load_latest_in(&history).await?;
-        self.remember_writers(&history).await?;
+        self.prepare_to_change(&history).await?;
         Ok(latest)
     }
 
@@ -201,12 +205,32 @@ impl LanceTable {
         }
     }
 
+    /// Like [`Self::recent_files`], but it lists nothing for a caller that reads only the current version.
+    pub(crate) async fn files_for_sizes(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
+        match self.current_files.clone() {
+            Some(files) => Ok(files),
+            None => self.recent_files(latest).await,
+        }
+    }
+
+    /// Ends a call. If the table was dropped meanwhile, nothing of the call stays where the table was.
+    async fn after_a_call(&mut self) {
+        if let Some(since) = self.changing_since.take() {
+            self.store.remove_remnants(since).await;
+        }
+    }
+
     pub(crate) fn time_field(&self, dataset: &Dataset, column: &TimeColumn) -> Result<Arc<TimeField>> {
         TimeField::find(dataset.manifest(), column, self.row_rules.as_ref()).map(Arc::new)
     }
 
     pub(crate) fn refusal(&self, reason: String) -> Failure {
         Error::Refused { location: self.store.location.to_string(), reason }.into()
+    }
+
+    /// For a step that cannot do a part of its work and leave the rest.
+    pub(crate) fn lacks_room(&self, bytes: u64) -> Failure {
+        self.refusal(Notice::disk_nearly_full(bytes).message)
     }
 
     async fn has_new_history(&self) -> bool {
@@ -222,11 +246,11 @@ impl Table for LanceTable {
     }
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
-        retrying!(self, self.try_facts(options))
+        retrying!(self, self.try_facts(options)).map(|facts| self.with_room(facts, options))
     }
 
     async fn current_facts(&mut self, options: &FactsOptions) -> Result<Facts> {
-        retrying!(self, self.try_current_facts(options))
+        retrying!(self, self.try_current_facts(options)).map(|facts| self.with_room(facts, options))
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
@@ -243,10 +267,15 @@ impl Table for LanceTable {
 
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work> {
         let mut total = Work::default();
+        if self.last_loaded().is_none_or(|latest| latest.dataset.manifest().index_section.is_some()) {
+            total += retrying!(self, Box::pin(self.drain_reuse_index(provenance)))?;
+        }
         for round in 0..COMPACTION_ROUNDS {
             let groups = pieces::for_round(round, groups, self.last_loaded());
             let CompactionRound { work, lost_a_race } =
                 retrying!(self, self.try_compact(&groups, RewriteScope::HotOnly, provenance))?;
+            // Each round meets the same groups that do not fit.
+            total.bytes_awaiting_room = 0;
             total += work;
             if !lost_a_race {
                 break;
@@ -382,6 +411,14 @@ impl Table for LanceTable {
 
     async fn mark_as_swept(&mut self) -> Result<()> {
         swept_mark::write(&self.store).await.map_err(|error| Failure::from(error).into_error(&self.store.location))
+    }
+
+    async fn record_sweep_groups(&mut self, groups: &SweepGroups) -> Result<()> {
+        retrying!(self, async { AttemptResult::Ok(swept_mark::write_groups(&self.store, groups).await?) })
+    }
+
+    async fn sweep_groups(&mut self) -> Result<Option<SweepGroups>> {
+        retrying!(self, async { AttemptResult::Ok(swept_mark::read_groups(&self.store).await?) })
     }
 
     fn set_option(&mut self, name: &str, value: &str) -> Result<()> {

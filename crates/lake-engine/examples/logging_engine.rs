@@ -15,7 +15,7 @@ use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{
     Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
     Location, MaintainOptions, MaintainReport, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share,
-    Support, Table, TableEngine, Timestamp, Traces, Work, async_trait,
+    Support, SweepGroups, Table, TableEngine, Timestamp, Traces, Work, async_trait,
 };
 
 /// Prints the work that the engine inside it does.
@@ -217,6 +217,14 @@ impl Table for LoggingTable {
 
     async fn mark_as_swept(&mut self) -> Result<()> {
         self.inner.mark_as_swept().await
+    }
+
+    async fn record_sweep_groups(&mut self, groups: &SweepGroups) -> Result<()> {
+        self.inner.record_sweep_groups(groups).await
+    }
+
+    async fn sweep_groups(&mut self) -> Result<Option<SweepGroups>> {
+        self.inner.sweep_groups().await
     }
 
     fn set_option(&mut self, name: &str, value: &str) -> Result<()> {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Capability, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Group, Inspection, MaintainOptions,
-    MaintainReport, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, Support, Timestamp, Traces, Work,
-    maintain,
+    Capability, Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, MaintainOptions,
+    MaintainReport, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, Support, SweepGroups, Timestamp,
+    Traces, Work, maintain,
 };
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
@@ -143,13 +143,6 @@ pub trait TableEngine: Send + Sync {
     }
 }
 
-/// Lets the caller stop a step just before the step commits or deletes anything.
-#[async_trait]
-pub trait Gate: Send + Sync {
-    /// `Ok` if the write may go ahead, or else the reason why it may not.
-    async fn check(&self) -> Result<(), String>;
-}
-
 fn unsupported<T>(capability: Capability) -> Result<T> {
     Err(Error::Unsupported { capability })
 }
@@ -185,7 +178,7 @@ pub trait Table: Send {
     /// unchanged parts of a large one instead.
     async fn compact(&mut self, groups: &[Group], provenance: &Provenance) -> Result<Work>;
 
-    /// Adds the rows that an index lacks to that index.
+    /// Adds the rows that an index lacks to that index, and does what [`Facts::indices_need_upkeep`] stands for.
     async fn refresh_indices(&mut self, provenance: &Provenance) -> Result<Work>;
 
     /// Moves the [movable bytes](crate::Part::movable_bytes) of these parts to `tier`, unseen by the table's readers.
@@ -378,6 +371,17 @@ pub trait Table: Send {
     /// The default records nothing.
     async fn mark_as_swept(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Records in the table how a sweep has grouped its rows, without making a snapshot. The default records nothing.
+    async fn record_sweep_groups(&mut self, groups: &SweepGroups) -> Result<()> {
+        let _ = groups;
+        Ok(())
+    }
+
+    /// What [`Table::record_sweep_groups`] last recorded, if anything.
+    async fn sweep_groups(&mut self) -> Result<Option<SweepGroups>> {
+        Ok(None)
     }
 
     /// Sets one of the engine's own options for the later calls on this open table. It writes nothing.

@@ -14,6 +14,10 @@ pub struct FactsOptions {
     pub cold_tier: Option<Location>,
     /// Fills in each part's [`Part::overhead_bytes`]. It may read a little of each small part.
     pub overhead: bool,
+    /// Fills in [`Facts::unfinished_write_at`]. It may list every file.
+    pub unfinished_writes: bool,
+    /// Fills in [`Facts::room`], which changes even if the table does not.
+    pub room: bool,
 }
 
 /// A table at one moment. Plans are made from this alone.
@@ -32,15 +36,27 @@ pub struct Facts {
     pub last_scrub: Option<u64>,
     /// Why no row may expire, if none may although the table has no hold. The due rows are still counted.
     pub expiry_blocker: Option<Notice>,
+    /// Why the table must be left exactly as it is, if it must. Every step then fails with [`Error::Refused`](crate::Error).
+    pub change_blocker: Option<Notice>,
     /// Why no part may be merged while no operator is there to see what that does to the table's writers, if none may.
     pub unattended_blocker: Option<Notice>,
     /// Whether a sweep has [marked](crate::Table::mark_as_swept) the table. Its grace period is then in some catalog, and
     /// a watcher that has no catalog removes no snapshot.
     pub is_swept: bool,
+    /// When the current snapshot was made.
+    pub changed_at: Option<Timestamp>,
+    /// With [`FactsOptions::unfinished_writes`]: when a file was last written that is newer than the current snapshot.
+    pub unfinished_write_at: Option<Timestamp>,
+    /// Whether the engine can see that a write is about to be committed, as [`Timing`](crate::Timing) may ask it to.
+    pub shows_writes_coming: bool,
+    /// With [`FactsOptions::room`]: how many bytes can be written before the table's disk is nearly full, if it is on one.
+    pub room: Option<u64>,
     /// With an expiry: the [optional columns](crate::RowRules::optional_columns) that the table lacks.
     pub absent_columns: BTreeSet<String>,
     /// The names of the indices.
     pub indices: Vec<String>,
+    /// Whether a refresh of the indices has work even if none lacks a row.
+    pub indices_need_upkeep: bool,
     /// The bytes of all files, old snapshots and cold tiers included.
     pub stored_bytes: u64,
     /// The share of `stored_bytes` that is in a cold tier.

@@ -23,12 +23,14 @@ pub mod executor;
 mod expired;
 mod facts;
 mod fate;
+mod gate;
 mod inspection;
 mod maintain;
 mod merge;
 mod notice;
 mod rules;
 mod selector;
+mod sweep_groups;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
@@ -37,11 +39,12 @@ mod work;
 pub use async_trait::async_trait;
 pub use capability::{Capability, Support};
 pub use changes::Changes;
-pub use engine::{Cache, Discovered, Gate, Location, Table, TableEngine};
+pub use engine::{Cache, Discovered, Location, Table, TableEngine};
 pub use error::{Error, Result};
 pub use expired::Expired;
 pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
 pub use fate::Fate;
+pub use gate::{Gate, Timing};
 pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, Merger, Split};
@@ -51,5 +54,6 @@ pub use rules::{
     Value, ValueType,
 };
 pub use selector::{Key, KeyType, Selector, Traces};
+pub use sweep_groups::{SweepGroups, facts_in_groups};
 pub use time::{Column, ColumnKind, Expiry, TextTimes, TimeColumn, TimeUnit, Timestamp, wall_clock};
 pub use work::{Provenance, Work};

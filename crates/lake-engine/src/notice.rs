@@ -21,6 +21,12 @@ impl Notice {
     /// The kind of a notice about files in the cold tier that the engine will not delete. They block an erasure.
     pub const ABANDONED_COLD_FILES: &str = "abandoned_cold_files";
 
+    /// The kind of a notice that says that a cold tier cannot be read.
+    pub const COLD_TIER_UNREADABLE: &str = "cold_tier_unreadable";
+
+    /// The kind of a notice that says that some work waits for free space.
+    pub const DISK_NEARLY_FULL: &str = "disk_nearly_full";
+
     /// A notice of this kind.
     pub fn new(kind: &'static str, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }

@@ -45,6 +45,8 @@ pub struct Work {
     pub records_removed: u64,
     /// Vector indices that a scrub left untrained, because too few rows remain.
     pub indices_untrained: u64,
+    /// Bytes that were not written, because they would have left a disk nearly full.
+    pub bytes_awaiting_room: u64,
 }
 
 impl AddAssign for Work {
@@ -60,5 +62,6 @@ impl AddAssign for Work {
         self.versions_kept_by_grace += other.versions_kept_by_grace;
         self.records_removed += other.records_removed;
         self.indices_untrained += other.indices_untrained;
+        self.bytes_awaiting_room += other.bytes_awaiting_room;
     }
 }

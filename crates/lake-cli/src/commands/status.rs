@@ -39,12 +39,15 @@ fn show(out: &mut Text, datasets: &[Status]) {
         let failed = dataset
             .last_error
             .as_ref()
-            .filter(|_| error.is_none() && !dataset.sweep_state.braked)
+            .filter(|_| table.is_some() && !dataset.sweep_state.braked)
             .map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
         let warnings = table.iter().flat_map(|table| &table.warnings);
         let moves = table.as_ref().and_then(format::next_move);
-        for note in error.iter().chain(&failed).chain(&timeless).chain(&moves).chain(warnings) {
+        // The error of a table that was read is among its warnings.
+        for note in
+            error.iter().filter(|_| table.is_none()).chain(&failed).chain(&timeless).chain(&moves).chain(warnings)
+        {
             out.line(format!("{}: {note}", dataset.id));
         }
     }

@@ -13,8 +13,8 @@ use crate::{format, parse, signal};
 /// Expire, compact, index, tier and clean up the datasets
 ///
 /// A sweep replaces a nightly `optimize()`. One dataset's failure does not stop the others, and sweeps that overlap
-/// share the work. It is safe to kill a sweep at any point. On SIGTERM it stops before its next commit or deletion, and
-/// frees its leases.
+/// share the work. It is safe to kill a sweep at any point. On SIGTERM it stops before its next commit or deletion,
+/// frees its leases, and exits 1.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake sweep
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     /// Count rows' ages from this RFC 3339 time or date, and release the brake; a future time needs --dry-run
     #[arg(long, value_name = "T", value_parser = parse::time)]
     now: Option<Timestamp>,
-    /// Exit 1 if SIGTERM ends the sweep early, so that Kubernetes runs an evicted worker again
+    /// Exit 1 if SIGTERM ends the sweep early, as it does without this flag too
     #[arg(long)]
     fail_if_stopped: bool,
     /// Share one pass with every sweep that is given this name, even one that starts after the others have ended
@@ -98,7 +98,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let report = retention.sweep(options, |done, total| progress.set(done, total)).await?;
     drop(progress);
     ui.show(&report, |out| show(out, &report));
-    if args.fail_if_stopped && report.stopped {
+    if report.stopped {
         return Err(Failure::reported("the sweep was stopped before its end").hint("run it again to sweep the rest"));
     }
     Failure::if_any_dataset_failed(report.errors)

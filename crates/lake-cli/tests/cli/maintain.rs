@@ -6,17 +6,18 @@ use serde_json::{Value, json};
 use crate::world::{World, assert_screen, files, ids, versions};
 
 #[test]
-fn maintain_asks_before_it_removes_a_version_that_may_be_in_use() {
+fn maintain_keeps_a_week_of_versions_unless_it_gets_a_yes() {
     let world = World::new();
     let table = world.table("t");
     (0..12).for_each(|age| world.append(&table, age..age + 1));
     let before = files(table.as_str());
-    let unchanged = world.transcript(&["maintain db/t.lance", "maintain db/t.lance --dry-run"]);
+    let unchanged = world.transcript(&["maintain db/t.lance --dry-run", "maintain db/t.lance --dry-run --yes"]);
     assert_eq!(files(table.as_str()), before);
 
-    let changed =
-        world.transcript(&["maintain db/t.lance --grace 1h", "maintain db/t.lance --yes", "maintain db/t.lance"]);
-    assert_screen!(format!("{unchanged}\n{changed}"));
+    let kept = world.transcript(&["maintain db/t.lance", "maintain db/t.lance --grace 1h --yes"]);
+    assert_eq!(versions(&table), 14);
+    let removed = world.transcript(&["maintain db/t.lance --yes", "maintain db/t.lance"]);
+    assert_screen!(format!("{unchanged}\n{kept}\n{removed}"));
     assert_eq!((versions(&table), ids(&table)), (10, Vec::from_iter(0..12)));
     assert!(!world.directory.join("home").exists(), "it needs no catalog");
 }
@@ -61,10 +62,15 @@ fn a_directory_keeps_a_week_of_versions_and_one_broken_table_stops_no_other() {
 }
 
 #[test]
-fn a_directory_leaves_the_cleanup_of_a_swept_table_to_its_sweeps_unless_a_grace_period_is_given() {
+fn maintain_leaves_the_cleanup_of_a_swept_table_to_its_sweeps_unless_a_grace_period_is_given() {
     let (world, table) = World::with_events();
     world.json("sweep");
     assert!(world.json("maintain db")["tables"][0]["notices"].to_string().contains("cleanup_left_to_sweeps"));
+    let report = world.json(&format!("LAKE_LANCE_RETAIN_VERSIONS=1 maintain {table} --yes"));
+    assert_eq!(
+        (&report["versions_removed"], &report["notices"][0]["kind"]),
+        (&json!(0), &json!("cleanup_left_to_sweeps"))
+    );
     world.json("LAKE_LANCE_RETAIN_VERSIONS=1 maintain db --grace 0s");
     assert_eq!(versions(&table), 1);
 }

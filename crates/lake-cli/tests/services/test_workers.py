@@ -132,7 +132,7 @@ def test_a_late_worker_joins_the_pass_and_a_policy_change_holds_for_the_rest(wor
     assert [len(ids(uri)) for uri in uris] == [100, 100, 200]
 
 
-def test_a_stopped_worker_can_be_made_to_exit_1(worker, bucket, s3, tmp_path):
+def test_a_stopped_worker_exits_1_with_the_flag_for_that_too(worker, bucket, s3, tmp_path):
     fleet(worker, bucket, tmp_path, 1)
     worker.launcher = ["sh", "-c", 'exec "$@" --fail-if-stopped', "sh"]
     with held_at(worker, s3, writes_a_transaction) as (process, resume):
@@ -147,7 +147,7 @@ def test_sigterm_ends_a_worker_before_its_next_commit_and_frees_its_leases(worke
     uris = fleet(worker, bucket, tmp_path, 2)
     with held_at(worker, s3, writes_a_transaction) as (process, _):
         process.terminate()
-        report = finish(process)
+        report = finish(process, 1)
     assert (report["stopped"], statuses(report), versions(uris[0])) == (True, ["skipped"] * 2, [1, 2, 3, 4])
     assert postgres.sql(worker.env["LAKE_CATALOG_URL"], "SELECT name FROM leases WHERE held_by + done_for > 0") == []
 
@@ -155,7 +155,7 @@ def test_sigterm_ends_a_worker_before_its_next_commit_and_frees_its_leases(worke
         process.terminate()
         time.sleep(1)
         resume.set()
-        assert "told to stop" in finish(process)["datasets"][0]["warnings"][0]
+        assert "told to stop" in finish(process, 1)["datasets"][0]["warnings"][0]
     assert [run["status"] for run in worker("runs")["runs"]] == ["stopped"] * 2
     assert statuses(worker("sweep")) == ["swept"] * 2
 

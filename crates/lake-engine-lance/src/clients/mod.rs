@@ -5,7 +5,8 @@
 pub(crate) mod namespace;
 pub(crate) mod releases;
 
-use lake_engine::{Error, Notice};
+use lake_engine::{Error, Notice, wall_clock};
+use object_store::ObjectStoreExt;
 
 use self::releases::Clients;
 use crate::failure::AttemptResult;
@@ -17,6 +18,8 @@ use crate::versions::writers::{self, LanceRelease, SeenWriters};
 
 /// Where old releases of lancedb keep their default full-text index. No manifest names it.
 pub(crate) const TANTIVY_INDEX: &str = "_indices/fts";
+/// The copy of the newest manifest that the oldest releases of Lance open.
+pub(crate) const LATEST_MANIFEST: &str = "_latest.manifest";
 /// The file with which a directory namespace marks a table that it no longer lists.
 pub(crate) const DEREGISTERED: &str = ".lance-deregistered";
 
@@ -61,6 +64,15 @@ impl LanceTable {
         Ok(self.options.pins_rows(files).then_some(Warning::TantivyIndex { rows_due }))
     }
 
+    /// Why the table must not be changed at all, if it must not. The writers must have been read.
+    pub(crate) async fn change_blocker(&self) -> AttemptResult<Option<Warning>> {
+        let Some(client) = self.clients().that_reads_latest_manifest() else { return Ok(None) };
+        match self.store.objects.head(&self.store.path_of(LATEST_MANIFEST)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(found.map(|_| Some(Warning::ReadsLatestManifest { client }))?),
+        }
+    }
+
     /// Why a watcher must not compact the table, if it must not. The writers must have been read.
     pub(crate) fn unattended_blocker(&self) -> Option<Notice> {
         let client = self.clients().that_cannot_retry().filter(|_| !self.options.compact_unattended)?;
@@ -81,12 +93,16 @@ impl LanceTable {
         self.cache.writers.as_ref().map_or(LanceRelease::OWN, |seen| seen.oldest)
     }
 
-    /// Records an old writer in the table, and returns whether there was one to record. This must come before any commit
-    /// or cleanup that could hide that writer.
-    pub(crate) async fn remember_writers(&mut self, history: &History) -> AttemptResult<bool> {
+    /// Fails if the table must not be changed. Otherwise it records an old writer in the table, and returns whether there
+    /// was one to record. This must come before any commit or cleanup, which could hide that writer.
+    pub(crate) async fn prepare_to_change(&mut self, history: &History) -> AttemptResult<bool> {
         if !self.has_read_writers {
             self.read_writers(history).await?;
         }
+        if let Some(blocker) = self.change_blocker().await? {
+            return Err(self.refusal(blocker.to_string()));
+        }
+        self.changing_since = Some(wall_clock().into());
         let oldest = self.oldest_seen();
         let is_new = Some(oldest) < self.recorded_writer;
         if is_new {

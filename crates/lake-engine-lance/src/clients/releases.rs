@@ -11,6 +11,7 @@ use prost::Message;
 use crate::versions::writers::LanceRelease;
 
 const ANY: LanceRelease = LanceRelease(0, 0);
+const V0_10: LanceRelease = LanceRelease(0, 10);
 const V0_39: LanceRelease = LanceRelease(0, 39);
 const V10: LanceRelease = LanceRelease(10, 0);
 const V14: LanceRelease = LanceRelease::OWN;
@@ -36,6 +37,11 @@ impl Clients {
     /// The oldest client, if it is older than `needed`.
     fn older_than(&self, needed: LanceRelease) -> Option<LanceRelease> {
         (self.oldest < needed).then_some(self.oldest)
+    }
+
+    /// A client that finds the current version through a copy of its manifest, which later releases leave stale.
+    pub(crate) fn that_reads_latest_manifest(&self) -> Option<LanceRelease> {
+        self.older_than(V0_10)
     }
 
     /// A client that cannot open a table that has a second base.

@@ -98,7 +98,7 @@ impl LanceTable {
                 for paths in [garbage.iter().map(|file| file.location.clone()).collect(), obsolete] {
                     let mut failed = FailedDeletes::default();
                     for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
-                        failed.add(delete_batch(&self.store, prefix, batch).await?);
+                        failed.add(delete_batch(&self.store, &latest.version, Some(prefix), batch).await?);
                     }
                     failed.into_result()?;
                 }

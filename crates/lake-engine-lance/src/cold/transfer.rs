@@ -169,8 +169,37 @@ impl Transfer {
 }
 
 impl LanceTable {
-    /// Transfers to `to` those files of `fragments` that are in one of the locations `from`.
+    /// Transfers to `to` those files of `fragments` that are in one of the locations `from`. It leaves out the fragments
+    /// that would leave a disk nearly full.
     pub(crate) async fn transfer(
+        &mut self,
+        latest: &LoadedVersion,
+        fragments: &[Fragment],
+        from: &[DataLocation],
+        to: DataLocation,
+        provenance: &Provenance,
+    ) -> AttemptResult<Work> {
+        let files = self.recent_files(latest).await?;
+        let (mut fitting, mut rooms, mut waiting) = (Vec::new(), Vec::new(), 0);
+        for fragment in fragments {
+            let bytes = files.fragment_bytes(fragment);
+            match to.store.reserve(bytes) {
+                Some(room) => {
+                    fitting.push(fragment.clone());
+                    rooms.push(room);
+                }
+                None => waiting += bytes,
+            }
+        }
+        let mut work = Work::default();
+        if !fitting.is_empty() {
+            work = self.copy_and_commit(latest, &fitting, from, to, provenance).await?;
+        }
+        work.bytes_awaiting_room = waiting;
+        Ok(work)
+    }
+
+    async fn copy_and_commit(
         &mut self,
         latest: &LoadedVersion,
         fragments: &[Fragment],

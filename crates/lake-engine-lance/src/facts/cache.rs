@@ -3,7 +3,7 @@
 //! Nothing here is used without a check. [`CachedFacts`] is valid only while its fingerprint matches a fresh listing,
 //! and a fragment's times only while their key matches the fragment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lake_engine::{Cache, Timestamp};
 use lance_table::format::Fragment;
@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 use crate::cold::{ColdSummary, is_cold};
 use crate::notices::Warning;
 use crate::time::stats::TimeStats;
+use crate::versions::index_coverage::UnusableSegments;
 use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::refs::Ref;
 use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 7";
+const FORMAT: &str = "lake-engine-lance cache 8";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -27,6 +28,9 @@ pub(crate) struct TableCache {
     pub(crate) cleaned_at: Option<Timestamp>,
     /// The data files that Lance could not merge into a readable file. Remembering them avoids a retry on every sweep.
     pub(crate) unmergeable: BTreeSet<String>,
+    /// The same for the fragments that Lance cannot rewrite at all, by [their files](files_of), each with Lance's reason.
+    pub(crate) unrewritable: BTreeMap<String, String>,
+    pub(crate) unusable_segments: UnusableSegments,
     /// The fingerprint that the versions, tags and branches had when the table was last reconciled.
     pub(crate) reconciled: Option<String>,
     pub(crate) writers: Option<SeenWriters>,
@@ -47,6 +51,7 @@ pub(crate) struct CachedFacts {
     pub(crate) scrubbed_below: u64,
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
+    pub(crate) indices_need_upkeep: bool,
     pub(crate) absent_columns: BTreeSet<String>,
     pub(crate) warnings: Vec<Warning>,
     /// The tables of which this one is a shallow clone.
@@ -69,11 +74,16 @@ pub(crate) struct CachedFragment {
     pub(crate) class: Option<u64>,
     pub(crate) unindexed: bool,
     pub(crate) remapped: bool,
-    pub(crate) loses_index_on_rewrite: bool,
     pub(crate) can_split: bool,
     /// A hash of everything that `times` depends on. `None` if the times cannot be cached.
     pub(crate) key: Option<String>,
     pub(crate) times: TimeStats,
+}
+
+/// A text that changes with a fragment's columns and deleted rows, either of which may be what cannot be rewritten.
+pub(crate) fn files_of(fragment: &Fragment) -> String {
+    let files: Vec<_> = fragment.files.iter().map(|file| (&file.path, &file.fields)).collect();
+    format!("{files:?} {:?}", fragment.deletion_file.as_ref().map(|file| file.id))
 }
 
 impl TableCache {
@@ -96,6 +106,7 @@ impl TableCache {
     /// back to the table's directory.
     pub(crate) fn may_rewrite(&self, fragment: &Fragment) -> bool {
         !fragment.files.iter().any(|file| is_cold(file) || self.unmergeable.contains(&file.path))
+            && (self.unrewritable.is_empty() || !self.unrewritable.contains_key(&files_of(fragment)))
     }
 
     pub(crate) fn encode(&self) -> Option<Cache> {

@@ -5,6 +5,7 @@
 
 pub(crate) mod cache;
 mod current;
+mod indices;
 pub(crate) mod pages;
 pub(crate) mod splitting;
 mod usage;
@@ -39,7 +40,7 @@ use crate::versions::writers::SeenWriters;
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
         let expiry = options.expiry.as_ref();
-        (self.current_files, self.store.gives_way) = (None, false);
+        self.current_files = None;
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
         let history = self.list_versions().await?;
@@ -51,6 +52,7 @@ impl LanceTable {
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
             && !options.overhead
+            && !options.unfinished_writes
             && let Some(facts) = self.cached_facts(&history, &fingerprint, expiry, is_reconciled)
             && self.cold_tiers_are_present().await
         {
@@ -67,7 +69,8 @@ impl LanceTable {
         let files = self.list_files(&latest).await?;
         self.read_new_manifests(&history).await?;
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
-        let coverage = IndexCoverage::of(dataset, &clients).await?;
+        self.review_unusable_segments(dataset).await?;
+        let (coverage, change_blocker) = (self.coverage(dataset).await?, self.change_blocker().await?);
         let refs = refs(&self.store, dataset, &ref_files).await?;
         let cold =
             Box::pin(ColdState::of(&self.store, &latest, (&refs, &ref_files), options.cold_tier.as_ref())).await?;
@@ -81,20 +84,25 @@ impl LanceTable {
         let deletable_at = files.unnamed(&named).map(|(_, due)| due);
         let mark = ScrubMark::of(dataset.manifest());
         let rows_due = parts.iter().zip(&fragment_times).map(|(part, times)| times.due.count(part.rows)).sum();
-        let expiry_blocker = self.expiry_blocker(&files, rows_due).await?;
+        let expiry_blocker = change_blocker.clone().or(self.expiry_blocker(&files, rows_due).await?);
         let mut warnings = [warnings(&self.store.location, dataset, &coverage, &self.cache), cold.warnings].concat();
         warnings.extend(shut_out.map(|client| Warning::ColdTierTooNew { client }));
         warnings.extend(clients.that_cannot_retry().map(|client| Warning::ClientCannotRetry { client }));
         warnings.extend(expiry_blocker.clone());
+        // A tier can come back, a blocker can be removed, and a language model can be installed, without any change to
+        // the fingerprint.
+        let may_change = cold.partial
+            || expiry_blocker.is_some()
+            || self.cache.unusable_segments.values().any(Warning::is_of_an_unreadable_index);
         let cached = CachedFacts {
-            // A tier can come back, and a blocker can be removed, without any change to the fingerprint.
-            fingerprint: if cold.partial || expiry_blocker.is_some() { String::new() } else { fingerprint },
+            fingerprint: if may_change { String::new() } else { fingerprint },
             seen_at,
             parts,
             refs,
             scrubbed_below: mark.below,
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
+            indices_need_upkeep: coverage.defers_remaps(),
             absent_columns: field.map(|field| field.absent_columns()).unwrap_or_default(),
             warnings,
             sources: clones::sources(dataset.manifest()),
@@ -106,6 +114,9 @@ impl LanceTable {
             self.facts_from(&cached, &history, fragment_times.into_iter().map(|fragment| fragment.due), is_reconciled);
         facts.unread_parts = self.time_ranges.unread().filter(|_| expiry.is_some()).or(cold.missing);
         facts.expiry_blocker = expiry_blocker.map(|blocker| blocker.to_notice());
+        facts.change_blocker = change_blocker.map(|blocker| blocker.to_notice());
+        facts.unfinished_write_at =
+            files.written_after(history.newest().file.last_modified).filter(|_| options.unfinished_writes);
         self.cache.facts = Some(cached);
         if options.overhead {
             Box::pin(pages::add_overhead(dataset, &mut facts.parts)).await?;
@@ -124,6 +135,12 @@ impl LanceTable {
             .await?;
         }
         Ok(facts)
+    }
+
+    /// The table's facts, with the room on its disk if that is asked for.
+    pub(crate) fn with_room(&self, mut facts: Facts, options: &FactsOptions) -> Facts {
+        facts.room = options.room.then(|| self.store.room()).flatten();
+        facts
     }
 
     /// Learns which files the unread versions name, and who wrote them, from one read of each manifest.
@@ -152,6 +169,10 @@ impl LanceTable {
         let data_files: HashSet<_> =
             dataset.iter_fragments().flat_map(|found| &found.files).map(|file| &file.path).collect();
         self.cache.unmergeable.retain(|path| data_files.contains(path));
+        if !self.cache.unrewritable.is_empty() {
+            let present: HashSet<_> = dataset.iter_fragments().map(cache::files_of).collect();
+            self.cache.unrewritable.retain(|files, _| present.contains(files));
+        }
         let (mut parts, can_split) = (Vec::new(), can_split(dataset, coverage));
         for (fragment, FragmentTimes { key, times, .. }) in fragments.iter().zip(&fragment_times) {
             let (id, deleted_rows) = (fragment.metadata().id, fragment.count_deletions().await? as u64);
@@ -168,7 +189,6 @@ impl LanceTable {
                 class: coverage.class(id).filter(|_| !pins_rows && self.cache.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
-                loses_index_on_rewrite: coverage.loses_index_on_rewrite(id),
                 can_split: can_split(fragment.metadata(), files.fragment_bytes(fragment.metadata())),
                 key: key.clone(),
                 times: times.clone(),
@@ -223,19 +243,19 @@ impl LanceTable {
         due: impl Iterator<Item = DueRows>,
         is_reconciled: bool,
     ) -> Facts {
-        let mut facts = Facts::default();
+        let mut facts = self.facts_of_the_moment(history);
         facts.parts = cached.parts.iter().zip(due).map(|(cached, due)| part(cached, &due)).collect();
         facts.snapshots = self.snapshots(history, &cached.refs, cached.scrubbed_below);
         (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
         facts.last_scrub = Some(cached.scrubbed_below).filter(|serial| *serial > 0);
         facts.indices.clone_from(&cached.indices);
+        facts.indices_need_upkeep = cached.indices_need_upkeep;
         facts.absent_columns.clone_from(&cached.absent_columns);
         for warning in &cached.warnings {
             facts.add_notice(warning.to_notice());
         }
         facts.stored_bytes = cached.stored_bytes;
         facts.manifest_bytes = history.versions().iter().map(|version| version.file.size).sum();
-        (facts.is_swept, facts.unattended_blocker) = (self.is_swept, self.unattended_blocker());
         let ColdSummary { may_delete, has_unfinished_moves, setup_commits, stored_bytes, is_still_needed, .. } =
             cached.cold;
         facts.unreconciled =
@@ -243,6 +263,15 @@ impl LanceTable {
         facts.needs_cold_tier = is_still_needed || cached.parts.iter().any(|part| part.cold_bytes > 0);
         (facts.stored_cold_bytes, facts.snapshots_before_a_move) = (stored_bytes, setup_commits);
         facts.leftovers_due = cached.orphans_due;
+        facts
+    }
+
+    /// The facts that need no manifest, and so are never cached.
+    fn facts_of_the_moment(&self, history: &History) -> Facts {
+        let mut facts = Facts::default();
+        (facts.is_swept, facts.unattended_blocker) = (self.is_swept, self.unattended_blocker());
+        facts.shows_writes_coming = self.store.shows_writes_coming();
+        facts.changed_at = Some(history.newest().file.last_modified);
         facts
     }
 
@@ -279,7 +308,6 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
     part.can_split = cached.can_split;
     part.shares = cached.times.shares(due);
     part.extra_snapshots = cached.remapped.into();
-    part.rewrite_unindexes = cached.loses_index_on_rewrite && !cached.unindexed;
     part
 }
 
@@ -287,8 +315,8 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
 pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(request.as_bytes());
-    // A sweep leaves its mark after its last step, and nothing that is cached depends on it.
-    let refs = refs.iter().filter(|file| !swept_mark::is_mark(file));
+    // Nothing that is cached depends on a sweep's marks.
+    let refs = refs.iter().filter(|file| !swept_mark::is_left_by_a_sweep(file));
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());
@@ -298,15 +326,26 @@ pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str)
     hasher.finalize().to_hex().to_string()
 }
 
+/// Why some indices are not updated, or some fragments are not compacted.
+fn left_alone(dataset: &Dataset, coverage: &IndexCoverage, cache: &TableCache) -> Vec<Warning> {
+    let mut warnings: Vec<_> = coverage.left_alone.values().cloned().collect();
+    if !cache.unmergeable.is_empty() {
+        warnings.push(Warning::DictionaryOverflow);
+    }
+    let candidates = dataset.iter_fragments().filter(|_| !cache.unrewritable.is_empty());
+    let (fragments, causes): (Vec<_>, Vec<_>) = candidates
+        .filter_map(|fragment| Some((fragment.id, cache.unrewritable.get(&cache::files_of(fragment))?)))
+        .unzip();
+    warnings.extend(causes.first().map(|cause| Warning::NotRewritable { fragments, cause: (*cause).clone() }));
+    warnings
+}
+
 fn warnings(location: &Location, dataset: &Dataset, coverage: &IndexCoverage, cache: &TableCache) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if dataset.config().contains_key("lance.auto_cleanup.interval") {
         warnings.push(Warning::AutoCleanup);
     }
-    warnings.extend(coverage.left_alone.values().cloned());
-    if !cache.unmergeable.is_empty() {
-        warnings.push(Warning::DictionaryOverflow);
-    }
+    warnings.extend(left_alone(dataset, coverage, cache));
     let bases: HashSet<_> =
         dataset.iter_fragments().flat_map(|fragment| &fragment.files).map(|file| file.base_id).collect();
     if bases.into_iter().any(|base| clones::is_borrowed(dataset.manifest(), location, base)) {

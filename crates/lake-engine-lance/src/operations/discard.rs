@@ -3,6 +3,7 @@
 //!
 //! A file is never discarded while a commit that names it may have succeeded.
 
+use lance::index::DatasetIndexExt;
 use lance_table::format::Fragment;
 use uuid::Uuid;
 
@@ -23,9 +24,17 @@ impl LanceTable {
         self.store.discard(unsent.filter_map(|path| self.store.path_of(path).ok()).collect()).await;
     }
 
+    /// Discards the index segments that this attempt's commits have offered to the table in vain.
+    pub(super) async fn discard_refused_segments(&self, base: &LoadedVersion) {
+        self.discard_segments(base, base.guard.coverage.take_written()).await;
+    }
+
     /// Discards index segments that this attempt wrote.
     pub(super) async fn discard_segments(&self, base: &LoadedVersion, segments: Vec<Uuid>) {
-        let directories = segments.iter().map(|id| format!("_indices/{id}"));
+        // Lance hands back a segment that needed no change as if it had written it.
+        let Ok(in_use) = base.dataset.load_indices().await else { return };
+        let unused = segments.iter().filter(|id| in_use.iter().all(|segment| segment.uuid != **id));
+        let directories = unused.map(|id| format!("_indices/{id}"));
         for directory in directories.filter(|directory| !base.guard.has_sent(directory)) {
             let files = self.store.list(Some(&directory)).await.unwrap_or_default();
             self.store.discard(files.into_iter().map(|file| file.location).collect()).await;

@@ -46,7 +46,11 @@ impl LanceTable {
             return Ok(None);
         }
         let hot = DataLocation { base: None, store: self.store.clone() };
-        Box::pin(self.transfer(&latest, &fragments, &locations, hot, provenance)).await.map(Some)
+        let work = Box::pin(self.transfer(&latest, &fragments, &locations, hot, provenance)).await?;
+        if work.parts_moved == 0 && work.bytes_awaiting_room > 0 {
+            return Err(self.lacks_room(work.bytes_awaiting_room));
+        }
+        Ok(Some(work))
     }
 
     async fn finish_recall(&self, latest: &LoadedVersion, provenance: &Provenance) -> AttemptResult<()> {

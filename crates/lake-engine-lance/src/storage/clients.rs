@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use lake_engine::{Error, Result};
 use lance_io::object_store::{
-    ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptionsAccessor,
+    ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptions, StorageOptionsAccessor,
 };
+use object_store::StaticCredentialProvider;
+use object_store::aws::{AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -39,8 +41,14 @@ impl StoreClients {
     pub(crate) fn new(options: Option<HashMap<String, String>>) -> Self {
         let mut all = HashMap::from(RETRIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
         all.extend(options.clone().unwrap_or_default());
+        shut_out_other_variables(&mut all);
+        let aws_credentials = own_keys(&all);
         let accessor = Arc::new(StorageOptionsAccessor::with_static_options(all));
-        let params = ObjectStoreParams { storage_options_accessor: Some(accessor), ..ObjectStoreParams::default() };
+        let params = ObjectStoreParams {
+            storage_options_accessor: Some(accessor),
+            aws_credentials,
+            ..ObjectStoreParams::default()
+        };
         let registry = ObjectStoreRegistry::default();
         for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
             if let Some(inner) = registry.get_provider(schemes[0]) {
@@ -74,6 +82,24 @@ impl StoreClients {
     pub(crate) async fn dynamodb(&self) -> lance::Result<aws_sdk_dynamodb::Client> {
         self.dynamodb.get_or_try_init(|| dynamodb::connect(self.options.clone().unwrap_or_default())).await.cloned()
     }
+}
+
+/// Lance lets an option win over the variable of the same name. But `AWS_ENDPOINT_URL_S3` has another name and outranks an
+/// endpoint, so it would send lake to a bucket of the same name on another server.
+fn shut_out_other_variables(options: &mut HashMap<String, String>) {
+    let for_s3 = StorageOptions(options.clone()).as_s3_options();
+    if let Some(endpoint) = for_s3.get(&AmazonS3ConfigKey::S3Endpoint).or(for_s3.get(&AmazonS3ConfigKey::Endpoint)) {
+        options.insert(AmazonS3ConfigKey::S3Endpoint.as_ref().to_owned(), endpoint.clone());
+    }
+}
+
+/// Keys that are given as options, which the process's session token does not belong to.
+fn own_keys(options: &HashMap<String, String>) -> Option<AwsCredentialProvider> {
+    let mut for_s3 = StorageOptions(options.clone()).as_s3_options();
+    let key_id = for_s3.remove(&AmazonS3ConfigKey::AccessKeyId)?;
+    let secret_key = for_s3.remove(&AmazonS3ConfigKey::SecretAccessKey)?;
+    let token = for_s3.remove(&AmazonS3ConfigKey::Token);
+    Some(Arc::new(StaticCredentialProvider::new(AwsCredential { key_id, secret_key, token })))
 }
 
 /// Wraps Lance's provider for a scheme, so that each bucket is opened only once.

@@ -2,19 +2,23 @@
 
 use std::io;
 
+use lake_engine::Error;
 use object_store::ObjectStoreExt;
 use tokio::task::spawn_blocking;
 
+use super::fsync;
+use super::staged::Durability;
 use super::table_store::TableStore;
+use crate::failure::Failure;
 
 impl TableStore {
     /// Creates a directory before Lance does, since Lance would give it the process's owner. A bucket needs none.
+    ///
+    /// It fails if the table's own directory is gone. A cold prefix is created as needed.
     pub(crate) async fn create_directory(&self, relative: &str) -> io::Result<()> {
-        let Some(directory) = self.directory.as_ref().map(|directory| directory.join(relative)) else { return Ok(()) };
-        match self.permissions.clone() {
-            Some(permissions) => spawn_blocking(move || permissions.create_directory(&directory)).await?,
-            None => tokio::fs::create_dir_all(directory).await,
-        }
+        let Some((root, permissions)) = self.directory.clone().zip(self.permissions.clone()) else { return Ok(()) };
+        let (directory, table) = (root.join(relative), Some(root).filter(|_| !self.is_cold_prefix));
+        spawn_blocking(move || permissions.create_directory(&directory, table.as_deref())).await?
     }
 
     /// Gives the table's permissions to files and directories that lake has just created.
@@ -29,11 +33,30 @@ impl TableStore {
         drop(spawn_blocking(move || permissions.apply_where_root_owns(&directory.join(relative))).await);
     }
 
-    /// Writes a small file.
+    /// Writes a small file. It leaves nothing where a table has been dropped.
     pub(crate) async fn put(&self, relative: &str, content: Vec<u8>) -> lance::Result<()> {
+        self.put_as(relative, content, Durability::Synced).await
+    }
+
+    pub(crate) async fn put_as(&self, relative: &str, content: Vec<u8>, durability: Durability) -> lance::Result<()> {
+        let Some(directory) = &self.directory else { return self.put_in_bucket(relative, content).await };
         self.create_directory(relative.rsplit_once('/').map_or("", |(parent, _)| parent)).await?;
-        self.objects.put(&self.path_of(relative)?, content.into()).await?;
-        self.set_permissions(vec![relative.to_owned()]).await;
+        self.stage(directory.join(relative), content, durability).await?.replace()?;
+        match durability {
+            Durability::Synced => fsync::sync_directories(directory, vec![relative]).await,
+            Durability::Unsynced => Ok(()),
+        }
+    }
+
+    async fn put_in_bucket(&self, relative: &str, content: Vec<u8>) -> lance::Result<()> {
+        let path = self.path_of(relative)?;
+        self.objects.put(&path, content.into()).await?;
+        if !self.is_cold_prefix
+            && let Err(gone @ Failure::Final(Error::NotATable { .. })) = self.history_from(u64::MAX).await
+        {
+            self.discard(vec![path]).await;
+            return Err(gone.into_lance());
+        }
         Ok(())
     }
 }

@@ -27,6 +27,29 @@ pub(crate) fn is_foreign_index(path: &str) -> bool {
     name.is_some_and(|name| Uuid::try_parse(name).is_err())
 }
 
+/// Whether Lance would have given a file this path, or was writing it under a temporary name. Anything else in a table's
+/// directory belongs to somebody else, although Lance's own cleanup takes some of it for orphans.
+pub(crate) fn is_written_by_lance(path: &str) -> bool {
+    let path = path.rsplit_once('#').filter(|_| is_hidden_from_listings(path)).map_or(path, |(path, _)| path);
+    let has_ending = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
+    let is_hex =
+        |text: &str| text.len() >= 32 && text.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-');
+    match path.split('/').collect::<Vec<_>>()[..] {
+        ["_indices", ..] => !is_foreign_index(path),
+        ["_blobs", ..] => true,
+        [_, name] if name.starts_with(".tmp") => true,
+        ["data", _] => has_ending(&[".lance"]),
+        // A data file's blobs are in a directory of its name, and are numbered in binary.
+        ["data", directory, name] => {
+            name.strip_suffix(".blob").is_some_and(is_hex) || is_temporary(name) && is_hex(directory)
+        }
+        ["_deletions", _] => has_ending(&[".arrow", ".bin"]),
+        ["_transactions", _] => has_ending(&[".txn"]),
+        ["_versions", name] => name.contains(".manifest") || name.ends_with("_hint.json"),
+        _ => false,
+    }
+}
+
 /// `object_store` writes a file as `NAME#1` and then renames it. Its listings hide such names.
 pub(crate) fn is_hidden_from_listings(path: &str) -> bool {
     path.rsplit_once('#')
@@ -51,7 +74,7 @@ fn describe(table: &Path, entry: &DirEntry) -> Option<Debris> {
     let path = entry.path().strip_prefix(table).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/");
     let bytes = if found.is_dir() { 0 } else { found.len() };
     Some(Debris { path, bytes, modified: found.modified().ok()?.into() })
-        .filter(|debris| !is_foreign_index(&debris.path))
+        .filter(|debris| is_written_by_lance(&debris.path))
 }
 
 fn remove(table: &Path, debris: &Debris) -> io::Result<()> {

@@ -1,12 +1,18 @@
 //! Deletes files, with bulk requests where the store has them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path as LocalPath, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error, ObjectStoreExt};
+use tokio::task::spawn_blocking;
 
+use crate::storage::bucket;
 use crate::storage::table_store::TableStore;
 
 /// Deleting a local file mostly waits on the disk.
@@ -35,24 +41,40 @@ impl FailedDeletes {
     }
 }
 
-fn failure(result: Result<(), Error>) -> Option<Error> {
-    result.err().filter(|error| !matches!(error, Error::NotFound { .. }))
+/// Removes a file or an empty directory, through the `opened` root where the system can.
+fn remove(root: &LocalPath, opened: Option<&File>, relative: &LocalPath, is_directory: bool) -> io::Result<()> {
+    #[cfg(unix)]
+    if let Some(opened) = opened {
+        use rustix::fs::AtFlags;
+        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        return Ok(rustix::fs::unlinkat(opened, relative, flags)?);
+    }
+    if is_directory { fs::remove_dir(root.join(relative)) } else { fs::remove_file(root.join(relative)) }
 }
 
 impl TableStore {
+    /// Opens a local table's directory. Whatever is [deleted](Self::delete_now) through it is in that very directory, even
+    /// if another table has taken its path by then.
+    pub(crate) fn open_directory(&self) -> Option<Arc<File>> {
+        File::open(self.directory.as_ref()?).ok().map(Arc::new)
+    }
+
     /// Deletes up to one [batch](super::rate_limit::RateLimit::batch) of files. A file that is already gone counts as
-    /// deleted.
+    /// deleted. `opened` is this location's [directory](Self::open_directory).
     ///
     /// The caller must have waited for its turn under the rate limit.
-    pub(crate) async fn delete_now(&self, paths: Vec<Path>) -> FailedDeletes {
-        if self.directory.is_some() { self.unlink(paths).await } else { self.delete_objects(paths).await }
+    pub(crate) async fn delete_now(&self, paths: Vec<Path>, opened: Option<Arc<File>>) -> FailedDeletes {
+        match &self.directory {
+            Some(directory) => self.unlink(directory, paths, opened).await,
+            None => self.delete_objects(paths).await,
+        }
     }
 
     pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> lance::Result<()> {
         let mut failed = FailedDeletes::default();
         for batch in paths.chunks(self.engine.delete_rate.batch()) {
             self.engine.delete_rate.wait(batch.len()).await;
-            failed.add(self.delete_now(batch.to_vec()).await);
+            failed.add(self.delete_now(batch.to_vec(), None).await);
         }
         failed.into_result()
     }
@@ -64,17 +86,27 @@ impl TableStore {
         }
     }
 
-    async fn unlink(&self, paths: Vec<Path>) -> FailedDeletes {
-        let unlinks = stream::iter(paths.clone()).map(|path| async move { failure(self.objects.delete(&path).await) });
-        let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;
+    async fn unlink(&self, root: &LocalPath, paths: Vec<Path>, opened: Option<Arc<File>>) -> FailedDeletes {
+        let files: Vec<PathBuf> = paths.iter().map(|path| self.relative(path).into()).collect();
         // An index and a data file's blobs each have their own directory, which is removed with its last file.
-        let own_directories: std::collections::BTreeSet<_> = (paths.iter())
-            .flat_map(|path| std::path::Path::new(self.relative(path)).ancestors().skip(1))
+        let own_directories: BTreeSet<_> = (files.iter().flat_map(|file| file.ancestors().skip(1)))
             .filter(|directory| directory.components().count() > 1 && !directory.starts_with("_blobs"))
-            .filter_map(|directory| Some(self.directory.as_ref()?.join(directory)))
+            .map(LocalPath::to_owned)
             .collect();
+        let remove = |relative: PathBuf, is_directory| {
+            let (root, opened) = (root.to_owned(), opened.clone());
+            async move {
+                let path = root.join(&relative);
+                let removed = spawn_blocking(move || remove(&root, opened.as_deref(), &relative, is_directory)).await;
+                let error = removed.unwrap_or_else(|error| Err(error.into())).err()?;
+                let source = format!("{}: {error}", path.display()).into();
+                (error.kind() != ErrorKind::NotFound).then_some(Error::Generic { store: bucket::DISK, source })
+            }
+        };
+        let unlinks = stream::iter(files).map(|file| remove(file, false));
+        let failures: Vec<_> = unlinks.buffer_unordered(UNLINKS_AT_ONCE).collect().await;
         for directory in own_directories.into_iter().rev() {
-            drop(tokio::fs::remove_dir(directory).await);
+            remove(directory, true).await;
         }
         FailedDeletes { count: failures.iter().flatten().count(), cause: failures.into_iter().flatten().next() }
     }
@@ -85,13 +117,34 @@ impl TableStore {
             let (mut deleted, mut cause) = (HashSet::new(), None);
             let mut results = self.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
             while let Some(result) = results.next().await {
-                cause = cause.or(failure(result.map(|path| deleted.extend([path]))));
+                match result {
+                    Ok(path) => deleted.extend([path]),
+                    Err(Error::NotFound { .. }) => {}
+                    Err(error) => cause = cause.or(Some(error)),
+                }
             }
             paths.retain(|path| !deleted.contains(path));
+            if cause.is_none() {
+                cause = self.unless_gone(&paths).await;
+            }
             match delays.next().filter(|_| cause.is_some()) {
                 Some(delay) => tokio::time::sleep(delay).await,
                 None => return FailedDeletes { count: paths.len(), cause },
             }
         }
+    }
+
+    /// A store's "not found" may be about the request and not about a file. So only the file's absence proves it deleted.
+    async fn unless_gone(&self, paths: &[Path]) -> Option<Error> {
+        let look = |path: Path| async move { self.objects.head(&path).await };
+        let mut looks = stream::iter(paths.to_vec()).map(look).buffer_unordered(UNLINKS_AT_ONCE);
+        while let Some(found) = looks.next().await {
+            match found {
+                Err(Error::NotFound { .. }) => {}
+                Err(error) => return Some(error),
+                Ok(_) => return Some(bucket::not_deleted()),
+            }
+        }
+        None
     }
 }

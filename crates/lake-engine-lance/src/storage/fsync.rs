@@ -34,7 +34,7 @@ pub(crate) async fn sync_directories(directory: &Path, files: Vec<&str>) -> lanc
     Ok(sync_all(paths).await?)
 }
 
-async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
+pub(super) async fn sync_all(paths: BTreeSet<PathBuf>) -> io::Result<()> {
     stream::iter(paths)
         .map(|path| async { spawn_blocking(move || sync_one(&path)).await.map_err(io::Error::other)? })
         .buffer_unordered(SYNCS_AT_ONCE)

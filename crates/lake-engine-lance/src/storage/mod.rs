@@ -12,5 +12,8 @@ pub(crate) mod fsync;
 mod permissions;
 pub(crate) mod rate_limit;
 mod recent_versions;
+mod remnants;
+pub(crate) mod room;
+pub(crate) mod staged;
 pub(crate) mod table_store;
 pub(crate) mod uri;

@@ -45,9 +45,10 @@ impl Permissions {
         }
     }
 
-    /// Creates `directory` and its missing parents. Those that exist already are left as they are.
-    pub(crate) fn create_directory(&self, directory: &Path) -> io::Result<()> {
-        let missing: Vec<_> = directory.ancestors().take_while(|level| !level.exists()).collect();
+    /// Creates `directory` and its missing parents, up to but not including `top`. Those that exist are left as they are.
+    pub(crate) fn create_directory(&self, directory: &Path, top: Option<&Path>) -> io::Result<()> {
+        let missing: Vec<_> =
+            directory.ancestors().take_while(|level| Some(*level) != top && !level.exists()).collect();
         for level in missing.into_iter().rev() {
             match std::fs::create_dir(level) {
                 Ok(()) => self.apply(level),

@@ -10,7 +10,7 @@ use lake_engine::{Error, Gate, Location, wall_clock};
 use lance_table::io::commit::{ManifestLocation, ManifestNamingScheme};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use crate::LanceEngine;
 use crate::failure::{AttemptResult, Failure, wrap_for_lance};
@@ -37,8 +37,7 @@ pub(crate) struct TableStore {
     pub(crate) records: Option<Arc<CommitRecords>>,
     /// What new local files get. A cold prefix has those of its table.
     pub(super) permissions: Option<Arc<Permissions>>,
-    /// Whether a commit soon gives up if other writers keep getting in first. A watcher has better things to do.
-    pub(crate) gives_way: bool,
+    pub(super) is_cold_prefix: bool,
     gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
 }
 
@@ -115,6 +114,12 @@ impl History {
     }
 }
 
+/// Azure lists an ETag bare, and quotes it in a response's header.
+pub(crate) fn same_e_tag(a: &ObjectMeta, b: &ObjectMeta) -> bool {
+    let bare = |file: &ObjectMeta| file.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
+    bare(a) == bare(b)
+}
+
 pub(crate) fn version_of(filename: &str) -> Option<u64> {
     ManifestNamingScheme::detect_scheme(filename)?.parse_version(filename)
 }
@@ -158,7 +163,7 @@ impl TableStore {
             directory,
             records,
             permissions,
-            gives_way: false,
+            is_cold_prefix: false,
             gate: Arc::default(),
         })
     }
@@ -170,7 +175,12 @@ impl TableStore {
 
     /// Opens a prefix in a cold tier. The files that lake creates there get this table's permissions.
     pub(crate) async fn open_cold(&self, uri: &str) -> AttemptResult<Self> {
-        Ok(Self { permissions: self.permissions.clone(), ..self.open_other(uri).await? })
+        Ok(Self { permissions: self.permissions.clone(), is_cold_prefix: true, ..self.open_other(uri).await? })
+    }
+
+    /// Whether the system tells lake at once of each file that a writer creates here.
+    pub(crate) fn shows_writes_coming(&self) -> bool {
+        cfg!(target_os = "linux") && self.directory.is_some()
     }
 
     pub(crate) fn shares_a_bucket_with(&self, other: &Self) -> bool {
@@ -186,9 +196,23 @@ impl TableStore {
         *self.gate.lock().unwrap_or_else(PoisonError::into_inner) = Some(gate);
     }
 
+    pub(crate) fn gate(&self) -> Option<Arc<dyn Gate>> {
+        self.gate.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether the table still has this very manifest. One that was dropped and made again has the same names.
+    pub(crate) async fn still_has(&self, version: &Version) -> object_store::Result<bool> {
+        // Times are not compared, because a bucket reports them more precisely in a listing than here.
+        match self.objects.head(&version.file.location).await {
+            Ok(file) => Ok(same_e_tag(&file, &version.file) && file.size == version.file.size),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Asks the caller's gate, if there is one, whether a write may go ahead.
     pub(crate) async fn check_gate(&self) -> lance::Result<()> {
-        let Some(gate) = self.gate.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
+        let Some(gate) = self.gate() else { return Ok(()) };
         gate.check().await.map_err(|reason| wrap_for_lance(Error::Stopped { reason }))
     }
 

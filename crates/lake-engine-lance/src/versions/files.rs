@@ -131,6 +131,19 @@ impl FileListing {
         fragment.referenced_lance_files().map(|file| self.file_bytes(file)).sum()
     }
 
+    pub(crate) fn segment_bytes(&self, segment: &IndexMetadata) -> u64 {
+        let recorded = segment.files.iter().flatten().map(|file| file.size_bytes).sum();
+        self.bytes_of(&format!("_indices/{}", segment.uuid)).max(recorded)
+    }
+
+    /// The newest time after `since` of a file such as a write stores before it commits.
+    pub(crate) fn written_after(&self, since: Timestamp) -> Option<Timestamp> {
+        let is_of_a_write =
+            |entry: &str| ["data/", "_blobs/", "_deletions/", "_indices/"].iter().any(|start| entry.starts_with(start));
+        let times = self.0.iter().filter(|(entry, _)| is_of_a_write(entry)).map(|(_, stored)| stored.modified);
+        times.filter(|time| *time > since).max()
+    }
+
     pub(crate) fn file_bytes(&self, file: &DataFile) -> u64 {
         let listed = self.data_file(file).map(|stored| stored.bytes);
         listed.or_else(|| file.file_size_bytes.get().map(u64::from)).unwrap_or(0)

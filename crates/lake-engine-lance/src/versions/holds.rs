@@ -2,15 +2,16 @@
 //! table that has such a tag.
 
 use std::fs::{File, TryLockError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lake_engine::Error;
 use object_store::path::Path;
 
 use super::refs::{Ref, RefKind};
-use crate::failure::AttemptResult;
+use crate::failure::{AttemptResult, stale};
 use crate::storage::delete::FailedDeletes;
-use crate::storage::table_store::TableStore;
+use crate::storage::table_store::{TableStore, Version};
 
 /// The start of a hold's tag, followed by the hold's name. It is a stored format.
 pub(crate) const TAG: &str = "lake-hold-";
@@ -34,33 +35,44 @@ pub(crate) fn unless_held(refs: &[Ref]) -> AttemptResult<()> {
     stop_for(holds(refs).first().map(String::as_str))
 }
 
-/// A local table's directory, which each batch of deletions locks. A bucket has nothing to lock.
-fn lockable(table: &TableStore) -> Option<File> {
-    File::open(table.directory.as_ref()?).ok()
-}
-
-/// Runs `deletion` unless the table is on hold. [`wait_for_deletions`] waits until it has ended.
-pub(crate) async fn while_not_held<T>(table: &TableStore, deletion: impl Future<Output = T>) -> AttemptResult<T> {
+/// Runs `deletion` unless the table is on hold, or no longer has the version `base` from which the deletion was decided.
+/// [`wait_for_deletions`] waits until it has ended.
+///
+/// `deletion` gets the table's directory, which was opened before those checks.
+pub(crate) async fn while_deletable<F: Future>(
+    table: &TableStore,
+    base: &Version,
+    deletion: impl FnOnce(Option<Arc<File>>) -> F,
+) -> AttemptResult<F::Output> {
+    let directory = table.open_directory();
     // A hold takes the lock only after it has made its tag. So if the lock is refused, there is nothing to wait for.
-    let _lock = lockable(table).filter(|directory| directory.try_lock_shared().is_ok());
-    let tags = table.list(Some("_refs/tags")).await?;
-    stop_for(tags.iter().find_map(|tag| tag.location.filename()?.strip_prefix(TAG)?.strip_suffix(".json")))?;
-    Ok(deletion.await)
+    directory.iter().for_each(|directory| drop(directory.try_lock_shared()));
+    let (tags, has_base) = futures::join!(table.list(Some("_refs/tags")), table.still_has(base));
+    stop_for(tags?.iter().find_map(|tag| tag.location.filename()?.strip_prefix(TAG)?.strip_suffix(".json")))?;
+    if !has_base? {
+        return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
+    }
+    Ok(deletion(directory.clone()).await)
 }
 
-/// Deletes one batch of files from `place`, which is the table or one of its cold prefixes, unless the table is on hold.
+/// Deletes one batch of files from the table or else from its cold `prefix`, [while that is allowed](while_deletable).
 pub(crate) async fn delete_batch(
     table: &TableStore,
-    place: &TableStore,
+    base: &Version,
+    prefix: Option<&TableStore>,
     paths: &[Path],
 ) -> AttemptResult<FailedDeletes> {
     table.engine.delete_rate.wait(paths.len()).await;
-    while_not_held(table, place.delete_now(paths.to_vec())).await
+    while_deletable(table, base, |directory| match prefix {
+        Some(prefix) => prefix.delete_now(paths.to_vec(), None),
+        None => table.delete_now(paths.to_vec(), directory),
+    })
+    .await
 }
 
 /// Waits for the deletions that began before a hold's tag was made.
 pub(crate) async fn wait_for_deletions(table: &TableStore) -> AttemptResult<()> {
-    let (Some(directory), started) = (lockable(table), Instant::now()) else { return Ok(()) };
+    let (Some(directory), started) = (table.open_directory(), Instant::now()) else { return Ok(()) };
     // Deletions share the lock. If it cannot be shared either, another program has it, and no deletion has.
     while matches!(directory.try_lock(), Err(TryLockError::WouldBlock)) && directory.try_lock_shared().is_ok() {
         directory.unlock().map_err(lance::Error::from)?;

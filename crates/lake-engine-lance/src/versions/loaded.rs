@@ -41,15 +41,8 @@ impl LoadedVersion {
             Failure::from(Error::TooNew { location: store.location.to_string(), reason: message_of(&error) })
         };
         let guard = Arc::new(CommitGuard::new(store.clone(), history.clone()).await?);
-        // Lance keys its caches by URI and version number, and a recreated table reuses both. So each loaded version
-        // gets a new session.
-        let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
-        let loaded = DatasetBuilder::from_uri(&store.uri)
-            .with_session(Arc::new(session))
-            .with_commit_handler(guard.clone())
-            .with_version(version.number)
-            .load()
-            .await;
+        let loaded =
+            dataset_builder(store).with_commit_handler(guard.clone()).with_version(version.number).load().await;
         let dataset = match loaded {
             Err(error @ lance::Error::NotSupported { .. }) => return Err(too_new(error)),
             Err(error) => return Err(explain_unreadable(store, version, error).await),
@@ -128,6 +121,12 @@ impl LoadedVersion {
     fn builder(&self) -> CommitBuilder<'static> {
         CommitBuilder::new(self.dataset.clone()).with_skip_auto_cleanup(true)
     }
+}
+
+/// Lance keys its caches by URI and version number, and a recreated table reuses both. So each dataset gets a new session.
+pub(super) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
+    let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
+    DatasetBuilder::from_uri(&store.uri).with_session(Arc::new(session))
 }
 
 /// Repeats a single attempt at a commit, without waiting, while other writers take its version.

@@ -9,6 +9,7 @@ use object_store::ObjectStoreExt;
 use prost::Message;
 
 use super::wire::{self, LostField};
+use super::writers::LanceRelease;
 use crate::failure::{AttemptResult, Failure};
 use crate::storage::table_store::{TableStore, Version};
 
@@ -79,11 +80,11 @@ impl ManifestFile {
     }
 
     /// The release of Lance that committed this version, such as `0.25.0`. The fragments are not decoded.
-    pub(crate) fn writer(&self) -> Option<String> {
+    pub(crate) fn writer(&self) -> Option<LanceRelease> {
         let fields = wire::fields(&self.bytes[self.message.clone()])?;
-        let (_, value) = fields.into_iter().find(|(number, _)| *number == WRITER_VERSION)?;
-        let writer = pb::manifest::WriterVersion::decode(value).ok()?;
-        (writer.library == "lance").then_some(writer.version)
+        let stored = fields.into_iter().find(|(number, _)| *number == WRITER_VERSION);
+        let writer = stored.map(|(_, value)| pb::manifest::WriterVersion::decode(value)).transpose().ok()?;
+        LanceRelease::of_writer(writer.as_ref().map(|writer| (&writer.library[..], &writer.version[..])))
     }
 
     pub(crate) fn decode(&self) -> AttemptResult<Decoded> {

@@ -9,6 +9,7 @@ pub(crate) mod commit_log;
 pub(crate) mod files;
 pub(crate) mod holds;
 pub(crate) mod index_coverage;
+pub(crate) mod index_health;
 pub(crate) mod lifetimes;
 pub(crate) mod loaded;
 pub(crate) mod manifest_file;

@@ -28,6 +28,16 @@ pub(crate) struct LanceRelease(pub(crate) u32, pub(crate) u32);
 impl LanceRelease {
     /// The release that lake is built on. It can read whatever lake writes.
     pub(crate) const OWN: Self = Self(14, 0);
+    /// The last release whose manifests do not name their writer.
+    const UNNAMED: Self = Self(0, 7);
+
+    /// `None` if another library has written the manifest.
+    pub(crate) fn of_writer(library_and_version: Option<(&str, &str)>) -> Option<Self> {
+        match library_and_version {
+            Some((library, version)) => version.parse().ok().filter(|_| library == "lance"),
+            None => Some(Self::UNNAMED),
+        }
+    }
 }
 
 impl FromStr for LanceRelease {
@@ -91,7 +101,7 @@ impl SeenWriters {
 async fn writer_of(store: &TableStore, version: &Version) -> AttemptResult<Option<LanceRelease>> {
     match ManifestFile::read(store, version).await {
         Err(failure) if failure.is_missing() || failure.is_damaged() => Ok(None),
-        file => Ok(file?.writer().and_then(|release| release.parse().ok())),
+        file => Ok(file?.writer()),
     }
 }
 

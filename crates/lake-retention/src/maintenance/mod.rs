@@ -10,8 +10,9 @@ mod pace;
 mod scheduler;
 mod source;
 mod table;
+mod turns;
+mod window;
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub use self::directory::{TableReport, maintain_tables};
 pub use self::event::Event;
 use self::source::{Source, Watched};
 use self::table::TableWatch;
+use self::turns::Turns;
+pub use self::turns::{Pause, Paused};
 use crate::sweep::options::{Stop, SweepOptions};
 use crate::{Result, Retention};
 
@@ -40,16 +43,23 @@ struct Watcher {
     interval: Duration,
     /// The time that rows' ages are counted from, if that is not the clock's.
     now: Option<Timestamp>,
-    jobs: NonZeroUsize,
+    turns: Turns,
     timeout: Duration,
     stop: Stop,
     log: Log,
 }
 
 /// Keeps the tables at or under `root` in shape, new ones too, until `stop` is requested.
-pub async fn watch(engine: Arc<dyn TableEngine>, root: Location, options: MaintainOptions, stop: Stop, log: Log) {
+pub async fn watch(
+    engine: Arc<dyn TableEngine>,
+    root: Location,
+    options: MaintainOptions,
+    (stop, pause): (Stop, Pause),
+    log: Log,
+) {
     let SweepOptions { jobs, timeout, .. } = SweepOptions::new(Default::default());
-    let watcher = Watcher { engine, catalog: None, interval: BUSY_INTERVAL, now: None, jobs, timeout, stop, log };
+    let turns = Turns::new(jobs, pause);
+    let watcher = Watcher { engine, catalog: None, interval: BUSY_INTERVAL, now: None, turns, timeout, stop, log };
     scheduler::run(Arc::new(watcher), Source::Directory { root, options }).await;
 }
 
@@ -74,7 +84,8 @@ impl Retention {
     fn watcher(&self, interval: Duration, sweeps: &SweepOptions, log: Log) -> Watcher {
         let SweepOptions { jobs, timeout, stop, .. } = sweeps.clone();
         let catalog = Some((self.clone(), Maintainer::new(self.catalog.clone())));
-        Watcher { engine: self.engine.clone(), catalog, interval, now: None, jobs, timeout, stop, log }
+        let turns = Turns::new(jobs, Pause::default());
+        Watcher { engine: self.engine.clone(), catalog, interval, now: None, turns, timeout, stop, log }
     }
 }
 

@@ -56,7 +56,7 @@ impl Activity {
         self.changed_at = now;
     }
 
-    /// When the writers count as having paused. The usual gaps of a slow, steady writer are no pause.
+    /// When the table is no longer worth keeping open. The usual gaps of a slow, steady writer are no pause.
     pub(super) fn quiet_at(&self) -> Instant {
         self.changed_at + (10 * self.gap).max(3 * SECOND)
     }

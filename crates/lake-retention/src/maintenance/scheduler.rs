@@ -30,7 +30,7 @@ struct Slot {
 }
 
 /// How a table's turn ended. A panic or a timeout loses its state.
-type Turn = Result<(Box<TableWatch>, crate::Result<Instant>), String>;
+type Ended = Result<(Box<TableWatch>, crate::Result<Instant>), String>;
 
 struct Scheduler {
     watcher: Arc<Watcher>,
@@ -44,7 +44,7 @@ struct Scheduler {
 }
 
 pub(super) async fn run(watcher: Arc<Watcher>, source: Source) {
-    let (stop, jobs, slots, queue) = (watcher.stop.0.clone(), watcher.jobs.get(), HashMap::new(), BTreeSet::new());
+    let (stop, slots, queue) = (watcher.stop.0.clone(), HashMap::new(), BTreeSet::new());
     let mut scheduler = Scheduler {
         watcher,
         source,
@@ -59,12 +59,10 @@ pub(super) async fn run(watcher: Arc<Watcher>, source: Source) {
         if list_at <= Instant::now() {
             list_at = stop.run_until_cancelled(scheduler.list()).await.unwrap_or(list_at);
         }
-        while turns.len() < jobs
-            && let Some(turn) = scheduler.next_turn()
-        {
+        while let Some(turn) = scheduler.next_turn() {
             turns.push(turn);
         }
-        let next = scheduler.queue.first().filter(|_| turns.len() < jobs).map(|(at, _)| *at + SLACK);
+        let next = scheduler.queue.first().map(|(at, _)| *at + SLACK);
         tokio::select! {
             Some((place, turn)) = turns.next() => scheduler.end_turn(place, turn),
             () = tokio::time::sleep_until(next.map_or(list_at, |next| next.min(list_at)).into()) => {}
@@ -117,20 +115,23 @@ impl Scheduler {
         Instant::now() + by_cost.max(shortest).max(self.watcher.interval)
     }
 
-    fn next_turn(&mut self) -> Option<impl Future<Output = (String, Turn)> + use<>> {
+    fn next_turn(&mut self) -> Option<impl Future<Output = (String, Ended)> + use<>> {
         self.queue.first().filter(|(at, _)| *at <= Instant::now())?;
         let ((_, place), tables) = (self.queue.pop_first()?, self.slots.len());
         let slot = self.slots.get_mut(&place)?;
         let (watcher, watched, mut state) = (self.watcher.clone(), slot.watched.clone(), slot.state.take()?);
         let (timeout, intervals) = (watcher.timeout, Intervals::of(&watched.location, watcher.interval, tables));
         let look = async move {
-            let next = Box::pin(state.look(&watcher, &watched, intervals)).await;
+            let next = match watcher.stop.0.run_until_cancelled(watcher.turns.next()).await {
+                Some(turn) => Box::pin(state.look(&watcher, &watched, &turn, intervals)).await,
+                None => Ok(Instant::now()),
+            };
             Ok((state, next))
         };
         Some(async move { (place, isolated(timeout, look).await) })
     }
 
-    fn end_turn(&mut self, place: String, turn: Turn) {
+    fn end_turn(&mut self, place: String, turn: Ended) {
         use lake_engine::Error::{NotATable, NotFound};
         let Some(slot) = self.slots.get_mut(&place) else { return };
         let log = |event| (self.watcher.log)(&slot.watched.name, event);

@@ -46,7 +46,11 @@ impl Source {
                 Ok(datasets.into_iter().map(|dataset| Watched::dataset(dataset, *grace)).collect())
             }
             Self::Directory { root, options } => {
-                let tables = watcher.engine.discover_new(root, &known).await?;
+                let tables = match watcher.engine.discover_new(root, &known).await {
+                    // The application may be about to make its directory again.
+                    Err(lake_engine::Error::NotFound { .. }) => Vec::new(),
+                    tables => tables?,
+                };
                 for (table, notices) in tables.iter().zip(protect_clones(&watcher.engine, &tables).await) {
                     (watcher.log)(&table.name, Event::Found { uri: table.location.to_string(), is_new: !is_first });
                     notices.into_iter().for_each(|notice| (watcher.log)(&table.name, Event::Notice(notice)));
@@ -88,6 +92,9 @@ impl Watched {
 
     /// Whether versions may be removed outside a sweep.
     pub(super) fn may_clean_up(&self, facts: &Facts, rules: &Rules) -> bool {
+        if facts.change_blocker.is_some() {
+            return false;
+        }
         let Some(Dataset { sweep_state: state, .. }) = &self.dataset else {
             return !facts.is_held() && !facts.is_swept;
         };

@@ -6,6 +6,7 @@ mod policy_file;
 mod rules;
 
 use std::fmt;
+use std::time::Duration;
 
 use lake_catalog::{Dataset, DatasetId, Hold};
 use lake_engine::{Facts, Timestamp};
@@ -95,6 +96,8 @@ pub enum NoticeKind {
     ManifestsDominate,
     /// Sweeps visit the table, so a watcher removes none of its versions.
     CleanupLeftToSweeps,
+    /// With no yes and no grace period of its own, `maintain` has kept the versions of the last days.
+    YoungVersionsKept,
     /// A rule or a hold of the environment does not apply to a table that lacks one of its columns.
     FilterDoesNotApply,
     /// A table could not be read, so a new filter of its environment was not checked against it.
@@ -249,6 +252,18 @@ impl Notice {
             );
             Self::new(NoticeKind::ManifestsDominate, message)
         })
+    }
+
+    /// Says how to remove the versions that `maintain` keeps by default.
+    #[doc(hidden)]
+    pub fn young_versions_kept(versions: u64, grace: Duration) -> Self {
+        let message = format!(
+            "the grace period of {} keeps {}, which a program may still have open. If none has, add --yes or give a \
+             shorter --grace",
+            format::duration(grace),
+            count(versions, "version")
+        );
+        Self::new(NoticeKind::YoungVersionsKept, message)
     }
 
     pub(crate) fn compaction_postponed() -> Self {

@@ -201,6 +201,9 @@ async fn of_table(table: &mut dyn Table, options: &EstimateOptions, now: Timesta
 }
 
 fn usage(facts: &Facts, rules: Rules, grace: Duration) -> Usage {
+    // A full disk only spreads the work over more sweeps.
+    let facts = &mut facts.clone();
+    facts.room = None;
     let (settled, first) = (plan(facts, &rules, rules.now), plan(facts, &Rules { grace, ..rules.clone() }, rules.now));
     let (live_bytes, data_bytes) = (live_bytes(facts), facts.total(|part| part.bytes));
     let index_bytes = facts.snapshots.iter().map(|snapshot| snapshot.index_bytes).sum();

@@ -110,7 +110,7 @@ impl Retention {
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let statuses = stream::iter(datasets).map(|dataset| async move {
             let (table, error) = match self.next_sweep(&dataset, now, grace).await {
-                Ok(next) => (Some(table_status(&dataset, &next)), None),
+                Ok(next) => (Some(table_status(&dataset, &next)), unreadable_tier(&next.facts)),
                 Err(error) => (None, Some(error.to_string())),
             };
             Status { dataset, table, error }
@@ -151,6 +151,11 @@ impl Retention {
     }
 }
 
+fn unreadable_tier(facts: &Facts) -> Option<String> {
+    let notice = facts.notices().into_iter().find(|notice| notice.kind == lake_engine::Notice::COLD_TIER_UNREADABLE);
+    facts.unread_parts.clone().or(notice.map(|notice| notice.message))
+}
+
 /// What a sweep would find in a table, and what it would do.
 pub(super) struct NextSweep {
     pub(super) facts: Facts,
@@ -176,6 +181,8 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
     let blockers = erasure_blockers(plan, rules);
     notices.extend(blockers.clone());
     notices.extend(Notice::manifests_dominate(facts));
+    let waiting = Some(plan.forecast.bytes_awaiting_room).filter(|bytes| *bytes > 0);
+    notices.extend(waiting.map(lake_engine::Notice::disk_nearly_full).map(Notice::from));
     notices.extend(facts.unattended_blocker.clone().map(Notice::from));
     notices.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
     TableStatus {

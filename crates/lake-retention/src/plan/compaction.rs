@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
-use lake_engine::{Merger, Part, Timestamp};
+use lake_engine::{Facts, Merger, Part, PartId, SweepGroups, Timestamp};
 
 use super::lifetimes::{Class, MANY_ROWS, classes, rows_by_lifetime};
 use super::rules::Rules;
@@ -66,6 +66,14 @@ impl Calendar {
         let Bucket::Step(number @ 0..) = self.bucket(newest) else { return None };
         Some(self.now - self.step * i32::try_from(number + 1).ok()?)
     }
+}
+
+/// What maintenance must know to keep to the groups that a sweep has left in a table with these `facts`.
+pub(crate) fn sweep_groups(facts: &Facts, rules: &Rules) -> Option<SweepGroups> {
+    rules.expiry()?;
+    let first_new_part = facts.parts.iter().map(|part| PartId(part.id.0 + 1)).max().unwrap_or_default();
+    let step = Calendar::new(rules.now, rules.lifetime).step;
+    Some(SweepGroups::new(first_new_part, rules.time_column.clone(), rules.now, step))
 }
 
 /// Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.

@@ -2,7 +2,7 @@
 
 pub(crate) mod cap;
 pub(crate) mod cold_moves;
-mod compaction;
+pub(crate) mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod holds;
 pub(crate) mod keepers;
@@ -91,6 +91,9 @@ impl Plan {
 
 /// Decides what to do to a table. `clock` is the real time, which grace periods run on.
 pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+    if facts.change_blocker.is_some() {
+        return Plan::skipping(facts);
+    }
     if rules.is_held(facts) {
         return plan_when_held(facts, rules, clock);
     }
@@ -139,7 +142,8 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         compaction::merge(&mut merger, &remaining, rules);
         (merger.deferred_bytes(), merger.into_batches())
     };
-    let (deferred_bytes, mut compact) = merge(rules.max_rewrite_bytes);
+    let budget = rules.max_rewrite_bytes.into_iter().chain(facts.room).min();
+    let (deferred_bytes, mut compact) = merge(budget);
     splits::add_splits(&mut compact, &remaining, rules);
     let mut waiting = HashSet::new();
     if deferred_bytes > 0 && !due.is_empty() {
@@ -172,11 +176,12 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
     forecast.bytes_written = rewritten;
     forecast.parts_moved = moves.iter().map(|batch| batch.parts.len() as u64).sum();
     forecast.bytes_moved = moved;
+    forecast.bytes_awaiting_room = if budget == rules.max_rewrite_bytes { 0 } else { deferred_bytes };
 
     Plan {
         expire: rules.expiry().filter(|_| rows_expired > 0),
         // Other writers may add rows while the earlier steps run.
-        refresh_indices: indexing && commits > 0,
+        refresh_indices: indexing && (commits > 0 || facts.indices_need_upkeep),
         clean_up: commits > 0
             || forecast.versions_removed > 0
             || facts.unreconciled
@@ -186,7 +191,7 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         scrub,
         erase: false,
         compact,
-        deferred_bytes,
+        deferred_bytes: deferred_bytes - forecast.bytes_awaiting_room,
         fates,
         forecast,
         shares: shares_of(facts),

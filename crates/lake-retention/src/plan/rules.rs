@@ -103,6 +103,7 @@ impl Rules {
         let mut options = FactsOptions::default();
         (options.expiry, options.cold_tier) =
             (self.expiry(), self.tiering.as_ref().map(|tiering| tiering.tier.clone()));
+        options.room = true;
         options
     }
 

@@ -6,7 +6,7 @@ use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
 use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
-use super::report::{DatasetReport, DatasetStatus, WorkReport};
+use super::report::{DatasetReport, DatasetStatus};
 use super::table_size;
 use super::worker::Worker;
 use crate::Result;
@@ -17,6 +17,7 @@ use crate::datasets::row_rules::note_columns;
 use crate::erasure::entries::Erasures;
 use crate::erasure::watch::DeleteWatch;
 use crate::notices::Notice;
+use crate::plan::compaction::sweep_groups;
 use crate::plan::keepers::expired_rows;
 use crate::plan::rules::Rules;
 use crate::plan::{Plan, holds, plan};
@@ -88,6 +89,7 @@ impl DatasetSweep {
                 table.hold(name).await?;
             }
             self.note_new_columns(&facts, &rules).await?;
+            self.mark_as_swept(table.as_mut(), &facts).await;
             protect_sources(table.as_mut()).await?.into_iter().for_each(|notice| self.report().add_notice(notice));
             self.prepare_erasures(run, (erasures, &mut watch), table.as_mut(), &mut facts, &mut rules).await?;
         } else {
@@ -106,7 +108,6 @@ impl DatasetSweep {
                 if rules.row_rules.is_some() {
                     self.report().rows_expired_by = expired_rows(&self.dataset, &table.expired_shares()?);
                 }
-                self.mark_as_swept(table.as_mut(), &facts).await;
                 erasures.note_expired(outcome.work.rows_expired);
                 if plan.erase && outcome.stopped.is_none() {
                     let steps = (&facts, &outcome);
@@ -122,17 +123,18 @@ impl DatasetSweep {
                     erasures.repeat_blocked_searches(table.as_mut(), facts).await;
                     watch.advance(retention, &self.dataset, table.as_mut(), facts, &mut rules).await?;
                 }
-                let mut report = self.report();
-                let has_fallen_short = (1..plan.forecast.rows_expired).contains(&report.work.rows_expired);
-                let left = facts_after.as_ref().map_or(0, |facts| facts.total(|part| part.due_rows));
-                if has_fallen_short && left > 0 {
-                    report.add_notice(Notice::expiry_postponed(left));
+                if let Some(after) = facts_after.as_ref().filter(|after| !facts.is_swept || after.parts != facts.parts)
+                {
+                    self.record_groups(table.as_mut(), after, &rules).await;
                 }
+                self.report().explain_shortfall(&plan, &outcome, facts_after.as_ref());
                 facts_after
             }
             Some(_) => {
                 self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
-                self.mark_as_swept(table.as_mut(), &facts).await;
+                if !facts.is_swept {
+                    self.record_groups(table.as_mut(), &facts, &rules).await;
+                }
                 Some(facts)
             }
             None => {
@@ -186,6 +188,9 @@ impl DatasetSweep {
         report.null_times = facts.total(|part| part.null_times);
         report.unreadable_times = facts.total(|part| part.unreadable_times);
         rules.notices(&self.dataset, facts).into_iter().for_each(|notice| report.add_notice(notice));
+        if plan.is_empty() || self.worker.run.is_none() {
+            report.note_awaiting_room(plan.forecast.bytes_awaiting_room);
+        }
         plan
     }
 
@@ -217,30 +222,30 @@ impl DatasetSweep {
             clean_up: plan.clean_up.then_some(Cleanup { grace: rules.grace, erase: plan.erase }),
         };
         let outcome = Executor { observer: Some(&**self), ..self.executor(run, rules) }.run(table, &steps).await;
-        let mut report = self.report();
         if let Some(reason) = &outcome.stopped {
             let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
-            report.skip_rest(refusal.get_or_insert_with(|| Notice::stopped(reason.clone())).clone());
-            return outcome;
-        }
-        // The forecast does not count a scrub's work, so it cannot be compared with a sweep that had one.
-        if report.error.is_none() && !plan.scrub {
-            if outcome.work.parts_compacted < plan.forecast.parts_compacted {
-                report.add_notice(Notice::compaction_postponed());
-            }
-            if outcome.work.rows_indexed == 0 && plan.forecast.rows_indexed > 0 {
-                report.add_notice(Notice::index_untrained());
-            }
+            let refusal = refusal.get_or_insert_with(|| Notice::stopped(reason.clone())).clone();
+            self.report().skip_rest(refusal);
         }
         outcome
     }
 
-    /// Tells watchers to leave the table's cleanup to sweeps. A sweep that has changed nothing, and whose grace period
-    /// keeps nothing, leaves the table exactly as it is.
+    /// Tells maintenance to leave the table's cleanup to sweeps. It comes before the steps, so that even a sweep that is
+    /// killed can be undone.
     async fn mark_as_swept(&self, table: &mut dyn Table, facts: &Facts) {
-        let is_needed = !facts.is_swept && self.report().work != WorkReport::default();
-        if is_needed && let Err(error) = table.mark_as_swept().await {
+        if !facts.is_swept
+            && facts.change_blocker.is_none()
+            && let Err(error) = table.mark_as_swept().await
+        {
             tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
+        }
+    }
+
+    async fn record_groups(&self, table: &mut dyn Table, facts: &Facts, rules: &Rules) {
+        if let Some(groups) = sweep_groups(facts, rules).filter(|_| facts.change_blocker.is_none())
+            && let Err(error) = table.record_sweep_groups(&groups).await
+        {
+            tracing::info!(%error, "could not record the sweep's groups, so a watcher may merge across them");
         }
     }
 

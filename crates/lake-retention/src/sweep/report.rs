@@ -3,7 +3,8 @@
 use std::ops::AddAssign;
 
 use lake_catalog::{DatasetOutcome, Omissions, Run};
-use lake_engine::{Timestamp, Work};
+use lake_engine::executor::Outcome;
+use lake_engine::{Facts, Part, Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -170,6 +171,41 @@ impl DatasetReport {
         if plan.scrub {
             self.status = DatasetStatus::Planned;
             self.add_notice(Notice::erasure_due());
+        }
+    }
+
+    pub(crate) fn note_awaiting_room(&mut self, bytes: u64) {
+        if bytes > 0 {
+            self.add_notice(lake_engine::Notice::disk_nearly_full(bytes).into());
+        }
+    }
+
+    /// Says why the steps did less than the plan. `after` has what they have found out about the table.
+    pub(crate) fn explain_shortfall(&mut self, plan: &Plan, outcome: &Outcome, after: Option<&Facts>) {
+        let (done, planned, said_before) = (outcome.work, plan.forecast, self.notices.len());
+        for notice in after.into_iter().flat_map(Facts::notices).map(Notice::from) {
+            if self.notices.iter().all(|said| said.kind != notice.kind) {
+                self.add_notice(notice);
+            }
+        }
+        self.note_awaiting_room(done.bytes_awaiting_room);
+        let is_explained = self.notices.len() > said_before;
+        if done.bytes_awaiting_room == 0 {
+            self.note_awaiting_room(planned.bytes_awaiting_room);
+        }
+        let left = |count: fn(&Part) -> u64| after.map_or(0, |facts| facts.total(count));
+        // The forecast does not count a scrub's work, so it cannot be compared with a sweep that had one.
+        if self.error.is_none() && outcome.stopped.is_none() && !plan.scrub {
+            if done.parts_compacted < planned.parts_compacted && !is_explained {
+                self.add_notice(Notice::compaction_postponed());
+            }
+            let has_tried = planned.rows_indexed > 0 && done.bytes_awaiting_room == 0;
+            if has_tried && done.rows_indexed == 0 && left(|part| part.unindexed_rows) > 0 {
+                self.add_notice(Notice::index_untrained());
+            }
+        }
+        if (1..planned.rows_expired).contains(&done.rows_expired) && left(|part| part.due_rows) > 0 {
+            self.add_notice(Notice::expiry_postponed(left(|part| part.due_rows)));
         }
     }
 

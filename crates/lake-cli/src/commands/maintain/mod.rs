@@ -3,10 +3,10 @@ mod watch;
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
 use lake_catalog::DEFAULT_GRACE;
-use lake_engine::{Error, Location, MaintainOptions, wall_clock};
+use lake_engine::{Error, Location, MaintainOptions};
 use lake_engine_lance::LanceEngine;
+use lake_retention::Notice;
 use lake_retention::maintenance::{TableReport, maintain_tables};
 
 use self::report::Report;
@@ -17,14 +17,11 @@ use crate::failure::{Failure, Result};
 use crate::ui::Ui;
 use crate::{format, parse, signal};
 
-/// A version that was superseded this recently may still be open in another program.
-const MAYBE_IN_USE_FOR: TimeDelta = TimeDelta::hours(1);
-
 /// Compact tables and remove their old versions, once or continuously; needs no catalog and deletes no row
 ///
 /// The newest LAKE_LANCE_RETAIN_VERSIONS versions and every tagged version are kept. A table on hold is left as it is.
-/// For a single table with no grace period given, lake asks before it removes a version that was superseded within the
-/// last hour.
+/// With no grace period given, lake keeps the versions of the last 7 days, and leaves the cleanup of a table that sweeps
+/// visit to them. For any other single table, a yes removes those versions too.
 ///
 /// With --watch, lake runs beside your application until SIGTERM or Ctrl-C. It picks up new tables, compacts each when
 /// that pays, adds new rows to its indices, and logs each action to standard error.
@@ -42,7 +39,7 @@ pub(crate) struct Args {
     /// Keep running, and maintain the tables as they change
     #[arg(long, conflicts_with = "dry_run")]
     watch: bool,
-    /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 7d; 0s for one table, once]
+    /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 7d]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
     /// Show what would be done, and write nothing
@@ -57,7 +54,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let location = context.engine.locate(&args.uri).await?;
     let grace = args.grace.or(context.grace);
     let mut options = MaintainOptions::default();
     let given = args.clients.into_options().into_iter();
@@ -65,25 +61,28 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     options.engine_options.iter().try_for_each(|(name, value)| LanceEngine::check_option(name, value))?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
-        return watch::run(location, options, &args.lifeline, context, ui).await;
+        return watch::run(&args.uri, options, &args.lifeline, context, ui).await;
     }
 
+    let location = context.engine.locate(&args.uri).await?;
+    options.leaves_cleanup_to_sweeps = grace.is_none();
     let report = match context.engine.open(&location, None).await.map(drop) {
         Err(error @ Error::NotATable { .. }) => {
             let tables = tables_under(&location, error, context, ui).await?;
-            options.leaves_cleanup_to_sweeps = grace.is_none();
             let progress = ui.progress("Maintaining");
             let tables = maintain_tables(&context.engine, &tables, &options, |done| progress.set(done, tables.len()));
             Report::new(&location, args.dry_run, tables.await)
         }
         opened => {
             opened?;
-            options.grace = grace.unwrap_or_default();
-            if grace.is_none() && !args.dry_run && !ui.assumes_yes() {
-                ask_if_in_use(&location, options.clone(), context, ui).await?;
+            if grace.is_none() && waives_grace(&location, &options, context, ui).await? {
+                options.grace = Duration::ZERO;
             }
             let mut table = TableReport::new(&table_name(&location), location.as_str());
             table.add(ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?);
+            if grace.is_none() && table.work.versions_kept_by_grace > 0 {
+                table.add_notice(Notice::young_versions_kept(table.work.versions_kept_by_grace, options.grace));
+            }
             Report::new(&location, args.dry_run, vec![table])
         }
     };
@@ -94,21 +93,27 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     }
 }
 
-async fn ask_if_in_use(location: &Location, mut options: MaintainOptions, context: &Context, ui: &Ui) -> Result<()> {
+/// Whether the operator wants the versions removed that the default grace period would keep.
+async fn waives_grace(location: &Location, options: &MaintainOptions, context: &Context, ui: &Ui) -> Result<bool> {
+    if ui.assumes_yes() || options.dry_run || !ui.can_ask() {
+        return Ok(ui.assumes_yes());
+    }
+    let mut options = options.clone();
     options.dry_run = true;
     let forecast = ui.with_spinner("Reading the table", context.engine.maintain(location, &options)).await?;
-    let Some(superseded_at) = forecast.last_removed_superseded_at.filter(|at| *at > wall_clock() - MAYBE_IN_USE_FOR)
-    else {
-        return Ok(());
-    };
+    if forecast.work.versions_kept_by_grace == 0 {
+        return Ok(false);
+    }
     ui.show_on_stderr(|out| {
-        let versions = format::count(forecast.work.versions_removed, "version");
+        let versions = format::count(forecast.work.versions_kept_by_grace, "version");
         out.line(format!(
-            "This would remove {versions}, one of which was current until {}.",
-            format::time(superseded_at)
+            "This would remove {versions} that the last {} have replaced.",
+            format::duration(options.grace)
         ));
-        out.line("A program that still has one open may fail, or bring deleted rows back. --grace 1d would keep them.");
+        out.line("A program that still has one open may fail, or bring deleted rows back.");
     });
-    ui.confirm()
-        .map_err(|failure| failure.hint("give a --grace that outlasts the table's readers and writers, or --yes"))
+    ui.confirm().map_err(|failure| {
+        failure.hint("to keep them, give a --grace that outlasts the table's readers and writers")
+    })?;
+    Ok(true)
 }

@@ -12,7 +12,7 @@ use super::garbage::Garbage;
 use super::unusable::UnusableVersions;
 use crate::failure::AttemptResult;
 use crate::parallel;
-use crate::storage::debris::is_foreign_index;
+use crate::storage::debris::is_written_by_lance;
 use crate::storage::table_store::{History, TableStore, version_of};
 use crate::versions::files::entry_of;
 use crate::versions::loaded::LoadedVersion;
@@ -34,13 +34,6 @@ pub(super) async fn find(
     };
     let unusable = UnusableVersions::find(store, history, removed).await?;
     if unusable.numbers.is_empty() { Err(failure) } else { ask_lance(store, latest, history, removed, &unusable).await }
-}
-
-/// Whether Lance itself would have put a file at this path. Its cleanup takes more for orphans: everything under
-/// `_indices`, and any `.lance` file at any depth under `data`.
-fn is_written_by_lance(path: &str) -> bool {
-    let is_nested_data = path.starts_with("data/") && path.ends_with(".lance") && path.matches('/').count() > 1;
-    !is_foreign_index(path) && !is_nested_data
 }
 
 async fn ask_lance(
@@ -82,7 +75,9 @@ async fn ask_lance(
         for file in found? {
             let path = Path::parse(file.path).map_err(lance::Error::from)?;
             let relative = store.relative(&path);
-            if (!file.unverified || is_written_by_lance(relative)) && !unusable.needed.contains(&entry_of(relative)) {
+            // Lance takes any `.blob` file beside a removed data file's blobs for one of them.
+            let is_named = !file.unverified && !relative.ends_with(".blob");
+            if (is_named || is_written_by_lance(relative)) && !unusable.needed.contains(&entry_of(relative)) {
                 candidates.insert(path, (file.kind, file.size_bytes));
             }
         }

@@ -11,7 +11,7 @@ use object_store::path::Path;
 
 use super::ask_lance;
 use crate::failure::AttemptResult;
-use crate::storage::debris::is_foreign_index;
+use crate::storage::debris::is_written_by_lance;
 use crate::storage::table_store::{History, TableStore};
 use crate::versions::files::{ORPHAN_MIN_AGE, entry_of};
 use crate::versions::lifetimes::FileLifetimes;
@@ -28,12 +28,13 @@ pub(super) struct Garbage {
     pub(super) bytes: u64,
 }
 
-/// `lifetimes` must describe `history`.
+/// `lifetimes` must describe `history`, and `listed` has all the table's files.
 pub(super) async fn find(
     store: &TableStore,
     latest: &LoadedVersion,
     (history, lifetimes): (&History, &FileLifetimes),
     removed: &HashSet<u64>,
+    listed: Vec<ObjectMeta>,
 ) -> AttemptResult<Garbage> {
     if !history.is_whole {
         return Err(lance::Error::internal("a cleanup was planned on a part of the history").into());
@@ -42,14 +43,13 @@ pub(super) async fn find(
     if !lifetimes.is_complete() || !history.detached().is_empty() {
         return by_lance().await;
     }
-    let expected = if store.engine.compares_cleanups { Some(by_lance().await?) } else { None };
-    let listed = store.list(None).await?;
     let is_left_to_lance =
         |file: &ObjectMeta| LEFT_TO_LANCE.iter().any(|start| store.relative(&file.location).starts_with(start));
     if listed.iter().any(is_left_to_lance) {
         return by_lance().await;
     }
 
+    let expected = if store.engine.compares_cleanups { Some(by_lance().await?) } else { None };
     let (mut garbage, rules) = (Garbage::default(), Rules::new(history, lifetimes, removed));
     for file in listed.into_iter().filter(|file| rules.deletes(store.relative(&file.location), file.last_modified)) {
         garbage.files.push(file.location);
@@ -88,15 +88,17 @@ impl<'a> Rules<'a> {
 
     fn deletes(&self, path: &str, modified: Timestamp) -> bool {
         let (is_old, is_in_view) = (modified < self.orphans_before, modified <= self.looks_up_to);
+        if !is_written_by_lance(path) {
+            return false;
+        }
         let has_ending = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
         let is_collected = match path.split('/').collect::<Vec<_>>()[..] {
             ["_versions", name, ..] => return name.starts_with(".tmp") && is_old && is_in_view,
-            ["data", _] if has_ending(&[".lance"]) => is_in_view || is_old,
-            ["data", _, _] if has_ending(&[".blob"]) => is_in_view || is_old,
+            ["data", ..] if has_ending(&[".lance", ".blob"]) => is_in_view || is_old,
             ["data", .., name] => return name.starts_with(".tmp") && !name[1..].contains('.') && is_old,
             ["_deletions", _] => has_ending(&[".arrow", ".bin"]) && is_in_view,
             ["_transactions", _] => has_ending(&[".txn"]) && is_in_view,
-            ["_indices", _, ..] => !is_foreign_index(path),
+            ["_indices", _, ..] => true,
             _ => false,
         };
         is_collected && {

@@ -6,6 +6,7 @@
 
 mod ask_lance;
 mod garbage;
+mod intact;
 mod unusable;
 
 use std::collections::HashSet;
@@ -25,7 +26,7 @@ use crate::storage::table_store::{History, Version};
 use crate::table::LanceTable;
 use crate::versions::clones;
 use crate::versions::files::{ORPHAN_MIN_AGE, entry_of, named_by};
-use crate::versions::holds::{delete_batch, unless_held, while_not_held};
+use crate::versions::holds::{delete_batch, unless_held, while_deletable};
 use crate::versions::loaded::{LoadedVersion, checkout, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::ScrubMark;
@@ -56,7 +57,7 @@ impl LanceTable {
         let mut refs = refs(&self.store, &latest.dataset, &ref_files).await?;
         unless_held(&refs)?;
         self.read_new_manifests(&history).await?;
-        let has_new_writers = self.remember_writers(&history).await?;
+        let has_new_writers = self.prepare_to_change(&history).await?;
         // The first release moved data without a record of the prefix.
         let has_new_prefixes =
             cold::prefix_records::add_missing(&self.store, latest.dataset.manifest(), &ref_files).await?;
@@ -76,18 +77,21 @@ impl LanceTable {
         let mut work = Work::default();
         work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
         let cached = self.cache.facts.as_ref();
-        match history.versions().iter().find(|version| removed.contains(&version.number)) {
-            Some(oldest) => self.sync_changes_since(oldest, &latest).await?,
-            // With no version to remove and no orphan due, the table's files need not be listed.
-            None if !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) => {
-                return Ok(work);
-            }
-            None => {}
+        let oldest = history.versions().iter().find(|version| removed.contains(&version.number));
+        // With no version to remove and no orphan due, the table's files need not be listed.
+        if oldest.is_none() && !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) {
+            return Ok(work);
+        }
+        let listed = self.store.list(None).await?;
+        intact::check(&self.store, &latest.dataset, &listed).await?;
+        if let Some(oldest) = oldest {
+            self.sync_changes_since(oldest, &latest).await?;
         }
 
         Box::pin(cold::before_cleanup(&self.store, &latest)).await?;
         let versions = (&history, &self.cache.lifetimes);
-        let Garbage { files, manifests, bytes } = garbage::find(&self.store, &latest, versions, &removed).await?;
+        let Garbage { files, manifests, bytes } =
+            garbage::find(&self.store, &latest, versions, &removed, listed).await?;
         (work.versions_removed, work.bytes_freed) = (manifests.len() as u64, bytes);
         let entries = files
             .iter()
@@ -107,23 +111,23 @@ impl LanceTable {
             let mut failed = FailedDeletes::default();
             for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
                 self.recheck(&mut plan).await?;
-                failed.add(delete_batch(&self.store, &self.store, batch).await?);
+                failed.add(delete_batch(&self.store, &plan.latest.version, None, batch).await?);
             }
             failed.into_result()?;
         }
-        work.bytes_freed += self.delete_old_debris(now).await?;
+        work.bytes_freed += self.delete_old_debris(&plan.latest.version, now).await?;
         self.cache.cleaned_at = Some(now);
         Ok(work)
     }
 
     /// Deletes what dead writers have left, once it is as old as other orphans must be. Returns the bytes freed.
-    async fn delete_old_debris(&self, now: Timestamp) -> AttemptResult<u64> {
+    async fn delete_old_debris(&self, base: &Version, now: Timestamp) -> AttemptResult<u64> {
         let mut debris = self.store.list_debris().await?;
         debris.retain(|debris| debris.modified + ORPHAN_MIN_AGE <= now);
         for batch in debris.chunks(self.store.engine.delete_rate.batch()) {
             self.store.check_gate().await?;
             self.store.engine.delete_rate.wait(batch.len()).await;
-            while_not_held(&self.store, self.store.delete_debris(batch.to_vec())).await??;
+            while_deletable(&self.store, base, |_| self.store.delete_debris(batch.to_vec())).await??;
         }
         Ok(debris.iter().map(|debris| debris.bytes).sum())
     }

@@ -10,7 +10,7 @@ use lance_index::scalar::inverted::InvertedIndex;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::versions::index_coverage::IndexCoverage;
+use crate::versions::index_coverage::{IndexCoverage, column_of};
 use crate::versions::loaded::LoadedVersion;
 
 impl LanceTable {
@@ -35,7 +35,7 @@ impl LanceTable {
                 .iter()
                 .any(|group| group.parts.iter().any(|part| coverage.class(part.0).is_some() && is_covered(part.0)));
             if is_remapped {
-                let column = dataset.schema().field_path(*segment.fields.first().unwrap_or(&-1))?;
+                let column = column_of(dataset, segment)?;
                 let index = dataset.open_scalar_index(&column, &segment.uuid, &NoOpMetricsCollector).await?;
                 let is_legacy = index.as_any().downcast_ref().is_some_and(InvertedIndex::is_legacy);
                 names.extend(is_legacy.then(|| segment.name.clone()));

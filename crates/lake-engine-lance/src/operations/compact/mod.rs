@@ -1,5 +1,6 @@
 //! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
+mod isolate;
 mod legacy_text;
 pub(crate) mod pieces;
 mod remap;
@@ -7,26 +8,29 @@ pub(super) mod rewrite;
 mod slices;
 pub(crate) mod split;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use lake_engine::{Group, Provenance, Work};
 use lance::Dataset;
-use lance::dataset::optimize::{
-    CompactionMetrics, CompactionMode, CompactionOptions, IndexRemapMode, RewriteResult, commit_compaction,
-};
+use lance::dataset::optimize::{CompactionMode, CompactionOptions, IndexRemapMode, RewriteResult, commit_compaction};
 use lance::dataset::transaction::{Operation, RewriteGroup};
 use lance_table::format::Fragment;
 use object_store::ObjectStoreExt;
 
+use self::isolate::RewriteOutcome;
 use self::remap::TrackedRemap;
 use self::rewrite::Rewrite;
-use self::split::{Piece, Splitter};
+use self::split::Splitter;
+use crate::facts::cache::files_of;
 use crate::facts::splitting::can_split;
 use crate::failure::{AttemptResult, Failure};
+use crate::notices::Warning;
 use crate::parallel;
 use crate::storage::fsync;
+use crate::storage::room::Reservation;
 use crate::table::LanceTable;
+use crate::versions::commit_guard::coverage::ids_of;
 use crate::versions::commit_guard::same_rows;
 use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::loaded::LoadedVersion;
@@ -51,20 +55,6 @@ pub(crate) struct CompactionRound {
     pub(crate) lost_a_race: bool,
 }
 
-enum RewriteOutcome {
-    /// With the pieces of a split, and the identity of the time field that their times were read with.
-    Done(Box<RewriteResult>, Vec<Piece>, String),
-    /// Merging these sources gives a file that Lance cannot read. The outputs must be discarded.
-    Unmergeable {
-        sources: Vec<Fragment>,
-        outputs: Vec<Fragment>,
-    },
-    Failed {
-        error: lance::Error,
-        outputs: Vec<Fragment>,
-    },
-}
-
 impl LanceTable {
     /// Runs one round of compaction. If another writer changes a group meanwhile, only that group's work is lost, and
     /// the other groups are committed.
@@ -74,9 +64,9 @@ impl LanceTable {
         scope: RewriteScope,
         provenance: &Provenance,
     ) -> AttemptResult<CompactionRound> {
-        let (mut base, mut coverage) = self.load_with_coverage(scope).await?;
+        let (mut base, mut coverage) = self.load_with_coverage(groups, scope).await?;
         if Box::pin(self.rebuild_legacy_text_indices(&base, groups, &coverage, provenance)).await? {
-            (base, coverage) = self.load_with_coverage(scope).await?;
+            (base, coverage) = self.load_with_coverage(groups, scope).await?;
         }
         let options = CompactionOptions {
             compaction_mode: (scope == RewriteScope::All).then_some(CompactionMode::Reencode),
@@ -84,101 +74,142 @@ impl LanceTable {
             defer_index_remap: coverage.defers_remaps(),
             ..CompactionOptions::default()
         };
-        let mut pending = self.rewrite_groups(&base, groups, scope, &coverage, &options).await?;
+        let mut work = Work::default();
+        let (rewrites, _room) = self.plan_rewrites(&base, groups, scope, &coverage, &options, &mut work).await?;
+        let mut pending = self.rewrite(&base, rewrites).await?;
+        let rewritten = pending.len();
+        let committed = Box::pin(self.commit_unchanged(&base, &mut pending, &coverage, &options, provenance)).await;
+        if !committed.as_ref().is_ok_and(|committed| *committed) {
+            self.discard(&base, outputs(&pending)).await;
+            return committed.map(|_| CompactionRound { work, lost_a_race: rewritten > 0 });
+        }
+        work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
+        work.bytes_written = base.guard.take_bytes_written();
+        self.evict_sources(&pending).await;
+        Ok(CompactionRound { work, lost_a_race: pending.len() < rewritten })
+    }
 
-        let (rewritten, mut work) = (pending.len(), Work::default());
+    /// Commits the rewrites whose sources are unchanged, and discards the others. Returns false if it has committed none.
+    async fn commit_unchanged(
+        &mut self,
+        base: &LoadedVersion,
+        pending: &mut Vec<RewriteResult>,
+        coverage: &IndexCoverage,
+        options: &CompactionOptions,
+        provenance: &Provenance,
+    ) -> AttemptResult<bool> {
         for _ in 0..COMMITS_PER_ROUND {
             let newest = self.load_for_upkeep().await?;
             let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
             let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
             let outdated: Vec<_> =
                 pending.extract_if(.., |result| result.original_fragments.iter().any(changed)).collect();
-            self.discard(&base, outputs(&outdated)).await;
+            self.discard(base, outputs(&outdated)).await;
             if pending.is_empty() {
                 break;
             }
             let remap = TrackedRemap::default();
-            let committed = Box::pin(commit(&base, pending.clone(), &coverage, &options, &remap, provenance)).await;
-            if committed.is_err() {
-                self.discard_segments(&base, remap.take_written()).await;
+            let committed = Box::pin(commit(base, pending.clone(), coverage, options, &remap, provenance)).await;
+            let Err(failure) = committed.map_err(Failure::from) else { return Ok(true) };
+            self.discard_segments(base, remap.take_written()).await;
+            self.discard_refused_segments(base).await;
+            if let Some(name) = base.guard.coverage.take_refusal() {
+                // The next round leaves this index's fragments alone.
+                for segment in coverage.segments(&name) {
+                    self.note_unusable(segment, Warning::IndexNotRemapped { name: name.clone() });
+                }
+                break;
             }
-            match committed.map_err(Failure::from) {
-                Ok(()) => {
-                    work.parts_compacted = pending.iter().map(|result| result.original_fragments.len() as u64).sum();
-                    work.bytes_written = base.guard.take_bytes_written();
-                    self.evict_sources(&pending).await;
-                    return Ok(CompactionRound { work, lost_a_race: pending.len() < rewritten });
-                }
-                Err(failure) if failure.is_conflict() => {
-                    tracing::debug!(?failure, "a compaction lost a race");
-                    // Lance deletes all the outputs if it loses the race to reserve their fragment ids.
-                    if !self.has_files_of(&outputs(&pending)).await {
-                        break;
-                    }
-                }
-                Err(failure) => {
-                    self.discard(&base, outputs(&pending)).await;
-                    return Err(failure);
-                }
+            if !failure.is_conflict() {
+                return Err(failure);
+            }
+            tracing::debug!(?failure, "a compaction lost a race");
+            // Lance deletes all the outputs if it loses the race to reserve their fragment ids.
+            if !self.has_files_of(&outputs(pending)).await {
+                break;
             }
         }
-        self.discard(&base, outputs(&pending)).await;
-        Ok(CompactionRound { work, lost_a_race: rewritten > 0 })
+        Ok(false)
     }
 
-    async fn load_with_coverage(&mut self, scope: RewriteScope) -> AttemptResult<(Arc<LoadedVersion>, IndexCoverage)> {
+    async fn load_with_coverage(
+        &mut self,
+        groups: &[Group],
+        scope: RewriteScope,
+    ) -> AttemptResult<(Arc<LoadedVersion>, IndexCoverage)> {
         let base = self.load_for_upkeep().await?;
+        let parts = groups.iter().flat_map(|group| &group.parts).map(|part| part.0 as u32).collect();
+        let affected = remap::affected(&base.dataset, parts).await?;
+        let coverage =
+            self.checked_coverage(&base.dataset, |segment| affected.iter().any(|one| one.uuid == segment.uuid)).await?;
         let coverage = match scope {
-            RewriteScope::HotOnly => IndexCoverage::of(&base.dataset, &self.clients()).await?,
-            RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset).await?,
+            RewriteScope::HotOnly => coverage,
+            RewriteScope::All => IndexCoverage::before_rebuild(&base.dataset, &self.cache.unusable_segments).await?,
         };
         Ok((base, coverage))
     }
 
-    async fn rewrite_groups(
+    /// The rewrites of the groups that are still possible, and the room on the disk that they and their indices need. The
+    /// others' bytes are added to `work`.
+    async fn plan_rewrites(
         &mut self,
         base: &Arc<LoadedVersion>,
         groups: &[Group],
         scope: RewriteScope,
         coverage: &IndexCoverage,
         options: &CompactionOptions,
-    ) -> AttemptResult<Vec<RewriteResult>> {
-        let files = match self.current_files.clone() {
-            Some(files) => files,
-            None => self.recent_files(base).await?,
-        };
+        work: &mut Work,
+    ) -> AttemptResult<(Vec<Rewrite>, Vec<Reservation>)> {
+        let files = self.files_for_sizes(base).await?;
         if self.options.pins_rows(&files) {
             self.cache.forget_fingerprint();
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
-        // A shallow clone has no data directory of its own at first.
-        self.store.create_directory("data").await.map_err(lance::Error::from)?;
         let fragments = base
             .dataset
             .iter_fragments()
             .filter(|fragment| scope == RewriteScope::All || self.cache.may_rewrite(fragment));
         let mut unclaimed: HashMap<_, _> = fragments.map(|fragment| (fragment.id, fragment)).collect();
+        let (mut rewrites, mut rooms, mut remapped) = (Vec::new(), Vec::new(), HashSet::new());
         let can_split = can_split(&base.dataset, coverage);
-        let rewrite = |group: &Group| {
-            let fragments = sources(group, &mut unclaimed, coverage)?;
+        for group in groups {
+            let Some(fragments) = sources(group, &mut unclaimed, coverage) else { continue };
             let may_split = fragments.iter().all(|fragment| can_split(fragment, files.fragment_bytes(fragment)));
+            let mut segments = remap::affected(&base.dataset, ids_of(&fragments)).await?;
+            segments.retain(|segment| !remapped.contains(&segment.uuid));
             let mut rewrite = Rewrite::new(base, &self.store, fragments, &files, options);
             let split = group.split.as_ref().filter(|_| may_split);
             rewrite.splitter = split.and_then(|split| Splitter::new(&base.dataset, split, self.row_rules.as_ref()));
-            Some(rewrite)
-        };
-        let rewrites: Vec<_> = groups.iter().filter_map(rewrite).collect();
-        let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
-        let tasks = rewrites.into_iter().map(|rewrite| execute(base.clone(), rewrite)).collect();
+            let bytes = rewrite.bytes() + segments.iter().map(|segment| files.segment_bytes(segment)).sum::<u64>();
+            let Some(room) = self.store.reserve(bytes) else {
+                work.bytes_awaiting_room += rewrite.bytes();
+                continue;
+            };
+            remapped.extend(segments.iter().map(|segment| segment.uuid));
+            rewrites.push(rewrite);
+            rooms.push(room);
+        }
+        Ok((rewrites, rooms))
+    }
 
-        let (mut done, mut failure) = (Vec::new(), None);
-        let rewrites = parallel::run(tasks, at_once);
+    /// Writes the new fragments. If it fails, it has discarded them all.
+    async fn rewrite(&mut self, base: &LoadedVersion, rewrites: Vec<Rewrite>) -> AttemptResult<Vec<RewriteResult>> {
+        if rewrites.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A shallow clone has no data directory of its own at first.
+        self.store.create_directory("data").await.map_err(lance::Error::from)?;
+        let at_once = if rewrites.iter().any(Rewrite::is_heavy) { 1 } else { REWRITES_AT_ONCE };
+        let rewrites = parallel::run(rewrites.into_iter().map(isolate::execute).collect(), at_once);
         let results = match &self.store.directory {
             Some(directory) => fsync::with_write_behind(directory.join("data"), rewrites).await,
             None => rewrites.await,
         };
-        for result in results {
-            match result {
+        let (outcomes, garbage): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+        self.discard(base, garbage.concat()).await;
+        let (mut done, mut failure) = (Vec::new(), None);
+        for outcome in outcomes.into_iter().flatten() {
+            match outcome {
                 RewriteOutcome::Done(result, pieces, field) => {
                     if let [merged] = &result.new_fragments[..] {
                         self.time_ranges.derive(&result.original_fragments, merged);
@@ -190,15 +221,14 @@ impl LanceTable {
                     }
                     done.push(*result);
                 }
-                RewriteOutcome::Failed { error, outputs } => {
-                    self.discard(base, outputs).await;
-                    failure = failure.or(Some(error));
+                RewriteOutcome::Failed(error) => failure = failure.or(Some(error)),
+                RewriteOutcome::Unmergeable(sources) => {
+                    let files = sources.into_iter().flat_map(|found| found.files);
+                    self.cache.unmergeable.extend(files.map(|file| file.path));
+                    self.cache.forget_fingerprint();
                 }
-                RewriteOutcome::Unmergeable { sources, outputs } => {
-                    self.discard(base, outputs).await;
-                    self.cache
-                        .unmergeable
-                        .extend(sources.into_iter().flat_map(|found| found.files).map(|file| file.path));
+                RewriteOutcome::Unrewritable(source, cause) => {
+                    self.cache.unrewritable.insert(files_of(&source), cause);
                     self.cache.forget_fingerprint();
                 }
             }
@@ -244,31 +274,6 @@ fn sources(group: &Group, unclaimed: &mut HashMap<u64, &Fragment>, coverage: &In
     fragments.iter().all(|fragment| coverage.class(fragment.id) == Some(class)).then_some(fragments)
 }
 
-async fn execute(base: Arc<LoadedVersion>, rewrite: Rewrite) -> RewriteOutcome {
-    let dictionaries = rewrite::narrow_dictionaries(&base.dataset);
-    let mut result = RewriteResult {
-        metrics: CompactionMetrics::default(),
-        new_fragments: Vec::new(),
-        read_version: base.version.number,
-        original_fragments: Vec::new(),
-        row_addrs: None,
-    };
-    let mut pieces = Vec::new();
-    let checked = match Box::pin(rewrite.execute(&mut result, &mut pieces)).await {
-        Ok(()) => Box::pin(rewrite::read_back(&base, &result.new_fragments, &dictionaries)).await,
-        failed => failed,
-    };
-    let Err(error) = checked else {
-        let field = rewrite.splitter.map(|splitter| splitter.field.identity).unwrap_or_default();
-        return RewriteOutcome::Done(Box::new(result), pieces, field);
-    };
-    if dictionaries.is_empty() || !error.to_string().to_lowercase().contains("dictionary") {
-        return RewriteOutcome::Failed { error, outputs: result.new_fragments };
-    }
-    tracing::info!(%error, "leaving some fragments unmerged");
-    RewriteOutcome::Unmergeable { sources: rewrite.into_sources(), outputs: result.new_fragments }
-}
-
 async fn commit(
     base: &LoadedVersion,
     rewritten: Vec<RewriteResult>,
@@ -279,6 +284,7 @@ async fn commit(
 ) -> lance::Result<()> {
     let sources: Vec<_> = rewritten.iter().flat_map(|result| result.original_fragments.clone()).collect();
     if sources.iter().any(|fragment| coverage.is_remapped(fragment.id)) {
+        base.guard.coverage.set_recipes(remap::recipes(&base.dataset, &sources).await?);
         let transaction_properties = Some(base.guard.allow_commits(provenance, sources));
         let options = CompactionOptions { transaction_properties, ..options.clone() };
         let remapper = Arc::new(remap.clone());

@@ -15,6 +15,8 @@ use roaring::RoaringTreemap;
 
 use super::slices;
 use super::split::{Piece, Splitter};
+use crate::failure::message_of;
+use crate::storage::bucket;
 use crate::storage::table_store::TableStore;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
@@ -40,7 +42,7 @@ pub(crate) fn batch_rows(fragments: &[Fragment], files: &FileListing) -> usize {
 
 /// The rewrite of one group of fragments.
 pub(crate) struct Rewrite {
-    base: Arc<LoadedVersion>,
+    pub(super) base: Arc<LoadedVersion>,
     store: TableStore,
     /// The source fragments in order of id, each with its size in bytes.
     sources: Vec<(Fragment, u64)>,
@@ -76,6 +78,39 @@ impl Rewrite {
 
     pub(crate) fn into_sources(self) -> Vec<Fragment> {
         self.sources.into_iter().map(|(fragment, _)| fragment).collect()
+    }
+
+    /// The two rewrites of half the sources each, if there are several. They split no rows.
+    pub(super) fn halves(&self) -> Option<[Self; 2]> {
+        let halves = self.sources.split_at(self.sources.len() / 2);
+        let half = |sources: &[(Fragment, u64)]| {
+            let (base, store, options) = (self.base.clone(), self.store.clone(), self.options.clone());
+            Self { base, store, sources: sources.to_vec(), options, splitter: None }
+        };
+        (!halves.0.is_empty()).then(|| [half(halves.0), half(halves.1)])
+    }
+
+    /// Reads every live row of the sources. If that fails, they are damaged.
+    pub(super) async fn read_sources(&self) -> lance::Result<()> {
+        let mut scan = self.base.dataset.scan();
+        scan.with_fragments(self.sources.iter().map(|(source, _)| source.clone()).collect());
+        scan.batch_size(self.options.batch_size.unwrap_or(1));
+        let read = async { scan.try_into_stream().await?.try_for_each(|_| async { Ok(()) }).await };
+        read.await.map_err(|error| match self.sources.first().and_then(|(source, _)| source.files.first()) {
+            Some(file) if !bucket::is_of_a_store(&error) && !error.is_not_found() => {
+                lance::Error::corrupt_file_named(&format!("data/{}", file.path), message_of(&error))
+            }
+            _ => error,
+        })
+    }
+
+    /// About how many bytes the new fragments will take.
+    pub(super) fn bytes(&self) -> u64 {
+        let live_bytes = |(source, bytes): &(Fragment, u64)| match source.num_rows().zip(source.physical_rows) {
+            Some((live, stored @ 1..)) => (u128::from(*bytes) * live as u128 / stored as u128) as u64,
+            _ => *bytes,
+        };
+        self.sources.iter().map(live_bytes).sum()
     }
 
     /// Whether this rewrite may need too much memory to run at the same time as another.

@@ -16,6 +16,10 @@ use url::Url;
 const TRANSIENT: &str = "bucket:transient";
 const MISSING_BUCKET: &str = "bucket:missing";
 const OTHER: &str = "bucket";
+pub(crate) const DISK: &str = "disk";
+const LABELS: [&str; 4] = [TRANSIENT, MISSING_BUCKET, OTHER, DISK];
+
+const WITHOUT_BULK_DELETE: &str = "If it cannot delete several files in one request, set AWS_DISABLE_BULK_DELETE=true";
 
 /// How `object_store` displays the store's name.
 fn displayed(label: &str) -> String {
@@ -34,9 +38,21 @@ pub(crate) fn is_missing(error: &lance::Error) -> bool {
 }
 
 pub(crate) fn without_labels(message: String) -> String {
-    [TRANSIENT, MISSING_BUCKET, OTHER]
-        .into_iter()
-        .fold(message, |message, label| message.replace(&displayed(label), ""))
+    LABELS.into_iter().fold(message, |message, label| message.replace(&displayed(label), ""))
+}
+
+/// Whether a bucket or a disk is the cause, so that the same call may succeed another time.
+pub(crate) fn is_of_a_store(error: &lance::Error) -> bool {
+    let text = error.to_string();
+    matches!(error, lance::Error::IO { .. })
+        || text.contains("(os error ")
+        || LABELS.into_iter().any(|label| text.contains(&displayed(label)))
+}
+
+/// The error for a file that a store still has after it has been told to delete it.
+pub(crate) fn not_deleted() -> Error {
+    let message = format!("the store did not delete a file that it has. {WITHOUT_BULK_DELETE}");
+    Error::Generic { store: OTHER, source: message.into() }
 }
 
 /// Returns the same kind of error with a one-line cause. A missing bucket is the exception: it is not reported as
@@ -45,6 +61,11 @@ pub(super) fn explain(error: Error, bucket: &str) -> Error {
     let text = error.to_string();
     let code = between(&text, "<Code>", "</Code>").or_else(|| between(&text, "(code: ", ")"));
     let (label, message) = cause(&error, &text, code, bucket);
+    let lacks_the_call = ["400", "404", "405", "501"].iter().any(|status| text.contains(&format!("code: {status}")));
+    if label == OTHER && lacks_the_call && text.contains("?delete") {
+        let source = format!("{message} to a bulk delete. {WITHOUT_BULK_DELETE}").into();
+        return Error::Generic { store: OTHER, source };
+    }
     let source = message.into();
     match error {
         Error::NotFound { path, .. } if code != Some("NoSuchBucket") => Error::NotFound { path, source },

@@ -5,5 +5,7 @@ mod errors;
 mod explaining_store;
 
 pub(crate) use check_uploads::uploaded_bytes;
-pub(crate) use errors::{explain_open_error, is_missing, is_transient, without_labels};
+pub(crate) use errors::{
+    DISK, explain_open_error, is_missing, is_of_a_store, is_transient, not_deleted, without_labels,
+};
 pub(crate) use explaining_store::ExplainingStore;

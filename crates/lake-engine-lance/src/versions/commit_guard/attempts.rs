@@ -20,6 +20,8 @@ struct State {
     synced: Option<(Vec<String>, u64, Instant)>,
     /// How many attempts there have been since the last success, and when the first was.
     streak: Option<(u32, Instant)>,
+    /// Whether the last attempt ended on seeing another writer's commit, and how many have.
+    wake: (bool, u32),
 }
 
 impl Attempts {
@@ -33,6 +35,17 @@ impl Attempts {
         let (count, since) = state.streak.get_or_insert_with(|| (0, Instant::now()));
         *count += 1;
         *count > PATIENCE.0 && since.elapsed() > PATIENCE.1
+    }
+
+    pub(super) fn note_wake(&self) {
+        let mut state = self.state();
+        state.wake = (true, state.wake.1 + 1);
+    }
+
+    /// Whether this attempt comes just after another writer's commit, and how many attempts have, this one included.
+    pub(super) fn take_wake(&self) -> (bool, u32) {
+        let mut state = self.state();
+        (std::mem::take(&mut state.wake.0), state.wake.1)
     }
 
     pub(super) fn note_success(&self) {

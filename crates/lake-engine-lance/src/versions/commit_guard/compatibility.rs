@@ -1,8 +1,12 @@
 //! Refuses a commit that would shut out a client, or lose something that a newer Lance has stored.
 
+use std::sync::Arc;
+
 use lake_engine::Error;
+use lance_index::pb::JsonIndexDetails;
 use lance_table::feature_flags::{FLAG_DELETION_FILES, FLAG_SPILLED_ROW_LINEAGE, FLAG_TABLE_CONFIG};
 use lance_table::format::{IndexMetadata, Manifest};
+use prost::Message;
 
 use crate::failure::wrap_for_lance;
 use crate::storage::table_store::TableStore;
@@ -38,5 +42,22 @@ pub(super) fn check(
             location: store.location.to_string(),
             reason: format!("a newer Lance has stored {field}, which this commit would have lost, so it was not made"),
         })),
+    }
+}
+
+/// Lance 15 records the type of a JSON index's values. Lance 14 keeps a B-tree's type, but leaves it out of the record.
+pub(super) fn keep_json_types(previous: &Decoded, indices: &mut [IndexMetadata]) {
+    let of_json = |segment: &IndexMetadata| {
+        let stored = segment.index_details.as_ref().filter(|details| details.type_url.ends_with("JsonIndexDetails"))?;
+        let details = JsonIndexDetails::decode(&stored.value[..]).ok()?;
+        details.target_details.as_ref()?.type_url.ends_with("BTreeIndexDetails").then_some(details)
+    };
+    for new in indices.iter_mut().filter(|new| previous.indices.iter().all(|old| old.uuid != new.uuid)) {
+        let Some(mut details) = of_json(new).filter(|details| details.target_data_type == 0) else { continue };
+        let old = previous.indices.iter().filter(|old| old.name == new.name).filter_map(of_json);
+        details.target_data_type = old.map(|old| old.target_data_type).max().unwrap_or_default();
+        if let Some(stored) = &mut new.index_details {
+            Arc::make_mut(stored).value = details.encode_to_vec();
+        }
     }
 }

@@ -7,7 +7,12 @@
 
 mod attempts;
 mod compatibility;
+pub(crate) mod coverage;
+#[cfg(target_os = "linux")]
+mod lookout;
+mod send;
 mod sent;
+mod timing;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -16,7 +21,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use lake_engine::{Error, Provenance, Timestamp, wall_clock};
+use lake_engine::{Provenance, Timestamp};
 use lance_io::object_store::ObjectStore;
 use lance_table::feature_flags::FLAG_BASE_PATHS;
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
@@ -25,13 +30,15 @@ use lance_table::io::commit::{
     commit_handler_from_url,
 };
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 use prost::Message;
 
 use self::attempts::Attempts;
-use self::sent::{SentEntries, has_lost};
+use self::coverage::CoverageCheck;
+use self::send::Attempt;
+use self::sent::SentEntries;
+use self::timing::Moment;
 use crate::cold;
-use crate::failure::{Failure, stale, wrap_for_lance};
+use crate::failure::{Failure, stale};
 use crate::storage::bucket;
 use crate::storage::fsync;
 use crate::storage::table_store::{History, TableStore, Version};
@@ -40,8 +47,6 @@ use crate::versions::manifest_file::{self, ManifestFile};
 
 /// The directory of all managed blobs. A manifest does not say which of them are new.
 const MANAGED_BLOBS: &str = "_blobs";
-/// Lance replaces this file with every commit.
-const VERSION_HINT: &str = "_versions/latest_version_hint.json";
 
 /// The keys of the transaction properties on lake's commits. They are a stored format.
 pub(crate) const RUN_KEY: &str = "lake.run_id";
@@ -57,6 +62,7 @@ pub(crate) struct CommitGuard {
     bytes_written: AtomicU64,
     sent: SentEntries,
     attempts: Attempts,
+    pub(crate) coverage: CoverageCheck,
     last_was_sent: AtomicBool,
 }
 
@@ -103,6 +109,7 @@ impl CommitGuard {
             bytes_written: 0.into(),
             sent,
             attempts,
+            coverage: CoverageCheck::default(),
             last_was_sent: false.into(),
         })
     }
@@ -203,10 +210,11 @@ impl CommitGuard {
     }
 
     /// Checks that `manifest` may follow the newest version, and returns the entries that it adds to that version.
+    /// It may [add](coverage) to `indices`.
     async fn check_manifest(
         &self,
         manifest: &Manifest,
-        indices: &[IndexMetadata],
+        indices: &mut Vec<IndexMetadata>,
         sources: &[Fragment],
         allowed_flags: u64,
     ) -> Result<Vec<String>, CommitError> {
@@ -223,6 +231,8 @@ impl CommitGuard {
         if !sources.iter().all(unchanged) {
             return Err(stale(number, "another writer changed the same fragments").into());
         }
+        self.coverage.keep(&self.store, self.base(), &previous, manifest, indices).await?;
+        compatibility::keep_json_types(&previous, indices);
         compatibility::check(&self.store, &previous, manifest, indices, allowed_flags)?;
 
         let old: HashSet<_> = named_by(&previous.manifest, &previous.indices);
@@ -254,12 +264,6 @@ pub(crate) fn same_rows(a: &Fragment, b: &Fragment) -> bool {
         files.map(|file| (file.base_id, file.path.clone(), file.fields.clone())).collect::<Vec<_>>()
     };
     deletions(a) == deletions(b) && files(a) == files(b)
-}
-
-/// Azure lists an ETag bare, and quotes it in a response's header.
-fn same_e_tag(a: &ObjectMeta, b: &ObjectMeta) -> bool {
-    let bare = |file: &ObjectMeta| file.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
-    bare(a) == bare(b)
 }
 
 #[async_trait]
@@ -317,7 +321,7 @@ impl CommitHandler for CommitGuard {
     async fn commit(
         &self,
         manifest: &mut Manifest,
-        indices: Option<Vec<IndexMetadata>>,
+        mut indices: Option<Vec<IndexMetadata>>,
         base_path: &Path,
         object_store: &ObjectStore,
         manifest_writer: ManifestWriter,
@@ -328,19 +332,19 @@ impl CommitHandler for CommitGuard {
             return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
-        if self.attempts.begin() && self.store.gives_way {
-            let (location, reason) = (self.store.location.to_string(), "they took each version first".to_owned());
-            return Err(wrap_for_lance(Error::Conflict { location, reason }).into());
-        }
+        self.coverage.note_written(transaction.as_ref());
+        let moment = self.moment_for(manifest.version, transaction.as_ref())?;
         if retry == Retry::Nobody && manifest.version != self.base().number + 1 {
             return Err(stale(manifest.version, "another writer has committed").into());
         }
         let flags = tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
-        let checked = self.check_manifest(manifest, indices.as_deref().unwrap_or_default(), &sources, flags).await;
+        let mut all_indices = indices.take().unwrap_or_default();
+        let checked = Box::pin(self.check_manifest(manifest, &mut all_indices, &sources, flags)).await;
         let mut added = match checked {
             Err(CommitError::CommitConflict) => return Err(retry.after_losing(manifest.version)),
             checked => checked?,
         };
+        indices = Some(all_indices).filter(|indices| !indices.is_empty());
         // A data file's blobs are in a directory of the same name.
         let own = added.iter().filter(|entry| !entry.starts_with("cold/") && *entry != MANAGED_BLOBS);
         let own = own.flat_map(|entry| [Some(entry.as_str()), entry.strip_suffix(".lance")]).flatten();
@@ -358,44 +362,25 @@ impl CommitHandler for CommitGuard {
             Some(bytes) => bytes,
             None => self.make_durable(added.clone()).await?,
         };
-        self.store.check_gate().await?;
-        // The checks above can take long enough for the table to be replaced, so check the base again. Times are not
-        // compared, because a bucket reports them more precisely in a listing than here.
-        let base = &self.base().file;
-        let is_base = |file: ObjectMeta| same_e_tag(&file, base) && file.size == base.size;
-        match self.store.objects.head(&base.location).await.map(is_base) {
-            Ok(true) => {}
-            Ok(false) | Err(object_store::Error::NotFound { .. }) => return Err(self.replaced().into()),
-            Err(error) => return Err(lance::Error::from(error).into()),
-        }
-
-        if tiering_until.is_some_and(|deadline| wall_clock() > deadline) {
-            return Err(
-                lance::Error::io("the move took so long that its copies may have been deleted as orphans").into()
-            );
-        }
-
         // The properties are set here because Lance has no option to set them on the commit that reserves a
         // compaction's fragment ids.
         if let Some(transaction) = &mut transaction {
             transaction.inner.transaction_properties.extend(HashMap::clone(&properties));
         }
-        let mut syncing = object_store.clone();
-        syncing.inner = self.store.objects.clone();
-        let first_sent = self.sent.add(added);
-        self.last_was_sent.store(true, Ordering::Relaxed);
-        let committed = self
-            .inner
-            .commit(manifest, indices, base_path, &syncing, manifest_writer, naming_scheme, transaction)
-            .await;
-        if matches!(committed, Err(CommitError::CommitConflict)) && has_lost(&self.store, manifest).await {
-            self.sent.remove(&first_sent);
+        let path = naming_scheme.manifest_path(base_path, manifest.version);
+        if let Moment::AfterTheNextWrite(patience) = moment {
+            self.wait_for_a_write(&path, patience).await?;
             return Err(retry.after_losing(manifest.version));
         }
-        let location = committed?;
+        let attempt = Attempt { manifest, indices, manifest_writer, naming_scheme, transaction, added, tiering_until };
+        let location = match self.store.directory.as_deref().filter(|_| cfg!(unix)) {
+            Some(directory) => {
+                Box::pin(self.send_to_disk(attempt, directory, object_store, moment, &sources, retry)).await
+            }
+            None => Box::pin(self.send_to_store(attempt, object_store, retry)).await,
+        }?;
         self.attempts.note_success();
-        let written = vec![self.store.relative(&location.path).to_owned(), VERSION_HINT.to_owned()];
-        self.store.set_permissions(written).await;
+        self.store.gate().iter().for_each(|gate| gate.committed());
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
         Ok(location)
     }

@@ -8,7 +8,7 @@ use lance::dataset::transaction::Operation;
 use tempfile::TempDir;
 
 use crate::failure::Failure;
-use crate::storage::table_store::TableStore;
+use crate::storage::table_store::{TableStore, same_e_tag};
 use crate::versions::loaded::LoadedVersion;
 use crate::{LanceEngine, LanceFixture};
 
@@ -91,6 +91,6 @@ fn an_e_tag_is_the_same_with_or_without_quotes() {
         e_tag: Some(e_tag.to_owned()),
         version: None,
     };
-    assert!(super::same_e_tag(&file("0x8DC"), &file("\"0x8DC\"")));
-    assert!(!super::same_e_tag(&file("0x8DC"), &file("\"0x8DD\"")));
+    assert!(same_e_tag(&file("0x8DC"), &file("\"0x8DC\"")));
+    assert!(!same_e_tag(&file("0x8DC"), &file("\"0x8DD\"")));
 }

@@ -54,7 +54,7 @@ impl Names {
 
     pub(super) fn of(file: ManifestFile) -> Self {
         let Some((Decoded { manifest, indices, .. }, fragments)) = file.outline() else {
-            return Self { writer: file.writer().and_then(|text| text.parse().ok()), ..Self::of_unreadable_version() };
+            return Self { writer: file.writer(), ..Self::of_unreadable_version() };
         };
         let has_row_maps = |index: &IndexMetadata| index.name == FRAG_REUSE_INDEX_NAME && index.index_version != 0;
         let is_understood = ensure_can_read_manifest(&manifest).is_ok()
@@ -65,13 +65,13 @@ impl Names {
         let mut others: Vec<_> = indices.iter().map(|index| hash(&format!("_indices/{}", index.uuid))).collect();
         others.extend(manifest.transaction_file.iter().map(|name| hash(&format!("_transactions/{name}"))));
         others.extend((!is_understood).then_some(UNKNOWN_FILES));
-        let writer = manifest.writer_version.as_ref().filter(|writer| writer.library == "lance");
+        let writer = manifest.writer_version.as_ref().map(|writer| (&writer.library[..], &writer.version[..]));
         Self {
             file: Some(file),
             fragments,
             others,
             committed_at: manifest.timestamp().timestamp_nanos_opt().unwrap_or(i64::MAX),
-            writer: writer.and_then(|writer| writer.version.parse().ok()),
+            writer: LanceRelease::of_writer(writer),
         }
     }
 

@@ -50,10 +50,10 @@ fn a_busy_table_keeps_few_parts_and_rewrites_a_row_only_a_few_times() {
 }
 
 #[test]
-fn a_few_parts_are_merged_only_once_the_table_is_quiet_and_the_allowance_lasts() {
-    let merges = |count, is_quiet, may_tidy| {
+fn a_few_parts_are_merged_only_once_the_table_is_idle_and_the_allowance_lasts() {
+    let merges = |count, is_idle, may_tidy| {
         let facts = table((0..count).map(|id| part(id, 1, 100)));
-        groups(&facts, &rules(), &Situation { is_quiet, may_tidy, ..Situation::default() }).len()
+        groups(&facts, &rules(), &Situation { is_idle, may_tidy, ..Situation::default() }).len()
     };
     assert_eq!([merges(12, true, true), merges(12, false, true), merges(12, true, false)], [1, 0, 0]);
     assert_eq!(merges(5, true, true), 0);
@@ -86,6 +86,6 @@ fn rows_of_different_days_are_not_merged() {
 fn a_table_whose_writer_would_fail_is_not_compacted() {
     let mut facts = table((0..100).map(|id| part(id, 1, 100)));
     facts.unattended_blocker = Some(Notice::new(Notice::OTHER, "an old client"));
-    let plan = upkeep(&facts, &rules(), &Situation { is_quiet: true, may_tidy: true, ..Situation::default() });
+    let plan = upkeep(&facts, &rules(), &Situation { is_idle: true, may_tidy: true, ..Situation::default() });
     assert!(plan.compact.is_empty() && !plan.has_more, "{plan:?}");
 }

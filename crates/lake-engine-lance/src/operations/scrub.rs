@@ -1,9 +1,6 @@
 //! Rewrites fragments and indices so that the newest version has no trace of any deleted row. A cleanup then removes
 //! the older versions, which still have traces.
 
-mod rebuild_index;
-mod vector_settings;
-
 use std::collections::HashSet;
 
 use lake_engine::{Group, Part, PartId, Provenance, Work};
@@ -16,7 +13,6 @@ use crate::notices::Remains;
 use crate::operations::compact::{COMPACTION_ROUNDS, RewriteScope};
 use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, CommitKind};
-use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::loaded::{LoadedVersion, stored_indices};
 use crate::versions::scrub_mark::ScrubMark;
 
@@ -52,7 +48,7 @@ impl LanceTable {
         if self.is_scrubbed(&start).await? {
             return Ok(());
         }
-        let coverage = IndexCoverage::of(&start.dataset, &self.clients()).await?;
+        let coverage = self.checked_coverage(&start.dataset, |_| true).await?;
         if let Some(blocker) = coverage.rebuild_blocker() {
             return Err(self.refusal(blocker));
         }
@@ -64,10 +60,13 @@ impl LanceTable {
             return Err(self
                 .refusal(format!("the index `{}` belongs to another table; rebuild it in this table", segment.name)));
         }
+        *total += Box::pin(self.drain_reuse_index(provenance)).await?;
         self.rewrite_deleted(&start, provenance, total).await?;
         let indices_from = self.load_latest().await?.version.number;
         // Every index is rebuilt, because its pages, terms and centroids keep the values of deleted rows.
         for name in &coverage.names {
+            let bytes = coverage.bytes_when_refreshed(name, &start.dataset, &files);
+            let _room = self.store.reserve(bytes).ok_or_else(|| self.lacks_room(bytes))?;
             total.bytes_written += self.rebuild_index(name, provenance).await?;
         }
 
@@ -89,16 +88,6 @@ impl LanceTable {
         total.indices_untrained =
             coverage.names.iter().filter(|name| coverage.is_vector(name) && !is_trained(name)).count() as u64;
         Ok(Box::pin(newest.commit(mark.operation(), Vec::new(), provenance)).await?)
-    }
-
-    /// Returns the bytes written.
-    pub(super) async fn rebuild_index(&mut self, name: &str, provenance: &Provenance) -> AttemptResult<u64> {
-        let (latest, mut written) = (self.load_latest().await?, Vec::new());
-        if let Err(error) = Box::pin(rebuild_index::rebuild(&latest, name, provenance, &mut written)).await {
-            self.discard_segments(&latest, written).await;
-            return Err(error.into());
-        }
-        Ok(latest.guard.take_bytes_written())
     }
 
     /// Whether no row has been removed since the last scrub began. False if the remaining versions cannot prove that.
@@ -133,7 +122,11 @@ impl LanceTable {
             if groups.is_empty() {
                 return Ok(());
             }
-            let round = self.try_compact(&groups, RewriteScope::All, provenance).await?;
+            let mut round = self.try_compact(&groups, RewriteScope::All, provenance).await?;
+            if round.work.parts_compacted == 0 && round.work.bytes_awaiting_room > 0 {
+                return Err(self.lacks_room(round.work.bytes_awaiting_room));
+            }
+            round.work.bytes_awaiting_room = 0;
             *total += round.work;
             if round.work.parts_compacted == 0
                 && !round.lost_a_race

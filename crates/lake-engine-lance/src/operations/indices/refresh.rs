@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use lake_engine::{Provenance, Work};
 use lance::Dataset;
+use lance::dataset::transaction::Operation;
+use lance::index::DatasetIndexExt;
 use lance::index::optimize::{IndexSegmentResult, plan_optimize_indices};
 use lance_index::optimize::OptimizeOptions;
 use roaring::RoaringBitmap;
-use uuid::Uuid;
 
+use super::vector_settings::wanted_partitions;
+use super::vector_training::Training;
 use crate::failure::AttemptResult;
 use crate::parallel;
 use crate::table::LanceTable;
-use crate::versions::index_coverage::IndexCoverage;
+use crate::versions::index_coverage::{IndexCoverage, needs_files, rows_in};
+use crate::versions::loaded::LoadedVersion;
 
 const INDICES_AT_ONCE: usize = 2;
 /// An index with fewer rows than this is cheap to keep in one segment.
@@ -20,39 +24,112 @@ const SMALL_INDEX_ROWS: u64 = 100_000;
 /// A segment with at least this many rows, such as one from a distributed build, is never treated as a delta.
 const LARGE_SEGMENT_ROWS: u64 = 10_000_000;
 
+/// What came of an attempt to bring a vector index up to date by training it.
+enum Trained {
+    /// New rows can simply be added to it.
+    NotNeeded,
+    /// Lance would train it with a partition count of its own choosing, so it must not be asked to add the rows.
+    TooFewRows,
+    Committed,
+}
+
 impl LanceTable {
     pub(crate) async fn try_refresh_indices(&mut self, provenance: &Provenance) -> AttemptResult<Work> {
-        let latest = self.load_for_upkeep().await?;
-        let coverage = IndexCoverage::of(&latest.dataset, &self.clients()).await?;
+        let mut work = Box::pin(self.drain_reuse_index(provenance)).await?;
+        let mut latest = self.load_for_upkeep().await?;
+        let (at_start, known) = (latest.dataset.clone(), self.coverage(&latest.dataset).await?);
+        let coverage = self.checked_coverage(&at_start, |segment| !known.missing(&segment.name).is_empty()).await?;
+        let files = self.files_for_sizes(&latest).await?;
+        let (mut names, mut rooms, mut gained) = (Vec::new(), Vec::new(), RoaringBitmap::new());
+        for name in coverage.indices.keys().filter(|name| !coverage.missing(name).is_empty()) {
+            let bytes = coverage.bytes_when_refreshed(name, &at_start, &files);
+            let Some(room) = self.store.reserve(bytes) else {
+                work.bytes_awaiting_room += bytes;
+                continue;
+            };
+            rooms.push(room);
+            match Box::pin(self.train_if_needed(&latest, &coverage, name, provenance)).await? {
+                Trained::NotNeeded => names.push(name),
+                Trained::TooFewRows => {}
+                Trained::Committed => {
+                    gained |= coverage.missing(name);
+                    work.bytes_written += latest.guard.take_bytes_written();
+                    latest = self.load_for_upkeep().await?;
+                }
+            }
+        }
+        gained |= self.add_rows(&latest, &names, provenance).await?;
+        work.rows_indexed = rows_in(&at_start, &gained);
+        work.bytes_written += latest.guard.take_bytes_written();
+        Ok(work)
+    }
+
+    /// A vector index is trained anew once all its rows are gone, or once it can have partitions back that it had to give up.
+    async fn train_if_needed(
+        &self,
+        latest: &LoadedVersion,
+        coverage: &IndexCoverage,
+        name: &str,
+        provenance: &Provenance,
+    ) -> AttemptResult<Trained> {
+        let has_no_rows = coverage.missing(name).len() == latest.dataset.fragment_bitmap().len();
+        let wants_more = coverage.segments(name).any(|segment| wanted_partitions(segment).is_some());
+        if !coverage.is_vector(name) || !(has_no_rows || wants_more) {
+            return Ok(Trained::NotNeeded);
+        }
+        let segments = latest.dataset.load_indices_by_name(name).await?;
+        let training = Training::of(&latest.dataset, &segments).await?;
+        let Some(training) = training.filter(|training| has_no_rows || training.can_grow()) else {
+            return Ok(Trained::NotNeeded);
+        };
+        let mut written = Vec::new();
+        let trained = async {
+            let built = training.run(&mut written).await?;
+            if !needs_files(&built) {
+                return lance::Result::Ok(Trained::TooFewRows);
+            }
+            let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments.clone() };
+            latest.commit_between_writes(operation, Vec::new(), provenance).await.map(|()| Trained::Committed)
+        };
+        let trained = trained.await;
+        self.discard_segments(latest, written).await;
+        Ok(trained?)
+    }
+
+    /// Adds the missing rows to these indices in one commit, and returns the fragments that some index has gained.
+    async fn add_rows(
+        &self,
+        latest: &LoadedVersion,
+        names: &[&String],
+        provenance: &Provenance,
+    ) -> AttemptResult<RoaringBitmap> {
+        let coverage = self.coverage(&latest.dataset).await?;
         let needs_one_segment = self.clients().need_scalar_indices_in_one_segment();
         let refresh = |(name, segments): (&String, &Vec<_>)| {
             let (is_full_text, keep_whole) =
                 (coverage.is_full_text(name), needs_one_segment && !coverage.is_vector(name));
             Box::pin(refresh(latest.dataset.clone(), name.clone(), segments.clone(), is_full_text, keep_whole))
         };
-        let refreshes = coverage.indices.iter().map(refresh).collect();
-        let (mut results, mut gained) = (Vec::new(), RoaringBitmap::new());
+        let refreshes = coverage.indices.iter().filter(|(name, _)| names.contains(name)).map(refresh).collect();
+        let (mut results, mut gained, mut outcome) = (Vec::new(), RoaringBitmap::new(), Ok(()));
         for refreshed in parallel::run(refreshes, INDICES_AT_ONCE).await {
-            let (segments, fragments) = refreshed?;
-            // A vector index with too few rows to train on covers no fragment afterwards, so it is not worth a commit.
-            if !fragments.is_empty() {
-                results.extend(segments);
-                gained |= fragments;
+            match refreshed {
+                // A vector index with too few rows to train on covers no fragment afterwards, so it is not worth a commit.
+                Ok((_, fragments)) if fragments.is_empty() => {}
+                Ok((segments, fragments)) => {
+                    results.extend(segments);
+                    gained |= fragments;
+                }
+                Err(error) => outcome = outcome.and(Err(error)),
             }
         }
-
-        let mut work = Work::default();
-        if !results.is_empty() {
-            let is_new = |id: &Uuid| coverage.stored.iter().all(|segment| segment.uuid != *id);
-            let written = results.iter().map(|result| result.segment.uuid).filter(is_new).collect();
-            if let Err(error) = latest.commit_segments(results, provenance).await {
-                self.discard_segments(&latest, written).await;
-                return Err(error.into());
-            }
-            work.rows_indexed = rows_in(&latest.dataset, &gained);
-            work.bytes_written = latest.guard.take_bytes_written();
+        let written = results.iter().map(|result| result.segment.uuid).collect();
+        if outcome.is_ok() && !results.is_empty() {
+            outcome = latest.commit_segments(results, provenance).await;
         }
-        Ok(work)
+        self.discard_segments(latest, written).await;
+        outcome?;
+        Ok(gained)
     }
 }
 
@@ -83,8 +160,9 @@ async fn refresh(
             )
         }
     };
-    let mut options = OptimizeOptions::merge(merged).index_names(vec![name]);
-    options.enable_partition_rebalancing = merged == sizes.len();
+    // With a count of segments, Lance leaves a vector index's partitions as they are. Its rebalancing would join away
+    // those that it finds small.
+    let options = OptimizeOptions::merge(merged).index_names(vec![name]);
     let built = match build(&dataset, &options).await {
         // Vector segments that were trained separately cannot be merged, so append a new segment instead.
         Err(error) if merged > 1 && error.to_string().contains("do not share") => {
@@ -121,12 +199,7 @@ fn is_left_to_expire(sizes: &[u64], lost_fragments: &[bool]) -> bool {
         && sizes.iter().sum::<u64>() >= SMALL_INDEX_ROWS
 }
 
-fn rows_in(dataset: &Dataset, fragments: &RoaringBitmap) -> u64 {
-    let within = dataset.iter_fragments().filter(|fragment| fragments.contains(fragment.id as u32));
-    within.map(|fragment| fragment.num_rows().unwrap_or(0) as u64).sum()
-}
-
-pub(crate) async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
+async fn build(dataset: &Dataset, options: &OptimizeOptions) -> lance::Result<Vec<IndexSegmentResult>> {
     let plan = plan_optimize_indices(dataset, options).await?;
     let (mut built, mut merged) = (Vec::new(), Vec::new());
     for task in &plan.tasks {

@@ -1,0 +1,7 @@
+//! Keeps a table's indices up to date, with the settings that their owner chose.
+
+mod rebuild;
+mod refresh;
+mod reuse;
+mod vector_settings;
+mod vector_training;

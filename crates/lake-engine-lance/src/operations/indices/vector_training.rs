@@ -1,0 +1,92 @@
+//! Trains a vector index anew, with its own settings and as many of its partitions as the table's rows can fill.
+
+use std::sync::Arc;
+
+use lance::Dataset;
+use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
+use lance_datafusion::logical_expr::field_path_to_expr;
+use lance_index::IndexType;
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::vector::VectorIndex;
+use lance_table::format::IndexMetadata;
+use roaring::RoaringBitmap;
+use uuid::Uuid;
+
+use super::vector_settings;
+use crate::versions::index_coverage::{column_of, needs_files};
+
+const VECTORS_PER_PARTITION: usize = 2;
+
+pub(super) struct Training<'a> {
+    dataset: &'a Dataset,
+    /// The segment whose settings count, and its index unless it is untrained.
+    model: &'a IndexMetadata,
+    index: Option<Arc<dyn VectorIndex>>,
+    /// The partitions that the index's owner chose.
+    wanted: usize,
+    vectors: usize,
+}
+
+impl<'a> Training<'a> {
+    /// `None` for an index that has never been trained, so that it has no partition count to keep.
+    pub(super) async fn of(dataset: &'a Dataset, segments: &'a [IndexMetadata]) -> lance::Result<Option<Self>> {
+        let Some(model) = segments.iter().find(|segment| needs_files(segment)).or(segments.first()) else {
+            return Ok(None);
+        };
+        let column = column_of(dataset, model)?;
+        let index = match needs_files(model) {
+            true => Some(dataset.open_vector_index(&column, &model.uuid, &NoOpMetricsCollector).await?),
+            false => None,
+        };
+        let partitions = index.as_ref().map(|index| index.ivf_model().num_partitions());
+        let Some(wanted) = vector_settings::wanted_partitions(model).max(partitions) else { return Ok(None) };
+        let mut scan = dataset.scan();
+        scan.project::<&str>(&[])?.with_row_id().filter_expr(field_path_to_expr(&column)?.is_not_null());
+        Ok(Some(Self { dataset, model, index, wanted, vectors: scan.count_rows().await? as usize }))
+    }
+
+    fn partitions(&self) -> usize {
+        self.wanted.min(self.vectors / VECTORS_PER_PARTITION).max(1)
+    }
+
+    /// Whether an index that had too few rows now has enough for all its partitions, or for twice as many as it has.
+    pub(super) fn can_grow(&self) -> bool {
+        let present = self.index.as_ref().map_or(0, |index| index.ivf_model().num_partitions());
+        self.partitions() >= self.wanted.min(2 * present).max(present + 1)
+    }
+
+    /// The new segment, which is untrained if there are too few rows. Adds to `written` what it begins to write.
+    pub(super) async fn run(&self, written: &mut Vec<Uuid>) -> lance::Result<IndexMetadata> {
+        let mut partitions = self.partitions();
+        let mut built = loop {
+            if self.vectors == 0 || partitions == 0 {
+                break self.untrained();
+            }
+            match Box::pin(self.train(partitions, written)).await {
+                // NaN, and zero vectors under cosine, count as rows but cannot be trained on.
+                Err(lance::Error::Unprocessable { .. }) => partitions /= 2,
+                Err(lance::Error::Index { .. }) if partitions > 1 => partitions /= 2,
+                built => break built?,
+            }
+        };
+        let still_wanted = (self.partitions() < self.wanted || !needs_files(&built)).then_some(self.wanted);
+        vector_settings::carry_over(self.model, &mut built, still_wanted);
+        Ok(built)
+    }
+
+    async fn train(&self, partitions: usize, written: &mut Vec<Uuid>) -> lance::Result<IndexMetadata> {
+        let params = vector_settings::of(self.model, self.index.as_deref(), (partitions, self.vectors))?;
+        let (mut dataset, column, id) = (self.dataset.clone(), column_of(self.dataset, self.model)?, Uuid::new_v4());
+        written.push(id);
+        let columns = [column.as_str()];
+        let builder = dataset.create_index_builder(&columns, IndexType::Vector, &params).name(self.model.name.clone());
+        builder.replace(true).index_uuid(id).execute_uncommitted().await
+    }
+
+    /// The bare definition that Lance creates for an index on an empty table.
+    fn untrained(&self) -> IndexMetadata {
+        let (fragment_bitmap, files) = (Some(RoaringBitmap::new()), Some(Vec::new()));
+        let dataset_version = self.dataset.manifest().version;
+        IndexMetadata { uuid: Uuid::new_v4(), dataset_version, fragment_bitmap, files, ..self.model.clone() }
+    }
+}
