@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/lake-build"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 export PATH="$cache/tools/bin:$PATH"
-export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$PWD/crates/lake-cli/harness:$PWD/crates/lake-cli/python"
+export PYTHONDONTWRITEBYTECODE=1 PYTHONPATH="$PWD/tests/harness:$PWD/packages/python"
 
 # Puts a Python with the pinned packages first on the PATH.
 need_python() {

@@ -1,6 +1,6 @@
 //! What each old release of Lance survives.
 //!
-//! Every rule here was found by running that release, and `crates/lake-cli/tests/clients` checks it. The releases tested
+//! Every rule here was found by running that release, and `tests/clients` checks it. The releases tested
 //! are 0.25, 0.39, 3, 10 and 15. One that lies between two of them is treated like the older.
 
 use lance_index::pb::VectorIndexDetails;

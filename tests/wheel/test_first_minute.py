@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lancedb
 
-README = Path(__file__).parents[4] / "README.md"
+README = Path(__file__).parents[2] / "README.md"
 
 
 def test_a_new_user_gets_from_a_folder_to_a_first_sweep_with_no_rust_and_no_other_package(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from conftest import Lake
 from tables import appends, ids, rows, write
 
-DOCS = Path(__file__).parents[4] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "lake.schema.json").read_text())
 FILE = """[env.prod]
 keep = "30d"

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[4]
+REPOSITORY = Path(__file__).resolve().parents[2]
 ENGINE = REPOSITORY / "crates/lake-engine/tests/conformance/first_release_engine.rs"
 
 MANIFEST = """

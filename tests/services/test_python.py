@@ -19,7 +19,7 @@ import servers
 from tables import appends, ids, rows, versions, write
 from tiers import set_tier
 
-DOCS = Path(__file__).parents[4] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture(autouse=True)

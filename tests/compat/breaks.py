@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-CHANGELOG = Path(__file__).parents[4] / "CHANGELOG.md"
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tenants import add_hold, add_rule, age, by_reason, events, is_error, plan, 
 from tiers import set_tier
 
 ALL = range(60 * PER_DAY)
-GUIDE = Path(__file__).parents[4] / "docs" / "rules.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "rules.md"
 
 
 @pytest.fixture

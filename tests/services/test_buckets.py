@@ -12,7 +12,7 @@ import servers
 from proxy import s3_error
 from tables import LIVE, PER_DAY, appends, files, ids, rows, vector, versions, write
 
-POLICY = Path(__file__).parents[4] / "docs/deploy/iam-policy.json"
+POLICY = Path(__file__).parents[2] / "docs/deploy/iam-policy.json"
 LAST_DAYS = LIVE[27 * PER_DAY :]
 ONE = {"LAKE_LANCE_RETAIN_VERSIONS": "1"}
 
