@@ -8,8 +8,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
 use super::record::{ErasureDetails, ErasureKind, ErasureState, StoredNotice, Waiver, variant, word};
-use crate::catalog::next_value;
-use crate::row::Columns;
+use crate::database::catalog::next_value;
+use crate::database::row::Columns;
 use crate::{Change, Dataset, EnvName, Result, Target, Timestamp, View};
 
 /// How many datasets one statement adds. SQLite takes quadratic time to prepare many more numbered parameters.

@@ -8,7 +8,7 @@ use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
 use super::ledger::Progress;
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{EnvName, Error, Filter, Result, Timestamp, View};
 
 /// What asked for an erasure.

@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use crate::lease::LEASE_MICROS;
+use crate::sweeps::lease::LEASE_MICROS;
 use crate::{Catalog, DatasetId, Result};
 
 /// One server's share of the maintenance between sweeps.

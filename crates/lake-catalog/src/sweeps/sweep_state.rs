@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{Catalog, Change, DatasetId, Result, Target, Timestamp};
 
 /// What the last sweep saw. The brake compares the next sweep with it.

@@ -7,20 +7,20 @@ use crate::{Error, Result};
 
 /// Never edit a migration that has been released: its checksum is in every catalog.
 const MIGRATIONS: &[(i64, &str, &str)] = &[
-    (1, "initial", include_str!("../migrations/0001_initial.sql")),
-    (2, "passes", include_str!("../migrations/0002_passes.sql")),
-    (3, "cold tier", include_str!("../migrations/0003_cold_tier.sql")),
-    (4, "serving", include_str!("../migrations/0004_serving.sql")),
-    (5, "safety", include_str!("../migrations/0005_safety.sql")),
-    (6, "braked", include_str!("../migrations/0006_braked.sql")),
-    (7, "dataset settings", include_str!("../migrations/0007_dataset_settings.sql")),
-    (8, "copies", include_str!("../migrations/0008_copies.sql")),
-    (9, "erasures", include_str!("../migrations/0009_erasures.sql")),
-    (10, "maintenance", include_str!("../migrations/0010_maintenance.sql")),
-    (11, "rules", include_str!("../migrations/0011_rules.sql")),
-    (12, "policy files", include_str!("../migrations/0012_policy_files.sql")),
-    (13, "lists", include_str!("../migrations/0013_lists.sql")),
-    (14, "pings", include_str!("../migrations/0014_pings.sql")),
+    (1, "initial", include_str!("../../migrations/0001_initial.sql")),
+    (2, "passes", include_str!("../../migrations/0002_passes.sql")),
+    (3, "cold tier", include_str!("../../migrations/0003_cold_tier.sql")),
+    (4, "serving", include_str!("../../migrations/0004_serving.sql")),
+    (5, "safety", include_str!("../../migrations/0005_safety.sql")),
+    (6, "braked", include_str!("../../migrations/0006_braked.sql")),
+    (7, "dataset settings", include_str!("../../migrations/0007_dataset_settings.sql")),
+    (8, "copies", include_str!("../../migrations/0008_copies.sql")),
+    (9, "erasures", include_str!("../../migrations/0009_erasures.sql")),
+    (10, "maintenance", include_str!("../../migrations/0010_maintenance.sql")),
+    (11, "rules", include_str!("../../migrations/0011_rules.sql")),
+    (12, "policy files", include_str!("../../migrations/0012_policy_files.sql")),
+    (13, "lists", include_str!("../../migrations/0013_lists.sql")),
+    (14, "pings", include_str!("../../migrations/0014_pings.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{Change, EnvName, Error, Result, TableEntry, Target, TimeColumnSetting, View};
 
 /// A followed directory: a directory, or a prefix in a bucket, whose new tables each sweep registers.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 use utoipa::ToSchema;
 
-use crate::dataset::{datasets_in, select_datasets};
+use crate::settings::dataset::{datasets_in, select_datasets};
 use crate::{Dataset, EnvName, Result, View};
 
 /// A state that a list can be limited to.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use sqlx::{AnyConnection, Row};
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{Change, DatasetId, Result, View};
 
 /// One shared number is proof enough. The others allow for files that were rewritten before the copy was made.

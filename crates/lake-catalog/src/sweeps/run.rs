@@ -10,9 +10,11 @@ use chrono::TimeDelta;
 use serde_json::json;
 use sqlx::{Any, AnyConnection, Transaction};
 
-use crate::catalog::next_value;
-use crate::lease::LEASE_MICROS;
-use crate::{Catalog, DatasetId, DatasetOutcome, EnvName, IDLE_RUN_DAYS, Omissions, Result, Target, Timestamp, totals};
+use crate::database::catalog::next_value;
+use crate::sweeps::lease::LEASE_MICROS;
+use crate::{
+    Catalog, DatasetId, DatasetOutcome, EnvName, IDLE_RUN_DAYS, Omissions, Result, Target, Timestamp, records::totals,
+};
 
 /// How long after a pass began a worker can join it. Without a limit, the next night's sweep could join a slow pass
 /// and skip the datasets that it had finished.

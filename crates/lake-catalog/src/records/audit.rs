@@ -8,8 +8,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Database, Row, Sqlite};
 use utoipa::ToSchema;
 
-use crate::catalog::next_value;
-use crate::row::Columns;
+use crate::database::catalog::next_value;
+use crate::database::row::Columns;
 use crate::{Change, EnvName, Filter, Result, Target, Timestamp, View};
 
 /// One change to the catalog.

@@ -7,7 +7,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{DatasetId, EnvName, Error, Limit, OwnPolicy, Result, Target, View};
 
 /// How long rows stay hot, and how long they live. It is always within bounds.

@@ -1,6 +1,6 @@
 //! Sets and clears policies. A dataset's policy is derived when it is read, so no dataset can miss a change.
 
-use crate::policy::{OwnDays, environment_policy};
+use crate::settings::policy::{OwnDays, environment_policy};
 use crate::{Change, DatasetId, EraseAfter, Error, Policy, Result, RetentionWindow, Target};
 
 /// The parts of a policy to set. Those left at `None` stay as they are, inherited or not.

@@ -9,9 +9,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::policy::environment_policy;
-use crate::row::Columns;
-use crate::rule::filters_in;
+use crate::database::row::Columns;
+use crate::settings::policy::environment_policy;
+use crate::settings::rule::filters_in;
 use crate::{Change, EnvName, Error, Filters, Hold, Policy, Result, Target, View};
 
 /// The grace period of an environment that sets none.

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use sqlx::Row;
 
-use crate::catalog::next_value;
-use crate::row::Columns;
+use crate::database::catalog::next_value;
+use crate::database::row::Columns;
 use crate::{Catalog, Result, Run, Timestamp};
 
 /// The actor of the daily sweep. No token can have this name.

@@ -7,9 +7,9 @@ use backon::{ConstantBuilder, Retryable};
 use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyConnection, Connection};
 
-use crate::dialect::Dialect;
-use crate::liveness::Liveness;
-use crate::{Catalog, Error, Result, schema};
+use crate::database::dialect::Dialect;
+use crate::sweeps::liveness::Liveness;
+use crate::{Catalog, Error, Result, database::schema};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const POSTGRES_CONNECTIONS: u32 = 4;

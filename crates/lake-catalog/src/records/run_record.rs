@@ -5,7 +5,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 use utoipa::ToSchema;
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{Catalog, DatasetId, EnvName, Filter, Result, Timestamp, View};
 
 /// How long the record of a sweep is kept if that sweep changed nothing and did not fail. Other records are kept for good.

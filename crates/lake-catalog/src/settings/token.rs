@@ -7,8 +7,8 @@ use serde::Serialize;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
+use crate::database::row::Columns;
 use crate::name::check;
-use crate::row::Columns;
 use crate::{Catalog, Change, EnvName, Error, Result, SCHEDULE, Timestamp, View};
 
 /// What a token allows.

@@ -7,8 +7,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::row::Columns;
-use crate::{Catalog, DatasetId, EnvName, Result, Timestamp, View, totals};
+use crate::database::row::Columns;
+use crate::{Catalog, DatasetId, EnvName, Result, Timestamp, View, records::totals};
 
 /// For how long a day's size is kept.
 const HISTORY: TimeDelta = TimeDelta::days(400);

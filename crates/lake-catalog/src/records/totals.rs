@@ -5,9 +5,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::environment::environment;
-use crate::policy::environment_policy;
-use crate::row::Columns;
+use crate::database::row::Columns;
+use crate::settings::environment::environment;
+use crate::settings::policy::environment_policy;
 use crate::{DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
 
 /// An environment's settings, its size, and the results of its sweeps.

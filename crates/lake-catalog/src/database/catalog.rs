@@ -5,10 +5,11 @@ use std::ops::{Deref, DerefMut};
 
 use sqlx::{Any, AnyConnection, AnyPool, Transaction};
 
-use crate::catalog_url::Database;
-use crate::dialect::Dialect;
-use crate::liveness::Liveness;
-use crate::{CatalogUrl, EnvName, Result, Timestamp, connect, totals};
+use crate::database::catalog_url::Database;
+use crate::database::dialect::Dialect;
+use crate::records::totals;
+use crate::sweeps::liveness::Liveness;
+use crate::{CatalogUrl, EnvName, Result, Timestamp, database::connect};
 
 /// An open catalog. Clones share its connections.
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use sqlx::Row;
 
-use crate::row::Columns;
+use crate::database::row::Columns;
 use crate::{Catalog, EnvName, Result, Run, Timestamp, View};
 
 /// What is wrong.

@@ -7,7 +7,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
-use crate::catalog::next_value;
+use crate::database::catalog::next_value;
 use crate::{Catalog, Change, EnvName, Error, Filters, Result, Target, Timestamp, View};
 
 const MAX_REASON_CHARS: usize = 2000;

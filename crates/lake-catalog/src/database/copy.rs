@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Column, Row};
 
-use crate::dialect::Dialect;
+use crate::database::dialect::Dialect;
 use crate::{Catalog, Error, Result};
 
 const ROWS_PER_STATEMENT: usize = 200;

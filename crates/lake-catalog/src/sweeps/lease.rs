@@ -10,10 +10,12 @@ use serde_json::json;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use crate::dataset::{datasets_in, select_datasets};
-use crate::dialect::Dialect;
-use crate::row::Columns;
-use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp, lineage};
+use crate::database::dialect::Dialect;
+use crate::database::row::Columns;
+use crate::settings::dataset::{datasets_in, select_datasets};
+use crate::{
+    Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp, sweeps::lineage,
+};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);

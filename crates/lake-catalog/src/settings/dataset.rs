@@ -9,9 +9,9 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 use utoipa::ToSchema;
 
-use crate::environment::{grace_seconds, seconds_in};
-use crate::row::Columns;
-use crate::rule::filters_in;
+use crate::database::row::Columns;
+use crate::settings::environment::{grace_seconds, seconds_in};
+use crate::settings::rule::filters_in;
 use crate::{
     Change, DatasetId, EnvName, Environment, Error, Filters, Hold, OwnPolicy, Policy, Result, Rule, RuleTexts,
     SweepState, Target, Timestamp, View,
@@ -234,7 +234,7 @@ macro_rules! select_datasets {
     ($columns:literal, $rest:literal) => {
         concat!(
             "SELECT ",
-            $crate::policy::environment_policy!(),
+            $crate::settings::policy::environment_policy!(),
             ", d.*, e.grace_seconds, e.cold_tier, e.hold AS inherited_hold, e.filters_hash AS inherited_filters,
                     l.swept_at, l.last_error, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
                     l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
