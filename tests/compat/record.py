@@ -17,15 +17,13 @@ def main(release):
         sys.exit(f"{release} is not among the releases, which are {', '.join(releases.RELEASES)}")
     servers.use_only_loopback()
     (releases.DIRECTORY / release).mkdir(exist_ok=True)
-    recorded = release != releases.RELEASES[-1] and releases.recorded_tours(release)
     with tempfile.TemporaryDirectory() as scratch, servers.postgres() as postgres, servers.minio() as endpoint:
 
         def program():
             return Program(releases.binary(release), Path(tempfile.mkdtemp(dir=scratch)))
 
-        # An earlier release lacks what later tours use.
-        for tour in recorded or tours.TOURS:
-            releases.recording(release, tour).write_text(surface.to_text(tours.take(tour, program(), postgres)))
+        for tour in tours.TOURS if release == releases.LAST else []:
+            releases.recording(tour).write_text(surface.to_text(tours.take(tour, program(), postgres)))
         for catalog in releases.CATALOGS:
             server = postgres if catalog == "postgres" else None
             archive.write(

@@ -9,18 +9,20 @@ from store import Store
 DIRECTORY = Path(__file__).parent / "releases"
 COMMITS = (DIRECTORY / "commits.txt").read_text().split()
 RELEASES = [commit[:7] for commit in COMMITS]
+LAST = RELEASES[-1]
 CATALOGS = ["sqlite", "postgres"]
 
 
-def recording(release, tour):
-    return DIRECTORY / release / f"{tour}.txt"
+def recording(tour):
+    """Only the last release's surface is kept. It has all of each earlier one's, apart from the accepted breaks."""
+    return DIRECTORY / LAST / f"{tour}.txt"
 
 
-def recorded_tours(release):
-    """A tour that was written after a release has no recording of it."""
-    found = sorted(path.stem for path in (DIRECTORY / release).glob("*.txt"))
+def recorded_tours():
+    """A tour that was written after the last release has no recording."""
+    found = sorted(path.stem for path in (DIRECTORY / LAST).glob("*.txt"))
     if not found:
-        raise FileNotFoundError(f"nothing is recorded of {release}; run `mise run compat record {release}`")
+        raise FileNotFoundError(f"nothing is recorded of {LAST}; run `mise run compat record {LAST}`")
     return found
 
 

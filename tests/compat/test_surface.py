@@ -12,46 +12,38 @@ import surface
 import tours
 from program import Program
 
-RECORDINGS = [(release, tour) for release in releases.RELEASES for tour in releases.recorded_tours(release)]
 
 
-def recorded(release, tour):
-    return surface.from_text(releases.recording(release, tour).read_text())
+def recorded(tour):
+    return surface.from_text(releases.recording(tour).read_text())
 
 
 def check(tour, lake, postgres):
-    """Fails with every fact that a release had on this tour and `lake` lacks."""
-    present = tours.take(tour, lake, postgres)
-    having = [release for release, name in RECORDINGS if name == tour]
-    assert having, f"no release has recorded {tour}"
-    promised = {release: breaks.still_promised(tour, recorded(release, tour)) for release in having}
-    lost = [f"{release}: {fact}" for release, facts in promised.items() for fact in surface.lost(facts, present)]
-    if lost:
-        pytest.fail("\n".join(["A release had these, and this binary does not:", *lost]), pytrace=False)
+    """Fails with every fact that the last release had on this tour and `lake` lacks."""
+    if lost := surface.lost(breaks.still_promised(tour, recorded(tour)), tours.take(tour, lake, postgres)):
+        pytest.fail("\n".join([f"{releases.LAST} had these, and this binary does not:", *lost]), pytrace=False)
 
 
-@pytest.mark.parametrize("tour", sorted({tour for _, tour in RECORDINGS}))
-def test_the_binary_has_all_that_the_releases_had(tour, lake, postgres):
+@pytest.mark.parametrize("tour", releases.recorded_tours())
+def test_the_binary_has_all_that_the_last_release_had(tour, lake, postgres):
     check(tour, lake, postgres)
 
 
 @pytest.mark.parametrize("accepted", breaks.ACCEPTED, ids=lambda accepted: accepted.subject)
 def test_an_accepted_break_is_in_the_changelog_and_names_only_recorded_facts(accepted):
     assert accepted.phrase in " ".join(breaks.CHANGELOG.read_text().split())
-    recordings = [recorded(release, tour) for release, tour in RECORDINGS if tour == accepted.tour]
-    assert set(accepted.facts) <= {fact for found in recordings for fact in found.get(accepted.subject, [])}
+    assert set(accepted.facts) <= set(recorded(accepted.tour)[accepted.subject])
 
 
 @pytest.mark.released_binary
-@pytest.mark.parametrize(("release", "tour"), RECORDINGS)
-def test_the_recording_is_what_the_released_binary_gives(release, tour, tmp_path, postgres):
-    assert tours.take(tour, Program(releases.binary(release), tmp_path), postgres) == recorded(release, tour)
+@pytest.mark.parametrize("tour", releases.recorded_tours())
+def test_the_recording_is_what_the_released_binary_gives(tour, tmp_path, postgres):
+    assert tours.take(tour, Program(releases.binary(releases.LAST), tmp_path), postgres) == recorded(tour)
 
 
-@pytest.mark.parametrize("release", releases.RELEASES)
-def test_the_tours_use_every_command_flag_and_api_route_that_the_release_lists(release):
-    pages = recorded(release, "help")
-    others = [recorded(release, tour) for tour in releases.recorded_tours(release) if tour != "help"]
+def test_the_tours_use_every_command_flag_and_api_route_that_the_release_lists():
+    pages = recorded("help")
+    others = [recorded(tour) for tour in releases.recorded_tours() if tour != "help"]
     subjects = [re.split(", | #", subject)[0] + " " for found in others for subject in found]
     everywhere = pages["lake -h"]
 
@@ -61,7 +53,7 @@ def test_the_tours_use_every_command_flag_and_api_route_that_the_release_lists(r
         if not any(fact.startswith("command ") for fact in facts):
             flags = {fact.split()[1] for fact in facts - everywhere if fact.startswith("flag ")}
             wanted += [f"{command} ", *(f"{command} (.* )?{flag} " for flag in flags)]
-    routes = [fact for fact in recorded(release, "api")["GET /api/v1/openapi.json"] if fact.startswith("route ")]
+    routes = [fact for fact in recorded("api")["GET /api/v1/openapi.json"] if fact.startswith("route ")]
     wanted += [re.sub(r"\{\w+\}", "[^/ ]+", " ".join(route.split()[1:3])) + "[ ?]" for route in routes]
 
     assert len(pages) > 1 and routes

@@ -110,7 +110,7 @@ def test_a_vector_index_keeps_its_settings(lake, uri, kind, options):
 def test_an_index_that_an_old_handle_builds_after_the_scrub_is_built_anew(lake, uri, command):
     old = write(uri, [marked(range(3000, 3010), 3005), marked(range(10), None)])
     lake.register(uri)
-    lake("retention", "set", "prod", "--erase-after-days", 0)
+    lake("retention", "set", "prod", "--erase-after-days", 0, "--yes")
     lake(*command, code=int(command[0] == "purge"))
     old.create_scalar_index("note", "BTREE")
     assert "_indices" in holders(uri)
@@ -188,7 +188,7 @@ def test_sweeps_erase_only_when_asked_and_then_within_the_days(lake, uri):
     write(uri, [marked(range(3900, 4000), 3905), marked(range(3900), None)])
     lake.register(uri)
     assert lake("retention", "get", "prod")["erase_after_days"] is None
-    lake("retention", "set", "prod", "--erase-after-days", 7)
+    lake("retention", "set", "prod", "--erase-after-days", 7, "--yes")
     keep(lake, 7, 30)
     assert lake("retention", "get", "prod/t")["erase_after_days"] == 7
 
@@ -204,7 +204,7 @@ def test_sweeps_erase_only_when_asked_and_then_within_the_days(lake, uri):
 def test_a_sweep_that_erases_waits_for_the_grace_period_and_fails_on_a_tag(lake, uri, expired):
     lake.sweep()
     assert holders(uri)
-    lake("retention", "set", "prod", "--erase-after-days", 30)
+    lake("retention", "set", "prod", "--erase-after-days", 30, "--yes")
     lance.dataset(uri).tags.create("release", 2)
     (report,) = lake("sweep", code=1)["datasets"]
     assert "the tag `release`" in report["error"]

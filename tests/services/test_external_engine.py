@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-ENGINE = REPOSITORY / "crates/lake-engine/tests/conformance/first_release_engine.rs"
+ENGINE = REPOSITORY / "crates/lake-engine/tests/conformance/minimal_engine.rs"
 
 MANIFEST = """
 [package]
@@ -28,7 +28,7 @@ MAIN = """
 mod engine;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (engine, root) = (engine::FirstReleaseEngine::default(), lake_engine::Location::new("tables"));
+    let (engine, root) = (engine::MinimalEngine::default(), lake_engine::Location::new("tables"));
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     runtime.block_on(lake_engine::testing::conformance::run(&engine, &engine, &root))?;
     println!("conforms");

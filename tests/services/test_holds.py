@@ -15,7 +15,7 @@ ALL = list(range(40 * PER_DAY))
 def test_a_hold_stops_every_deletion_and_pins_a_version_against_stock_cleanup(lake, uri):
     held = write(uri, appends(range(40))).version
     lake.register(uri)
-    lake("retention", "set", "prod", "--erase-after-days", 0)
+    lake("retention", "set", "prod", "--erase-after-days", 0, "--yes")
     lake("hold", "add", "prod/t", "--reason", "Case <7>")
     before = files(uri)
 

@@ -61,7 +61,7 @@ def test_a_purge_whose_rows_a_restore_has_put_back_is_never_done(lake, uri, tabl
 
 
 def test_a_restore_to_before_the_scrub_makes_a_policy_scrub_again(lake, uri, table):
-    lake("retention", "set", "prod", "--erase-after-days", 10)
+    lake("retention", "set", "prod", "--erase-after-days", 10, "--yes")
     lake("sweep")
     lance.dataset(uri, version=2).restore()
     assert 3003 not in ids(uri)
@@ -80,7 +80,7 @@ def test_a_cold_copy_that_a_restore_has_left_behind_is_erased_or_named(lake, uri
     if has_record:
         lake("env", "cold-tier", "clear", "prod", "--yes")
     else:
-        # As the first release left a table.
+        # As format 1 left a table.
         shutil.rmtree(f"{uri}/_refs/lake")
         assert str(tmp_path / "cold") in purge(lake, "--grace", "0s", code=1)["blockers"][0]
         shutil.rmtree(next((tmp_path / "cold").glob("t-*")))
@@ -91,7 +91,7 @@ def test_a_cold_copy_that_a_restore_has_left_behind_is_erased_or_named(lake, uri
 def test_expired_rows_are_erased_after_the_time_column_is_cleared(lake, uri):
     write(uri, [owned(range(200), {})])
     lake.register(uri)
-    lake("retention", "set", "prod", "--erase-after-days", 10)
+    lake("retention", "set", "prod", "--erase-after-days", 10, "--yes")
     then = ("--now", (NOW - timedelta(days=20)).isoformat())
     lake.sweep(*then)
     write(uri, [owned([*range(5100, 5105), *range(2600, 2800)], {5100: ANN})])
@@ -107,7 +107,7 @@ def test_expired_rows_are_erased_after_the_time_column_is_cleared(lake, uri):
 def test_a_policy_erases_what_the_application_removes_from_a_table_with_no_time_column(lake, uri, change):
     write(uri, [owned(range(200), {}), owned([200], {200: ANN})])
     lake("dataset", "register", "prod/t", uri)
-    assert lake("retention", "set", "prod", "--erase-after-days", 0)["newly_erased"] == ["prod/t"]
+    assert lake("retention", "set", "prod", "--erase-after-days", 0, "--yes")["newly_erased"] == ["prod/t"]
     assert "Warning: sweeps will erase" in lake.last_output
     lake.sweep()
     assert lake.sweep()["status"] == "idle"

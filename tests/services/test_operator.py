@@ -98,7 +98,7 @@ def test_a_stale_form_is_refused_and_shows_what_changed(site, page):
     press(page, "Save")
     shows(page, "Nothing was changed", "90d -> 60d")
     expect(page.get_by_label("Cold days")).to_have_value("60")
-    lake("retention", "set", "prod", "--erase-after-days", 30)
+    lake("retention", "set", "prod", "--erase-after-days", 30, "--yes")
     press(page, "Reset to default")
     shows(page, "erase_within: off (default) -> 30d")
     assert policy(lake) == (7, 60, 30)

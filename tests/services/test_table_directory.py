@@ -123,7 +123,7 @@ def test_a_table_that_its_namespace_has_deregistered_is_neither_found_nor_expire
 
     report = lake.sweep()
     assert (kinds(report), ids(uri), ids(other)) == ({"deregistered"}, [*range(100), 4000], [4000])
-    lake("retention", "set", "prod", "--erase-after-days", 0)
+    lake("retention", "set", "prod", "--erase-after-days", 0, "--yes")
     assert "deregistered" in lake.sweep(code=1)["error"]
     assert not any(record["after"].get("erased") for record in lake("audit")["records"])
     Path(uri, ".lance-deregistered").unlink()

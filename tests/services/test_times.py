@@ -50,16 +50,35 @@ def test_a_time_is_read_from_a_path_into_json(lake, uri, kind, as_epoch):
     assert (ids(uri), report["unreadable_times"], report["null_times"]) == ([0, 2, 3, 4], 1, 2)
 
 
-def test_a_column_that_the_first_release_stored_is_read_as_then_until_it_is_set_again(lake, uri):
-    texts(uri, [NEW.isoformat(), OLD.isoformat(), format_datetime(OLD)])
+def unconfirmed(lake, uri, values):
+    """A dataset as the migration of format 1 leaves it."""
+    texts(uri, values)
     lake("dataset", "register", "prod/t", uri, "--time-column", "meta", "--yes")
     with closing(sqlite3.connect(lake.home / "catalog.db")) as catalog, catalog:
-        catalog.execute("UPDATE datasets SET iso_8601_only = 1")
-    assert ("reads_iso_8601_only" in kinds(lake.sweep()), ids(uri)) == (True, [0, 2])
+        catalog.execute("UPDATE sweep_states SET unconfirmed_time_forms = 1")
+
+
+@pytest.mark.parametrize("other", [format_datetime(OLD), f"{OLD:%Y-%m-%d %H:%M:%S} UTC"], ids=["rfc", "zone"])
+def test_a_dataset_whose_other_time_forms_are_unconfirmed_deletes_nothing_until_its_column_is_set_again(
+    lake, uri, other
+):
+    unconfirmed(lake, uri, [NEW.isoformat(), OLD.isoformat(), other])
+    for flags in [(), ("--now", NOW.isoformat())]:
+        (report,) = lake("sweep", *flags, code=1)["datasets"]
+        assert (report["braked"], "dataset set" in report["error"], ids(uri)) == (True, True, [0, 1, 2])
+    assert lake("purge", "prod/t", "--yes", code=1)["erased"] is False
     again = ["dataset", "set", "prod/t", "--time-column", "meta"]
-    assert lake(*again, code=2)["question"]["datasets"][0]["rows_due"] == 1
+    assert lake(*again, code=2)["question"]["datasets"][0]["rows_due"] == 2
     lake(*again, "--yes")
     assert (kinds(lake.sweep()), ids(uri)) == (set(), [0])
+
+
+@pytest.mark.parametrize("young", [NEW.isoformat(" "), format_datetime(NEW)], ids=["iso", "rfc"])
+def test_unconfirmed_time_forms_stop_nothing_while_no_row_in_them_is_due(lake, uri, young):
+    unconfirmed(lake, uri, [young, OLD.isoformat(" ")])
+    assert (kinds(lake.sweep()), ids(uri)) == (set(), [0])
+    later = lake("sweep", "--dry-run", "--now", (NOW + timedelta(days=40)).isoformat(), code=int("," in young))
+    assert later["datasets"][0]["braked"] == ("," in young)
 
 
 def with_expiries(uri, seconds_left):

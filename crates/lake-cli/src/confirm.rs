@@ -1,7 +1,7 @@
-//! Makes an edit, asking first if it starts or shortens expiry or sets a cold tier.
+//! Makes an edit, asking first if it needs a yes.
 
 use lake_engine::wall_clock;
-use lake_retention::{Consent, Edit, Error, Impact, NoticeKind, Question, Retention};
+use lake_retention::{Consent, Edit, Error, Impact, Question, Retention};
 
 use crate::failure::{Failure, Result};
 use crate::format;
@@ -32,8 +32,7 @@ fn describe(out: &mut Text, question: &Question) {
         out.line(format!("and {}", format::count((question.changes.len() - SHOWN) as u64, "more change")));
     }
     describe_effects(out, question);
-    let ends = question.notices.iter().filter(|notice| notice.kind == NoticeKind::ErasureTurnedOff);
-    ends.for_each(|notice| out.line(format!("Warning: {notice}.")));
+    question.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));
 }
 
 /// What sweeps would do after the change.

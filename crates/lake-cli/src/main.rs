@@ -30,26 +30,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Lance's futures need a large stack, especially in a debug build.
 const STACK_BYTES: usize = 16 << 20;
 
-/// Asks Linux not to interrupt a thread for each other thread that it wakes, which saves a fifth of a search. Threads that
-/// start later inherit that.
-#[cfg(target_os = "linux")]
-fn let_threads_finish_their_turn() {
-    use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
-    /// The library sets a niceness along with the policy. On its scale, this is the default of 0.
-    const ORDINARY: u8 = 48;
-    if let Ok(priority) = ORDINARY.try_into().map(ThreadPriority::Crossplatform) {
-        let batch = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
-        let _ = thread_priority::set_thread_priority_and_policy(thread_priority::thread_native_id(), priority, batch);
-    }
-}
-
 fn runtime_for(command: &Command) -> std::io::Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if matches!(command, Command::Forget(_)) {
         // A search of many tables is thousands of tiny reads. Waking an idle thread for one costs more than the read does.
         builder.max_blocking_threads(2 * std::thread::available_parallelism().map_or(1, usize::from));
-        #[cfg(target_os = "linux")]
-        let_threads_finish_their_turn();
     }
     builder.enable_all().thread_stack_size(STACK_BYTES).build()
 }

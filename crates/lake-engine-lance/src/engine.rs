@@ -1,9 +1,9 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, Capability, Discovered, Location, Result, Support, Table, TableEngine};
+use lake_engine::{Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Table, TableEngine};
 
 use crate::LanceMaintenancePolicy;
 use crate::clients::{ClientOptions, namespace};
@@ -11,26 +11,19 @@ use crate::failure::Failure;
 use crate::operations::check_tier;
 use crate::operations::discover;
 use crate::storage::clients::StoreClients;
+use crate::storage::engine_state::EngineState;
 use crate::storage::rate_limit::RateLimit;
-use crate::storage::room::Reservations;
 use crate::storage::table_store::TableStore;
-use crate::storage::uri;
 use crate::table::LanceTable;
 
 /// The engine for Lance tables. One engine serves any number of tables at once, and its clones share its connections.
 #[derive(Clone, Debug)]
-pub struct LanceEngine {
-    pub(crate) policy: LanceMaintenancePolicy,
-    pub(crate) clients: Arc<StoreClients>,
-    pub(crate) delete_rate: RateLimit,
-    pub(crate) reservations: Reservations,
-    pub(crate) compares_cleanups: bool,
-}
+pub struct LanceEngine(pub(crate) EngineState);
 
 impl LanceEngine {
     /// An engine for paths and `file://` URIs, with the default maintenance policy.
     pub fn local() -> Self {
-        Self::with_clients(StoreClients::new(None))
+        Self(EngineState::new(StoreClients::new(None)))
     }
 
     /// An engine that also accepts `s3://` and `s3+ddb://` URIs. The features `gcs` and `azure` add `gs://` and
@@ -40,70 +33,47 @@ impl LanceEngine {
     /// anything that they omit comes from the `AWS_*` variables and the standard credential chain. The engine connects
     /// to a service only when it first needs it.
     pub fn cloud(storage_options: HashMap<String, String>) -> Self {
-        Self::with_clients(StoreClients::new(Some(storage_options)))
+        Self(EngineState::new(StoreClients::new(Some(storage_options))))
     }
 
-    /// An engine whose `s3://` buckets come from `provider`, for tests that inject faults.
+    /// For lake's own tests: an engine whose `s3://` buckets come from `provider`.
     #[cfg(feature = "fixture")]
-    #[doc(hidden)]
     pub fn on_store(provider: Arc<dyn lance_io::object_store::ObjectStoreProvider>) -> Self {
         let clients = StoreClients::new(Some(HashMap::new()));
         clients.registry.insert("s3", provider);
-        Self::with_clients(clients)
+        Self(EngineState::new(clients))
     }
 
-    /// For tests: each cleanup also asks Lance's own which files should go, and panics if the answers differ.
+    /// For lake's own tests: each cleanup also asks Lance's which files should go, panics if the answers differ, and adds
+    /// one to `count`.
     #[cfg(feature = "fixture")]
-    #[doc(hidden)]
     #[must_use]
-    pub fn comparing_cleanups_with_lance(self) -> Self {
-        Self { compares_cleanups: true, ..self }
+    pub fn comparing_cleanups_with_lance(self, count: Arc<std::sync::atomic::AtomicU64>) -> Self {
+        Self(EngineState { compared_cleanups: Some(count), ..self.0 })
     }
 
-    /// Fails as [`Table::set_option`] would, before any table is opened.
-    #[doc(hidden)]
-    pub fn check_option(name: &str, value: &str) -> Result<()> {
-        ClientOptions::default().set(name, value)
-    }
-
-    fn with_clients(clients: StoreClients) -> Self {
-        Self {
-            policy: LanceMaintenancePolicy::default(),
-            clients: Arc::new(clients),
-            delete_rate: RateLimit::default(),
-            reservations: Reservations::default(),
-            compares_cleanups: false,
-        }
+    /// Fails as opening a table with these [options](OpenOptions::engine_options) would.
+    pub fn check_options(options: &BTreeMap<String, String>) -> Result<()> {
+        ClientOptions::parse(options).map(drop)
     }
 
     /// Sets how many versions a cleanup keeps.
     #[must_use]
     pub fn with_maintenance_policy(self, policy: LanceMaintenancePolicy) -> Self {
-        Self { policy, ..self }
+        Self(EngineState { policy, ..self.0 })
     }
 
     /// Limits how many files and external manifest records the engine deletes per second, across all of its tables.
     #[must_use]
     pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
-        Self { delete_rate: RateLimit::new(per_second), ..self }
+        Self(EngineState { delete_rate: RateLimit::new(per_second), ..self.0 })
     }
 }
 
 #[async_trait]
 impl TableEngine for LanceEngine {
-    fn supports(&self, capability: Capability) -> Support {
-        use Capability::{ColdTier, Erasure, Forget, Gate, History, Holds, Inspection, Rules, Undo};
-        match capability {
-            ColdTier | Holds | Undo | Erasure | Inspection | Gate | History | Forget | Rules => Support::Yes,
-            _ => Support::No,
-        }
-    }
-
     async fn locate(&self, uri: &str) -> Result<Location> {
-        match self.clients.parse(uri)? {
-            Some(remote) => Ok(remote.location()),
-            None => uri::locate_local(uri).await,
-        }
+        self.0.locate(uri).await
     }
 
     async fn discover(&self, root: &Location) -> Result<Vec<Discovered>> {
@@ -112,32 +82,45 @@ impl TableEngine for LanceEngine {
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
         let search = async {
-            let found = match self.clients.parse(root.as_str())? {
+            let found = match self.0.clients.parse(root.as_str())? {
                 None => discover::local::tables_under(root, known.clone()).await?,
                 Some(remote) => {
-                    discover::bucket::tables_under(&self.clients.bucket(&remote).await?, &remote, known).await?
+                    discover::bucket::tables_under(&self.0.clients.bucket(&remote).await?, &remote, known).await?
                 }
             };
-            namespace::as_listed(self, found).await
+            namespace::as_listed(&self.0, found).await
         };
         search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 
     async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
-        let mark = async { TableStore::open(self, location).await?.change_mark().await };
+        let mark = async { TableStore::open(&self.0, location).await?.change_mark().await };
         mark.await.map(Some).map_err(|failure| failure.into_error(location))
     }
 
+    async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
+        let mut options = OpenOptions::default();
+        options.cache = cache;
+        self.open_with(location, options).await
+    }
+
+    async fn open_with(&self, location: &Location, options: OpenOptions) -> Result<Box<dyn Table>> {
+        let table = LanceTable::open(&self.0, location, options).await;
+        Ok(Box::new(table.map_err(|failure| failure.into_error(location))?))
+    }
+
+    fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl ColdTiers for LanceEngine {
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
-        check_tier::locate_tier(self, uri).await
+        check_tier::locate_tier(&self.0, uri).await
     }
 
     async fn probe_tier(&self, tier: &Location) -> Result<()> {
-        check_tier::probe_tier(self, tier).await.map_err(|failure| failure.into_error(tier))
-    }
-
-    async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
-        let table = LanceTable::open(self, location, cache).await;
-        Ok(Box::new(table.map_err(|failure| failure.into_error(location))?))
+        check_tier::probe_tier(&self.0, tier).await.map_err(|failure| failure.into_error(tier))
     }
 }

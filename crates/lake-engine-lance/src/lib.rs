@@ -21,22 +21,27 @@
 // Lance's futures nest deeply enough to exceed the default when their layout is computed.
 #![recursion_limit = "256"]
 
+// A module uses only those before it in `tests/tables/layout.rs`.
 mod clients;
 mod cold;
+mod columns;
 mod engine;
 mod facts;
 mod failure;
 mod filter;
 #[cfg(feature = "fixture")]
 mod fixture;
+mod layout;
 mod notices;
 mod operations;
 mod parallel;
 mod policy;
+mod releases;
 mod select;
 mod storage;
 mod table;
 mod time;
+mod traits;
 mod versions;
 
 pub use engine::LanceEngine;

@@ -7,8 +7,8 @@ use std::fmt;
 use lake_engine::{Notice, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clients::{LATEST_MANIFEST, TANTIVY_INDEX};
-use crate::versions::writers::LanceRelease;
+use crate::layout::{LATEST_MANIFEST, TANTIVY_INDEX};
+use crate::releases::LanceRelease;
 
 /// Something that a table's operator should know. A change to a variant is a change to the cache's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl Warning {
 }
 
 fn after_upgrading() -> String {
-    let own = LanceRelease::OWN.0;
+    let own = LanceRelease::own().0;
     format!("Once every program has Lance {own} or later, run `lake dataset set ENV/NAME --oldest-lance {own}`")
 }
 

@@ -1,6 +1,6 @@
 use crate::Timestamp;
 
-/// What has happened to a table's rows [since some snapshot](crate::Table::changes_since).
+/// What has happened to a table's rows [since some snapshot](crate::Erasure::changes_since).
 ///
 /// Where the snapshots that would tell are gone, each field has its worst value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -91,7 +91,7 @@ pub enum Error {
         /// What the engine lacks.
         capability: Capability,
     },
-    /// The engine does not know an [option](crate::Table::set_option) or its value. Correct it.
+    /// The engine does not know an [option](crate::OpenOptions::engine_options) or its value. Correct it.
     #[snafu(display("`{name}` {reason}"))]
     BadOption {
         /// The option.
@@ -121,6 +121,13 @@ pub enum Error {
         /// What is wrong, worded to follow the label.
         reason: String,
     },
+}
+
+/// So that an accessor's `None` can end a call: `table.holds().ok_or(Capability::Holds)?`.
+impl From<Capability> for Error {
+    fn from(capability: Capability) -> Self {
+        Self::Unsupported { capability }
+    }
 }
 
 fn candidates_in(columns: &[Column]) -> String {

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use crate::{Expiry, Location, Notice, Share, Timestamp};
+use crate::{Expiry, Location, MergeCosts, Notice, RowRules, Share, Timestamp};
 
 /// What to find out about a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -8,6 +9,9 @@ use crate::{Expiry, Location, Notice, Share, Timestamp};
 pub struct FactsOptions {
     /// Fills in each part's time range and its counts of due, null and unreadable rows.
     pub expiry: Option<Expiry>,
+    /// With an expiry: counts each row as due by its own due time, and fills in [`Part::shares`]. lake gives them only to a
+    /// table that has [`Rules`](crate::Rules).
+    pub row_rules: Option<Arc<RowRules>>,
     /// Accounts for every stored byte. It may read every snapshot, so it is for people, not for each sweep.
     pub usage: bool,
     /// Fills in each part's movable bytes, and what a move to this tier needs first.
@@ -28,9 +32,9 @@ pub struct Facts {
     pub parts: Vec<Part>,
     /// Every snapshot, oldest first. The last is the current one.
     pub snapshots: Vec<Snapshot>,
-    /// The names of its [holds](crate::Table::hold).
+    /// The names of its [holds](crate::Holds::hold).
     pub holds: Vec<String>,
-    /// Whether a writer has brought back values of rows that the last [scrub](crate::Table::scrub) removed.
+    /// Whether a writer has brought back values of rows that the last [scrub](crate::Erasure::scrub) removed.
     pub needs_scrub: bool,
     /// The [serial number](Snapshot::serial) of the snapshot that the last scrub made, if the current one descends from it.
     pub last_scrub: Option<u64>,
@@ -40,9 +44,9 @@ pub struct Facts {
     pub change_blocker: Option<Notice>,
     /// Why no part may be merged while no operator is there to see what that does to the table's writers, if none may.
     pub unattended_blocker: Option<Notice>,
-    /// Whether a sweep has [marked](crate::Table::mark_as_swept) the table. Its grace period is then in some catalog, and
-    /// a watcher that has no catalog removes no snapshot.
-    pub is_swept: bool,
+    /// If a sweep has [marked](crate::SweepMarks::mark_as_swept) the table: the mark's path in it. The table's grace period
+    /// is then in some catalog, and maintenance that has no catalog removes no snapshot.
+    pub sweep_mark: Option<String>,
     /// When the current snapshot was made.
     pub changed_at: Option<Timestamp>,
     /// With [`FactsOptions::unfinished_writes`]: when a file was last written that is newer than the current snapshot.
@@ -53,10 +57,12 @@ pub struct Facts {
     pub room: Option<u64>,
     /// With an expiry: the [optional columns](crate::RowRules::optional_columns) that the table lacks.
     pub absent_columns: BTreeSet<String>,
+    /// What leaving parts apart costs, and what merging them does.
+    pub merge_costs: MergeCosts,
     /// The names of the indices.
     pub indices: Vec<String>,
     /// Whether a refresh of the indices has work even if none lacks a row.
-    pub indices_need_upkeep: bool,
+    pub indices_need_refresh: bool,
     /// The bytes of all files, old snapshots and cold tiers included.
     pub stored_bytes: u64,
     /// The share of `stored_bytes` that is in a cold tier.
@@ -77,29 +83,12 @@ pub struct Facts {
     pub leftover_bytes_due: u64,
     /// Whether [`Table::reconcile`](crate::Table::reconcile) may have work, even if no snapshot is removed.
     pub unreconciled: bool,
-    /// What the table's operator should know, each a sentence. [`Facts::add_notice`] adds one that also has a kind.
-    pub warnings: Vec<String>,
-    /// The warnings that came through [`Facts::add_notice`].
-    pub(crate) notices: Vec<Notice>,
+    /// What the table's operator should know.
+    pub notices: Vec<Notice>,
 }
 
 impl Facts {
-    /// Adds a [warning](Facts::warnings) that has a kind.
-    pub fn add_notice(&mut self, notice: Notice) {
-        self.warnings.push(notice.message.clone());
-        self.notices.push(notice);
-    }
-
-    /// Each of the [warnings](Facts::warnings) with its kind, which is [`Notice::OTHER`] if the engine gave it none.
-    pub fn notices(&self) -> Vec<Notice> {
-        let with_kind = |warning: &String| {
-            let known = self.notices.iter().find(|notice| notice.message == *warning);
-            Notice::new(known.map_or(Notice::OTHER, |notice| notice.kind), warning)
-        };
-        self.warnings.iter().map(with_kind).collect()
-    }
-
-    /// Whether the table itself has a [hold](crate::Table::hold), so that no row or snapshot may be removed from it.
+    /// Whether the table itself has a [hold](crate::Holds::hold), so that no row or snapshot may be removed from it.
     pub fn is_held(&self) -> bool {
         !self.holds.is_empty()
     }
@@ -201,13 +190,14 @@ impl TimeRange {
 pub struct Snapshot {
     /// For display only. A recreated table may use it again.
     pub id: String,
-    /// With [`Capability::History`](crate::Capability::History): a number that is greater in each later snapshot.
+    /// With [`Erasure`](crate::Erasure): a number that is greater in each later snapshot.
     pub serial: Option<u64>,
     /// When the next snapshot was made. The current one has none.
     pub superseded_at: Option<Timestamp>,
     /// How many more snapshots must be made before the engine's own policy lets this one go.
     pub spared_for: u64,
-    /// Whether it is from before the last [scrub](crate::Table::scrub), and so may hold rows that are to be erased.
+    /// Whether it is from before the last [scrub](crate::Erasure::scrub), and so may hold rows that are to be erased. The
+    /// engine's version count then no longer keeps it, though pins and the grace period do.
     pub has_remains: bool,
     /// The tags and branches that keep it regardless of policy.
     pub pins: Vec<Pin>,

@@ -39,7 +39,7 @@ impl Fate {
             }
             if !snapshot.pins.is_empty() {
                 Self::Pinned(snapshot.pins.clone())
-            } else if snapshot.spared_for > 0 {
+            } else if snapshot.spared_for > 0 && !snapshot.has_remains {
                 Self::Recent(snapshot.spared_for)
             } else if kept_until > now {
                 Self::Grace(kept_until)
@@ -48,15 +48,6 @@ impl Fate {
             }
         };
         snapshots.iter().map(fate).collect()
-    }
-}
-
-impl Snapshot {
-    /// This snapshot as [`Table::erase`](crate::Table::erase) sees it. If it [has remains](Snapshot::has_remains), the
-    /// engine's version count no longer keeps it. Pins and the grace period still do.
-    #[must_use]
-    pub fn when_erasing(self) -> Self {
-        Self { spared_for: if self.has_remains { 0 } else { self.spared_for }, ..self }
     }
 }
 

@@ -7,9 +7,9 @@
 //! The names are neutral: a *snapshot* is what Lance calls a version, and a *part* is what Lance calls a fragment. No
 //! type of any table format appears here.
 //!
-//! An engine needs only the methods that have no default. The others make up optional [capabilities](Capability), and
-//! any method that a later release adds will have a default too. Structs that may gain fields are `#[non_exhaustive]`:
-//! start from `default()` or `new()` and set the fields that you know.
+//! An engine needs only the methods that have no default. Each optional [capability](Capability) is a trait of its own,
+//! which a table hands out through an accessor. Structs that may gain fields are `#[non_exhaustive]`: start from
+//! `default()` or `new()` and set the fields that you know.
 //!
 //! The `testing` feature adds an in-memory engine and the conformance suite that every engine should pass.
 //! `examples/logging_engine.rs` implements and calls the traits as another crate would.
@@ -18,28 +18,30 @@ mod capability;
 mod changes;
 mod engine;
 mod error;
-#[doc(hidden)]
-pub mod executor;
 mod expired;
 mod facts;
 mod fate;
 mod gate;
 mod inspection;
+pub mod internal;
 mod maintain;
 mod merge;
 mod notice;
 mod rules;
 mod selector;
 mod sweep_groups;
+mod table;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
 mod work;
 
 pub use async_trait::async_trait;
-pub use capability::{Capability, Support};
+pub use capability::{
+    Capability, ColdTier, ColdTiers, Copies, Erasure, Forget, Holds, Inspect, Rules, SweepMarks, Undo,
+};
 pub use changes::Changes;
-pub use engine::{Cache, Discovered, Location, Table, TableEngine};
+pub use engine::{Cache, Discovered, Location, OpenOptions, TableEngine};
 pub use error::{Error, Result};
 pub use expired::Expired;
 pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
@@ -47,13 +49,14 @@ pub use fate::Fate;
 pub use gate::{Gate, Timing};
 pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
-pub use merge::{Batch, Group, Merger, Split};
+pub use merge::{Batch, Group, MergeCosts, Merger, Split};
 pub use notice::Notice;
 pub use rules::{
     CapCutoff, Classifier, ColumnPath, Comparison, Condition, Keeper, Literal, RowFilter, RowRule, RowRules, Share,
     Value, ValueType,
 };
 pub use selector::{Key, KeyType, Selector, Traces};
-pub use sweep_groups::{SweepGroups, facts_in_groups};
-pub use time::{Column, ColumnKind, Expiry, TextTimes, TimeColumn, TimeUnit, Timestamp, wall_clock};
+pub use sweep_groups::SweepGroups;
+pub use table::Table;
+pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};
 pub use work::{Provenance, Work};

@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use crate::{Part, PartId, TimeColumn, Timestamp};
+use crate::{Part, PartId, RowRules, TimeColumn, Timestamp};
 
 /// A merge stops growing a part at this many rows or bytes.
 const TARGET_ROWS: u64 = 1 << 20;
@@ -14,17 +15,22 @@ const FINISHED_BYTES: u64 = TARGET_BYTES / 4;
 /// The most that one commit rewrites, and so the most that a kill or a conflict wastes.
 const BATCH_BYTES: u64 = 1 << 30;
 /// A part in which more than this percentage of the rows is deleted is rewritten, even if there is nothing to merge it with.
-const DELETED_PERCENT: u64 = 10;
+pub(crate) const DELETED_PERCENT: u64 = 10;
 
 /// While a table is busy, a part joins only a merge of this many times its rows.
 const FAN_IN: u64 = 6;
-/// What a part adds to each commit, as bytes to rewrite: 85 bytes of manifest, and its share of a scan that comes once in
-/// 64 commits and opens a part in the time that it reads 256 KiB.
-const PART_COST: u64 = 85 + (256 << 10) / 64;
-/// What a compaction costs however little it rewrites, in the same unit.
-const COMMIT_COST: u64 = 2 << 20;
 /// Merging this many parts always pays, which bounds the parts of a table whose commits are large.
 const MANY_PARTS: u64 = 48;
+
+/// What decides whether a merge pays in a busy table, each as the bytes that could be rewritten at the same cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MergeCosts {
+    /// What one more part adds to each commit: its entry in the snapshot's list, and its share of the table's scans.
+    pub per_part: u64,
+    /// What a compaction costs however little it rewrites.
+    pub per_merge: u64,
+}
 
 /// Parts to rewrite as one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +43,8 @@ pub struct Group {
     /// How to divide the rows among several new parts, so that each of those can later be dropped whole. It only saves
     /// work, so an engine may ignore it.
     pub split: Option<Split>,
+    /// What gives the rows the due times and the lifetimes that a split compares.
+    pub row_rules: Option<Arc<RowRules>>,
 }
 
 /// Where to cut the rows of a [`Group`]. A row belongs to the piece after the last cut that it has reached. The rows with
@@ -44,7 +52,7 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Split {
-    /// At these ascending times: the rows' due times if the table has [row rules](crate::RowRules), and else their own.
+    /// At these ascending times: the rows' due times if the group has row rules, and else their own.
     ByTime(TimeColumn, Vec<Timestamp>),
     /// At these ascending [lifetimes](crate::RowRules::lifetime_of).
     ByLifetime(TimeColumn, Vec<TimeDelta>),
@@ -94,19 +102,19 @@ pub struct Merger {
     budget: u64,
     batches: Vec<Batch>,
     deferred_bytes: u64,
-    is_frugal: bool,
+    /// Set once only the merges that pay are wanted.
+    costs: Option<MergeCosts>,
 }
 
 impl Merger {
     /// A merger that rewrites at most `budget` bytes, if one is given.
     pub fn new(budget: Option<u64>) -> Self {
-        Self { budget: budget.unwrap_or(u64::MAX), batches: Vec::new(), deferred_bytes: 0, is_frugal: false }
+        Self { budget: budget.unwrap_or(u64::MAX), batches: Vec::new(), deferred_bytes: 0, costs: None }
     }
 
     /// From now on, plans only the merges that already pay for themselves in a table that keeps getting commits.
-    #[doc(hidden)]
-    pub fn only_what_pays(&mut self) {
-        self.is_frugal = true;
+    pub(crate) fn only_what_pays(&mut self, costs: MergeCosts) {
+        self.costs = Some(costs);
     }
 
     /// Plans the compaction of `parts`, any of which may end up together.
@@ -137,8 +145,9 @@ impl Merger {
         };
         for class in classes.into_values() {
             let (finished, open): (Vec<_>, Vec<_>) = class.into_iter().partition(|part| is_finished(part));
-            if self.is_frugal {
-                runs(open, TARGET_BYTES).into_iter().filter_map(that_pays).for_each(|group| self.add(&group));
+            if let Some(costs) = self.costs {
+                let paying = runs(open, TARGET_BYTES).into_iter().filter_map(|run| that_pays(run, costs));
+                paying.for_each(|group| self.add(&group));
                 continue;
             }
             for part in finished.into_iter().filter(|part| has_many_deletes(part)) {
@@ -203,12 +212,12 @@ fn is_finished(part: &Part) -> bool {
 ///
 /// Parts that came one to a commit have been listed and scanned n²/2 times. Waiting until that equals the cost of the
 /// merge spends at most twice what the best choice would, however many commits follow.
-fn that_pays(mut parts: Vec<&Part>) -> Option<Vec<&Part>> {
+fn that_pays(mut parts: Vec<&Part>, costs: MergeCosts) -> Option<Vec<&Part>> {
     parts.sort_by_key(|part| part.rows);
     let (mut rows, mut bytes, mut best) = (0, 0, None);
     for (count, part) in (1_u64..).zip(&parts) {
         (rows, bytes) = (rows + part.rows, bytes + part.bytes_of(part.rows));
-        let pays = count >= MANY_PARTS || count * count * PART_COST / 2 >= COMMIT_COST + bytes;
+        let pays = count >= MANY_PARTS || count * count * costs.per_part / 2 >= costs.per_merge + bytes;
         if pays && part.rows * FAN_IN <= rows {
             best = Some(count as usize);
         }

@@ -9,9 +9,6 @@ pub struct Notice {
 }
 
 impl Notice {
-    /// The kind of a [warning](crate::Facts::warnings) to which the engine gave none.
-    pub const OTHER: &str = "other";
-
     /// The kind of a notice that says that the table is on hold.
     pub const HELD: &str = "held";
 

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use chrono::TimeDelta;
 
-use crate::{Error, Expiry, Facts, FactsOptions, Part, PartId, Result, Table, TimeColumn, Timestamp};
+use crate::{Part, PartId, TimeColumn, Timestamp};
 
 /// How the last sweep grouped a table's rows. Maintenance keeps to these groups, so that parts still expire whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl SweepGroups {
     }
 
     /// Narrows each part's [merge class](Part::merge_class) to its group.
-    fn confine(&self, parts: &mut [Part]) {
+    pub(crate) fn confine(&self, parts: &mut [Part]) {
         // A table that was overwritten may number its parts from the start again.
         let has_old_ids = parts.iter().any(|part| part.id.0 + 1 >= self.first_new_part.0);
         let mut classes = HashMap::new();
@@ -40,31 +40,6 @@ impl SweepGroups {
     fn seconds(&self) -> i64 {
         self.width.num_seconds().max(1)
     }
-}
-
-/// The table's facts, in which no two parts can be merged that its sweeps keep apart. No row counts as due in them.
-///
-/// Without `with_history`, they are the [current facts](Table::current_facts).
-#[doc(hidden)]
-pub async fn facts_in_groups(table: &mut dyn Table, options: &FactsOptions, with_history: bool) -> Result<Facts> {
-    let groups = table.sweep_groups().await?;
-    let own_column = options.expiry.as_ref().map(|expiry| &expiry.column);
-    let column = own_column.or(groups.as_ref().and_then(|groups| groups.time_column.as_ref()));
-    // Only the parts' ranges of time are needed. A real cutoff would have the parts that straddle it read each time.
-    let expiry = column.map(|column| Expiry::new(column.clone(), Timestamp::UNIX_EPOCH));
-    let mut facts = match read(table, &FactsOptions { expiry, ..options.clone() }, with_history).await {
-        // The table has lost the column since the sweep. The next sweep says so.
-        Err(Error::BadTimeColumn { .. }) if own_column.is_none() => read(table, options, with_history).await?,
-        facts => facts?,
-    };
-    if let Some(groups) = groups.filter(|_| facts.is_swept) {
-        groups.confine(&mut facts.parts);
-    }
-    Ok(facts)
-}
-
-async fn read(table: &mut dyn Table, options: &FactsOptions, with_history: bool) -> Result<Facts> {
-    if with_history { table.facts(options).await } else { table.current_facts(options).await }
 }
 
 #[cfg(test)]

@@ -71,7 +71,7 @@ pub enum ColumnKind {
     Timestamp,
     /// Days. A day counts as its last instant in UTC.
     Date,
-    /// Text, read as [`TextTimes`] says.
+    /// Text: ISO 8601, RFC 2822, a time followed by `UTC` or an offset, and with a unit an epoch.
     Text,
     /// Numbers, read as an epoch in a given [`TimeUnit`].
     Number,
@@ -102,30 +102,16 @@ impl Column {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TimeColumn {
-    /// The column's name, with `.` between the levels of a nested one.
+    /// The column's name, with `.` between the levels of a nested one. It may go on as a path into a column's JSON.
     pub name: String,
     /// The unit of a [`ColumnKind::Number`] column, or of the epochs in text. Other kinds take none.
     pub unit: Option<TimeUnit>,
-    /// Which text counts as a time. An engine that reads less than this keeps the other rows.
-    pub text_times: TextTimes,
-}
-
-/// The forms of text that are read as times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TextTimes {
-    /// ISO 8601 only.
-    #[default]
-    Iso8601,
-    /// Also RFC 2822, a time followed by `UTC` or an offset, and with a unit an epoch. The column's name may go on as a
-    /// path into the JSON that a column holds.
-    Common,
 }
 
 impl TimeColumn {
     /// Names a time column.
     pub fn new(name: impl Into<String>, unit: Option<TimeUnit>) -> Self {
-        Self { name: name.into(), unit, text_times: TextTimes::default() }
+        Self { name: name.into(), unit }
     }
 
     /// The position of this column in `columns`, if it is there and its kind and unit go together.
@@ -138,8 +124,7 @@ impl TimeColumn {
         match (kind, self.unit) {
             (ColumnKind::Other, _) => Err(refuse(format!("has type {type_name}, which cannot hold a time"))),
             (ColumnKind::Number, None) => Err(refuse(format!("has type {type_name} and needs a time unit"))),
-            (ColumnKind::Number, Some(_)) | (_, None) => Ok(position),
-            (ColumnKind::Text, Some(_)) if self.text_times == TextTimes::Common => Ok(position),
+            (ColumnKind::Number | ColumnKind::Text, Some(_)) | (_, None) => Ok(position),
             (_, Some(_)) => Err(refuse(format!("has type {type_name}, which takes no time unit"))),
         }
     }

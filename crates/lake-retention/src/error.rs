@@ -1,4 +1,4 @@
-use lake_engine::Timestamp;
+use lake_engine::{Capability, Timestamp};
 use snafu::Snafu;
 
 use crate::{Question, SettingChange, format};
@@ -22,8 +22,8 @@ pub enum Error {
         /// The cause.
         source: lake_engine::Error,
     },
-    /// The change would start or shorten expiry or set a cold tier, and was not made. Ask, and apply it again with the answer.
-    #[snafu(display("this change starts or shortens expiry or sets a cold tier, and needs confirmation"))]
+    /// The change would make data go sooner, end erasure or set a cold tier, and was not made. Ask, and apply it again with the answer.
+    #[snafu(display("this change needs confirmation"))]
     NeedsConfirmation {
         /// What the change would delete or move.
         question: Box<Question>,
@@ -74,4 +74,11 @@ pub enum Error {
         /// How they differ, if that is known.
         changes: Vec<SettingChange>,
     },
+}
+
+/// So that an accessor's `None` can end an operation.
+impl From<Capability> for Error {
+    fn from(capability: Capability) -> Self {
+        lake_engine::Error::from(capability).into()
+    }
 }

@@ -1,11 +1,10 @@
 use std::sync::Arc;
 
 use lake_catalog::{Catalog, Change, Dataset, DatasetId, Target};
-use lake_engine::{Cache, Capability, Location, Provenance, Support, Table, TableEngine, wall_clock};
+use lake_engine::{Cache, Capability, Gate, Location, OpenOptions, Provenance, Table, TableEngine, wall_clock};
 use serde::Serialize;
 
 use crate::Result;
-use crate::datasets::row_rules::configure;
 
 /// How many tables a read-only operation reads concurrently.
 pub(crate) const READS_AT_ONCE: usize = 4;
@@ -35,27 +34,37 @@ impl Retention {
         &self.catalog
     }
 
-    /// Refuses a setting or a command that needs a capability which the engine says that it lacks.
+    /// Refuses a setting or a command that needs a capability which these datasets' tables lack.
     ///
-    /// An engine that does not say passes, and is tried.
-    pub(crate) fn require(&self, capability: Capability) -> Result<()> {
-        match self.engine.supports(capability) {
-            Support::No => Err(lake_engine::Error::Unsupported { capability }.into()),
-            _ => Ok(()),
+    /// All tables of an engine have the same ones, so the first that opens answers. It reads neither them nor the catalog.
+    pub(crate) async fn require(&self, capability: Capability, datasets: &[Dataset]) -> Result<()> {
+        for dataset in datasets {
+            if let Ok(mut table) = self.open_with(dataset, Some(Cache::new(Vec::new())), None).await {
+                return if capability.is_in(table.as_mut()) { Ok(()) } else { Err(capability.into()) };
+            }
         }
+        Ok(())
     }
 
-    /// Opens a dataset's table with its cache. A sweep does not use this, since it gets the cache with its lease.
+    pub(crate) async fn cache_of(&self, dataset: &Dataset) -> Result<Option<Cache>> {
+        Ok(self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new))
+    }
+
+    /// Opens a dataset's table with its cache, and with no gate.
     pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
-        let cache = self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new);
-        self.open_with_cache(dataset, cache).await
+        self.open_with(dataset, self.cache_of(dataset).await?, None).await
     }
 
-    /// Opens a dataset's table, and gives it the dataset's engine options and row rules.
-    pub(crate) async fn open_with_cache(&self, dataset: &Dataset, cache: Option<Cache>) -> Result<Box<dyn Table>> {
-        let mut table = self.engine.open(&Location::new(&dataset.registration.uri), cache).await?;
-        configure(table.as_mut(), dataset)?;
-        Ok(table)
+    /// Opens a dataset's table with its engine options.
+    pub(crate) async fn open_with(
+        &self,
+        dataset: &Dataset,
+        cache: Option<Cache>,
+        gate: Option<Arc<dyn Gate>>,
+    ) -> Result<Box<dyn Table>> {
+        let (registration, mut options) = (&dataset.registration, OpenOptions::default());
+        (options.cache, options.engine_options, options.gate) = (cache, registration.engine_options.clone(), gate);
+        Ok(self.engine.open_with(&Location::new(&registration.uri), options).await?)
     }
 
     /// Adds something that was done to a table to the audit log.

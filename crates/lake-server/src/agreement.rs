@@ -112,7 +112,7 @@ impl Caller {
         let retention = self.changing(Some(request.scope.environment()))?;
         let forget = retention.plan_forget(request, self.grace()).await?;
         let forecast = forget.forecast();
-        let blocked = forecast.datasets.iter().filter(|dataset| !dataset.blockers.is_empty()).count();
+        let blocked = forecast.datasets.iter().filter(|dataset| !dataset.notices.is_empty()).count();
         let found: u64 = forecast.datasets.iter().map(|dataset| dataset.rows_found).sum();
         let answer = format!("{}_{found}_{}_{blocked}", forecast.rows_deleted, forecast.datasets.len());
         if !agreement.covers(&answer) {

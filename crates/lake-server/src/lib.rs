@@ -2,6 +2,8 @@
 //!
 //! Nothing here decides about retention. Each route checks who is calling, then calls the operation of
 //! [`lake_retention::Retention`] that the command line calls too.
+//!
+//! This crate is internal to lake, and may change in any release.
 
 mod access;
 mod agreement;

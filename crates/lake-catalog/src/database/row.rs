@@ -53,11 +53,7 @@ impl Columns for AnyRow {
     }
 
     fn time_column(&self) -> Result<Option<TimeColumnSetting>> {
-        let (unit, iso_8601_only) = (self.try_get("time_unit")?, self.flag("iso_8601_only")?);
-        Ok(self.try_get::<Option<String>, _>("time_column")?.map(|name| TimeColumnSetting {
-            name,
-            unit,
-            iso_8601_only,
-        }))
+        let unit = self.try_get("time_unit")?;
+        Ok(self.try_get::<Option<String>, _>("time_column")?.map(|name| TimeColumnSetting { name, unit }))
     }
 }

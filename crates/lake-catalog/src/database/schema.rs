@@ -21,6 +21,8 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (12, "policy files", include_str!("../../migrations/0012_policy_files.sql")),
     (13, "lists", include_str!("../../migrations/0013_lists.sql")),
     (14, "pings", include_str!("../../migrations/0014_pings.sql")),
+    (15, "sweep states", include_str!("../../migrations/0015_sweep_states.sql")),
+    (16, "one reading", include_str!("../../migrations/0016_one_reading.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

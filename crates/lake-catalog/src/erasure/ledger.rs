@@ -37,9 +37,6 @@ pub struct CoveredRows {
     pub column: String,
     /// Its unit, if it is an epoch.
     pub unit: Option<String>,
-    /// Whether text was read in other forms than ISO 8601 too.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reads_common_forms: bool,
     /// They are the rows before this time.
     pub cutoff: Timestamp,
     /// The rules that they expired by, if the dataset had any.
@@ -170,7 +167,6 @@ pub(super) fn entry(row: &AnyRow) -> Result<LedgerEntry> {
     })
 }
 
-#[doc(hidden)]
 impl View {
     /// The table's entries that are not done, oldest first. Those that were waived are among them.
     pub async fn unfinished_erasures(&mut self, uri: &str) -> Result<Vec<LedgerEntry>> {
@@ -185,7 +181,6 @@ impl View {
     }
 }
 
-#[doc(hidden)]
 impl Change {
     /// Opens a request, and returns an entry for each of `datasets`. It writes no audit record.
     pub async fn open_erasure(

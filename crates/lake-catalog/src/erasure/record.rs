@@ -142,11 +142,25 @@ pub struct ErasureDataset {
     /// What it waits for that will end by itself, such as the grace period.
     pub waiting_for: Option<String>,
     /// What an operator has to resolve.
-    pub blockers: Vec<String>,
-    /// The same blockers, each with its kind.
+    #[serde(flatten, serialize_with = "blocker_keys")]
+    #[schema(value_type = BlockerKeys)]
     pub notices: Vec<StoredNotice>,
     /// Why lake no longer works on it, if it does not. It then stays blocked, and is never overdue.
     pub waived: Option<Waiver>,
+}
+
+/// How blockers appear in JSON.
+#[derive(Serialize, ToSchema)]
+struct BlockerKeys {
+    /// What an operator has to resolve.
+    blockers: Vec<String>,
+    /// The same blockers, each with its kind.
+    notices: Vec<StoredNotice>,
+}
+
+fn blocker_keys<S: serde::Serializer>(notices: &[StoredNotice], serializer: S) -> Result<S::Ok, S::Error> {
+    let blockers = notices.iter().map(|notice| notice.message.clone()).collect();
+    BlockerKeys { blockers, notices: notices.to_vec() }.serialize(serializer)
 }
 
 impl ErasureDataset {
@@ -180,7 +194,6 @@ fn erasure_dataset(row: &AnyRow) -> Result<ErasureDataset> {
         done_at,
         checked,
         waiting_for,
-        blockers: blockers.iter().map(|blocker| blocker.message.clone()).collect(),
         notices: blockers,
         waived,
     })
@@ -248,7 +261,7 @@ impl View {
         Ok(records)
     }
 
-    #[doc(hidden)]
+    /// How many of an environment's requests are in each state at `now`.
     pub async fn erasure_counts(&mut self, environment: &EnvName, now: Timestamp) -> Result<ErasureCounts> {
         let query = sqlx::query(
             "SELECT COUNT(CASE WHEN state = 'open' THEN 1 END) AS is_open,

@@ -8,7 +8,6 @@ use super::ledger::{LedgerEntry, entry, select_entries};
 use super::record::{ErasureKind, StoredNotice, Waiver};
 use crate::{Change, EnvName, Error, Result, Target, Timestamp};
 
-#[doc(hidden)]
 impl LedgerEntry {
     /// Marks the entry as one that lake no longer works on.
     pub fn waive(&mut self, by: &str, at: Timestamp, reason: &str) {
@@ -73,7 +72,7 @@ impl Change {
             if !entry.is_active() {
                 // If erasure is turned on again, it starts from a new scrub.
                 let forget_scrubs = sqlx::query(
-                    "UPDATE leases SET unerased_since = 0
+                    "UPDATE sweep_states SET unerased_since = 0
                      WHERE (environment, name) IN (SELECT environment, name FROM datasets WHERE uri = $1)",
                 );
                 forget_scrubs.bind(&uri).execute(self.connection()).await?;

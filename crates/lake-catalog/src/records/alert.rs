@@ -58,7 +58,7 @@ impl View {
             "SELECT * FROM (
                  SELECT environment, CASE WHEN braked = 1 THEN 'braked' ELSE 'failing' END AS kind,
                         environment || '/' || name AS subject, last_error AS detail, CAST(0 AS BIGINT) AS is_announced
-                 FROM leases WHERE last_error IS NOT NULL
+                 FROM sweep_states WHERE last_error IS NOT NULL
                  UNION ALL SELECT environment, 'failing', environment || '/', root_error, 0
                  FROM totals WHERE root_error IS NOT NULL
                  UNION ALL SELECT environment, 'waiting', environment || '/' || name, COALESCE(flag, ''), 0
@@ -93,7 +93,6 @@ impl View {
     }
 }
 
-#[doc(hidden)]
 impl Catalog {
     /// The troubles that have begun since the last announcement, and those that have ended. They now count as announced,
     /// so that of several workers only one gets them.
@@ -127,9 +126,10 @@ impl Run {
             "UPDATE runs SET success_reported = 1 WHERE id = $1 AND success_reported = 0
                AND NOT EXISTS (SELECT 1 FROM runs r JOIN run_totals t ON t.run_id = r.id WHERE r.pass = $1 AND t.errors > 0)
                AND NOT EXISTS (
-                   SELECT 1 FROM leases l LEFT JOIN runs holder ON holder.id = l.held_by
+                   SELECT 1 FROM leases l JOIN sweep_states s ON s.environment = l.environment AND s.name = l.name
+                   LEFT JOIN runs holder ON holder.id = l.held_by
                    WHERE ($2 IS NULL OR l.environment = $2) AND ($3 IS NULL OR l.name = $3)
-                     AND (l.last_error IS NOT NULL OR l.done_for < $1 AND COALESCE(holder.pass, $1) = $1))",
+                     AND (s.last_error IS NOT NULL OR l.done_for < $1 AND COALESCE(holder.pass, $1) = $1))",
         );
         Ok(take.bind(self.pass).bind(environment).bind(name).execute(&self.catalog.work).await?.rows_affected() == 1)
     }

@@ -107,7 +107,6 @@ impl View {
     }
 
     /// Like [`View::audit_records`], for any of several actions. With none, it leaves out no action.
-    #[doc(hidden)]
     pub async fn audit_records_of(&mut self, filter: &Filter, wanted: &[&str]) -> Result<Vec<AuditRecord>> {
         if wanted.is_empty() {
             return self.select_audit(filter, None).await;

@@ -157,7 +157,6 @@ impl Catalog {
     }
 
     /// Like [`Catalog::runs_matching`], with only some of each run's datasets. Its counts still cover them all.
-    #[doc(hidden)]
     pub async fn runs_with(&self, filter: &Filter, page: OutcomePage) -> Result<Vec<RunRecord>> {
         let mut view = self.view().await?;
         let environment = filter.dataset.as_ref().map(DatasetId::environment).or(filter.environment.as_ref());
@@ -254,7 +253,6 @@ impl View {
     }
 
     /// The datasets that a finished run found on hold or skipped, in one environment or in all.
-    #[doc(hidden)]
     pub async fn omissions(&mut self, run: u64, only: Option<&EnvName>) -> Result<Omissions> {
         let query = sqlx::query("SELECT content FROM run_omissions WHERE run_id = $1").bind(run.cast_signed());
         let row = query.fetch_optional(self.connection()).await?;
@@ -267,7 +265,6 @@ impl View {
     }
 
     /// What was done to a dataset by each run that expired rows from it, and that ended at `since` or later.
-    #[doc(hidden)]
     pub async fn expiries_since(&mut self, id: &DatasetId, since: Timestamp) -> Result<Vec<DatasetOutcome>> {
         let query = sqlx::query(
             "SELECT o.* FROM run_datasets o JOIN runs r ON r.id = o.run_id

@@ -74,7 +74,7 @@ impl Measure {
         let Self { rows, live_bytes, deleted_bytes, manifest_bytes, hot_bytes, cold_bytes, .. } = *self;
         let stored_bytes = hot_bytes + cold_bytes;
         let for_lists = with(
-            "UPDATE leases SET stored_bytes = $3, fragments = $4, rows_due = $5, has_hold_tag = $6
+            "UPDATE sweep_states SET stored_bytes = $3, fragments = $4, rows_due = $5, has_hold_tag = $6
              WHERE environment = $1 AND name = $2",
             [stored_bytes, self.fragments, self.rows_due, self.has_hold_tag.into()],
         );
@@ -101,7 +101,6 @@ impl Measure {
     }
 }
 
-#[doc(hidden)]
 impl Catalog {
     /// Records a table's size after something other than a sweep has changed it.
     pub async fn store_measure(&self, id: &DatasetId, measure: &Measure) -> Result<()> {
@@ -117,7 +116,6 @@ impl Catalog {
     }
 }
 
-#[doc(hidden)]
 impl View {
     /// The datasets that have the environment's cold days, each with its spans and its cold spans if they are known.
     pub async fn spans(&mut self, environment: &EnvName) -> Result<Vec<(DatasetId, Option<[Vec<Span>; 2]>)>> {

@@ -115,7 +115,7 @@ pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvNam
              SELECT COUNT(*), COUNT(l.last_error), COUNT(m.name), CAST(COALESCE(SUM(m.live_rows), 0) AS BIGINT),
                     CAST(COALESCE(SUM(m.hot_bytes), 0) AS BIGINT), CAST(COALESCE(SUM(m.cold_bytes), 0) AS BIGINT),
                     MAX(l.swept_at), CASE WHEN COUNT(l.succeeded_at) = COUNT(l.swept_at) THEN MIN(l.succeeded_at) END
-             FROM leases l LEFT JOIN measures m ON m.environment = l.environment AND m.name = l.name
+             FROM sweep_states l LEFT JOIN measures m ON m.environment = l.environment AND m.name = l.name
              WHERE l.environment = $1),
              held = (SELECT COUNT(hold) FROM datasets WHERE environment = $1),
              over_cap = (

@@ -25,8 +25,6 @@ pub struct TimeColumnSetting {
     pub name: String,
     /// The unit of an epoch column.
     pub unit: Option<String>,
-    /// Whether text counts as a time only in ISO 8601, as it did in lake's first release.
-    pub iso_8601_only: bool,
 }
 
 /// How a time column appears in JSON.
@@ -36,10 +34,6 @@ pub(crate) struct TimeColumnKeys {
     time_column: Option<String>,
     /// The unit of an epoch column.
     time_unit: Option<String>,
-    /// Whether text counts as a time only in ISO 8601, as it does if lake's first release stored the setting.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    #[schema(required = false)]
-    iso_8601_only: bool,
 }
 
 /// How a column of expiry times appears in JSON.
@@ -54,9 +48,9 @@ pub(crate) struct ExpiresColumnKeys {
 }
 
 impl TimeColumnSetting {
-    /// A column whose text is read as ISO 8601 only, and its unit if it is an epoch.
+    /// A column, and its unit if it is an epoch.
     pub fn new(name: impl Into<String>, unit: Option<String>) -> Self {
-        Self { name: name.into(), unit, iso_8601_only: true }
+        Self { name: name.into(), unit }
     }
 
     fn expires_keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -65,14 +59,9 @@ impl TimeColumnSetting {
             .serialize(serializer)
     }
 
-    pub(crate) fn stored_flag(setting: Option<&Self>) -> i64 {
-        setting.is_some_and(|column| column.iso_8601_only).into()
-    }
-
     pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
         let (name, unit) = Self::parts(setting.as_ref());
-        let iso_8601_only = Self::stored_flag(setting.as_ref()) == 1;
-        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned), iso_8601_only }
+        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned) }
             .serialize(serializer)
     }
 
@@ -167,11 +156,9 @@ pub struct Dataset {
     #[serde(skip)]
     pub own_filters: Arc<Filters>,
     /// The columns of its filters that the table is known to have had. It must keep those.
-    #[doc(hidden)]
     #[serde(skip)]
     pub seen_columns: BTreeSet<String>,
     /// What earlier sweeps recorded for the brake and for erasure.
-    #[doc(hidden)]
     #[serde(skip)]
     pub sweep_state: SweepState,
 }
@@ -198,7 +185,6 @@ impl Dataset {
     }
 
     /// An [unregistered](Self::unregistered) dataset, with the override and the rules that a policy file gives it.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_own(self, policy: OwnPolicy, rules: &RuleTexts) -> Self {
         let own_filters = Arc::new(Filters::of_rules(Rule::of_file(&Target::Dataset(self.id.clone()), rules)));
@@ -229,7 +215,7 @@ impl Dataset {
     }
 }
 
-/// Selects what [`dataset`] reads, then any further columns, from `datasets d` and its `leases l`.
+/// Selects what [`dataset`] reads, then any further columns, from `datasets d` and its `sweep_states l`.
 macro_rules! select_datasets {
     ($columns:literal, $rest:literal) => {
         concat!(
@@ -238,6 +224,7 @@ macro_rules! select_datasets {
             ", d.*, e.grace_seconds, e.cold_tier, e.hold AS inherited_hold, e.filters_hash AS inherited_filters,
                     l.swept_at, l.last_error, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
                     l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
+                    l.unconfirmed_time_forms,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1) AS active_erasures,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'scrub')
                         AS awaits_scrub,
@@ -246,7 +233,7 @@ macro_rules! select_datasets {
             $columns,
             " FROM datasets d
               JOIN environments e ON e.name = d.environment
-              JOIN leases l ON l.environment = d.environment AND l.name = d.name
+              JOIN sweep_states l ON l.environment = d.environment AND l.name = d.name
               LEFT JOIN environment_policies p ON p.environment = d.environment ",
             $rest
         )
@@ -270,7 +257,7 @@ async fn dataset(connection: &mut AnyConnection, row: &AnyRow) -> Result<Dataset
         registration: Registration {
             uri: row.try_get("uri")?,
             time_column: row.time_column()?,
-            expires_column: expires_column.map(|name| TimeColumnSetting { name, unit, iso_8601_only: false }),
+            expires_column: expires_column.map(|name| TimeColumnSetting { name, unit }),
             own_grace_seconds,
             refresh_indices: row.flag("refresh_indices")?,
             flag: row.try_get("flag")?,
@@ -376,12 +363,11 @@ impl Change {
         let (expires_column, expires_unit) = TimeColumnSetting::parts(registration.expires_column.as_ref());
         sqlx::query(
             "INSERT INTO datasets (environment, name, uri, time_column, time_unit, refresh_indices, flag, engine_options,
-                                   copy_of, iso_8601_only, expires_column, expires_unit, own_grace_seconds)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                                   copy_of, expires_column, expires_unit, own_grace_seconds)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)
              ON CONFLICT (environment, name)
              DO UPDATE SET time_column = $4, time_unit = $5, refresh_indices = $6, flag = $7, engine_options = $8,
-                           copy_of = $9, iso_8601_only = $10, expires_column = $11, expires_unit = $12,
-                           own_grace_seconds = $13",
+                           copy_of = $9, expires_column = $10, expires_unit = $11, own_grace_seconds = $12",
         )
         .bind(id.environment.as_str())
         .bind(id.name())
@@ -392,17 +378,20 @@ impl Change {
         .bind(registration.flag.as_deref())
         .bind(serde_json::json!(registration.engine_options).to_string())
         .bind(registration.copy_of.as_deref())
-        .bind(TimeColumnSetting::stored_flag(registration.time_column.as_ref()))
         .bind(expires_column)
         .bind(expires_unit)
         .bind(registration.own_grace_seconds.map(u64::cast_signed))
         .execute(self.connection())
         .await?;
-        sqlx::query("INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING")
-            .bind(id.environment.as_str())
-            .bind(id.name())
-            .execute(self.connection())
-            .await?;
+        for sql in [
+            "INSERT INTO leases (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            "INSERT INTO sweep_states (environment, name) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        ] {
+            sqlx::query(sql).bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
+        }
+        if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
+            self.confirm_time_forms(id).await?;
+        }
         sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
         let has_other_times = |before: &Registration| {
             before.time_column != registration.time_column || before.expires_column != registration.expires_column

@@ -51,7 +51,6 @@ pub struct DatasetQuery {
     pub limit: u32,
 }
 
-#[doc(hidden)]
 impl View {
     /// One page of an environment's datasets.
     pub async fn list_datasets(&mut self, environment: &EnvName, query: &DatasetQuery) -> Result<Vec<Dataset>> {
@@ -60,12 +59,14 @@ impl View {
         let chosen = match query.state {
             None => "",
             Some(DatasetState::Held) if is_all_held => "",
-            Some(DatasetState::Failing) => "SELECT name FROM leases WHERE environment = $1 AND last_error IS NOT NULL",
+            Some(DatasetState::Failing) => {
+                "SELECT name FROM sweep_states WHERE environment = $1 AND last_error IS NOT NULL"
+            }
             Some(DatasetState::Braked) => {
-                "SELECT name FROM leases WHERE environment = $1 AND last_error IS NOT NULL AND braked = 1"
+                "SELECT name FROM sweep_states WHERE environment = $1 AND last_error IS NOT NULL AND braked = 1"
             }
             Some(DatasetState::Held) => {
-                "SELECT name FROM leases WHERE environment = $1 AND has_hold_tag = 1 UNION ALL
+                "SELECT name FROM sweep_states WHERE environment = $1 AND has_hold_tag = 1 UNION ALL
                  SELECT name FROM datasets WHERE environment = $1 AND (hold IS NOT NULL OR copy_of IS NOT NULL)"
             }
             Some(DatasetState::NoExpiry) => {
@@ -80,7 +81,7 @@ impl View {
             DatasetOrder::Fragments => "l.fragments DESC,",
         };
         let sql = format!(
-            "{} JOIN (SELECT name FROM leases l WHERE environment = $1 AND lower(name) LIKE lower($2) ESCAPE '!' {chosen}
+            "{} JOIN (SELECT name FROM sweep_states l WHERE environment = $1 AND lower(name) LIKE lower($2) ESCAPE '!' {chosen}
                       ORDER BY {number} l.name LIMIT $3 OFFSET $4) page ON page.name = d.name
              WHERE d.environment = $1 ORDER BY {number} d.name || ''",
             select_datasets!("", ""),

@@ -173,7 +173,6 @@ impl Change {
 
     /// Records that a policy file has been applied to an environment. It is audited if the file is new to the
     /// environment, or if this change has altered anything there.
-    #[doc(hidden)]
     pub async fn note_policy_file(&mut self, name: &EnvName, file: &PolicyFileMark) -> Result<()> {
         if self.audited.contains(name) || self.environment(name).await?.policy_file.as_ref() != Some(file) {
             let query = sqlx::query("UPDATE environments SET policy_file = $2 WHERE name = $1");

@@ -21,7 +21,6 @@ pub struct Root {
     /// Globs for the names of the tables that are not registered.
     pub exclude: Vec<String>,
     /// What a policy file says of its tables, if that is more than one time column. These then decide in its place.
-    #[doc(hidden)]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<TableEntry>,
 }
@@ -71,17 +70,16 @@ impl Change {
         }
         let (time_column, time_unit) = TimeColumnSetting::parts(root.time_column.as_ref());
         sqlx::query(
-            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names, iso_8601_only, entries)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)
+            "INSERT INTO roots (uri, environment, time_column, time_unit, excluded_names, entries)
+             VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT (uri)
-             DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5, iso_8601_only = $6, entries = $7",
+             DO UPDATE SET time_column = $3, time_unit = $4, excluded_names = $5, entries = $6",
         )
         .bind(root.uri.as_str())
         .bind(root.environment.as_str())
         .bind(time_column)
         .bind(time_unit)
         .bind(serde_json::json!(root.exclude).to_string())
-        .bind(TimeColumnSetting::stored_flag(root.time_column.as_ref()))
         .bind(serde_json::json!(root.entries).to_string())
         .execute(self.connection())
         .await?;

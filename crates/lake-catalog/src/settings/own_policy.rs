@@ -62,7 +62,6 @@ impl OwnPolicy {
     }
 }
 
-#[doc(hidden)]
 impl Change {
     /// Makes `own` all that the target sets itself. The caller must have checked its values.
     pub async fn replace_policy(&mut self, target: &Target, own: OwnPolicy) -> Result<()> {
@@ -78,24 +77,21 @@ impl Change {
         let sql = match target {
             Target::Environment(_) => {
                 "INSERT INTO environment_policies
-                     (environment, hot_days, cold_days, inherits_hot, erase_after_days, erases_deletes, max_bytes)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (environment)
-                 DO UPDATE SET hot_days = $2, cold_days = $3, inherits_hot = $4, erase_after_days = $5,
-                               erases_deletes = $6, max_bytes = $7"
+                     (environment, hot_days, cold_days, inherits_hot, erase_after_days, max_bytes)
+                 VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (environment)
+                 DO UPDATE SET hot_days = $2, cold_days = $3, inherits_hot = $4, erase_after_days = $5, max_bytes = $6"
             }
             Target::Dataset(_) => {
                 "UPDATE datasets SET hot_days = $2, cold_days = $3, inherits_hot = $4, erase_after_days = $5,
-                     erases_deletes = $6, max_bytes = $7, inherits_cold = $8, has_own_erasure = $9, has_own_cap = $10
-                 WHERE environment = $1 AND name = $11"
+                     max_bytes = $6, inherits_cold = $7, has_own_erasure = $8, has_own_cap = $9
+                 WHERE environment = $1 AND name = $10"
             }
         };
-        let keeps_old_erasure = before.erases_expired_rows_only && before.own.erase_after_days == own.erase_after_days;
         let mut query = (sqlx::query(sql).bind(target.environment().as_str()))
             .bind(i64::from(own.hot_days.unwrap_or(RetentionWindow::MIN_DAYS)))
             .bind(i64::from(own.cold_days.unwrap_or(RetentionWindow::MAX_DAYS)))
             .bind(i64::from(own.hot_days.is_none()))
             .bind(own.erase_after_days.and_then(Limit::value).map(i64::from))
-            .bind(i64::from(!keeps_old_erasure))
             .bind(own.max_bytes.and_then(Limit::value).map(u64::cast_signed));
         if let Some(name) = target.name() {
             let flags = [own.cold_days.is_none(), own.erase_after_days.is_some(), own.max_bytes.is_some()];

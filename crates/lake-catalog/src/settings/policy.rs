@@ -3,7 +3,6 @@
 use std::str::FromStr;
 
 use serde::Serialize;
-use sqlx::Row;
 use sqlx::any::AnyRow;
 use utoipa::ToSchema;
 
@@ -35,7 +34,6 @@ impl RetentionWindow {
     }
 
     /// `days`, if they are within bounds. An error calls them `what`.
-    #[doc(hidden)]
     pub fn bounded(what: &str, days: i64) -> Result<u32> {
         let (min, max) = (Self::MIN_DAYS, Self::MAX_DAYS);
         let message = format!("{what} must be from {min} to {max}, not {days}");
@@ -77,20 +75,6 @@ impl FromStr for EraseAfter {
     }
 }
 
-/// Erasure as one record stores it.
-#[derive(Clone, Copy)]
-struct Erasing {
-    days: Option<u32>,
-    is_of_expired_rows_only: bool,
-}
-
-impl Erasing {
-    fn in_row(row: &AnyRow, days: &str, erases_deletes: &str) -> Result<Self> {
-        let (days, erases_deletes) = (row.days(days)?, row.try_get::<Option<i64>, _>(erases_deletes)?);
-        Ok(Self { days, is_of_expired_rows_only: days.is_some() && erases_deletes != Some(1) })
-    }
-}
-
 /// Where an effective policy comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -125,11 +109,6 @@ pub struct Policy {
     /// Where `erase_after_days` comes from, if that is not `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub erase_source: Option<PolicySource>,
-    /// Whether erasure leaves out the rows that other programs delete. It does if lake's first release stored the
-    /// setting, until that is set again.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    #[schema(required = false)]
-    pub erases_expired_rows_only: bool,
     /// The cap: the most bytes that a table's live rows may take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes: Option<u64>,
@@ -137,7 +116,6 @@ pub struct Policy {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes_source: Option<PolicySource>,
     /// What the environment or the dataset sets itself.
-    #[doc(hidden)]
     #[serde(skip)]
     pub own: OwnPolicy,
 }
@@ -173,51 +151,43 @@ impl OwnDays {
 macro_rules! environment_policy {
     () => {
         "p.hot_days AS env_hot, p.cold_days AS env_cold, p.inherits_hot AS env_inherits_hot, p.max_bytes AS env_max_bytes,
-         p.erase_after_days AS env_erase, p.erases_deletes AS env_erases_deletes"
+         p.erase_after_days AS env_erase"
     };
 }
 pub(crate) use environment_policy;
 
 impl Policy {
     pub(crate) fn of_environment(name: &EnvName, row: &AnyRow) -> Result<Self> {
-        let (own, erasing) = (OwnDays::of_environment(row)?, Erasing::in_row(row, "env_erase", "env_erases_deletes")?);
+        let (own, erase_after_days) = (OwnDays::of_environment(row)?, row.days("env_erase")?);
         let max_bytes = row.size("env_max_bytes")?;
         Ok(Self {
             name: own.cold.map(|_| name.policy_name()),
             source: if own.cold.is_some() { PolicySource::Environment } else { PolicySource::Default },
             window: own.over(RetentionWindow::default()),
             hot_source: None,
-            erase_after_days: erasing.days,
+            erase_after_days,
             erase_source: None,
-            erases_expired_rows_only: erasing.is_of_expired_rows_only,
             max_bytes,
             max_bytes_source: None,
             own: OwnPolicy {
                 hot_days: own.hot,
                 cold_days: own.cold,
-                erase_after_days: erasing.days.map(Limit::At),
+                erase_after_days: erase_after_days.map(Limit::At),
                 max_bytes: max_bytes.map(Limit::At),
             },
         })
     }
 
-    /// Whether sweeps erase the rows that other programs delete, as well as expired ones.
-    pub fn erases_deletes(&self) -> bool {
-        self.erase_after_days.is_some() && !self.erases_expired_rows_only
-    }
-
     /// The row also has its environment's policy.
     pub(crate) fn of_dataset(id: &DatasetId, row: &AnyRow) -> Result<Self> {
-        let (days, erasing) = (OwnDays::of_dataset(row)?, Erasing::in_row(row, "erase_after_days", "erases_deletes")?);
+        let (days, erase_after_days) = (OwnDays::of_dataset(row)?, row.days("erase_after_days")?);
         let own = OwnPolicy {
             hot_days: days.hot,
             cold_days: days.cold,
-            erase_after_days: row.flag("has_own_erasure")?.then_some(Limit::of(erasing.days)),
+            erase_after_days: row.flag("has_own_erasure")?.then_some(Limit::of(erase_after_days)),
             max_bytes: row.flag("has_own_cap")?.then_some(Limit::of(row.size("max_bytes")?)),
         };
-        let mut policy = Self::of_environment(&id.environment, row)?.overridden(id, own);
-        policy.erases_expired_rows_only |= own.erase_after_days.is_some() && erasing.is_of_expired_rows_only;
-        Ok(policy)
+        Ok(Self::of_environment(&id.environment, row)?.overridden(id, own))
     }
 
     /// This policy of an environment, for one of its datasets that sets `own`.
@@ -227,9 +197,7 @@ impl Policy {
         if own.cold_days.is_some() {
             (self.name, self.source) = (Some(format!("__dataset:{id}")), PolicySource::Dataset);
         }
-        if let Some(days) = own.erase_after_days {
-            (self.erase_after_days, self.erases_expired_rows_only) = (days.value(), false);
-        }
+        self.erase_after_days = own.erase_after_days.map_or(self.erase_after_days, Limit::value);
         self.max_bytes = own.max_bytes.map_or(self.max_bytes, Limit::value);
         let source =
             |is_own| Some(if is_own { PolicySource::Dataset } else { inherited }).filter(|from| *from != self.source);

@@ -108,17 +108,15 @@ impl Change {
         let own = change.days(own, before.window)?;
         sqlx::query(
             "INSERT INTO environment_policies
-                 (environment, hot_days, cold_days, inherits_hot, erase_after_days, erases_deletes, max_bytes)
-             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (environment)
-             DO UPDATE SET hot_days = $2, cold_days = $3, inherits_hot = $4, erase_after_days = $5, erases_deletes = $6,
-                           max_bytes = $7",
+                 (environment, hot_days, cold_days, inherits_hot, erase_after_days, max_bytes)
+             VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (environment)
+             DO UPDATE SET hot_days = $2, cold_days = $3, inherits_hot = $4, erase_after_days = $5, max_bytes = $6",
         )
         .bind(environment)
         .bind(i64::from(own.hot.unwrap_or(RetentionWindow::MIN_DAYS)))
         .bind(i64::from(own.cold.unwrap_or(before.window.cold_days())))
         .bind(i64::from(own.hot.is_none()))
         .bind(change.erase_after.map_or(before.erase_after_days, |erase| erase.0).map(i64::from))
-        .bind(i64::from(change.erase_after.is_some() || !before.erases_expired_rows_only))
         .bind(change.cap()?.unwrap_or(before.max_bytes.map(u64::cast_signed)))
         .execute(self.connection())
         .await?;
@@ -144,7 +142,7 @@ impl Change {
             .await?;
         }
         if let Some(erase) = change.erase_after {
-            let sql = "UPDATE datasets SET has_own_erasure = 1, erase_after_days = $3, erases_deletes = 1
+            let sql = "UPDATE datasets SET has_own_erasure = 1, erase_after_days = $3
                        WHERE environment = $1 AND name = $2";
             on_dataset(sql).bind(erase.0.map(i64::from)).execute(self.connection()).await?;
         }

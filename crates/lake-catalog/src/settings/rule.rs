@@ -28,7 +28,6 @@ pub struct Rule {
     /// How long those rows live, unless they also match a longer rule.
     pub keep_days: u32,
     /// Whether it leaves out a table that has never had one of its columns, as each rule of an environment does.
-    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub is_optional: bool,
@@ -95,7 +94,6 @@ impl Filters {
     }
 
     /// The rules, as a policy file states them.
-    #[doc(hidden)]
     pub fn rule_texts(&self) -> RuleTexts {
         self.rules.iter().map(|rule| (rule.name.clone(), (rule.filter.clone(), rule.keep_days))).collect()
     }
@@ -177,7 +175,6 @@ impl Change {
     }
 
     /// Makes these all of the target's own rules. The caller must have checked them.
-    #[doc(hidden)]
     pub async fn replace_rules(&mut self, target: &Target, texts: &RuleTexts) -> Result<()> {
         let before = self.filters(target).await?.rule_texts();
         for name in before.keys().filter(|name| !texts.contains_key(*name)) {
@@ -239,7 +236,6 @@ impl Change {
     }
 
     /// Replaces [`Dataset::seen_columns`](crate::Dataset::seen_columns).
-    #[doc(hidden)]
     pub async fn set_seen_columns(&mut self, id: &DatasetId, columns: &BTreeSet<String>) -> Result<()> {
         let update = sqlx::query("UPDATE datasets SET seen_columns = $3 WHERE environment = $1 AND name = $2");
         update

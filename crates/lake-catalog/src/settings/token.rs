@@ -195,7 +195,6 @@ impl Catalog {
     }
 
     /// Leaves a message for a session's next page, in place of any other.
-    #[doc(hidden)]
     pub async fn leave_message(&self, session: &Secret, message: Option<&str>) -> Result<()> {
         let query = sqlx::query("UPDATE sessions SET message = $1 WHERE hash = $2");
         query.bind(message).bind(session.hash()).execute(&self.changes).await?;
@@ -203,7 +202,6 @@ impl Catalog {
     }
 
     /// The message that was left for a session, which is then gone.
-    #[doc(hidden)]
     pub async fn take_message(&self, session: &Secret) -> Result<Option<String>> {
         let query = sqlx::query_scalar("SELECT message FROM sessions WHERE hash = $1 AND message IS NOT NULL");
         let message = query.bind(session.hash()).fetch_optional(self.view().await?.connection()).await?;

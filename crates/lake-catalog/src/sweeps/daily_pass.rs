@@ -21,7 +21,6 @@ struct Pass {
     interrupted: Vec<i64>,
 }
 
-#[doc(hidden)]
 impl Catalog {
     /// Starts a run of the pass over all datasets that was due at `due`, or returns `None` if no run is needed.
     ///

@@ -178,7 +178,11 @@ impl Run {
 
     /// The dataset as it is now, if this run still holds its lease.
     pub async fn held(&self, id: &DatasetId) -> Result<Option<Dataset>> {
-        let query = sqlx::query(select_datasets!("", "WHERE d.environment = $1 AND d.name = $2 AND l.held_by = $3"));
+        let query = sqlx::query(select_datasets!(
+            "",
+            "WHERE d.environment = $1 AND d.name = $2
+             AND EXISTS (SELECT 1 FROM leases WHERE environment = $1 AND name = $2 AND held_by = $3)"
+        ));
         let query = query.bind(id.environment.as_str()).bind(id.name()).bind(self.id);
         let mut connection = self.catalog.work.acquire().await?;
         let row = query.fetch_optional(&mut *connection).await?;
@@ -193,10 +197,11 @@ impl Run {
     ) -> Result<Vec<Claim>> {
         let rows = sqlx::query(select_datasets!(
             ", c.content, m.cold_spans, l.rows_due",
-            "LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
+            "JOIN leases h ON h.environment = d.environment AND h.name = d.name
+             LEFT JOIN caches c ON c.environment = d.environment AND c.name = d.name
              LEFT JOIN measures m ON m.environment = d.environment AND m.name = d.name
-             WHERE l.held_by = $1 AND (l.environment, l.name) >= ($2, $3) AND (l.environment, l.name) <= ($4, $5)
-             ORDER BY l.environment, l.name"
+             WHERE h.held_by = $1 AND (h.environment, h.name) >= ($2, $3) AND (h.environment, h.name) <= ($4, $5)
+             ORDER BY h.environment, h.name"
         ))
         .bind(self.id)
         .bind(first.environment.as_str())
@@ -212,7 +217,7 @@ impl Run {
         rows.iter().zip(datasets_in(connection, &rows).await?).map(claim).collect()
     }
 
-    /// Frees the leases of datasets that were [idle](Release::is_idle), in SQLite with one statement.
+    /// Frees the leases of datasets that were [idle](Release::is_idle), in SQLite all at once.
     pub async fn release_idle(&self, releases: &[(DatasetId, Release)]) -> Result<()> {
         let mut rows = Vec::new();
         for (id, release) in releases {
@@ -230,14 +235,18 @@ impl Run {
             }
         }
         if !rows.is_empty() {
-            let free = sqlx::query(
-                "UPDATE leases
-                 SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), last_error = NULL,
-                     braked = 0, swept_at = r.value ->> 2, succeeded_at = r.value ->> 2, seen_at = r.value ->> 3,
-                     seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6
-                 FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND +held_by = $1",
-            );
-            free.bind(self.id).bind(json!(rows).to_string()).execute(&self.catalog.work).await?;
+            let record = "UPDATE sweep_states
+                 SET last_error = NULL, braked = 0, swept_at = r.value ->> 2, succeeded_at = r.value ->> 2,
+                     seen_at = r.value ->> 3, seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6
+                 FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND EXISTS (
+                     SELECT 1 FROM leases l WHERE l.environment = r.value ->> 0 AND l.name = r.value ->> 1 AND +held_by = $1)";
+            let free = "UPDATE leases SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs')
+                 FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND +held_by = $1";
+            let (mut transaction, rows) = (self.catalog.work.begin().await?, json!(rows).to_string());
+            for sql in [record, free] {
+                sqlx::query(sql).bind(self.id).bind(&rows).execute(&mut *transaction).await?;
+            }
+            transaction.commit().await?;
             releases.iter().for_each(|(id, _)| self.mark_totals_stale(id));
         }
         Ok(())
@@ -249,37 +258,36 @@ impl Run {
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
-                "UPDATE leases
-                 SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs'), swept_at = $4,
-                     last_error = $5, succeeded_at = COALESCE($6, succeeded_at), seen_at = COALESCE($7, seen_at),
-                     seen_gap = COALESCE($8, seen_gap), seen_rows = COALESCE($9, seen_rows),
-                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END, braked = $11
+                "UPDATE leases SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs')
                  WHERE held_by = $1 AND environment = $2 AND name = $3"
             }
         });
-        let mut free = free.bind(self.id).bind(id.environment.as_str()).bind(id.name());
-        if let Some(at) = finished_at {
-            let error = outcome.as_ref().and_then(DatasetOutcome::storable_error);
-            let succeeded_at = error.is_none().then_some(at.timestamp_micros());
-            let braked = *braked && error.is_some();
-            free = free
-                .bind(at.timestamp_micros())
-                .bind(error)
-                .bind(succeeded_at)
-                .bind(baseline.map(|seen| seen.at.timestamp_micros()))
-                .bind(baseline.map(|seen| seen.gap.num_seconds()))
-                .bind(baseline.map(|seen| seen.rows.cast_signed()))
-                .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()))
-                .bind(i64::from(braked));
-        }
-        if outcome.is_none() && cache.is_none() && measure.is_none() {
-            free.execute(&self.catalog.work).await?;
-            self.mark_totals_stale(id);
-            return Ok(());
-        }
-
+        let free = free.bind(self.id).bind(id.environment.as_str()).bind(id.name());
         let mut transaction = self.catalog.work.begin().await?;
         let was_held = free.execute(&mut *transaction).await?.rows_affected() == 1;
+        if let Some(at) = finished_at.filter(|_| was_held) {
+            let error = outcome.as_ref().and_then(DatasetOutcome::storable_error);
+            let (succeeded_at, braked) = (error.is_none().then_some(at.timestamp_micros()), *braked && error.is_some());
+            sqlx::query(
+                "UPDATE sweep_states
+                 SET swept_at = $3, last_error = $4, succeeded_at = COALESCE($5, succeeded_at), braked = $6,
+                     seen_at = COALESCE($7, seen_at), seen_gap = COALESCE($8, seen_gap), seen_rows = COALESCE($9, seen_rows),
+                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END
+                 WHERE environment = $1 AND name = $2",
+            )
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .bind(at.timestamp_micros())
+            .bind(error)
+            .bind(succeeded_at)
+            .bind(i64::from(braked))
+            .bind(baseline.map(|seen| seen.at.timestamp_micros()))
+            .bind(baseline.map(|seen| seen.gap.num_seconds()))
+            .bind(baseline.map(|seen| seen.rows.cast_signed()))
+            .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()))
+            .execute(&mut *transaction)
+            .await?;
+        }
         if let Some(cache) = cache.as_deref().filter(|_| was_held) {
             sqlx::query(
                 "INSERT INTO caches (environment, name, content) VALUES ($1, $2, $3)

@@ -34,7 +34,6 @@ pub struct Run {
     _alive: Option<File>,
 }
 
-#[doc(hidden)]
 impl Catalog {
     /// Records the start of a sweep at `now`, whose cutoffs count back from `as_of`.
     ///

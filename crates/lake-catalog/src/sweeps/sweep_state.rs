@@ -23,7 +23,7 @@ pub struct Baseline {
 
 /// How far a table's history has been checked for other programs' deletes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watch {
+pub struct HistoryPosition {
     /// The serial number of the newest version that was checked.
     pub serial: u64,
     /// When it was checked.
@@ -45,11 +45,13 @@ pub struct SweepState {
     /// Whether one of them has had its scrub, and some file may still contain its rows.
     pub awaits_cleanup: bool,
     /// None before the first scrub.
-    pub watch: Option<Watch>,
+    pub history: Option<HistoryPosition>,
     /// Until this time, another purge continues the last one.
     pub purge_continues_until: Option<Timestamp>,
     /// Whether the dataset's `last_error` says that the brake skipped it.
     pub braked: bool,
+    /// Whether nobody has agreed yet that a row may expire whose time is text in another form than ISO 8601.
+    pub has_unconfirmed_time_forms: bool,
 }
 
 impl SweepState {
@@ -59,21 +61,21 @@ impl SweepState {
             Ok::<_, crate::Error>(Baseline { at, gap, cutoff: row.time("seen_cutoff")?, rows: row.count("seen_rows")? })
         };
         let baseline = row.time("seen_at")?.map(baseline).transpose()?;
-        let watched = row.try_get::<Option<i64>, _>("watched_serial")?.zip(row.time("watched_at")?);
+        let checked = row.try_get::<Option<i64>, _>("watched_serial")?.zip(row.time("watched_at")?);
         Ok(Self {
             baseline,
             unerased_since: row.time("unerased_since")?,
             has_active_erasures: row.flag("active_erasures")?,
             awaits_scrub: row.flag("awaits_scrub")?,
             awaits_cleanup: row.flag("awaits_cleanup")?,
-            watch: watched.map(|(serial, at)| Watch { serial: serial.cast_unsigned(), at }),
+            history: checked.map(|(serial, at)| HistoryPosition { serial: serial.cast_unsigned(), at }),
             purge_continues_until: row.time("purge_continues_until")?,
             braked: row.flag("braked")?,
+            has_unconfirmed_time_forms: row.flag("unconfirmed_time_forms")?,
         })
     }
 }
 
-#[doc(hidden)]
 impl Change {
     /// Marks the rows that are due as confirmed, so that they do not trip the brake. It covers every dataset that the
     /// target's policy governs.
@@ -81,7 +83,7 @@ impl Change {
     /// With `confirm_clock`, the brake also treats the time of this change as the time of their last sweep.
     pub async fn confirm_due_rows(&mut self, target: &Target, confirm_clock: bool) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE leases SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
+            "UPDATE sweep_states SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
              WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
                  SELECT name FROM datasets
                  WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND (cold_days IS NULL OR inherits_cold = 1)))",
@@ -90,16 +92,23 @@ impl Change {
         query.bind(target.environment().as_str()).bind(target.name()).bind(at).execute(self.connection()).await?;
         Ok(())
     }
+
+    /// Clears [`SweepState::has_unconfirmed_time_forms`].
+    pub async fn confirm_time_forms(&mut self, id: &DatasetId) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE sweep_states SET unconfirmed_time_forms = 0 WHERE environment = $1 AND name = $2");
+        query.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
+        Ok(())
+    }
 }
 
-#[doc(hidden)]
 impl Catalog {
     /// Records that rows which expire or were deleted at `since` will need a scrub. Call it before deleting any.
     ///
     /// The record survives a power cut.
     pub async fn note_expiry(&self, id: &DatasetId, since: Timestamp) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE leases SET unerased_since = $3
+            "UPDATE sweep_states SET unerased_since = $3
              WHERE environment = $1 AND name = $2 AND (unerased_since IS NULL OR unerased_since > $3)",
         );
         query
@@ -114,21 +123,27 @@ impl Catalog {
     /// Records that a purge has scrubbed all rows that expired before `until`.
     pub async fn note_purge(&self, id: &DatasetId, until: Timestamp) -> Result<()> {
         // The column is not cleared, because a sweep may have expired more rows during the purge.
-        let sql = "UPDATE leases SET unerased_since = $3 WHERE environment = $1 AND name = $2 AND unerased_since < $3";
+        let sql =
+            "UPDATE sweep_states SET unerased_since = $3 WHERE environment = $1 AND name = $2 AND unerased_since < $3";
         let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name());
         query.bind(until.timestamp_micros()).execute(&self.work).await?;
         Ok(())
     }
 
     /// Records how far the table's history has been checked, and until when a purge can be continued.
-    pub async fn note_watch(&self, id: &DatasetId, watch: Option<Watch>, purge_until: Option<Timestamp>) -> Result<()> {
+    pub async fn note_history(
+        &self,
+        id: &DatasetId,
+        checked: Option<HistoryPosition>,
+        purge_until: Option<Timestamp>,
+    ) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE leases SET watched_serial = $3, watched_at = $4, purge_continues_until = $5
+            "UPDATE sweep_states SET watched_serial = $3, watched_at = $4, purge_continues_until = $5
              WHERE environment = $1 AND name = $2",
         );
         (query.bind(id.environment.as_str()).bind(id.name()))
-            .bind(watch.map(|watch| watch.serial.cast_signed()))
-            .bind(watch.map(|watch| watch.at.timestamp_micros()))
+            .bind(checked.map(|position| position.serial.cast_signed()))
+            .bind(checked.map(|position| position.at.timestamp_micros()))
             .bind(purge_until.map(|until| until.timestamp_micros()))
             .execute(&self.work)
             .await?;
@@ -139,7 +154,8 @@ impl Catalog {
 impl crate::Run {
     /// Records that the rows expired so far are scrubbed.
     pub async fn note_scrub(&self, id: &DatasetId) -> Result<()> {
-        let sql = "UPDATE leases SET unerased_since = NULL WHERE environment = $1 AND name = $2 AND held_by = $3";
+        let sql = "UPDATE sweep_states SET unerased_since = NULL WHERE environment = $1 AND name = $2
+                     AND EXISTS (SELECT 1 FROM leases WHERE environment = $1 AND name = $2 AND held_by = $3)";
         sqlx::query(sql)
             .bind(id.environment.as_str())
             .bind(id.name())

@@ -74,9 +74,9 @@ pub(crate) async fn a_catalog_of_the_first_format_opens_whole(setup: Setup) {
     assert_eq!((run.id, run.pass, run.swept), (7, 7, 1));
 }
 
-pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
+pub(crate) async fn a_catalog_of_format_1_opens_whole(setup: Setup) {
     let old = of_format(5, &setup).await;
-    old.execute(include_str!("first_release.sql")).await;
+    old.execute(include_str!("format_1.sql")).await;
 
     let catalog = Catalog::open(&old.url).await.unwrap();
     let token = catalog.token(&Secret::new("a made-up secret")).await.unwrap().unwrap();
@@ -99,7 +99,7 @@ pub(crate) async fn a_catalog_of_the_first_release_opens_whole(setup: Setup) {
     assert_eq!((meta.environment.system, prod.rows, prod.cold_bytes, prod.datasets_held), (true, 60, 3541, 1));
 }
 
-pub(crate) async fn a_brake_that_the_first_release_stored_as_text_is_still_known(setup: Setup) {
+pub(crate) async fn a_brake_that_format_1_stored_as_text_is_still_known(setup: Setup) {
     let old = of_format(5, &setup).await;
     old.execute(
         "INSERT INTO environments (name, is_system, grace_seconds) VALUES ('prod', 0, 60);
@@ -117,7 +117,7 @@ pub(crate) async fn a_brake_that_the_first_release_stored_as_text_is_still_known
     assert_eq!(datasets[0].last_error.as_deref(), Some("the brake skipped it: 9 of its 10 rows would expire"));
 }
 
-pub(crate) async fn an_override_of_the_first_release_still_covers_erasure(setup: Setup) {
+pub(crate) async fn an_override_of_format_1_still_covers_erasure(setup: Setup) {
     let old = of_format(5, &setup).await;
     old.execute(
         "INSERT INTO environments (name, is_system) VALUES ('prod', 0);
@@ -133,7 +133,7 @@ pub(crate) async fn an_override_of_the_first_release_still_covers_erasure(setup:
     assert_eq!(erasure, [None, Some(5), Some(20)]);
 }
 
-pub(crate) async fn the_first_releases_erasures_in_progress_become_requests(setup: Setup) {
+pub(crate) async fn the_erasures_in_progress_in_format_1_become_requests(setup: Setup) {
     let old = of_format(5, &setup).await;
     old.execute(
         "INSERT INTO environments (name, is_system) VALUES ('prod', 0);
@@ -153,7 +153,6 @@ pub(crate) async fn the_first_releases_erasures_in_progress_become_requests(setu
         requests.iter().map(|one| (one.datasets[0].dataset.as_str(), one.deadline.timestamp())).collect();
     assert_eq!(deadlines, [("prod/scrubbed", 9 + 20 * 86_400), ("prod/owed", 5 + 20 * 86_400)]);
     assert_eq!(view.audit_log(None, 1).await.unwrap(), []);
-    assert!(view.policy(&target("prod/owed")).await.unwrap().erases_expired_rows_only);
 }
 
 /// All that can be read from a catalog.

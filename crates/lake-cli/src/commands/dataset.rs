@@ -36,7 +36,7 @@ pub(crate) enum Command {
         settings: SettingsArgs,
     },
     Discover(discover::Args),
-    /// Change a dataset's settings; asks if its rows would start to expire
+    /// Change a dataset's settings; asks if its rows or versions would go sooner
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
         .args(["time_column", "no_time_column", "expires_column", "no_expires_column", "grace", "refresh_indices"])
         .args(["oldest_lance", "shift_row_offsets", "compact_unattended"])))]

@@ -7,7 +7,7 @@ use lake_catalog::{CatalogUrl, EnvName, RetentionWindow, Target};
 use lake_engine::testing::{Fixture, Row, TIME_COLUMN};
 use lake_engine::{Location, TimeColumn, Timestamp, wall_clock};
 use lake_engine_lance::LanceFixture;
-use lake_retention::{Consent, Retention, SetPolicy, Status, SweepOptions, SweepReport};
+use lake_retention::{Consent, DiscoveryOptions, Retention, SetGrace, SetPolicy, Status, SweepOptions, SweepReport};
 use serde::Serialize;
 
 use crate::context::{CATALOG_FILE, Context, retention_at};
@@ -81,12 +81,14 @@ async fn demonstrate(home: PathBuf, retention: &Retention, context: &Context, ui
     let _progress = ui.progress("Sweeping");
     let environment: EnvName = "demo".parse()?;
     retention.create_environment(&environment, false).await?;
-    retention.set_grace(&environment, Duration::ZERO).await?;
+    retention.apply(&SetGrace(environment.clone(), Duration::ZERO), &Consent::Anything, wall_clock()).await?;
     let policy = SetPolicy::new(Target::Environment(environment.clone()), RetentionWindow::new(7, COLD_DAYS)?);
     retention.apply(&policy, &Consent::Anything, last_night).await?;
     let tier = retention.cold_tier(environment.clone(), home.join("cold").to_str()).await?;
     retention.apply(&tier, &Consent::Anything, last_night).await?;
-    let discovery = retention.discovery(environment, root.as_str(), Some(TimeColumn::new(TIME_COLUMN, None))).await?;
+    let mut options = DiscoveryOptions::default();
+    options.time_column = Some(TimeColumn::new(TIME_COLUMN, None));
+    let discovery = retention.discovery(environment, root.as_str(), options).await?;
     retention.apply(&discovery, &Consent::Anything, last_night).await?;
 
     let before = retention.status(None, last_night, None).await?;

@@ -46,7 +46,7 @@ pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()
     }
     let mut options = DiscoveryOptions::default();
     (options.time_column, options.exclude, options.once) = (args.time.into_column(), args.exclude, args.no_follow);
-    let edit = ui.with_spinner("Looking for tables", retention.discovery_with(args.env, &args.root, options)).await?;
+    let edit = ui.with_spinner("Looking for tables", retention.discovery(args.env, &args.root, options)).await?;
     let report = match args.dry_run {
         true => {
             ui.with_spinner("Counting the rows that are due", retention.preview_discovery(&edit, wall_clock())).await?

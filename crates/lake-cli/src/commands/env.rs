@@ -66,8 +66,8 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             });
         }
         Command::Set { env, grace } => {
-            retention.set_grace(&env, grace).await?;
-            let environment = retention.environment(&env).await?.environment;
+            let environment =
+                crate::confirm::apply(ui, retention, &lake_retention::SetGrace(env.clone(), grace)).await?;
             let grace = format::grace(environment.grace_seconds);
             ui.show(&environment, |out| out.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
         }

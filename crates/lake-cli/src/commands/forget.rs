@@ -82,7 +82,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
 
 fn blockers(out: &mut Text, report: &ForgetReport) {
     for dataset in &report.datasets {
-        dataset.blockers.iter().for_each(|blocker| out.line(format!("Blocked in {}: {blocker}", dataset.dataset)));
+        dataset.notices.iter().for_each(|blocker| out.line(format!("Blocked in {}: {blocker}", dataset.dataset)));
     }
 }
 
@@ -99,7 +99,7 @@ fn describe(out: &mut Text, forecast: &ForgetReport) {
     }
     blockers(out, forecast);
     out.line(format::forget_consequence(forecast));
-    forecast.warnings.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
+    forecast.notices.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
 }
 
 fn show(out: &mut Text, id: u64, report: &ForgetReport) {

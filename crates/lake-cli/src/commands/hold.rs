@@ -131,7 +131,7 @@ fn show_filtered(ui: &Ui, report: &FilteredHoldReport, verb: &str, next: &str) {
     ui.show(report, |out| {
         out.line(format!("{verb} {}", format::filtered_hold(&report.hold)));
         out.line(next);
-        report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
+        report.notices.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
     });
 }
 

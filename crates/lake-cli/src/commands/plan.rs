@@ -64,7 +64,7 @@ pub(super) fn describe(out: &mut Text, report: &FileReport, question: &Question)
     }
     out.blank_line();
     confirm::describe_effects(out, question);
-    report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}")));
+    report.notices.iter().for_each(|warning| out.line(format!("Note: {warning}")));
     out.blank_line();
     out.line(match report.changes.len() as u64 {
         0 => "No change: the catalog matches the file.".to_owned(),

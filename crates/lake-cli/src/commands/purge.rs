@@ -73,7 +73,7 @@ fn describe(out: &mut Text, purge: &Purge) {
         let versions = format::count(purge.versions_to_remove, "version");
         out.line(format!("  remove {versions} that the table has now, and every row that no other version has"));
     }
-    purge.blockers.iter().for_each(|blocker| out.line(format!("Blocker: {blocker}")));
+    purge.notices.iter().for_each(|blocker| out.line(format!("Blocker: {blocker}")));
 }
 
 fn show(out: &mut Text, report: &PurgeReport) {
@@ -86,8 +86,9 @@ fn show(out: &mut Text, report: &PurgeReport) {
         ),
         None => format!("Expired or deleted rows of {} may still be stored:", report.dataset),
     });
-    report.blockers.iter().for_each(|blocker| out.line(format!("  {blocker}")));
-    report.warnings.iter().for_each(|warning| out.line(format!("Warning: {warning}")));
+    for notice in &report.notices {
+        out.line(if PurgeReport::is_blocker(notice) { format!("  {notice}") } else { format!("Warning: {notice}") });
+    }
     out.fields([
         ("Rows expired", format::number(work.rows_expired)),
         ("Fragments rewritten", format::number(work.fragments_compacted)),

@@ -18,7 +18,7 @@ pub(crate) async fn run(dataset: &DatasetId, retention: &Retention, ui: &Ui) -> 
                 "Recalled {fragments} ({bytes}). The cold copies are deleted with the old versions that use them."
             ),
         });
-        report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}")));
+        report.notices.iter().for_each(|warning| out.line(format!("Note: {warning}")));
         if report.moves_again {
             out.line(
                 "The next sweep will move data to the tier again, unless you clear the tier or raise the hot days.",

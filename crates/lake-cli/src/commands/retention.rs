@@ -1,6 +1,6 @@
 use clap::{ArgGroup, Subcommand};
 use lake_catalog::{DatasetId, EraseAfter, Target};
-use lake_retention::{ClearPolicy, NoticeKind, PolicyView, SetPolicy};
+use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -21,7 +21,7 @@ pub(crate) enum Command {
         #[arg(value_name = "ENV[/NAME]")]
         target: Target,
     },
-    /// Set an environment's policy or a dataset's override; asks if that shortens expiry
+    /// Set an environment's policy or a dataset's override; asks if that shortens expiry or changes erasure
     ///
     /// Each flag may come alone. What is not given stays as it is, inherited or not.
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
@@ -51,7 +51,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         erase_after_days: Option<EraseAfter>,
     },
-    /// Clear an environment's policy or a dataset's override; asks if that shortens expiry
+    /// Clear an environment's policy or a dataset's override; asks if that shortens expiry or changes erasure
     ///
     /// An environment goes back to the defaults, and a dataset to its environment's policy.
     Clear {
@@ -73,7 +73,6 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             (edit.parts.max_bytes, edit.erase_after) = (max_bytes.map(|OrNone(cap)| cap), erase_after_days);
             edit.parts.check()?;
             let retention = context.retention().await?;
-            confirm_erasure(ui, &retention.rehearse(&edit).await?.now)?;
             let report = confirm::apply(ui, retention, &edit).await?;
             ui.show(&report, |out| {
                 out.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
@@ -82,7 +81,6 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
         }
         Command::Clear { target } => {
             let (retention, edit) = (context.retention().await?, ClearPolicy(target.clone()));
-            confirm_erasure(ui, &retention.rehearse(&edit).await?.now)?;
             let report = confirm::apply(ui, retention, &edit).await?;
             ui.show(&report, |out| {
                 out.line(match report.cleared {
@@ -98,16 +96,6 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
     Ok(())
 }
 
-/// Names the datasets for which a change turns erasure on. It asks only at a terminal, since scripts that were written
-/// before the question must keep working.
-fn confirm_erasure(ui: &Ui, after: &PolicyView) -> Result<()> {
-    let Some(notice) = after.notices.iter().find(|notice| notice.kind == NoticeKind::ErasureTurnedOn) else {
-        return Ok(());
-    };
-    ui.show_on_stderr(|out| out.line(format!("Warning: {notice}.")));
-    if ui.can_ask() { ui.confirm() } else { Ok(()) }
-}
-
 fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
     out.line(format!("{target}: {}", format::policy(&view.policy)));
     if !overrides.is_empty() {
@@ -115,6 +103,4 @@ fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[
         out.line(format!("These datasets keep their own override: {}", names.join(", ")));
     }
     out.line(format::tier(view.cold_tier.as_ref()));
-    let not_yet_shown = view.notices.iter().filter(|notice| notice.kind != NoticeKind::ErasureTurnedOn);
-    not_yet_shown.for_each(|notice| out.line(format!("Warning: {notice}.")));
 }

@@ -74,7 +74,7 @@ fn show(ui: &Ui, report: &RuleReport, verb: &str) {
     let Rule { name, scope, filter, keep_days, .. } = &report.rule;
     ui.show(report, |out| {
         out.line(format!("{verb} the rule `{name}` of {scope}: {keep_days}d where {}", format::filter(filter)));
-        report.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
+        report.notices.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
     });
 }
 

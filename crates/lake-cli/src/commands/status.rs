@@ -42,7 +42,7 @@ fn show(out: &mut Text, datasets: &[Status]) {
             .filter(|_| table.is_some() && !dataset.sweep_state.braked)
             .map(|why| format!("last sweep failed: {why}"));
         let timeless = table.as_ref().and_then(|table| format::timeless(table.null_times, table.unreadable_times));
-        let warnings = table.iter().flat_map(|table| &table.warnings);
+        let warnings = table.iter().flat_map(|table| &table.notices).map(|notice| &notice.message);
         let moves = table.as_ref().and_then(format::next_move);
         // The error of a table that was read is among its warnings.
         for note in

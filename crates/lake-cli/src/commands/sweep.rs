@@ -177,5 +177,5 @@ fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
     [dataset.error.clone(), discovered, by_rule, forgotten, deferred, records, timeless]
         .into_iter()
         .flatten()
-        .chain(dataset.warnings.clone())
+        .chain(dataset.notices.iter().map(ToString::to_string))
 }

@@ -58,7 +58,7 @@ fn the_grace_period_comes_from_the_flag_then_the_variable_then_the_environment()
     assert_eq!(removed("", ""), [0, 5]);
     assert_eq!(removed("LAKE_GRACE=0s ", ""), [5, 0]);
     assert_eq!(removed("LAKE_GRACE=0s ", " --grace 1h"), [0, 5]);
-    world.json("env set prod --grace 0s");
+    world.json("env set prod --grace 0s --yes");
     assert_eq!(removed("", ""), [5, 0]);
     assert_eq!(removed("LAKE_GRACE=90m ", ""), [0, 5]);
 }

@@ -19,6 +19,7 @@ fn an_operator_undoes_a_sweep_holds_the_rows_and_later_erases_them() {
         "purge prod/events --grace 0s --yes",
         "undo prod/events --run 1",
         "retention set prod --erase-after-days 30",
+        "retention set prod --erase-after-days 30 --yes",
         "retention set prod --erase-after-days -1",
         "verify",
     ]));

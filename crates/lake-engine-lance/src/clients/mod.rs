@@ -1,40 +1,32 @@
-//! What lake must leave undone so that a table's other programs keep working, and the options that overrule that.
-//!
-//! A new rule about an older or newer Lance, or about something else in a table's directory, goes here.
+//! What a table's other programs keep in its directory, and the options with which an operator describes them.
 
 pub(crate) mod namespace;
-pub(crate) mod releases;
 
-use lake_engine::{Error, Notice, wall_clock};
-use object_store::ObjectStoreExt;
+use std::collections::BTreeMap;
 
-use self::releases::Clients;
-use crate::failure::AttemptResult;
-use crate::notices::Warning;
-use crate::storage::table_store::History;
-use crate::table::LanceTable;
+use lake_engine::Error;
+
+use crate::layout::TANTIVY_INDEX;
+use crate::releases::LanceRelease;
 use crate::versions::files::FileListing;
-use crate::versions::writers::{self, LanceRelease, SeenWriters};
-
-/// Where old releases of lancedb keep their default full-text index. No manifest names it.
-pub(crate) const TANTIVY_INDEX: &str = "_indices/fts";
-/// The copy of the newest manifest that the oldest releases of Lance open.
-pub(crate) const LATEST_MANIFEST: &str = "_latest.manifest";
-/// The file with which a directory namespace marks a table that it no longer lists.
-pub(crate) const DEREGISTERED: &str = ".lance-deregistered";
 
 /// What an operator has said about the table's other programs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ClientOptions {
     /// Replaces what lake has found out about the table's writers.
-    oldest_lance: Option<LanceRelease>,
+    pub(crate) oldest_lance: Option<LanceRelease>,
     shift_row_offsets: bool,
-    compact_unattended: bool,
+    pub(crate) compact_unattended: bool,
 }
 
 impl ClientOptions {
+    pub(crate) fn parse(given: &BTreeMap<String, String>) -> Result<Self, Error> {
+        let mut options = Self::default();
+        given.iter().try_for_each(|(name, value)| options.set(name, value)).map(|()| options)
+    }
+
     /// The names are stored in catalogs, so they must not change.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+    fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let refuse = |reason: String| Error::BadOption { name: name.to_owned(), reason };
         let flag = || value.parse().map_err(|_| refuse(format!("must be true or false, not `{value}`")));
         match name {
@@ -52,69 +44,5 @@ impl ClientOptions {
     /// Whether rows must keep their positions, so that none may be deleted, rewritten or moved.
     pub(crate) fn pins_rows(self, files: &FileListing) -> bool {
         !self.shift_row_offsets && files.contains(TANTIVY_INDEX)
-    }
-}
-
-impl LanceTable {
-    /// Why no row may expire, if none may.
-    pub(crate) async fn expiry_blocker(&self, files: &FileListing, rows_due: u64) -> AttemptResult<Option<Warning>> {
-        if files.contains(DEREGISTERED) || rows_due > 0 && namespace::has_dropped(&self.store).await? {
-            return Ok(Some(Warning::Deregistered { rows_due }));
-        }
-        Ok(self.options.pins_rows(files).then_some(Warning::TantivyIndex { rows_due }))
-    }
-
-    /// Why the table must not be changed at all, if it must not. The writers must have been read.
-    pub(crate) async fn change_blocker(&self) -> AttemptResult<Option<Warning>> {
-        let Some(client) = self.clients().that_reads_latest_manifest() else { return Ok(None) };
-        match self.store.objects.head(&self.store.path_of(LATEST_MANIFEST)?).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => Ok(found.map(|_| Some(Warning::ReadsLatestManifest { client }))?),
-        }
-    }
-
-    /// Why a watcher must not compact the table, if it must not. The writers must have been read.
-    pub(crate) fn unattended_blocker(&self) -> Option<Notice> {
-        let client = self.clients().that_cannot_retry().filter(|_| !self.options.compact_unattended)?;
-        Some(Warning::NotCompactedUnattended { client }.to_notice())
-    }
-
-    /// Reads the writers of the versions that have not been read yet.
-    pub(crate) async fn read_writers(&mut self, history: &History) -> AttemptResult<()> {
-        if self.recorded_writer.is_none() {
-            self.list_refs().await?;
-        }
-        self.cache.writers = Some(SeenWriters::read(&self.store, history, self.cache.writers.as_ref()).await?);
-        self.has_read_writers = true;
-        Ok(())
-    }
-
-    fn oldest_seen(&self) -> LanceRelease {
-        self.cache.writers.as_ref().map_or(LanceRelease::OWN, |seen| seen.oldest)
-    }
-
-    /// Fails if the table must not be changed. Otherwise it records an old writer in the table, and returns whether there
-    /// was one to record. This must come before any commit or cleanup, which could hide that writer.
-    pub(crate) async fn prepare_to_change(&mut self, history: &History) -> AttemptResult<bool> {
-        if !self.has_read_writers {
-            self.read_writers(history).await?;
-        }
-        if let Some(blocker) = self.change_blocker().await? {
-            return Err(self.refusal(blocker.to_string()));
-        }
-        self.changing_since = Some(wall_clock().into());
-        let oldest = self.oldest_seen();
-        let is_new = Some(oldest) < self.recorded_writer;
-        if is_new {
-            writers::record(&self.store, oldest).await?;
-            self.recorded_writer = Some(oldest);
-        }
-        Ok(is_new)
-    }
-
-    /// The releases that must still be able to use the table. The writers must have been read.
-    pub(crate) fn clients(&self) -> Clients {
-        let found = self.oldest_seen().min(self.recorded_writer.unwrap_or(LanceRelease::OWN));
-        Clients { oldest: self.options.oldest_lance.unwrap_or(found) }
     }
 }

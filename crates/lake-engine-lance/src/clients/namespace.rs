@@ -9,8 +9,8 @@ use arrow_array::cast::AsArray;
 use futures::TryStreamExt;
 use lake_engine::{Discovered, Error, Location};
 
-use crate::LanceEngine;
 use crate::failure::{AttemptResult, Failure};
+use crate::storage::engine_state::EngineState;
 use crate::storage::table_store::TableStore;
 use crate::versions::loaded::LoadedVersion;
 
@@ -25,7 +25,7 @@ fn split(table: &Location) -> Option<(String, String)> {
 }
 
 /// The name of each table that the namespace in `parent` lists, by its directory. `None` if there is no such list.
-async fn listed_in(engine: &LanceEngine, parent: &str) -> AttemptResult<Option<HashMap<String, String>>> {
+async fn listed_in(engine: &EngineState, parent: &str) -> AttemptResult<Option<HashMap<String, String>>> {
     let store = TableStore::open(engine, &Location::new(format!("{parent}/__manifest"))).await?;
     let history = match store.history().await {
         Err(Failure::Final(Error::NotFound { .. } | Error::NotATable { .. })) => return Ok(None),
@@ -47,13 +47,13 @@ async fn listed_in(engine: &LanceEngine, parent: &str) -> AttemptResult<Option<H
 }
 
 /// Whether the table was in a namespace that no longer lists it.
-pub(super) async fn has_dropped(table: &TableStore) -> AttemptResult<bool> {
+pub(crate) async fn has_dropped(table: &TableStore) -> AttemptResult<bool> {
     let Some((parent, directory)) = split(&table.location) else { return Ok(false) };
     Ok(listed_in(&table.engine, &parent).await?.is_some_and(|listed| !listed.contains_key(&directory)))
 }
 
 /// Gives the tables of namespaces the names that their users know, and leaves out those that are no longer listed.
-pub(crate) async fn as_listed(engine: &LanceEngine, found: Vec<Discovered>) -> AttemptResult<Vec<Discovered>> {
+pub(crate) async fn as_listed(engine: &EngineState, found: Vec<Discovered>) -> AttemptResult<Vec<Discovered>> {
     let (mut namespaces, mut tables) = (HashMap::new(), Vec::new());
     for mut table in found {
         if let Some((parent, directory)) = split(&table.location) {

@@ -1,63 +1,14 @@
-//! Checks that cold files exist. Lance checks this neither before a commit nor before a cleanup.
+//! Checks before a cleanup that the cold files exist, which Lance does not.
 
-use std::collections::{BTreeMap, HashSet};
-
-use futures::{StreamExt, TryStreamExt, stream};
-use lance_table::format::{DataFile, Manifest};
-use object_store::ObjectStoreExt;
+use std::collections::HashSet;
 
 use super::blobs;
-use super::layout::{ColdName, RESTORED};
-use super::ownership::{PrefixListing, has_cold_base, is_cold_base, other_owner_locations, own_prefixes};
-use crate::failure::{AttemptResult, Failure};
+use super::ownership::{PrefixListing, other_owner_locations};
+use crate::failure::AttemptResult;
+use crate::layout::cold::{RESTORED, by_prefix, has_cold_base, is_cold_base, own_prefixes};
 use crate::storage::table_store::TableStore;
-use crate::versions::files::data_entry;
+use crate::versions::commit_guard::cold_files::lost;
 use crate::versions::loaded::LoadedVersion;
-
-const CHECKS_AT_ONCE: usize = 16;
-
-/// The cold data files of a version, grouped by the URI of their prefix.
-pub(super) fn by_prefix(manifest: &Manifest) -> BTreeMap<&str, Vec<(&DataFile, ColdName)>> {
-    let mut prefixes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for file in manifest.fragments.iter().flat_map(|fragment| &fragment.files) {
-        let base = file.base_id.and_then(|id| manifest.base_paths.get(&id)).filter(|base| is_cold_base(base));
-        if let Some((base, name)) = base.zip(ColdName::of(file)) {
-            prefixes.entry(base.path.as_str()).or_default().push((file, name));
-        }
-    }
-    prefixes
-}
-
-fn lost(prefix: &str, path: &str) -> lance::Error {
-    lance::Error::corrupt_file_named(&format!("{prefix}/{path}"), "this cold file is missing or incomplete")
-}
-
-/// Checks that the cold files which a commit has `added` exist with their recorded sizes. It runs just before the
-/// commit is sent.
-pub(crate) async fn committed_files_exist(
-    table: &TableStore,
-    manifest: &Manifest,
-    added: &[String],
-) -> lance::Result<()> {
-    let added: HashSet<_> = added.iter().collect();
-    for (uri, mut files) in by_prefix(manifest) {
-        files.retain(|(file, _)| data_entry(file).is_some_and(|entry| added.contains(&entry)));
-        if files.is_empty() {
-            continue;
-        }
-        let prefix = &table.open_other(uri).await.map_err(Failure::into_lance)?;
-        let check = |path: String, size: Option<u64>| async move {
-            let found = prefix.objects.head(&prefix.path_of(&path)?).await?.size;
-            if size.is_none_or(|size| size == found) { Ok(()) } else { Err(lost(uri, &path)) }
-        };
-        let checks: Vec<_> = files
-            .iter()
-            .map(|(file, _)| check(format!("data/{}", file.path), file.file_size_bytes.get().map(u64::from)))
-            .collect();
-        stream::iter(checks).buffer_unordered(CHECKS_AT_ONCE).try_collect::<()>().await?;
-    }
-    Ok(())
-}
 
 /// Fails if a cold file of the newest version is missing or incomplete, and marks the tier if the table was restored
 /// from a backup.

@@ -3,51 +3,19 @@
 //! The id in the table's config does not prove ownership, because a copied, renamed or restored table has the same
 //! config. So the tier also records the owner's location and versions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use lake_engine::Location;
-use lance_table::format::{BasePath, Manifest};
+use lance_table::format::Manifest;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::layout::{ColdName, MoveId, OWNER, RESTORED, SeenVersion, is_cold, short_hash};
 use super::prefix_records::all_prefixes;
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::cold::{ColdName, MoveId, OWNER, RESTORED, SeenVersion, is_cold, short_hash};
+use crate::layout::cold::{former_location, is_cold_base, own_prefixes};
 use crate::notices::{Remains, Warning};
 use crate::storage::bucket;
 use crate::storage::table_store::TableStore;
 use crate::versions::loaded::LoadedVersion;
-
-pub(crate) const ID_KEY: &str = "lake.cold.id";
-pub(crate) const LOCATION_KEY: &str = "lake.cold.location";
-pub(crate) const BASE_NAME: &str = "lake-cold-";
-
-pub(crate) fn is_cold_base(base: &BasePath) -> bool {
-    base.name.as_ref().is_some_and(|name| name.starts_with(BASE_NAME))
-}
-
-pub(crate) fn has_cold_base(manifest: &Manifest) -> bool {
-    manifest.base_paths.values().any(is_cold_base)
-}
-
-/// The id that a table gets with its first move. The id becomes part of a path, so any value that lake would not have
-/// written is ignored.
-pub(crate) fn id_of(manifest: &Manifest) -> Option<&str> {
-    let is_id = |id: &&str| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    manifest.config.get(ID_KEY).map(String::as_str).filter(is_id)
-}
-
-/// The prefixes that end in the table's id, in every tier that the table has used.
-pub(crate) fn own_prefixes(manifest: &Manifest) -> BTreeSet<&str> {
-    let cold = manifest.base_paths.values().filter(|base| is_cold_base(base)).map(|base| base.path.as_str());
-    cold.filter(|path| id_of(manifest).is_some_and(|id| path.ends_with(id))).collect()
-}
-
-/// The location that the table had when it got its id, if that differs from its present location.
-pub(crate) fn former_location<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
-    id_of(manifest)?;
-    Some(manifest.config.get(LOCATION_KEY).map_or("an unknown place", String::as_str))
-        .filter(|was| *was != location.place())
-}
 
 /// A cold prefix and all the files in it.
 pub(crate) struct PrefixListing {

@@ -11,9 +11,9 @@ use std::collections::BTreeSet;
 use lance_table::format::Manifest;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use super::layout::short_hash;
-use super::ownership::{former_location, own_prefixes};
 use crate::failure::AttemptResult;
+use crate::layout::cold::short_hash;
+use crate::layout::cold::{former_location, own_prefixes};
 use crate::storage::table_store::TableStore;
 
 /// The start of this table's records. It is a stored format.
@@ -50,12 +50,12 @@ pub(crate) async fn all_prefixes(
     Ok(prefixes)
 }
 
-/// Records each prefix of this version that has no record yet, and returns whether there was any.
+/// Records each prefix of this version that has no record yet.
 pub(crate) async fn add_missing(
     table: &TableStore,
     manifest: &Manifest,
     ref_files: &[ObjectMeta],
-) -> lance::Result<bool> {
+) -> lance::Result<()> {
     let (known, mut missing) = (records(table, ref_files), own_prefixes(manifest));
     let is_owner = former_location(manifest, &table.location).is_none();
     missing.retain(|prefix| is_owner && known.iter().all(|(path, _)| *path != name(table, prefix)));
@@ -63,7 +63,7 @@ pub(crate) async fn add_missing(
         table.check_gate().await?;
         table.put(&name(table, prefix), prefix.as_bytes().to_vec()).await?;
     }
-    Ok(!missing.is_empty())
+    Ok(())
 }
 
 /// For a table that gives up the prefixes of this version to another owner.

@@ -8,13 +8,12 @@ use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::blobs;
-use super::integrity::by_prefix;
-use super::layout::{is_cold, table_folder};
-use super::ownership::{
-    OwnListings, PrefixListing, has_cold_base, id_of, is_cold_base, own_prefixes, ownership_problem,
-};
+use super::ownership::{OwnListings, PrefixListing, ownership_problem};
 use super::prefix_records::has_any;
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::cold::by_prefix;
+use crate::layout::cold::{has_cold_base, id_of, is_cold_base, own_prefixes};
+use crate::layout::cold::{is_cold, table_folder};
 use crate::notices::Warning;
 use crate::storage::table_store::TableStore;
 use crate::versions::loaded::LoadedVersion;

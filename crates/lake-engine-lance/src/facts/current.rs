@@ -8,6 +8,7 @@ use lake_engine::{Facts, FactsOptions};
 use super::{left_alone, part};
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
+use crate::time::field::{GivenRules, TimeField};
 use crate::versions::files::FileListing;
 use crate::versions::holds::holds;
 use crate::versions::refs::refs;
@@ -19,7 +20,11 @@ impl LanceTable {
         let ref_files = self.list_refs().await?;
         let latest = self.load_latest_in(&history).await?;
         let (dataset, expiry) = (&latest.dataset, options.expiry.as_ref());
-        let field = expiry.map(|expiry| self.time_field(dataset, &expiry.column)).transpose()?;
+        let given = options.row_rules.as_ref().map(GivenRules::new);
+        let given = given.as_ref();
+        let field = expiry
+            .map(|expiry| TimeField::find(dataset.manifest(), &expiry.column, given).map(Arc::new))
+            .transpose()?;
         let earlier = self.current_files.take();
         let files = FileListing::of_version(&self.store, dataset.manifest(), earlier.as_deref(), expiry.is_some());
         let files = match files.await?.filter(|_| !options.unfinished_writes) {
@@ -35,7 +40,7 @@ impl LanceTable {
             self.describe_fragments(dataset, &files, &coverage, field.as_ref().zip(expiry), false).await?;
 
         let mut facts = self.facts_of_the_moment(&history);
-        left_alone(dataset, &coverage, &self.cache).iter().for_each(|warning| facts.add_notice(warning.to_notice()));
+        facts.notices = left_alone(dataset, &coverage, &self.cache).iter().map(|warning| warning.to_notice()).collect();
         facts.parts = parts.iter().zip(&times).map(|(cached, times)| part(cached, &times.due)).collect();
         facts.snapshots.extend(self.snapshots(&history, &refs, ScrubMark::of(dataset.manifest()).below).pop());
         (facts.holds, facts.indices) = (holds(&refs), coverage.indices.into_keys().collect());

@@ -3,7 +3,6 @@
 //! The facts are cached. For a table that has not changed, they cost two listings, and one request to each cold
 //! tier that has its data.
 
-pub(crate) mod cache;
 mod current;
 mod indices;
 pub(crate) mod pages;
@@ -18,14 +17,15 @@ use lance::Dataset;
 use lance_table::format::DataFile;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use self::cache::{CachedFacts, CachedFragment, TableCache};
 use self::splitting::can_split;
-use crate::cold::{ColdState, ColdSummary, is_cold};
+use crate::cold::{ColdState, ColdSummary};
 use crate::failure::AttemptResult;
+use crate::layout::cold::is_cold;
 use crate::notices::Warning;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
-use crate::time::field::{DueBy, TimeField};
+use crate::table::cache::{self, CachedFacts, CachedFragment, TableCache};
+use crate::time::field::{DueBy, GivenRules, TimeField};
 use crate::time::range_cache::FragmentTimes;
 use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::clones;
@@ -37,9 +37,17 @@ use crate::versions::scrub_mark::ScrubMark;
 use crate::versions::swept_mark;
 use crate::versions::writers::SeenWriters;
 
+/// What a fragment adds to each commit, as bytes to rewrite: 85 bytes of manifest, and its share of a scan that comes once
+/// in 64 commits and opens a fragment in the time that it reads 256 KiB.
+const FRAGMENT_COST: u64 = 85 + (256 << 10) / 64;
+/// What a compaction costs however little it rewrites, in the same unit.
+const COMPACTION_COST: u64 = 2 << 20;
+
 impl LanceTable {
     pub(crate) async fn try_facts(&mut self, options: &FactsOptions) -> AttemptResult<Facts> {
         let expiry = options.expiry.as_ref();
+        let given = options.row_rules.as_ref().map(GivenRules::new);
+        let given = given.as_ref();
         self.current_files = None;
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
@@ -47,13 +55,13 @@ impl LanceTable {
         let ref_files = self.list_refs().await?;
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
-        let rules = expiry.and(self.row_rules.as_ref()).map(|given| (given.identity, &given.rules.optional_columns));
+        let rules = expiry.and(given).map(|given| (given.identity, &given.rules.optional_columns));
         let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), rules, &options.cold_tier, self.options));
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
             && !options.overhead
             && !options.unfinished_writes
-            && let Some(facts) = self.cached_facts(&history, &fingerprint, expiry, is_reconciled)
+            && let Some(facts) = self.cached_facts(&history, &fingerprint, (expiry, given), is_reconciled)
             && self.cold_tiers_are_present().await
         {
             return Ok(facts);
@@ -65,7 +73,9 @@ impl LanceTable {
         let seen_at = wall_clock();
         let latest = self.load_latest_in(&history).await?;
         let dataset = &latest.dataset;
-        let field = expiry.map(|expiry| self.time_field(dataset, &expiry.column)).transpose()?;
+        let field = expiry
+            .map(|expiry| TimeField::find(dataset.manifest(), &expiry.column, given).map(Arc::new))
+            .transpose()?;
         let files = self.list_files(&latest).await?;
         self.read_new_manifests(&history).await?;
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
@@ -130,7 +140,7 @@ impl LanceTable {
                 dataset,
                 versions,
                 &files,
-                expiry.map(|expiry| (expiry, self.row_rules.as_ref())),
+                expiry.map(|expiry| (expiry, given)),
             ))
             .await?;
         }
@@ -201,7 +211,7 @@ impl LanceTable {
         &self,
         history: &History,
         fingerprint: &str,
-        expiry: Option<&Expiry>,
+        (expiry, given): (Option<&Expiry>, Option<&GivenRules>),
         is_reconciled: bool,
     ) -> Option<Facts> {
         let cached = self.cache.facts.as_ref().filter(|cached| cached.fingerprint == fingerprint)?;
@@ -211,9 +221,7 @@ impl LanceTable {
             return None;
         }
         let due = |part: &CachedFragment| match expiry {
-            Some(expiry) => {
-                part.key.as_ref().and_then(|_| part.times.due(DueBy::new(expiry.cutoff, self.row_rules.as_ref())))
-            }
+            Some(expiry) => part.key.as_ref().and_then(|_| part.times.due(DueBy::new(expiry.cutoff, given))),
             None => Some(DueRows::None),
         };
         // A file that blocks expiry can appear without a new version, so the table is read before any row counts as due.
@@ -249,11 +257,9 @@ impl LanceTable {
         (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
         facts.last_scrub = Some(cached.scrubbed_below).filter(|serial| *serial > 0);
         facts.indices.clone_from(&cached.indices);
-        facts.indices_need_upkeep = cached.indices_need_upkeep;
+        facts.indices_need_refresh = cached.indices_need_upkeep;
         facts.absent_columns.clone_from(&cached.absent_columns);
-        for warning in &cached.warnings {
-            facts.add_notice(warning.to_notice());
-        }
+        facts.notices = cached.warnings.iter().map(Warning::to_notice).collect();
         facts.stored_bytes = cached.stored_bytes;
         facts.manifest_bytes = history.versions().iter().map(|version| version.file.size).sum();
         let ColdSummary { may_delete, has_unfinished_moves, setup_commits, stored_bytes, is_still_needed, .. } =
@@ -269,7 +275,9 @@ impl LanceTable {
     /// The facts that need no manifest, and so are never cached.
     fn facts_of_the_moment(&self, history: &History) -> Facts {
         let mut facts = Facts::default();
-        (facts.is_swept, facts.unattended_blocker) = (self.is_swept, self.unattended_blocker());
+        facts.sweep_mark = self.is_swept.then(|| swept_mark::MARK.to_owned());
+        facts.unattended_blocker = self.unattended_blocker();
+        (facts.merge_costs.per_part, facts.merge_costs.per_merge) = (FRAGMENT_COST, COMPACTION_COST);
         facts.shows_writes_coming = self.store.shows_writes_coming();
         facts.changed_at = Some(history.newest().file.last_modified);
         facts

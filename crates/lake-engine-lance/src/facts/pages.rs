@@ -9,7 +9,7 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::DataFile;
 use object_store::path::Path;
 
-use crate::time::scan::SCANS_AT_ONCE;
+use crate::columns::SCANS_AT_ONCE;
 
 /// A fragment cannot be read whole if the largest pages of its columns add up to more than this.
 pub(crate) const MAX_PAGES_BYTES: u64 = 128 << 20;

@@ -7,11 +7,12 @@ use lake_engine::{Expiry, Facts, Part, Snapshot, Timestamp, wall_clock};
 use lance::Dataset;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 
-use crate::cold::is_cold;
+use crate::columns::SCANS_AT_ONCE;
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::cold::is_cold;
 use crate::storage::table_store::{History, TableStore, Version};
 use crate::time::field::{GivenRules, TimeField};
-use crate::time::scan::{SCANS_AT_ONCE, scan};
+use crate::time::scan::scan;
 use crate::versions::files::{FileListing, data_entry, named_by};
 use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::loaded::checkout;

@@ -13,8 +13,8 @@ use lance_core::datatypes::{Field, Schema};
 use roaring::RoaringTreemap;
 
 use self::values::{FilterValues, value_type};
+use crate::columns::for_each_batch;
 use crate::failure::AttemptResult;
-use crate::time::scan::for_each_batch;
 
 /// With more filters than this, remembering the answer for each combination of values is quicker than trying them all.
 const FEW_FILTERS: usize = 8;

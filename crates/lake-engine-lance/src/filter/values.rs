@@ -7,7 +7,7 @@ use arrow_schema::{DataType, TimeUnit};
 use lake_engine::{Value, ValueType};
 use lance::deps::datafusion::arrow::compute::{cast, is_null, or};
 
-use crate::time::column::levels_at;
+use crate::columns::levels_at;
 
 pub(super) fn value_type(data_type: &DataType) -> ValueType {
     use DataType::*;

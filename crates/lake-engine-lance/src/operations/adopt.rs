@@ -2,11 +2,10 @@
 
 use lake_engine::{Error, Provenance};
 
-use crate::cold::layout::RESTORED;
-use crate::cold::ownership::{
-    LOCATION_KEY, OwnListings, has_had_version, id_of, other_owner_locations, ownership_problem,
-};
+use crate::cold::ownership::{OwnListings, has_had_version, other_owner_locations, ownership_problem};
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::cold::RESTORED;
+use crate::layout::cold::{LOCATION_KEY, id_of};
 use crate::table::LanceTable;
 use crate::versions::loaded::{LoadedVersion, set_config};
 
@@ -51,7 +50,7 @@ impl LanceTable {
     /// Whether another table with the same id is at `place`. A symbolic link to this table does not count as another
     /// table.
     async fn is_still_at(&self, place: &str, latest: &LoadedVersion) -> AttemptResult<bool> {
-        let resolved = async |uri: &str| lake_engine::TableEngine::locate(&self.store.engine, uri).await;
+        let resolved = async |uri: &str| self.store.engine.locate(uri).await;
         let look = async {
             if resolved(place).await?.place() == resolved(self.store.location.as_str()).await?.place() {
                 return Ok(false);

@@ -7,14 +7,14 @@ use lake_engine::{Error, Location, Result};
 use object_store::ObjectStoreExt;
 use uuid::Uuid;
 
-use crate::LanceEngine;
 use crate::failure::AttemptResult;
+use crate::storage::engine_state::EngineState;
 use crate::storage::table_store::TableStore;
 use crate::storage::uri::{io_error, local_path, location_of};
 
 /// Returns the canonical location of a tier, which need not exist yet. It refuses a location inside a table, and writes
 /// nothing.
-pub(crate) async fn locate_tier(engine: &LanceEngine, uri: &str) -> Result<Location> {
+pub(crate) async fn locate_tier(engine: &EngineState, uri: &str) -> Result<Location> {
     let refuse = |uri: &Location, reason: String| Error::BadUri { uri: uri.to_string(), reason };
     let levels: Vec<_> = match engine.clients.parse(uri)? {
         Some(remote) if remote.records.is_some() => {
@@ -68,7 +68,7 @@ fn resolve(path: PathBuf) -> Result<PathBuf> {
 }
 
 /// Writes, reads, lists and deletes a file in the tier. A local tier's directory is created if it is missing.
-pub(crate) async fn probe_tier(engine: &LanceEngine, tier: &Location) -> AttemptResult<()> {
+pub(crate) async fn probe_tier(engine: &EngineState, tier: &Location) -> AttemptResult<()> {
     let store = TableStore::open(engine, tier).await?;
     let name = format!("lake-probe-{}", Uuid::new_v4().simple());
     let path = store.path_of(&format!("{name}/probe"))?;

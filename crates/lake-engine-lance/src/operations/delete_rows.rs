@@ -30,7 +30,8 @@ impl LanceTable {
                     self.store.create_directory("_deletions").await.map_err(lance::Error::from)?;
                     fragment.extend_deletions(offsets.iter()).await?.map(|remaining| remaining.metadata().clone())
                 }
-                _ => None,
+                DueRows::All => None,
+                DueRows::None => continue,
             };
             match remaining {
                 Some(remaining) => {

@@ -4,9 +4,10 @@ use arrow_array::RecordBatch;
 use lake_engine::{Expiry, PartId, Timestamp};
 use lance::dataset::fragment::FragReadConfig;
 
+use crate::columns::for_each_batch;
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::scan::for_each_batch;
+use crate::time::field::{GivenRules, TimeField};
 use crate::time::stats::Tally;
 use crate::time::value::{TimeValue, nanos_of, timestamp_of};
 
@@ -15,10 +16,11 @@ impl LanceTable {
         &mut self,
         part: PartId,
         expiry: &Expiry,
+        rules: &GivenRules,
         older_than: Timestamp,
     ) -> AttemptResult<Vec<Timestamp>> {
         let latest = self.latest_known().await?;
-        let field = self.time_field(&latest.dataset, &expiry.column)?;
+        let field = TimeField::find(latest.dataset.manifest(), &expiry.column, Some(rules))?;
         let gone = || self.refusal("the table changed while lake was choosing the rows over its cap".to_owned());
         let fragment = latest.dataset.get_fragment(part.0 as usize).ok_or_else(gone)?;
         let (mut tally, mut times, older_than) =

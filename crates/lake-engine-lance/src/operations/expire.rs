@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lake_engine::{Expiry, Provenance, Work};
+use std::sync::Arc;
+
+use lake_engine::{Expiry, Provenance, Share, Work};
 use lance_table::format::Fragment;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
+use crate::time::field::{GivenRules, TimeField};
 use crate::versions::commit_guard::same_rows;
 
 /// The fragments that other writers changed between two attempts at an expiry. Later attempts leave them out, so that
@@ -34,11 +37,12 @@ impl LanceTable {
     pub(crate) async fn try_expire(
         &mut self,
         expiry: &Expiry,
+        rules: Option<&GivenRules>,
         provenance: &Provenance,
         busy: &mut BusyFragments,
-    ) -> AttemptResult<Work> {
+    ) -> AttemptResult<(Work, Vec<Share>)> {
         let latest = self.load_for_commit().await?;
-        let field = self.time_field(&latest.dataset, &expiry.column)?;
+        let field = Arc::new(TimeField::find(latest.dataset.manifest(), &expiry.column, rules)?);
         let (fragments, files) = (latest.dataset.get_fragments(), self.files_of(&latest).await?);
         let fragment_times = self.time_ranges.refresh(&fragments, &files, &field, expiry.cutoff).await?;
 
@@ -52,18 +56,17 @@ impl LanceTable {
             }
         }
         if due.is_empty() {
-            return Ok(work);
+            return Ok((work, shares));
         }
         if let Some(blocker) = self.expiry_blocker(&files, work.rows_expired).await? {
             return Err(self.refusal(blocker.to_string()));
         }
-        let description = match self.row_rules {
+        let description = match rules {
             None => format!("{} before {}", expiry.column.name, expiry.cutoff.to_rfc3339()),
             Some(_) => "the rows that are due by their rules, their own expiry or the table's cap".to_owned(),
         };
         self.delete_rows(&latest, due, description, provenance).await?;
-        self.expired_shares.extend(shares);
         work.bytes_written = latest.guard.take_bytes_written();
-        Ok(work)
+        Ok((work, shares))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lake_engine::{Provenance, Selector};
+use lake_engine::{Provenance, RowRules, Selector};
 use roaring::{MultiOps, RoaringTreemap};
 
 use crate::failure::AttemptResult;
@@ -11,7 +11,6 @@ use crate::notices::Remains;
 use crate::select;
 use crate::table::LanceTable;
 use crate::time::stats::DueRows;
-use crate::versions::loaded::LoadedVersion;
 
 impl LanceTable {
     pub(crate) async fn try_find(&mut self, selector: &Selector) -> AttemptResult<u64> {
@@ -23,25 +22,25 @@ impl LanceTable {
             .sum())
     }
 
-    pub(crate) async fn try_find_held(&mut self, selector: &Selector) -> AttemptResult<Vec<u64>> {
+    pub(crate) async fn try_find_held(&mut self, selector: &Selector, rules: &RowRules) -> AttemptResult<Vec<u64>> {
         let latest = self.load_latest().await?;
         let chosen = select::live_rows(&latest.dataset, std::slice::from_ref(selector)).await?;
-        Ok(self.held_among(&latest, &chosen).await?.iter().map(RoaringTreemap::len).collect())
-    }
-
-    async fn held_among(&self, latest: &LoadedVersion, rows: &[RoaringTreemap]) -> AttemptResult<Vec<RoaringTreemap>> {
-        let Some(given) = &self.row_rules else { return Ok(Vec::new()) };
-        Box::pin(held_among(&latest.dataset, &given.rules, &rows.iter().union())).await
+        Ok(Box::pin(held_among(&latest.dataset, rules, &chosen.iter().union()))
+            .await?
+            .iter()
+            .map(RoaringTreemap::len)
+            .collect())
     }
 
     pub(crate) async fn try_forget(
         &mut self,
         selectors: &[Selector],
+        rules: &RowRules,
         provenance: &Provenance,
     ) -> AttemptResult<Vec<u64>> {
         let latest = self.load_for_commit().await?;
         let mut chosen = select::live_rows(&latest.dataset, selectors).await?;
-        let held = self.held_among(&latest, &chosen).await?.union();
+        let held = Box::pin(held_among(&latest.dataset, rules, &chosen.iter().union())).await?.union();
         chosen.iter_mut().for_each(|rows| *rows -= &held);
         let all = chosen.iter().union();
         if !all.is_empty() {

@@ -1,11 +1,12 @@
 //! One file or folder for each thing that a caller can do with the engine or with a table.
 //!
-//! A table operation is a `try_…` method of `LanceTable`, which makes one attempt on the newest version. `table.rs`
-//! repeats the attempt if it loses a race. Operations use the other folders, and no other folder uses an operation.
+//! A table operation is a `try_…` method of `LanceTable`, which makes one attempt on the newest version. `traits.rs`
+//! repeats the attempt if it loses a race.
 
 mod adopt;
 pub(crate) mod check_tier;
 mod clean_up;
+mod collect_cold;
 pub(crate) mod compact;
 mod delete_rows;
 mod discard;
@@ -24,4 +25,5 @@ mod reconcile;
 mod remains;
 mod scrub;
 mod traces;
+mod transfer;
 mod undo;

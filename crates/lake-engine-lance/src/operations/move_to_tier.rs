@@ -8,11 +8,12 @@ use lance_table::format::{BasePath, Fragment};
 use uuid::Uuid;
 
 use super::check_tier;
-use crate::cold::layout::{short_hash, table_folder};
-use crate::cold::ownership::{BASE_NAME, ID_KEY, LOCATION_KEY, PrefixListing, id_of, ownership_problem};
-use crate::cold::transfer::DataLocation;
+use crate::cold::ownership::{PrefixListing, ownership_problem};
 use crate::cold::{blobs, prefix_records};
 use crate::failure::AttemptResult;
+use crate::layout::cold::{BASE_NAME, ID_KEY, LOCATION_KEY, id_of};
+use crate::layout::cold::{short_hash, table_folder};
+use crate::operations::transfer::DataLocation;
 use crate::table::LanceTable;
 use crate::versions::loaded::set_config;
 

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use lake_engine::{Provenance, Work};
 use lance_table::format::Fragment;
 
-use crate::cold::ownership::{ID_KEY, LOCATION_KEY, OwnListings, other_owner_locations};
+use crate::cold::ownership::{OwnListings, other_owner_locations};
 use crate::cold::prefix_records;
 use crate::cold::state::prefix_with_stranded_blobs;
-use crate::cold::transfer::DataLocation;
-use crate::cold::{is_cold, is_cold_base};
 use crate::failure::AttemptResult;
+use crate::layout::cold::{ID_KEY, LOCATION_KEY};
+use crate::layout::cold::{is_cold, is_cold_base};
+use crate::operations::transfer::DataLocation;
 use crate::table::LanceTable;
 use crate::versions::loaded::{LoadedVersion, set_config};
 

@@ -3,9 +3,9 @@
 
 use lake_engine::Work;
 
-use crate::cold::has_cold_base;
 use crate::facts::fingerprint;
 use crate::failure::AttemptResult;
+use crate::layout::cold::has_cold_base;
 use crate::table::LanceTable;
 use crate::versions::refs::refs;
 

@@ -11,9 +11,10 @@ use lance::deps::datafusion::arrow::util::display::array_value_to_string;
 use lance_core::datatypes::Field;
 use object_store::ObjectStoreExt;
 
-use crate::clients::TANTIVY_INDEX;
-use crate::cold::{self, is_cold_base};
+use crate::cold::{self};
 use crate::failure::AttemptResult;
+use crate::layout::TANTIVY_INDEX;
+use crate::layout::cold::is_cold_base;
 use crate::notices::Remains;
 use crate::storage::table_store::TableStore;
 use crate::table::LanceTable;

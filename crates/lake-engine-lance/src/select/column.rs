@@ -8,7 +8,7 @@ use lake_engine::{Error, Key, KeyType, Selector};
 use lance::deps::datafusion::arrow::compute::cast;
 use lance_core::datatypes::Schema;
 
-use crate::time::column::{leaves, position_of};
+use crate::columns::{leaves, position_of};
 
 /// A selector's column, resolved in one version's schema.
 pub(super) struct KeyField {

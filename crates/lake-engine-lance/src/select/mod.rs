@@ -17,9 +17,9 @@ use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::column::KeyField;
+use crate::columns::SCANS_AT_ONCE;
+use crate::columns::only_levels;
 use crate::failure::AttemptResult;
-use crate::time::column::only_levels;
-use crate::time::scan::SCANS_AT_ONCE;
 
 const BATCH_ROWS: u32 = 8192;
 

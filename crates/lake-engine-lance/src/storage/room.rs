@@ -75,7 +75,7 @@ mod tests {
     use lake_engine::Location;
 
     use super::{TableStore, room_of};
-    use crate::LanceEngine;
+    use crate::storage::engine_state::EngineState;
 
     #[test]
     fn a_small_disk_keeps_a_tenth_free_and_a_large_one_four_gibibytes() {
@@ -86,7 +86,9 @@ mod tests {
     #[tokio::test]
     async fn two_steps_cannot_count_on_the_same_room() {
         let location = Location::new(std::env::temp_dir().to_str().unwrap());
-        let store = TableStore::open(&LanceEngine::local(), &location).await.unwrap();
+        let store = TableStore::open(&EngineState::new(crate::storage::clients::StoreClients::new(None)), &location)
+            .await
+            .unwrap();
         let most = store.room().unwrap() / 4 * 3;
         let first = store.reserve(most);
         assert!(first.is_some() && store.reserve(most).is_none());

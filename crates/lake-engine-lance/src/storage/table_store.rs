@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use futures::TryStreamExt;
@@ -12,9 +12,9 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use crate::LanceEngine;
 use crate::failure::{AttemptResult, Failure, wrap_for_lance};
 use crate::storage::dynamodb::CommitRecords;
+use crate::storage::engine_state::EngineState;
 use crate::storage::permissions::Permissions;
 use crate::storage::uri::io_error;
 
@@ -24,7 +24,7 @@ const RECENT: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone)]
 pub(crate) struct TableStore {
-    pub(crate) engine: LanceEngine,
+    pub(crate) engine: EngineState,
     pub(crate) location: Location,
     /// The URI that Lance opens.
     pub(crate) uri: String,
@@ -38,7 +38,7 @@ pub(crate) struct TableStore {
     /// What new local files get. A cold prefix has those of its table.
     pub(super) permissions: Option<Arc<Permissions>>,
     pub(super) is_cold_prefix: bool,
-    gate: Arc<Mutex<Option<Arc<dyn Gate>>>>,
+    pub(crate) gate: Option<Arc<dyn Gate>>,
 }
 
 impl fmt::Debug for TableStore {
@@ -129,7 +129,7 @@ fn detached_version_of(filename: &str) -> Option<u64> {
 }
 
 impl TableStore {
-    pub(crate) async fn open(engine: &LanceEngine, location: &Location) -> AttemptResult<Self> {
+    pub(crate) async fn open(engine: &EngineState, location: &Location) -> AttemptResult<Self> {
         let (uri, base, objects, directory, records) = match engine.clients.parse(location.as_str())? {
             None => {
                 let base = Path::from_absolute_path(location.as_str())
@@ -164,7 +164,7 @@ impl TableStore {
             records,
             permissions,
             is_cold_prefix: false,
-            gate: Arc::default(),
+            gate: None,
         })
     }
 
@@ -192,14 +192,6 @@ impl TableStore {
         failure.into_error(&self.location).into()
     }
 
-    pub(crate) fn set_gate(&self, gate: Arc<dyn Gate>) {
-        *self.gate.lock().unwrap_or_else(PoisonError::into_inner) = Some(gate);
-    }
-
-    pub(crate) fn gate(&self) -> Option<Arc<dyn Gate>> {
-        self.gate.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
     /// Whether the table still has this very manifest. One that was dropped and made again has the same names.
     pub(crate) async fn still_has(&self, version: &Version) -> object_store::Result<bool> {
         // Times are not compared, because a bucket reports them more precisely in a listing than here.
@@ -212,7 +204,7 @@ impl TableStore {
 
     /// Asks the caller's gate, if there is one, whether a write may go ahead.
     pub(crate) async fn check_gate(&self) -> lance::Result<()> {
-        let Some(gate) = self.gate() else { return Ok(()) };
+        let Some(gate) = &self.gate else { return Ok(()) };
         gate.check().await.map_err(|reason| wrap_for_lance(Error::Stopped { reason }))
     }
 

@@ -1,14 +1,14 @@
 //! Finds a time column in a schema. Names are matched as text and never reach SQL.
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
-use lake_engine::{Column, ColumnKind, Error, TextTimes, TimeColumn};
+use lake_engine::{Column, ColumnKind, Error, TimeColumn};
 use lance_arrow::json::is_json_field;
 use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_field_path};
 use lance_file::version::ConcreteFileVersion;
 use lance_table::format::Manifest;
 
+use crate::columns::{leaves, levels_at, position_of};
 use crate::time::value::{Reading, TimeValue, is_first_day};
 
 /// A time column, resolved in one version's schema. Its `Debug` changes whenever the same files could be decoded to
@@ -41,7 +41,7 @@ impl TimeSource {
         Ok(Self {
             id: field.id,
             path: path.iter().map(ToString::to_string).collect(),
-            reading: Reading { unit: wanted.unit, text_times: wanted.text_times, json_path },
+            reading: Reading { unit: wanted.unit, json_path },
             data_type: field.data_type(),
             zero_is_null: manifest.data_storage_format.lance_file_format() == ConcreteFileVersion::V1,
         })
@@ -63,60 +63,12 @@ impl TimeSource {
 
 /// The text or JSON column that the start of the name is, and the keys that the rest of it is.
 fn in_json(leaves: &[(Vec<&str>, &Field)], wanted: &TimeColumn) -> Option<(usize, Vec<String>)> {
-    let name = parse_field_path(&wanted.name).ok().filter(|_| wanted.text_times == TextTimes::Common)?;
+    let name = parse_field_path(&wanted.name).ok()?;
     let position = leaves.iter().position(|(path, field)| {
         let holds_json = kind(&field.data_type()) == ColumnKind::Text || is_json_field(&(*field).into());
         holds_json && name.get(..path.len()).is_some_and(|start| start == path)
     })?;
     Some((position, name[leaves[position].0.len()..].to_vec()))
-}
-
-/// The column at `path` in a batch, and the structs that contain it. A row is null if it is null in any of them.
-pub(crate) fn levels_at(batch: &RecordBatch, path: &[String]) -> lance::Result<(ArrayRef, Vec<ArrayRef>)> {
-    let missing = || lance::Error::internal(format!("a scan came back without the column {}", path.join(".")));
-    let mut levels: Vec<ArrayRef> = Vec::new();
-    for name in path {
-        let level = match levels.last() {
-            None => batch.column_by_name(name),
-            Some(parent) => parent.as_struct_opt().and_then(|parent| parent.column_by_name(name)),
-        };
-        levels.push(level.ok_or_else(missing)?.clone());
-    }
-    Ok((levels.pop().ok_or_else(missing)?, levels))
-}
-
-/// The structs that contain a batch's first column, and then that column. Each struct has only one field.
-pub(crate) fn only_levels(batch: &RecordBatch) -> Vec<ArrayRef> {
-    std::iter::successors(Some(batch.column(0).clone()), |level| {
-        level
-            .as_struct_opt()
-            .filter(|inner| inner.num_columns() > 0 && !inner.is_empty())
-            .map(|inner| inner.column(0).clone())
-    })
-    .collect()
-}
-
-/// Prefers the column with exactly this name. Otherwise it reads the name as a path, whose levels may be in backticks.
-pub(crate) fn position_of(leaves: &[(Vec<&str>, &Field)], name: &str) -> Option<usize> {
-    let quoted = parse_field_path(name).unwrap_or_default();
-    (leaves.iter().position(|(path, _)| format_field_path_minimal(path) == name))
-        .or_else(|| leaves.iter().position(|(path, _)| path.join(".") == name))
-        .or_else(|| leaves.iter().position(|(path, _)| *path == quoted))
-}
-
-/// Every field that is not a struct, with its path. A list counts as one field, because its row has no single value.
-pub(crate) fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
-    let mut pending: Vec<_> = schema.fields.iter().rev().map(|field| (vec![field.name.as_str()], field)).collect();
-    let mut leaves = Vec::new();
-    while let Some((path, field)) = pending.pop() {
-        if matches!(field.data_type(), DataType::Struct(_)) && !field.is_blob() {
-            let children = field.children.iter().rev();
-            pending.extend(children.map(|child| ([&path[..], &[child.name.as_str()]].concat(), child)));
-        } else {
-            leaves.push((path, field));
-        }
-    }
-    leaves
 }
 
 fn column(path: &[&str], field: &Field) -> Column {

@@ -12,7 +12,7 @@ use super::column::TimeSource;
 use super::value::{TimeValue, nanos_in, nanos_of};
 use crate::filter::Filters;
 
-/// The row rules that a caller has set.
+/// The row rules that a caller has given.
 #[derive(Clone, Debug)]
 pub(crate) struct GivenRules {
     pub(crate) rules: Arc<RowRules>,
@@ -21,7 +21,7 @@ pub(crate) struct GivenRules {
 }
 
 impl GivenRules {
-    pub(crate) fn new(rules: Arc<RowRules>) -> Self {
+    pub(crate) fn new(rules: &Arc<RowRules>) -> Self {
         let mut hasher = blake3::Hasher::new();
         hasher.update(format!("{:?}", (rules.lifetime, &rules.expires_column, rules.holds.len())).as_bytes());
         for hold in &rules.holds {
@@ -30,7 +30,7 @@ impl GivenRules {
         for rule in &rules.rules {
             hasher.update(rule.filter.hash()).update(&nanos_in(rule.lifetime).to_le_bytes());
         }
-        Self { identity: hasher.finalize(), rules }
+        Self { identity: hasher.finalize(), rules: rules.clone() }
     }
 }
 

@@ -7,11 +7,12 @@ use lake_engine::Timestamp;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance_table::format::Fragment;
 
-use crate::cold::is_cold;
+use crate::columns::SCANS_AT_ONCE;
 use crate::failure::message_of;
+use crate::layout::cold::is_cold;
 use crate::parallel;
 use crate::time::field::{DueBy, TimeField};
-use crate::time::scan::{SCANS_AT_ONCE, scan};
+use crate::time::scan::scan;
 use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::files::FileListing;
 

@@ -10,7 +10,7 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrowPrimitiveType};
 use arrow_schema::{DataType, TimeUnit as ArrowUnit};
 use chrono::TimeDelta;
-use lake_engine::{TextTimes, TimeUnit, Timestamp};
+use lake_engine::{TimeUnit, Timestamp};
 use lance_arrow::json::decode_json;
 use serde_json::Value as Json;
 
@@ -55,7 +55,6 @@ pub(crate) fn timestamp_of(nanos: i128) -> Option<Timestamp> {
 pub(crate) struct Reading {
     /// It applies to numbers, and to epochs in text.
     pub(crate) unit: Option<TimeUnit>,
-    pub(crate) text_times: TextTimes,
     /// The keys that lead to the time, if each value is a JSON document.
     pub(crate) json_path: Vec<String>,
 }
@@ -81,7 +80,7 @@ impl Reading {
 
     fn of_text(&self, text: &str) -> TimeValue {
         let in_other_forms = || self.epoch_in(text).or_else(|| text::with_zone(text)).or_else(|| text::rfc_2822(text));
-        checked(text::iso_8601(text).or_else(|| (self.text_times == TextTimes::Common).then(in_other_forms)?))
+        checked(text::iso_8601(text).or_else(in_other_forms))
     }
 
     /// A missing key is a null, as it would be in a struct.

@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use lake_engine::{Error, Location, TableEngine};
+use lake_engine::{Error, Location};
 use lance_table::format::Manifest;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::manifest_file::{Decoded, ManifestFile};
-use crate::cold::layout::short_hash;
-use crate::cold::{former_location, is_cold_base, own_prefixes};
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::cold::short_hash;
+use crate::layout::cold::{former_location, is_cold_base, own_prefixes};
 use crate::storage::table_store::{History, TableStore};
 
 /// The start of a clone's file. It is a stored format.

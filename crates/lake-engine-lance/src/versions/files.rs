@@ -13,9 +13,9 @@ use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
 use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::ObjectStoreExt;
 
-use crate::clients::TANTIVY_INDEX;
-use crate::cold::{ColdName, is_cold};
 use crate::failure::AttemptResult;
+use crate::layout::TANTIVY_INDEX;
+use crate::layout::cold::{ColdName, is_cold};
 use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::TableStore;
 

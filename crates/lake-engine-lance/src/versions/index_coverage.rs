@@ -9,12 +9,12 @@ use lance_index::is_system_index;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
-use crate::clients::releases::{Clients, IndexChange};
 use crate::notices::Warning;
+use crate::releases::LanceRelease;
+use crate::releases::{Clients, IndexChange};
 use crate::versions::files::FileListing;
 use crate::versions::loaded::stored_indices;
 use crate::versions::manifest_file::unknown_detail;
-use crate::versions::writers::LanceRelease;
 
 /// The segments that a step could not open or remap, by their ids, each with the reason.
 pub(crate) type UnusableSegments = BTreeMap<String, Warning>;
@@ -97,7 +97,7 @@ impl IndexCoverage {
 
     /// The coverage for a scrub's rewrites. What a remap does to an index harms no client, since the rebuild follows.
     pub(crate) async fn before_rebuild(dataset: &Dataset, unusable: &UnusableSegments) -> lance::Result<Self> {
-        Self::of(dataset, &Clients { oldest: LanceRelease::OWN }, unusable).await
+        Self::of(dataset, &Clients { oldest: LanceRelease::own() }, unusable).await
     }
 
     /// Why a scrub cannot rebuild every index, if it cannot.

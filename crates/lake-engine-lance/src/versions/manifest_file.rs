@@ -9,8 +9,8 @@ use object_store::ObjectStoreExt;
 use prost::Message;
 
 use super::wire::{self, LostField};
-use super::writers::LanceRelease;
 use crate::failure::{AttemptResult, Failure};
+use crate::releases::LanceRelease;
 use crate::storage::table_store::{TableStore, Version};
 
 /// A manifest file ends with the position of its message, the format's version and [`MAGIC`].

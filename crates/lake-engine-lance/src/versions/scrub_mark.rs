@@ -44,7 +44,7 @@ mod tests {
     use super::{KEY, ScrubMark};
 
     #[test]
-    fn the_mark_of_the_first_release_is_read() {
+    fn the_mark_of_format_1_is_read() {
         let mark: ScrubMark = serde_json::from_str(r#"{"below":7,"indices_from":5,"whole":true}"#).unwrap();
         assert_eq!((KEY, mark.below, mark.indices_from, mark.whole), ("lake.scrubbed", 7, 5, true));
     }

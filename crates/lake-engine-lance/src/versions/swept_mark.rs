@@ -2,14 +2,14 @@
 //! table, and a file that says how they group its rows. Both are stored formats.
 
 use chrono::TimeDelta;
-use lake_engine::{PartId, SweepGroups, TextTimes, TimeColumn, Timestamp};
+use lake_engine::{PartId, SweepGroups, TimeColumn, Timestamp};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
 use crate::storage::staged::Durability;
 use crate::storage::table_store::TableStore;
 
-const MARK: &str = "_refs/lake/swept";
+pub(crate) const MARK: &str = "_refs/lake/swept";
 const GROUPS: &str = "_refs/lake/groups";
 
 #[derive(Serialize, Deserialize)]
@@ -53,11 +53,8 @@ pub(crate) async fn read_groups(store: &TableStore) -> lance::Result<Option<Swee
         found => found?.bytes().await?,
     };
     Ok(serde_json::from_slice(&content).ok().map(|stored: StoredGroups| {
-        let column = stored.time_column.map(|name| {
-            let mut column = TimeColumn::new(name, stored.time_unit.and_then(|unit| unit.parse().ok()));
-            column.text_times = TextTimes::Common;
-            column
-        });
+        let column =
+            stored.time_column.map(|name| TimeColumn::new(name, stored.time_unit.and_then(|unit| unit.parse().ok())));
         let width = TimeDelta::seconds(stored.seconds.into());
         SweepGroups::new(PartId(stored.first_new_fragment), column, stored.boundary, width)
     }))

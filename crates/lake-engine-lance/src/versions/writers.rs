@@ -4,9 +4,6 @@
 //! writer is also recorded as an empty file, `_refs/lake/writer-MAJOR.MINOR`. It is never forgotten, because lake cannot
 //! tell a program that was upgraded from one that now only reads.
 
-use std::fmt;
-use std::str::FromStr;
-
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -14,47 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::lifetimes::NewlyRead;
 use super::manifest_file::ManifestFile;
 use crate::failure::AttemptResult;
+use crate::releases::LanceRelease;
 use crate::storage::table_store::{History, TableStore, Version};
 
 /// The start of a writer's file. It is a stored format. Lance reads only `tags` and `branches` under `_refs`, and lake
 /// lists that directory anyway.
 const RECORD: &str = "_refs/lake/writer-";
 const READS_AT_ONCE: usize = 8;
-
-/// A release of Lance, as its major and minor number. Patch releases change no format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct LanceRelease(pub(crate) u32, pub(crate) u32);
-
-impl LanceRelease {
-    /// The release that lake is built on. It can read whatever lake writes.
-    pub(crate) const OWN: Self = Self(14, 0);
-    /// The last release whose manifests do not name their writer.
-    const UNNAMED: Self = Self(0, 7);
-
-    /// `None` if another library has written the manifest.
-    pub(crate) fn of_writer(library_and_version: Option<(&str, &str)>) -> Option<Self> {
-        match library_and_version {
-            Some((library, version)) => version.parse().ok().filter(|_| library == "lance"),
-            None => Some(Self::UNNAMED),
-        }
-    }
-}
-
-impl FromStr for LanceRelease {
-    type Err = std::num::ParseIntError;
-
-    /// Takes `14`, `0.39` or `0.38.3-beta.2`.
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut numbers = text.split('.').map(str::parse);
-        Ok(Self(numbers.next().unwrap_or(Ok(0))?, numbers.next().unwrap_or(Ok(0))?))
-    }
-}
-
-impl fmt::Display for LanceRelease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
-    }
-}
 
 /// What the manifests that have been read say about their writers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,7 +51,7 @@ impl SeenWriters {
     /// The oldest writer so far, and the position of the first unseen manifest. If the last that was seen is gone, the
     /// table may be a different one, so none counts as seen.
     fn resume(earlier: Option<&Self>, history: &History) -> (LanceRelease, usize) {
-        earlier.filter(|seen| seen.continues_in(history)).map_or((LanceRelease::OWN, 0), |seen| {
+        earlier.filter(|seen| seen.continues_in(history)).map_or((LanceRelease::own(), 0), |seen| {
             (seen.oldest, history.versions().partition_point(|version| version.number <= seen.up_to.0))
         })
     }
@@ -108,7 +71,7 @@ async fn writer_of(store: &TableStore, version: &Version) -> AttemptResult<Optio
 /// The oldest writer that is recorded among the table's `ref_files`, or lake's own release if none is.
 pub(crate) fn recorded(store: &TableStore, ref_files: &[ObjectMeta]) -> LanceRelease {
     let release = |file: &ObjectMeta| store.relative(&file.location).strip_prefix(RECORD)?.parse().ok();
-    ref_files.iter().filter_map(release).fold(LanceRelease::OWN, Ord::min)
+    ref_files.iter().filter_map(release).fold(LanceRelease::own(), Ord::min)
 }
 
 pub(crate) async fn record(store: &TableStore, writer: LanceRelease) -> lance::Result<()> {

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use lake_engine::testing::{Fixture, Row};
@@ -59,7 +61,7 @@ fn age_by_a_week(table: &Location) {
 }
 
 /// Returns the bytes that the cleanups freed. The engine panics if Lance would have deleted other files.
-async fn run(steps: Vec<Step>) -> u64 {
+async fn run(steps: Vec<Step>, compared: &Arc<AtomicU64>) -> u64 {
     let (scratch, mut caches, mut freed) = (Scratch::new(), Vec::<Option<Cache>>::new(), 0);
     let table = scratch.table(0..2).await;
     for (serial, step) in (1..).zip(steps) {
@@ -89,7 +91,8 @@ async fn run(steps: Vec<Step>) -> u64 {
             }
             Step::CleanUp(keep, age) => {
                 let cache = caches.iter().rev().nth(age).cloned().flatten();
-                let mut opened = retaining(keep).comparing_cleanups_with_lance().open(&table, cache).await.unwrap();
+                let mut opened =
+                    retaining(keep).comparing_cleanups_with_lance(compared.clone()).open(&table, cache).await.unwrap();
                 let mut with_usage = FactsOptions::default();
                 with_usage.usage = true;
                 let facts = opened.facts(&with_usage).await.unwrap();
@@ -98,7 +101,10 @@ async fn run(steps: Vec<Step>) -> u64 {
 
                 freed += opened.clean_up(Duration::ZERO).await.unwrap().bytes_freed;
                 caches.push(opened.cache());
-                assert_eq!((ids(&table).await, opened.inspect().await.unwrap().faults), (live, Vec::new()));
+                assert_eq!(
+                    (ids(&table).await, opened.inspection().unwrap().inspect().await.unwrap().faults),
+                    (live, Vec::new())
+                );
             }
         }
     }
@@ -109,10 +115,13 @@ async fn run(steps: Vec<Step>) -> u64 {
 fn cleanup_from_any_cache_deletes_exactly_what_lance_would() {
     let config = Config { cases: 24, rng_seed: RngSeed::Fixed(16), failure_persistence: None, ..Config::default() };
     let (runtime, freed) = (tokio::runtime::Runtime::new().unwrap(), std::cell::Cell::new(0));
+    let compared = Arc::default();
     let result = TestRunner::new(Config { max_shrink_iters: 0, ..config }).run(&vec(step(), 20..40), |steps| {
-        freed.set(freed.get() + runtime.block_on(Box::pin(run(steps))));
+        freed.set(freed.get() + runtime.block_on(Box::pin(run(steps, &compared))));
         Ok(())
     });
     result.unwrap();
     assert!(freed.get() > 0);
+    // A cleanup that is left to Lance, or that has nothing to remove, is not compared.
+    assert!(compared.load(Ordering::Relaxed) >= 40, "only {compared:?} cleanups were compared");
 }

@@ -48,8 +48,8 @@ async fn the_tables_auto_cleanup_does_not_run_in_lakes_commits() {
 
     run_every_step(&table).await;
     assert_eq!(versions(&table).await, Vec::from_iter(before[0]..=12));
-    let warnings = open(&table).await.facts(&FactsOptions::default()).await.unwrap().warnings;
-    assert!(warnings[0].contains("lance.auto_cleanup"));
+    let warnings = open(&table).await.facts(&FactsOptions::default()).await.unwrap().notices;
+    assert!(warnings[0].message.contains("lance.auto_cleanup"));
 
     append(&table, 5..6).await;
     assert!(versions(&table).await.len() <= 4, "the setting is intact, and other writers still set it off");
@@ -61,10 +61,10 @@ async fn a_warning_keeps_its_kind_when_the_facts_come_from_the_cache() {
     let table = scratch.table(0..1).await;
     stock(&table).await.update_config([("lance.auto_cleanup.interval", "100")]).await.unwrap();
     let mut first = open(&table).await;
-    let read = first.facts(&FactsOptions::default()).await.unwrap().notices();
+    let read = first.facts(&FactsOptions::default()).await.unwrap().notices;
     assert_eq!(read.iter().map(|notice| notice.kind).collect::<Vec<_>>(), ["auto_cleanup"]);
 
     let mut second = LanceEngine::local().open(&table, first.cache()).await.unwrap();
-    assert_eq!(second.facts(&FactsOptions::default()).await.unwrap().notices(), read);
+    assert_eq!(second.facts(&FactsOptions::default()).await.unwrap().notices, read);
     assert_eq!(second.cache(), first.cache(), "the table was not read again");
 }

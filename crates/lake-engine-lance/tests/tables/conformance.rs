@@ -1,17 +1,18 @@
 //! The conformance suite, with every capability.
 
 use lake_engine::testing::conformance;
-use lake_engine::{Capability, Location, Support, TableEngine};
+use lake_engine::{Capability, Location, TableEngine};
 use lake_engine_lance::{LanceEngine, LanceFixture, LanceMaintenancePolicy};
 
 use crate::scratch::Scratch;
 
 async fn assert_conforms(engine: &LanceEngine, root: &Location) {
-    // The suite checks a capability only if the engine says that it has it.
+    // `conformance::run` would pass an engine that has lost a capability, so each part is required here.
+    conformance::run_core(engine, &LanceFixture, root).await.unwrap();
+    conformance::run_gate(engine, &LanceFixture, root).await.unwrap();
     for &capability in Capability::ALL {
-        assert_eq!(engine.supports(capability), Support::Yes, "{capability}");
+        conformance::run_capability(engine, &LanceFixture, root, capability).await.unwrap();
     }
-    conformance::run(engine, &LanceFixture, root).await.unwrap();
 }
 
 #[tokio::test]

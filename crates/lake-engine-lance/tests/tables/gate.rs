@@ -10,7 +10,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lake_engine::testing::{Fixture, Row};
-use lake_engine::{Error, FactsOptions, Gate, Group, Location, Provenance, Table, TableEngine, async_trait};
+use lake_engine::{
+    Error, FactsOptions, Gate, Group, Location, OpenOptions, Provenance, Table, TableEngine, async_trait,
+};
 use lake_engine_lance::LanceFixture;
 
 use crate::scratch::{Scratch, append, before_day, day, ids, open, retaining, stock, versions};
@@ -40,9 +42,15 @@ async fn stalling<F: Future<Output = ()> + Send + 'static>(
     table: &Location,
     work: fn(Location) -> F,
 ) -> Box<dyn Table> {
-    let mut opened = retaining(1).open(table, None).await.unwrap();
-    opened.set_gate(Arc::new(Meanwhile(Mutex::new(Some(work(table.clone()).boxed())))));
-    opened
+    let mut options = OpenOptions::default();
+    options.gate = Some(Arc::new(Meanwhile(Mutex::new(Some(work(table.clone()).boxed())))));
+    retaining(1).open_with(table, options).await.unwrap()
+}
+
+async fn behind(gate: Arc<dyn Gate>, table: &Location) -> Box<dyn Table> {
+    let mut options = OpenOptions::default();
+    options.gate = Some(gate);
+    lake_engine_lance::LanceEngine::local().open_with(table, options).await.unwrap()
 }
 
 #[tokio::test]
@@ -52,9 +60,8 @@ async fn a_shut_gate_stops_every_commit_and_deletion() {
     LanceFixture.index(&location).await.unwrap();
     append(&location, 12..14).await;
     let (before, why) = (versions(&location).await, Provenance::default());
-    let mut table = open(&location).await;
-    let parts = table.facts(&FactsOptions::default()).await.unwrap().parts;
-    table.set_gate(Arc::new(Shut));
+    let parts = open(&location).await.facts(&FactsOptions::default()).await.unwrap().parts;
+    let mut table = behind(Arc::new(Shut), &location).await;
     for result in [
         table.expire(&before_day(1), &why).await,
         table.compact(&[Group::of(&parts[..3])], &why).await,
@@ -122,8 +129,7 @@ async fn a_fragment_that_a_writer_keeps_changing_does_not_keep_the_others_from_e
     let location = scratch.table(0..2).await;
     let straddling: Vec<_> = (2..200).map(|id| Row { id, time: Some(day(id)) }).collect();
     LanceFixture.append(&location, &straddling).await.unwrap();
-    let mut table = open(&location).await;
-    table.set_gate(Arc::new(Deleting(location.clone(), AtomicUsize::new(0))));
+    let mut table = behind(Arc::new(Deleting(location.clone(), AtomicUsize::new(0))), &location).await;
 
     assert_eq!(table.expire(&before_day(5), &Provenance::default()).await.unwrap().rows_expired, 2);
     assert_eq!(ids(&location).await[..4], [2, 3, 4, 5]);
@@ -153,14 +159,13 @@ async fn a_delete_during_an_indexed_compaction_fails_nothing_and_leaves_no_unsen
             LanceFixture.append(&location, &[first, first + 1].map(|id| Row { id, time: None })).await.unwrap();
         }
         LanceFixture.index(&location).await.unwrap();
-        let mut table = open(&location).await;
-        let parts = table.facts(&FactsOptions::default()).await.unwrap().parts;
-        table.set_gate(Arc::new(After(location.clone(), 6 + commits, Mutex::new(false))));
+        let parts = open(&location).await.facts(&FactsOptions::default()).await.unwrap().parts;
+        let mut table = behind(Arc::new(After(location.clone(), 6 + commits, Mutex::new(false))), &location).await;
 
         let groups = [Group::of(&parts[..2]), Group::of(&parts[2..])];
         assert_eq!(table.compact(&groups, &Provenance::default()).await.unwrap().parts_compacted, 4);
         assert_eq!(ids(&location).await, Vec::from_iter(1..8));
-        let orphans = table.inspect().await.unwrap().orphans;
+        let orphans = table.inspection().unwrap().inspect().await.unwrap().orphans;
         assert!(orphans.iter().all(|orphan| !orphan.may_hold_rows), "{orphans:?}");
     }
 }
@@ -175,7 +180,7 @@ async fn a_running_cleanup_deletes_nothing_once_a_hold_is_placed() {
         while transactions() == 31 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        open(&location).await.hold("case").await.unwrap();
+        open(&location).await.holds().unwrap().hold("case").await.unwrap();
         transactions()
     };
     let (cleanup, left) = tokio::join!(table.clean_up(Duration::ZERO), hold);
@@ -202,11 +207,11 @@ async fn a_scrub_whose_index_loses_a_race_leaves_no_file_that_blocks_erasure() {
     let scratch = Scratch::new();
     let location = scratch.table(0..3).await;
     LanceFixture.index(&location).await.unwrap();
-    let (mut table, gate) = (open(&location).await, Arc::new(Indexing(location.clone(), Mutex::new(false))));
-    table.set_gate(gate.clone());
-    table.scrub(&Provenance::default()).await.unwrap();
+    let gate = Arc::new(Indexing(location.clone(), Mutex::new(false)));
+    let mut table = behind(gate.clone(), &location).await;
+    table.erasure().unwrap().scrub(&Provenance::default()).await.unwrap();
     assert!(*gate.1.lock().unwrap(), "there was no race");
-    assert_eq!(table.remains().await.unwrap(), [""; 0]);
+    assert_eq!(table.erasure().unwrap().remains().await.unwrap(), [""; 0]);
 }
 
 #[tokio::test]
@@ -230,10 +235,9 @@ async fn a_group_that_keeps_losing_to_a_writer_is_merged_in_pieces() {
     let location = scratch.table(0..0).await;
     LanceFixture.append(&location, &Vec::from_iter((100..200).map(|id| Row { id, time: None }))).await.unwrap();
     append(&location, 1..24).await;
-    let mut table = open(&location).await;
-    let parts = table.facts(&FactsOptions::default()).await.unwrap().parts;
+    let parts = open(&location).await.facts(&FactsOptions::default()).await.unwrap().parts;
     let gate = Arc::new(Upserting(location.clone(), Mutex::default(), AtomicUsize::new(0)));
-    table.set_gate(gate.clone());
+    let mut table = behind(gate.clone(), &location).await;
 
     assert_eq!(table.compact(&[Group::of(&parts)], &Provenance::default()).await.unwrap().parts_compacted, 16);
     assert_eq!(ids(&location).await, Vec::from_iter((1..24).chain(100 + gate.2.load(Ordering::Relaxed) as i64..200)));
@@ -264,8 +268,7 @@ async fn a_refresh_that_loses_more_versions_than_lance_would_retry_is_built_only
     LanceFixture.index(&location).await.unwrap();
     append(&location, 3..5).await;
     let gate = Arc::new(Appending(location.clone(), Mutex::default(), AtomicUsize::new(0)));
-    let mut table = open(&location).await;
-    table.set_gate(gate.clone());
+    let mut table = behind(gate.clone(), &location).await;
 
     assert!(table.refresh_indices(&Provenance::default()).await.unwrap().rows_indexed >= 2);
     assert_eq!(gate.1.lock().unwrap().len(), 2, "the old segment, and one new one");

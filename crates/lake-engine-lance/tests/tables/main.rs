@@ -7,6 +7,8 @@ mod cleanup_oracle;
 mod commits;
 mod conformance;
 mod gate;
+mod lance_pin;
+mod layout;
 mod locations;
 mod other_writers;
 mod scratch;

@@ -12,8 +12,7 @@ pub use self::classifier::{Classifier, Value, ValueType};
 pub use self::filter::{ColumnPath, Comparison, Condition, Literal, RowFilter};
 use crate::{TimeColumn, TimeRange, Timestamp};
 
-/// What decides when each row goes, in place of one cutoff for all. See
-/// [`Table::set_row_rules`](crate::Table::set_row_rules).
+/// What decides when each row goes, in place of one cutoff for all. See [`Rules`](crate::Rules).
 ///
 /// Each row has one [`Keeper`], which gives it a *due time*. With an [`Expiry`](crate::Expiry), a row is due if that time
 /// is before `cutoff + lifetime`. So a row that nothing here applies to is due exactly if it would be without rules.

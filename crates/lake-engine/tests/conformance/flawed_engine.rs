@@ -7,16 +7,16 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use lake_engine::testing::MemoryEngine;
 use lake_engine::{
-    Cache, Capability, Changes, Column, Discovered, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection,
-    Location, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share, Support, Table, TableEngine, Timestamp,
-    Traces, Work, async_trait,
+    Cache, Changes, ColdTier, ColdTiers, Column, Discovered, Erasure, Expired, Expiry, Facts, FactsOptions, Forget,
+    Group, Holds, Inspect, Inspection, Location, OpenOptions, PartId, Provenance, Result, RowFilter, RowRules, Rules,
+    Selector, Share, Table, TableEngine, Timestamp, Traces, Undo, Work, async_trait,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
     None,
-    /// It answers No for a capability that it has.
-    Denies(Capability),
+    /// Its tables hand out a cold tier, and it does not.
+    LosesItsTiers,
     DiscoversKnownTables,
     ExpiresAtTheCutoff,
     CleansUpWithoutGrace,
@@ -54,10 +54,6 @@ pub(crate) struct FlawedEngine {
 
 #[async_trait]
 impl TableEngine for FlawedEngine {
-    fn supports(&self, capability: Capability) -> Support {
-        if self.flaw == Flaw::Denies(capability) { Support::No } else { self.inner.supports(capability) }
-    }
-
     async fn locate(&self, uri: &str) -> Result<Location> {
         self.inner.locate(uri).await
     }
@@ -73,11 +69,23 @@ impl TableEngine for FlawedEngine {
         }
     }
 
-    async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
-        let (inner, ungated) = (self.inner.open(location, cache).await?, self.inner.open(location, None).await?);
+    async fn open(&self, location: &Location, _cache: Option<Cache>) -> Result<Box<dyn Table>> {
+        self.open_with(location, OpenOptions::default()).await
+    }
+
+    async fn open_with(&self, location: &Location, mut options: OpenOptions) -> Result<Box<dyn Table>> {
+        options.gate.take_if(|_| self.flaw == Flaw::IgnoresTheGate);
+        let (inner, ungated) = (self.inner.open_with(location, options).await?, self.inner.open(location, None).await?);
         Ok(Box::new(FlawedTable { inner, ungated, flaw: self.flaw }))
     }
 
+    fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
+        (self.flaw != Flaw::LosesItsTiers).then_some(self)
+    }
+}
+
+#[async_trait]
+impl ColdTiers for FlawedEngine {
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
         match self.flaw {
             Flaw::TakesAnyTier => self.inner.locate(uri).await,
@@ -98,9 +106,20 @@ struct FlawedTable {
 }
 
 impl FlawedTable {
+    fn flawed(&self, rules: &RowRules) -> Arc<RowRules> {
+        let mut rules = rules.clone();
+        match self.flaw {
+            Flaw::IgnoresRowHolds => rules.holds.clear(),
+            Flaw::IgnoresOwnExpiry => rules.expires_column = None,
+            Flaw::IgnoresTheCap => rules.cap = None,
+            _ => {}
+        }
+        Arc::new(rules)
+    }
+
     async fn release_all(&mut self) -> Result<()> {
         for name in self.inner.facts(&FactsOptions::default()).await?.holds {
-            self.inner.release(&name).await?;
+            self.inner.holds().unwrap().release(&name).await?;
         }
         Ok(())
     }
@@ -113,7 +132,9 @@ impl Table for FlawedTable {
     }
 
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
-        self.inner.facts(options).await
+        let mut options = options.clone();
+        options.row_rules = options.row_rules.map(|rules| self.flawed(&rules));
+        self.inner.facts(&options).await
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
@@ -138,30 +159,13 @@ impl Table for FlawedTable {
         self.inner.refresh_indices(provenance).await
     }
 
-    async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, provenance: &Provenance) -> Result<Work> {
-        match self.flaw {
-            Flaw::MovesNothing => Ok(Work::default()),
-            _ => self.inner.move_to_tier(parts, tier, provenance).await,
-        }
-    }
-
-    async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
-        match self.flaw {
-            Flaw::RecallsNothing => Ok(Work::default()),
-            _ => self.inner.recall(provenance).await,
-        }
-    }
-
-    async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
-        match self.flaw {
-            Flaw::AdoptsNothing => Ok(false),
-            _ => self.inner.adopt(provenance).await,
-        }
-    }
-
     async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
+        let facts = self.inner.facts(&FactsOptions::default()).await?;
+        let (is_scrubbed, is_short) = (facts.last_scrub.is_some(), facts.snapshots.len() <= 10);
         match self.flaw {
             Flaw::CleansUpWithoutGrace => self.inner.clean_up(Duration::ZERO).await,
+            Flaw::ErasesWithoutGrace if is_scrubbed => self.inner.clean_up(Duration::ZERO).await,
+            Flaw::ErasesByTheVersionCount if is_scrubbed && is_short => Ok(Work::default()),
             Flaw::CleansUpWithoutTheGate => self.ungated.clean_up(grace).await,
             _ => self.inner.clean_up(grace).await,
         }
@@ -174,136 +178,189 @@ impl Table for FlawedTable {
         }
     }
 
+    fn cache(&self) -> Option<Cache> {
+        self.inner.cache()
+    }
+
+    fn cold_tier(&mut self) -> Option<&mut dyn ColdTier> {
+        Some(self)
+    }
+
+    fn holds(&mut self) -> Option<&mut dyn Holds> {
+        Some(self)
+    }
+
+    fn undoing(&mut self) -> Option<&mut dyn Undo> {
+        Some(self)
+    }
+
+    fn erasure(&mut self) -> Option<&mut dyn Erasure> {
+        Some(self)
+    }
+
+    fn forgetting(&mut self) -> Option<&mut dyn Forget> {
+        Some(self)
+    }
+
+    fn rules(&mut self) -> Option<&mut dyn Rules> {
+        Some(self)
+    }
+
+    fn inspection(&mut self) -> Option<&mut dyn Inspect> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl ColdTier for FlawedTable {
+    async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, provenance: &Provenance) -> Result<Work> {
+        match self.flaw {
+            Flaw::MovesNothing => Ok(Work::default()),
+            _ => self.inner.cold_tier().unwrap().move_to_tier(parts, tier, provenance).await,
+        }
+    }
+
+    async fn recall(&mut self, provenance: &Provenance) -> Result<Work> {
+        match self.flaw {
+            Flaw::RecallsNothing => Ok(Work::default()),
+            _ => self.inner.cold_tier().unwrap().recall(provenance).await,
+        }
+    }
+
+    async fn adopt(&mut self, provenance: &Provenance) -> Result<bool> {
+        match self.flaw {
+            Flaw::AdoptsNothing => Ok(false),
+            _ => self.inner.cold_tier().unwrap().adopt(provenance).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Holds for FlawedTable {
     async fn hold(&mut self, name: &str) -> Result<()> {
         if self.flaw == Flaw::MovesItsHold {
-            self.inner.release(name).await?;
+            self.inner.holds().unwrap().release(name).await?;
         }
-        self.inner.hold(name).await
+        self.inner.holds().unwrap().hold(name).await
     }
 
     async fn release(&mut self, name: &str) -> Result<bool> {
-        self.inner.release(name).await
+        self.inner.holds().unwrap().release(name).await
     }
+}
 
+#[async_trait]
+impl Undo for FlawedTable {
     async fn expiries(&mut self) -> Result<Vec<Expired>> {
-        let mut runs = self.inner.expiries().await?;
+        let mut runs = self.inner.undoing().unwrap().expiries().await?;
         if self.flaw == Flaw::ListsTheOldestRunFirst {
             runs.reverse();
         }
         Ok(runs)
     }
 
-    async fn undo(&mut self, expired: &Expired) -> Result<u64> {
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
         match self.flaw {
             Flaw::OnlyCountsTheRowsToUndo => Ok(expired.rows),
-            Flaw::CountsAnUndoTwice => self.inner.undo(expired).await.map(|_| expired.rows),
-            _ => self.inner.undo(expired).await,
+            Flaw::CountsAnUndoTwice => {
+                self.inner.undoing().unwrap().undo(expired, forgotten).await.map(|_| expired.rows)
+            }
+            Flaw::UndoesForgottenRows => self.inner.undoing().unwrap().undo(expired, &[]).await,
+            _ => self.inner.undoing().unwrap().undo(expired, forgotten).await,
         }
     }
+}
 
+#[async_trait]
+impl Erasure for FlawedTable {
     async fn scrub(&mut self, provenance: &Provenance) -> Result<Work> {
         match self.flaw {
             Flaw::ScrubsWhileHeld => {
                 self.release_all().await?;
-                self.inner.scrub(provenance).await
+                self.inner.erasure().unwrap().scrub(provenance).await
             }
-            Flaw::ScrubsWithoutTheGate => self.ungated.scrub(provenance).await,
-            _ => self.inner.scrub(provenance).await,
-        }
-    }
-
-    async fn erase(&mut self, grace: Duration) -> Result<Work> {
-        match self.flaw {
-            Flaw::ErasesByTheVersionCount => self.inner.clean_up(grace).await,
-            Flaw::ErasesWithoutGrace => self.inner.erase(Duration::ZERO).await,
-            _ => self.inner.erase(grace).await,
+            Flaw::ScrubsWithoutTheGate => self.ungated.erasure().unwrap().scrub(provenance).await,
+            _ => self.inner.erasure().unwrap().scrub(provenance).await,
         }
     }
 
     async fn remains(&mut self) -> Result<Vec<String>> {
         match self.flaw {
             Flaw::ReportsNoRemains => Ok(Vec::new()),
-            _ => self.inner.remains().await,
+            _ => self.inner.erasure().unwrap().remains().await,
         }
     }
 
     async fn changes_since(&mut self, serial: u64) -> Result<Changes> {
         match self.flaw {
             Flaw::SeesNoChange => Ok(Changes::default()),
-            _ => self.inner.changes_since(serial).await,
+            _ => self.inner.erasure().unwrap().changes_since(serial).await,
         }
     }
 
     async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
-        self.inner.scrub_has_lasted(serial).await
+        self.inner.erasure().unwrap().scrub_has_lasted(serial).await
     }
+}
 
+#[async_trait]
+impl Forget for FlawedTable {
     async fn find(&mut self, selector: &Selector) -> Result<u64> {
-        self.inner.find(selector).await
+        self.inner.forgetting().unwrap().find(selector).await
     }
 
-    async fn forget(&mut self, selectors: &[Selector], provenance: &Provenance) -> Result<Vec<u64>> {
-        self.inner.forget(selectors, provenance).await
+    async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>> {
+        self.inner.forgetting().unwrap().find_held(selector, rules).await
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], rules: &RowRules, provenance: &Provenance) -> Result<Vec<u64>> {
+        self.inner.forgetting().unwrap().forget(selectors, rules, provenance).await
     }
 
     async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
         match self.flaw {
             Flaw::FindsNoTrace => Ok(vec![Traces::Absent; selectors.len()]),
-            _ => self.inner.traces(selectors).await,
+            _ => self.inner.forgetting().unwrap().traces(selectors).await,
         }
     }
+}
 
-    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
-        match self.flaw {
-            Flaw::UndoesForgottenRows => self.inner.undo(expired).await,
-            _ => self.inner.undo_except(expired, forgotten).await,
-        }
-    }
-
-    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
-        let mut rules = RowRules::clone(&rules);
-        match self.flaw {
-            Flaw::IgnoresRowHolds => rules.holds.clear(),
-            Flaw::IgnoresOwnExpiry => rules.expires_column = None,
-            Flaw::IgnoresTheCap => rules.cap = None,
-            _ => {}
-        }
-        self.inner.set_row_rules(Arc::new(rules))
-    }
-
+#[async_trait]
+impl Rules for FlawedTable {
     async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
-        self.inner.check_filter(filter).await
+        self.inner.rules().unwrap().check_filter(filter).await
     }
 
-    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
-        self.inner.due_times(part, expiry, older_than).await
+    async fn due_times(
+        &mut self,
+        part: PartId,
+        expiry: &Expiry,
+        rules: &Arc<RowRules>,
+        older_than: Timestamp,
+    ) -> Result<Vec<Timestamp>> {
+        self.inner.rules().unwrap().due_times(part, expiry, rules, older_than).await
     }
 
-    fn expired_shares(&self) -> Result<Vec<Share>> {
-        self.inner.expired_shares()
+    async fn expire_by_rules(
+        &mut self,
+        expiry: &Expiry,
+        rules: &Arc<RowRules>,
+        provenance: &Provenance,
+    ) -> Result<(Work, Vec<Share>)> {
+        let rules = self.flawed(rules);
+        self.inner.rules().unwrap().expire_by_rules(expiry, &rules, provenance).await
     }
+}
 
-    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
-        self.inner.find_held(selector).await
-    }
-
+#[async_trait]
+impl Inspect for FlawedTable {
     async fn inspect(&mut self) -> Result<Inspection> {
-        let mut inspection = self.inner.inspect().await?;
+        let mut inspection = self.inner.inspection().unwrap().inspect().await?;
         match self.flaw {
             Flaw::FindsNoFault => inspection.faults.clear(),
             Flaw::FindsNoOrphan => inspection.orphans.clear(),
             _ => {}
         }
         Ok(inspection)
-    }
-
-    fn set_gate(&mut self, gate: Arc<dyn Gate>) {
-        if self.flaw != Flaw::IgnoresTheGate {
-            self.inner.set_gate(gate);
-        }
-    }
-
-    fn cache(&self) -> Option<Cache> {
-        self.inner.cache()
     }
 }

@@ -2,10 +2,9 @@
 
 #![cfg(test)]
 
-mod first_release_engine;
 mod flawed_engine;
-mod forgetful_wrapper;
 #[path = "../../examples/logging_engine.rs"]
 mod logging_engine;
+mod minimal_engine;
 mod passes;
 mod rejects;

@@ -4,11 +4,14 @@ use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{Capability, Location, Result, TableEngine, async_trait};
 
 use crate::flawed_engine::{Flaw, FlawedEngine};
-use crate::forgetful_wrapper::ForgetfulEngine;
 
 /// The message that the suite panics with.
 async fn rejection(engine: impl TableEngine + 'static, fixture: MemoryEngine) -> String {
-    let suite = tokio::spawn(async move { conformance::run(&engine, &fixture, &Location::new("root")).await });
+    let suite = tokio::spawn(async move {
+        let root = Location::new("root");
+        conformance::run(&engine, &fixture, &root).await?;
+        conformance::run_gate(&engine, &fixture, &root).await
+    });
     let panic = match suite.await {
         Ok(result) => return format!("the suite did not panic, and returned {result:?}"),
         Err(error) => error.into_panic(),
@@ -69,8 +72,8 @@ async fn the_suite_rejects_a_broken_undo() {
 #[tokio::test]
 async fn the_suite_rejects_broken_erasure() {
     assert_rejected(&[
-        (Flaw::ErasesWithoutGrace, "erase must keep what the grace period keeps"),
-        (Flaw::ErasesByTheVersionCount, "erase must ignore the version count"),
+        (Flaw::ErasesWithoutGrace, "clean_up must keep what the grace period keeps"),
+        (Flaw::ErasesByTheVersionCount, "clean_up must ignore the version count"),
         (Flaw::ReportsNoRemains, "remains must report an orphan"),
     ])
     .await;
@@ -81,7 +84,7 @@ async fn the_suite_rejects_a_broken_history_and_a_broken_forget() {
     assert_rejected(&[
         (Flaw::SeesNoChange, "changes_since must report another program's delete"),
         (Flaw::FindsNoTrace, "traces must find a deleted row"),
-        (Flaw::UndoesForgottenRows, "undo_except must leave out the forgotten rows"),
+        (Flaw::UndoesForgottenRows, "undo must leave out the forgotten rows"),
     ])
     .await;
 }
@@ -116,24 +119,15 @@ async fn the_suite_rejects_a_step_that_ignores_the_gate() {
 }
 
 #[tokio::test]
-async fn the_suite_rejects_an_engine_that_answers_no_for_what_it_does() {
-    for &capability in Capability::ALL {
-        assert_rejected(&[(Flaw::Denies(capability), &format!("the engine answers No for {capability}, so"))]).await;
-    }
+async fn the_suite_rejects_a_wrapper_that_forwards_half_a_capability() {
+    assert_rejected(&[(Flaw::LosesItsTiers, "an accessor for a cold tier gave None")]).await;
 }
 
-#[tokio::test]
-async fn the_suite_rejects_a_wrapper_that_forgets_move_to_tier() {
-    let inner = MemoryEngine::default();
-    let message = rejection(ForgetfulEngine(inner.clone()), inner).await;
-    assert!(message.contains("a method for a cold tier failed with Unsupported"), "{message}");
-}
-
-/// Has only the methods that `Fixture` had in the first release.
-struct FirstReleaseFixture(MemoryEngine);
+/// Has only the methods of `Fixture` that have no default.
+struct MinimalFixture(MemoryEngine);
 
 #[async_trait]
-impl Fixture for FirstReleaseFixture {
+impl Fixture for MinimalFixture {
     async fn create(&self, root: &Location, name: &str) -> Result<Location> {
         self.0.create(root, name).await
     }
@@ -168,8 +162,7 @@ async fn a_check_that_the_fixture_cannot_support_fails_and_names_the_missing_met
     ];
     for (capability, method) in needs {
         let (engine, root) = (MemoryEngine::default(), Location::new("root"));
-        let result =
-            conformance::run_capability(&engine, &FirstReleaseFixture(engine.clone()), &root, capability).await;
+        let result = conformance::run_capability(&engine, &MinimalFixture(engine.clone()), &root, capability).await;
         let message = result.unwrap_err().to_string();
         assert!(message.contains(&format!("needs `Fixture::{method}`")), "{capability}: {message}");
     }

@@ -62,8 +62,7 @@ impl Retention {
     pub async fn cold_tier(&self, environment: EnvName, uri: Option<&str>) -> Result<SetColdTier> {
         self.catalog.view().await?.environment(&environment).await?.ensure_changeable()?;
         let Some(uri) = uri else { return Ok(SetColdTier { environment, tier: None }) };
-        self.require(Capability::ColdTier)?;
-        let tier = self.engine.locate_tier(uri).await?;
+        let tier = self.engine.cold_tiers().ok_or(Capability::ColdTier)?.locate_tier(uri).await?;
         Ok(SetColdTier { environment, tier: Some(tier) })
     }
 

@@ -1,7 +1,7 @@
-//! Asks the operator before any edit starts or shortens expiry, or sets a cold tier.
+//! Asks the operator before any edit makes data go sooner, ends erasure or sets a cold tier.
 //!
-//! Edits do not declare their effect. Each is made in a transaction, the rules of expiry before and after are
-//! compared, and the transaction is undone if they tightened in a way that nobody agreed to.
+//! Edits do not declare their effect. Each is made in a transaction, the settings before and after are compared, and the
+//! transaction is undone if they differ in a way that nobody agreed to.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -13,43 +13,30 @@ use super::expiry_terms::ExpiryTerms;
 use super::question::{Answer, Question, hash_of};
 use super::settings::{SettingChange, Settings};
 use crate::datasets::table_identity::known_places;
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::{Error, Result, Retention};
 
-/// A change that may start or shorten expiry, or set a cold tier. Make it with [`Retention::apply`].
+/// A change of settings, which may need a yes. Make it with [`Retention::apply`].
 ///
 /// Only this crate implements it.
 pub trait Edit: Sync {
     /// The report of the edit, once it is made.
     type Report: Send;
 
-    #[doc(hidden)]
+    /// The environments whose settings it may change.
     fn environments(&self) -> Vec<&EnvName>;
 
-    #[doc(hidden)]
+    /// The cold tiers that it sets.
     fn cold_tiers(&self) -> Vec<(&EnvName, &Location)> {
         Vec::new()
     }
 
     /// The URIs of the shallow clones that the edit registers.
-    #[doc(hidden)]
     fn clones(&self) -> Vec<&str> {
         Vec::new()
     }
 
-    /// Whether it also needs a yes if it starts or ends erasure.
-    #[doc(hidden)]
-    fn asks_about_erasure(&self) -> bool {
-        false
-    }
-
-    /// Whether it also needs a yes if it shortens a grace period or unregisters a dataset.
-    #[doc(hidden)]
-    fn asks_about_removals(&self) -> bool {
-        false
-    }
-
-    #[doc(hidden)]
+    /// Makes the edit in a transaction, which may yet be undone.
     fn write(&self, change: &mut Change) -> impl Future<Output = Result<Self::Report>> + Send;
 }
 
@@ -61,8 +48,6 @@ pub enum Consent {
     None,
     /// What this question showed, and no more: if its settings, holds or counts have changed, they are asked again.
     To(Box<Question>),
-    /// The question with this [fingerprint](Question::fingerprint), whatever it counts now.
-    Seen(u64),
     /// Whatever follows from the edit.
     Anything,
     /// The same as [`Consent::To`] the question that this answers.
@@ -159,21 +144,24 @@ impl Effect {
         Notice::erasure_starts(&started).into_iter().chain(Notice::erasure_ends(&ended)).collect()
     }
 
-    fn needs_a_yes(&self, edit: &impl Edit) -> bool {
-        let removes = || {
-            let after = self.after.graces();
-            self.before.graces().iter().any(|(name, grace)| after.get(name).is_none_or(|new| new < grace))
+    /// Whether the edit needs a yes. This is the only rule, for every command, route and file.
+    fn needs_a_yes(&self) -> bool {
+        let (before, after) = (&self.before, &self.after);
+        let (graces, deadlines) = (after.graces(), [before, after].map(State::erased));
+        // An environment's own settings reach no table unless it follows a directory. Its datasets count by themselves.
+        let reaches_a_table = |name: &&String| {
+            name.contains('/') || after.roots.iter().any(|root| root.environment.as_str() == name.as_str())
+        };
+        let is_shorter_or_gone =
+            |(name, old): (&String, &u64)| reaches_a_table(&name) && graces.get(name).is_none_or(|new| new < old);
+        let changes_erasure = |name: &String| match deadlines.each_ref().map(|days| days.get(name)) {
+            [Some(old), Some(new)] => new < old,
+            _ => true,
         };
         !self.tightened.is_empty()
             || self.new_tier().is_some()
-            || edit.asks_about_erasure() && self.changes_erasure()
-            || edit.asks_about_removals() && removes()
-    }
-
-    /// Whether erasure starts, ends or gets a shorter deadline anywhere.
-    fn changes_erasure(&self) -> bool {
-        let (before, after) = (self.before.erased(), self.after.erased());
-        before.len() != after.len() || after.iter().any(|(name, days)| before.get(name).is_none_or(|old| days < old))
+            || before.graces().iter().any(is_shorter_or_gone)
+            || deadlines.iter().flat_map(BTreeMap::keys).filter(reaches_a_table).any(changes_erasure)
     }
 
     fn changes(&self) -> Vec<SettingChange> {
@@ -202,13 +190,13 @@ impl Retention {
                 self.refuse_missing_cold_data(name).await?;
             }
             if !matches!(consent, Consent::None) || is_current {
-                self.engine.probe_tier(tier).await?;
+                self.engine.cold_tiers().ok_or(Capability::ColdTier)?.probe_tier(tier).await?;
             }
         }
-        let agreed_to = self.agreed_settings(edit, consent, now).await?;
+        let agreed_to = self.agreed_settings(edit, consent).await?;
         let mut change = self.change().await?;
         let (report, effect) = self.effect_of(edit, &mut change).await?;
-        if matches!(consent, Consent::Anything) || !effect.needs_a_yes(edit) || agreed_to == Some(effect.hash()) {
+        if matches!(consent, Consent::Anything) || !effect.needs_a_yes() || agreed_to == Some(effect.hash()) {
             change.commit().await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
@@ -218,28 +206,19 @@ impl Retention {
         Err(Error::NeedsConfirmation { question: Box::new(self.question(effect, change, now).await?) })
     }
 
-    /// The report that an edit would give. It changes nothing.
-    pub async fn rehearse<E: Edit>(&self, edit: &E) -> Result<E::Report> {
-        edit.write(&mut self.change().await?).await
-    }
-
     /// The question about an edit as of `now`, and whether it needs a yes. It changes nothing.
     pub(crate) async fn review(&self, edit: &impl Edit, now: Timestamp) -> Result<(Question, bool)> {
         let mut change = self.change().await?;
         let (_, effect) = self.effect_of(edit, &mut change).await?;
-        let needs_a_yes = effect.needs_a_yes(edit);
+        let needs_a_yes = effect.needs_a_yes();
         Ok((self.question(effect, change, now).await?, needs_a_yes))
     }
 
     /// If the tables are still as the consent's question showed them: the hash of the settings that it was about.
-    async fn agreed_settings(&self, edit: &impl Edit, consent: &Consent, now: Timestamp) -> Result<Option<u64>> {
+    async fn agreed_settings(&self, edit: &impl Edit, consent: &Consent) -> Result<Option<u64>> {
         let answer = match consent {
             Consent::To(question) => question.answer(),
             Consent::Answered(answer) => *answer,
-            Consent::Seen(seen) => {
-                let (question, _) = self.review(edit, now).await?;
-                return Ok((question.fingerprint() == *seen).then_some(question.settings));
-            }
             Consent::None | Consent::Anything => return Ok(None),
         };
         let (question, _) = self.review(edit, answer.asked_at()).await?;
@@ -253,10 +232,10 @@ impl Retention {
         let mut after = State::read(change, &names).await?;
         let deadlines = |state: &State| HashSet::<_>::from_iter(state.erased().into_values());
         if !deadlines(&after).is_subset(&deadlines(&before)) {
-            self.require(Capability::Erasure)?;
+            self.require(Capability::Erasure, &after.datasets).await?;
         }
         if after.needs_row_rules() && !before.needs_row_rules() {
-            self.require(Capability::Rules)?;
+            self.require(Capability::Rules, &after.datasets).await?;
         }
         let (old, mut tightened) = (before.terms(), after.terms());
         tightened.retain(|subject, terms| !old.get(subject).is_some_and(|old| old.covers(terms)));
@@ -288,7 +267,6 @@ impl Retention {
         let mut question = Question::new(self.impacts(&datasets, now).await, now, effect.hash());
         (question.changes, question.roots, question.notices) =
             (effect.changes(), all_tightened, effect.erasure_notices());
-        question.warnings = messages(&question.notices);
         question.cold_tier = effect.new_tier().cloned();
         question.consequences = question.cold_tier.iter().flat_map(|_| CONSEQUENCES).collect();
         Ok(question)

@@ -13,7 +13,7 @@ use crate::datasets::table_identity::{datasets_by_place, place_of};
 use crate::datasets::time_column::{self, setting_of};
 use crate::{Result, Retention};
 
-/// How [`Retention::discovery_with`] treats a root.
+/// How [`Retention::discovery`] treats a root.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DiscoveryOptions {
@@ -90,19 +90,8 @@ pub struct DiscoveredTable {
 }
 
 impl Retention {
-    /// Looks at every table under `uri`. With no `column`, a root that is already followed keeps the one it has.
-    pub async fn discovery(&self, environment: EnvName, uri: &str, column: Option<TimeColumn>) -> Result<Discovery> {
-        self.discovery_with(environment, uri, DiscoveryOptions { time_column: column, ..DiscoveryOptions::default() })
-            .await
-    }
-
-    /// [`Retention::discovery`] with more options.
-    pub async fn discovery_with(
-        &self,
-        environment: EnvName,
-        uri: &str,
-        options: DiscoveryOptions,
-    ) -> Result<Discovery> {
+    /// Looks at every table under `uri`.
+    pub async fn discovery(&self, environment: EnvName, uri: &str, options: DiscoveryOptions) -> Result<Discovery> {
         let DiscoveryOptions { time_column: column, exclude, once } = options;
         let mut view = self.catalog.view().await?;
         view.environment(&environment).await?;
@@ -112,10 +101,7 @@ impl Retention {
         let location = self.engine.locate(uri).await?;
         let known = roots.iter().find(|root| root.uri == location.as_str());
         let followed = known.and_then(|root| root.time_column.clone());
-        // A root that is given its own column again keeps its reading of text.
-        let is_new =
-            |column: &TimeColumn| !followed.as_ref().is_some_and(|stored| time_column::is_same(stored, column));
-        let column = column.filter(is_new).map(time_column::in_common_forms);
+        let column = column.filter(|column| followed != Some(setting_of(column)));
         let mut root = Root::new(location.as_str(), environment, column.as_ref().map(setting_of).or(followed));
         let globs: BTreeSet<_> = known.into_iter().flat_map(|root| root.exclude.clone()).chain(exclude).collect();
         root.exclude = globs.into_iter().collect();

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
-use lake_catalog::{Dataset, EnvName, Environment, Root, Target};
+use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target};
 use serde::Serialize;
 
+use super::consent::Edit;
 use crate::{Result, Retention};
 
 /// An environment and what belongs to it.
@@ -18,6 +19,23 @@ pub struct EnvironmentDetails {
     pub datasets: Vec<Dataset>,
 }
 
+/// Sets the grace period of an environment's sweeps.
+#[derive(Clone, Debug)]
+pub struct SetGrace(pub EnvName, pub Duration);
+
+impl Edit for SetGrace {
+    type Report = Environment;
+
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![&self.0]
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<Environment> {
+        change.set_grace(&self.0, self.1).await?;
+        Ok(change.environment(&self.0).await?)
+    }
+}
+
 impl Retention {
     /// Creates an environment. Returns false if it was already there.
     pub async fn create_environment(&self, name: &EnvName, system: bool) -> Result<bool> {
@@ -25,13 +43,6 @@ impl Retention {
         let created = change.create_environment(name, system).await?;
         change.commit().await?;
         Ok(created)
-    }
-
-    /// Sets the grace period of an environment's sweeps.
-    pub async fn set_grace(&self, name: &EnvName, grace: Duration) -> Result<()> {
-        let mut change = self.change().await?;
-        change.set_grace(name, grace).await?;
-        Ok(change.commit().await?)
     }
 
     /// Deletes an environment and unregisters its datasets, whose count it returns. It touches no table.

@@ -9,6 +9,8 @@ use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Rule, TableEntry
 pub(super) struct ExpiryTerms {
     time_column: Option<TimeColumnSetting>,
     expires_column: Option<TimeColumnSetting>,
+    /// Whether the rows whose time is in another form than ISO 8601 still wait for a yes.
+    has_unconfirmed_time_forms: bool,
     cold_days: u32,
     max_bytes: Option<u64>,
     /// Those of the environment, and the dataset's own.
@@ -20,15 +22,24 @@ pub(super) struct ExpiryTerms {
 impl ExpiryTerms {
     fn new(columns: [&Option<TimeColumnSetting>; 2], policy: &Policy, filters: [Arc<Filters>; 2]) -> Option<Self> {
         let ([time_column, expires_column], cold_days) = (columns.map(Clone::clone), policy.window.cold_days());
-        let terms =
-            Self { time_column, expires_column, cold_days, max_bytes: policy.max_bytes, filters, entries: Vec::new() };
+        let terms = Self {
+            time_column,
+            expires_column,
+            has_unconfirmed_time_forms: false,
+            cold_days,
+            max_bytes: policy.max_bytes,
+            filters,
+            entries: Vec::new(),
+        };
         columns.into_iter().any(Option::is_some).then_some(terms)
     }
 
     /// `None` if none of its rows can come due.
     pub(super) fn of_dataset(dataset: &Dataset) -> Option<Self> {
         let columns = [&dataset.registration.time_column, &dataset.registration.expires_column];
-        Self::new(columns, &dataset.policy, [dataset.inherited_filters.clone(), dataset.own_filters.clone()])
+        let terms =
+            Self::new(columns, &dataset.policy, [dataset.inherited_filters.clone(), dataset.own_filters.clone()])?;
+        Some(Self { has_unconfirmed_time_forms: dataset.sweep_state.has_unconfirmed_time_forms, ..terms })
     }
 
     /// Those of a table that appears in a followed directory.
@@ -63,7 +74,9 @@ impl ExpiryTerms {
     /// filters can match the same row, or different ones.
     pub(super) fn covers(&self, new: &Self) -> bool {
         let keeps_as_many_bytes = new.max_bytes.is_none_or(|cap| self.max_bytes.is_some_and(|old| old <= cap));
-        let keeps_as_long = new.time_column.is_none() || self.time_column == new.time_column && self.ages_cover(new);
+        let reads_the_same =
+            self.time_column == new.time_column && self.has_unconfirmed_time_forms == new.has_unconfirmed_time_forms;
+        let keeps_as_long = new.time_column.is_none() || reads_the_same && self.ages_cover(new);
         keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long && self.entries_cover(new)
     }
 

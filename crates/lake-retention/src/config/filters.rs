@@ -42,7 +42,6 @@ enum Fit {
 impl Retention {
     /// Fails if the filter has a mistake, if a table has its columns in other types, or if no table has them.
     pub(crate) async fn check_filter(&self, target: &Target, text: &str) -> Result<CheckedFilter> {
-        self.require(Capability::Rules)?;
         let filter = parse("the filter".to_owned(), text)?;
         let datasets = self.catalog.view().await?.datasets(Some(target)).await?;
         let fits: Vec<_> = datasets.iter().map(|dataset| self.fit(dataset, &filter)).collect();
@@ -61,6 +60,7 @@ impl Retention {
                 Err(Error::Engine { source: EngineError::BadFilter { filter, reason } }) => {
                     return Err(EngineError::BadFilter { filter, reason: format!("{reason}, in {id}") }.into());
                 }
+                Err(error @ Error::Engine { source: EngineError::Unsupported { .. } }) => return Err(error),
                 Err(error) if matches!(target, Target::Dataset(_)) => return Err(error),
                 Err(error) => checked.notices.push(Notice::filter_unchecked(&id, &error)),
             }
@@ -80,8 +80,8 @@ impl Retention {
     }
 
     async fn fit(&self, dataset: &Dataset, filter: &RowFilter) -> Result<Fit> {
-        let mut table = self.open_with_cache(dataset, None).await?;
-        match table.check_filter(filter).await {
+        let mut table = self.open_with(dataset, None, None).await?;
+        match table.rules().ok_or(Capability::Rules)?.check_filter(filter).await {
             Err(EngineError::NoSuchColumn { column }) => {
                 let columns = table.columns().await?;
                 let nearest = nearest(&column, columns.iter().map(|found| found.name.as_str())).map(str::to_owned);

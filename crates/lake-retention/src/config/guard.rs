@@ -29,8 +29,6 @@ pub struct Guarded<E> {
     pub part: Part,
     /// How they must be.
     pub expected: Expected,
-    /// Whether it also needs a yes if it starts or ends erasure.
-    pub asks_about_erasure: bool,
 }
 
 impl<E: Edit> Edit for Guarded<E> {
@@ -42,10 +40,6 @@ impl<E: Edit> Edit for Guarded<E> {
 
     fn cold_tiers(&self) -> Vec<(&EnvName, &Location)> {
         self.edit.cold_tiers()
-    }
-
-    fn asks_about_erasure(&self) -> bool {
-        self.asks_about_erasure
     }
 
     async fn write(&self, change: &mut Change) -> Result<Self::Report> {

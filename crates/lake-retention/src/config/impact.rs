@@ -8,7 +8,7 @@ use lake_engine::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::outlook::Outlook;
+use crate::assess::{Assessment, Options};
 use crate::datasets::table_identity::known_places;
 use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention};
@@ -84,11 +84,6 @@ impl Retention {
         })
     }
 
-    /// What a sweep of `scope` at `now` would delete under the policies as they are.
-    pub async fn due(&self, scope: Option<&Target>, now: Timestamp) -> Result<Vec<Impact>> {
-        Ok(self.impacts(&self.expiring(scope).await?, now).await)
-    }
-
     /// The datasets in scope that have a time column, with those that the next sweep will register.
     pub(super) async fn expiring(&self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
         let mut view = self.catalog.view().await?;
@@ -142,13 +137,13 @@ impl Retention {
             blocker: None,
             error: None,
         };
-        match self.outlook(dataset, now, None, false).await {
-            Ok(Outlook { facts, rules, braked, .. }) => {
-                (impact.held, impact.braked) = (rules.is_held(&facts), braked.is_some());
+        match self.assess(dataset, now, None, Options::default()).await {
+            Ok(Assessment { facts, policy, brake, .. }) => {
+                (impact.held, impact.braked) = (policy.is_held(&facts), brake.is_some());
                 impact.rows = facts.total(|part| part.rows);
                 impact.rows_due = facts.total(|part| part.due_rows);
                 impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
-                impact.first_due_at = rules.first_due_at(&facts);
+                impact.first_due_at = policy.first_due_at(&facts);
                 impact.blocker = facts.expiry_blocker.map(|notice| notice.message);
                 impact.error = facts.unread_parts;
             }

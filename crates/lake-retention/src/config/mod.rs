@@ -2,8 +2,6 @@
 //!
 //! A change that could delete or move data sooner is an [`Edit`](consent::Edit), so that the operator is asked first.
 
-pub(crate) mod brake;
-pub(crate) mod cap;
 pub(crate) mod cold_tier;
 pub(crate) mod consent;
 pub(crate) mod discover;
@@ -12,7 +10,6 @@ mod expiry_terms;
 pub(crate) mod filters;
 pub(crate) mod guard;
 pub(crate) mod impact;
-pub(crate) mod outlook;
 pub(crate) mod policy;
 pub(crate) mod question;
 pub(crate) mod register;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::consent::Edit;
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::{Result, Retention};
 
 /// The range that the hot days and the cold days must be in.
@@ -34,29 +34,27 @@ pub struct PolicyView {
     /// Where data older than `hot_days` goes. With none, nothing moves.
     pub cold_tier: Option<String>,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    #[schema(value_type = crate::notices::WarningKeys)]
     pub notices: Vec<Notice>,
 }
 
 async fn in_effect(view: &mut View, target: &Target) -> Result<PolicyView> {
     let (policy, cold_tier) = (view.policy(target).await?, view.environment(target.environment()).await?.cold_tier);
     let bounds = Bounds { min: RetentionWindow::MIN_DAYS, max: RetentionWindow::MAX_DAYS };
-    let notices = Vec::from_iter(Notice::erases_expired_rows_only(&policy));
     Ok(PolicyView {
         is_default: policy.source == PolicySource::Default,
         policy,
         bounds,
         cold_tier,
-        warnings: messages(&notices),
-        notices,
+        notices: Vec::new(),
     })
 }
 
 /// The datasets within `target` whose expired and deleted rows sweeps erase.
 async fn erased(view: &mut View, target: &Target) -> Result<BTreeSet<DatasetId>> {
     let datasets = view.datasets(Some(target)).await?.into_iter();
-    Ok(datasets.filter(|dataset| dataset.policy.erases_deletes()).map(|dataset| dataset.id).collect())
+    Ok(datasets.filter(|dataset| dataset.policy.erase_after_days.is_some()).map(|dataset| dataset.id).collect())
 }
 
 /// The policy after a change, and the datasets that erasure reaches now and did not reach `before`.
@@ -67,8 +65,7 @@ async fn after_change(
 ) -> Result<(PolicyView, Vec<DatasetId>)> {
     let reached: Vec<_> = erased(view, target).await?.difference(before).cloned().collect();
     let mut now = in_effect(view, target).await?;
-    now.notices.extend((!reached.is_empty()).then(|| Notice::erasure_turned_on(&reached)));
-    now.warnings = messages(&now.notices);
+    now.notices.extend(Notice::erasure_starts(&Vec::from_iter(reached.iter().map(DatasetId::to_string))));
     Ok((now, reached))
 }
 

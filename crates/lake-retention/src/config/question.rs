@@ -31,8 +31,7 @@ pub struct Question {
     /// What setting that tier would mean, each a sentence.
     pub consequences: Vec<&'static str>,
     /// What else the change would do, such as end erasure, each a sentence.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<crate::notices::Notice>,
     /// The time as of which the rows were counted.
     #[serde(skip)]
@@ -56,12 +55,12 @@ pub(super) fn hash_of(value: impl fmt::Debug) -> u64 {
 
 impl Question {
     pub(super) fn new(datasets: Vec<Impact>, asked_at: Timestamp, settings: u64) -> Self {
-        let (changes, roots, cold_tier, consequences, warnings, notices) = Default::default();
-        Self { changes, datasets, roots, cold_tier, consequences, warnings, notices, asked_at, settings }
+        let (changes, roots, cold_tier, consequences, notices) = Default::default();
+        Self { changes, datasets, roots, cold_tier, consequences, notices, asked_at, settings }
     }
 
-    /// A hash of what was asked, apart from the counts. See [`Consent::Seen`](super::consent::Consent::Seen).
-    pub fn fingerprint(&self) -> u64 {
+    /// A hash of what was asked, apart from the counts.
+    fn fingerprint(&self) -> u64 {
         let state =
             |one: &Impact| (one.dataset.clone(), one.held, one.braked, one.blocker.is_some(), one.error.is_some());
         hash_of((self.settings, self.datasets.iter().map(state).collect::<Vec<_>>()))

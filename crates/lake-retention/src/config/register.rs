@@ -2,13 +2,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target, TimeColumnSetting};
-use lake_engine::{ColumnKind, Location, Table, TimeColumn};
+use lake_engine::{ColumnKind, Location, OpenOptions, Table, TableEngine, TimeColumn, wall_clock};
 use serde::Serialize;
 
 use super::consent::Edit;
+use crate::assess::Options;
+use crate::datasets::clones::{is_clone, lineage};
 use crate::datasets::row_rules::{keys_of, note_columns};
 use crate::datasets::table_identity::datasets_by_place;
-use crate::datasets::time_column::{self, checked_setting};
+use crate::datasets::time_column::{self, setting_of};
 use crate::{Result, Retention};
 
 /// The settings to give a dataset. Those left at `None` stay as they are.
@@ -23,7 +25,7 @@ pub struct DatasetSettings {
     pub grace: Option<Option<Duration>>,
     /// Whether sweeps add new rows to its indices.
     pub refresh_indices: Option<bool>,
-    /// The engine's own [options](Table::set_option) to set, or with `None` to remove. The others stay as they are.
+    /// The engine's own [options](OpenOptions::engine_options) to set, or with `None` to remove. The others stay as they are.
     pub engine_options: BTreeMap<String, Option<String>>,
 }
 
@@ -40,13 +42,19 @@ impl DatasetSettings {
             || self.engine_options.values().any(Option::is_some)
     }
 
-    async fn check(&self, table: &mut dyn Table, stored: Option<&Registration>) -> Result<Columns> {
-        for (name, value) in &self.engine_options {
-            value.iter().try_for_each(|value| table.set_option(name, value))?;
-        }
+    /// Opens the table with the options that these settings set, which the engine thereby checks.
+    async fn open(&self, engine: &dyn TableEngine, location: &Location) -> Result<Box<dyn Table>> {
+        let mut options = OpenOptions::default();
+        let set = self.engine_options.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        options.engine_options.extend(set);
+        Ok(engine.open_with(location, options).await?)
+    }
+
+    async fn check(&self, table: &mut dyn Table) -> Result<Columns> {
         let mut columns = Columns { time: None, expires: None };
         if let Some(Some(column)) = &self.time_column {
-            columns.time = Some(checked_setting(table, column, stored.and_then(|old| old.time_column.as_ref())).await?);
+            time_column::check(table, column).await?;
+            columns.time = Some(setting_of(column));
         }
         if let Some(Some(column)) = &self.expires_column {
             let (mut column, all) = (column.clone(), table.columns().await?);
@@ -54,7 +62,8 @@ impl DatasetSettings {
             if all.iter().any(|found| found.name == column.name && found.kind == ColumnKind::Number) {
                 column.unit = column.unit.or(self.time_column.iter().flatten().find_map(|time| time.unit));
             }
-            columns.expires = Some(checked_setting(table, &column, None).await.map_err(for_expires_column)?);
+            time_column::check(table, &column).await.map_err(for_expires_column)?;
+            columns.expires = Some(setting_of(&column));
         }
         Ok(columns)
     }
@@ -80,6 +89,7 @@ pub struct Register {
     is_clone: bool,
     /// None if the table was not read.
     lineage: Option<Vec<u64>>,
+    confirms_time_forms: bool,
 }
 
 /// What [`Register`] did.
@@ -103,20 +113,32 @@ impl Retention {
         self.catalog.view().await?.environment(id.environment()).await?;
         let location = self.engine.locate(uri).await?;
         let location = self.moved_tables().await?.remove(&location).unwrap_or(location);
-        let mut table = self.engine.open(&location, None).await?;
+        let mut table = settings.open(&*self.engine, &location).await?;
         let (all, stored) = (table.columns().await?, self.catalog.view().await?.dataset_at(location.as_str()).await?);
         let (suggestions, column_keys) = (time_column::suggestions(&all), keys_of(&all));
-        let columns = settings.check(table.as_mut(), stored.as_ref().map(|old| &old.registration)).await?;
-        let (is_clone, lineage) = (!table.sources().await?.is_empty(), Some(table.lineage().await?));
-        Ok(Register { id, location, settings, columns, column_keys, suggestions, is_clone, lineage })
+        let columns = settings.check(table.as_mut()).await?;
+        let (is_clone, lineage) = (is_clone(table.as_mut()).await?, Some(lineage(table.as_mut()).await?));
+        let confirms_time_forms = self.confirms_time_forms(&settings, stored.as_ref()).await;
+        Ok(Register {
+            id,
+            location,
+            settings,
+            columns,
+            column_keys,
+            suggestions,
+            is_clone,
+            lineage,
+            confirms_time_forms,
+        })
     }
 
     /// Checks that `settings` suit a registered dataset. Only a new time column or engine option needs its table to be there.
     pub async fn update(&self, id: DatasetId, settings: DatasetSettings) -> Result<Register> {
-        let stored = self.catalog.view().await?.dataset(&id).await?.registration;
-        let location = Location::new(&stored.uri);
+        let stored = self.catalog.view().await?.dataset(&id).await?;
+        let confirms_time_forms = self.confirms_time_forms(&settings, Some(&stored)).await;
+        let location = Location::new(&stored.registration.uri);
         let columns = match settings.needs_the_table() {
-            true => settings.check(self.engine.open(&location, None).await?.as_mut(), Some(&stored)).await?,
+            true => settings.check(settings.open(&*self.engine, &location).await?.as_mut()).await?,
             false => Columns { time: None, expires: None },
         };
         Ok(Register {
@@ -128,7 +150,18 @@ impl Retention {
             suggestions: Vec::new(),
             is_clone: false,
             lineage: None,
+            confirms_time_forms,
         })
+    }
+
+    /// Whether setting the time column lets rows expire that have waited for that. If the table has none, it changes nothing.
+    async fn confirms_time_forms(&self, settings: &DatasetSettings, stored: Option<&Dataset>) -> bool {
+        let waits =
+            |dataset: &&Dataset| settings.time_column.is_some() && dataset.sweep_state.has_unconfirmed_time_forms;
+        let Some(dataset) = stored.filter(waits) else { return false };
+        self.assess(dataset, wall_clock(), None, Options::default())
+            .await
+            .map_or(true, |found| found.has_unconfirmed_times)
     }
 
     /// Forgets a dataset without touching its table. No sweep registers that table again.
@@ -189,7 +222,13 @@ impl Edit for Register {
                 None => registration.engine_options.remove(name),
             };
         }
-        let changed = change.register(&self.id, &registration).await?;
+        let changed = change.register(&self.id, &registration).await? || self.confirms_time_forms;
+        if self.confirms_time_forms {
+            let target = Target::Dataset(self.id.clone());
+            change.confirm_time_forms(&self.id).await?;
+            change.confirm_due_rows(&target, true).await?;
+            change.record("dataset.time_forms_confirmed", &target, ()).await?;
+        }
         if let Some(lineage) = &self.lineage {
             change.set_lineage(&self.id, lineage).await?;
         }

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::consent::Edit;
 use super::filters::{CheckedFilter, Unaffected};
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::{Result, Retention};
 
 /// Adds a rule, in place of any of its scope that has its name. Made by [`Retention::rule`].
@@ -34,8 +34,8 @@ pub struct RuleReport {
     /// The datasets of the environment to which an added rule does not apply.
     pub does_not_apply_to: Vec<Unaffected>,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    #[schema(value_type = crate::notices::WarningKeys)]
     pub notices: Vec<Notice>,
 }
 
@@ -79,7 +79,7 @@ async fn report(
             dataset.rules().cloned().collect()
         }
     };
-    Ok(RuleReport { rule, changed, rules, does_not_apply_to: unaffected, warnings: messages(&notices), notices })
+    Ok(RuleReport { rule, changed, rules, does_not_apply_to: unaffected, notices })
 }
 
 impl Edit for AddRule {

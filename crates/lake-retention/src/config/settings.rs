@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Target, TimeColumnSetting, View};
+use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Target, View};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
@@ -45,10 +45,6 @@ struct Value {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(BTreeMap<String, Value>);
 
-fn column(setting: &TimeColumnSetting) -> String {
-    format::time_column(Some(setting)) + if setting.iso_8601_only { ", in ISO 8601 only" } else { "" }
-}
-
 impl Settings {
     fn own(&mut self, key: impl Display, text: Option<impl Display>) {
         self.0.extend(text.map(|text| (key.to_string(), Value { text: text.to_string(), is_own: true })));
@@ -62,8 +58,7 @@ impl Settings {
 
     fn add_policy(&mut self, policy: &Policy, origin: &str) {
         let (own, off) = (policy.own, || "off".to_owned());
-        let covers = if policy.erases_expired_rows_only { ", of expired rows only" } else { "" };
-        let erasure = policy.erase_after_days.map_or_else(off, |days| format!("{days}d{covers}"));
+        let erasure = policy.erase_after_days.map_or_else(off, |days| format!("{days}d"));
         let hot_days = own.hot_days.unwrap_or(policy.window.hot_days());
         self.in_effect("keep", format!("{}d", policy.window.cold_days()), own.cold_days.is_some(), origin);
         self.in_effect("hot", format!("{hot_days}d"), own.hot_days.is_some(), origin);
@@ -98,8 +93,8 @@ impl Settings {
     pub(super) fn of_dataset(dataset: &Dataset) -> Self {
         let (mut all, registration) = (Self::default(), &dataset.registration);
         all.own("table", Some(&registration.uri));
-        all.own("time_column", registration.time_column.as_ref().map(column));
-        all.own("expires_column", registration.expires_column.as_ref().map(column));
+        all.own("time_column", registration.time_column.as_ref().map(|column| format::time_column(Some(column))));
+        all.own("expires_column", registration.expires_column.as_ref().map(|column| format::time_column(Some(column))));
         all.add_policy(&dataset.policy, "inherited");
         all.in_effect(
             "grace",

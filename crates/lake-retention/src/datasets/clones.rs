@@ -5,8 +5,20 @@ use lake_engine::{Location, Table};
 use crate::Retention;
 use crate::notices::Notice;
 
+pub(crate) async fn is_clone(table: &mut dyn Table) -> lake_engine::Result<bool> {
+    let Some(table) = table.copies() else { return Ok(false) };
+    Ok(!table.sources().await?.is_empty())
+}
+
+/// It is empty if the engine cannot recognise copies.
+pub(crate) async fn lineage(table: &mut dyn Table) -> lake_engine::Result<Vec<u64>> {
+    let Some(table) = table.copies() else { return Ok(Vec::new()) };
+    table.lineage().await
+}
+
 /// Records the table in each table of which it is a shallow clone. Returns a notice for each where that failed.
 pub(crate) async fn protect_sources(table: &mut dyn Table) -> lake_engine::Result<Vec<Notice>> {
+    let Some(table) = table.copies() else { return Ok(Vec::new()) };
     let mut notices = Vec::new();
     for source in table.sources().await? {
         notices.extend(table.protect_source(&source).await.err().map(Notice::clone_unprotected));

@@ -128,7 +128,8 @@ impl Retention {
             && *dataset.id.environment() == environment.name
             && (dataset.is_held() || dataset.registration.time_column.is_some());
         if original.lineage.is_empty() && original.keeps_more.is_some() || is_exception {
-            match async { Ok(self.open_with_cache(dataset, None).await?.lineage().await?) }.await {
+            match async { Ok(super::clones::lineage(self.open_with(dataset, None, None).await?.as_mut()).await?) }.await
+            {
                 Ok(lineage) => original.lineage.extend(lineage),
                 Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) => {
                     original.has_vanished = original.lineage.is_empty() && is_exception;

@@ -68,7 +68,6 @@ pub(crate) fn set_plain_settings(registration: &mut Registration, settings: &Tab
 pub(crate) struct Choice<'a> {
     pub(crate) names: &'a [String],
     pub(crate) unit: Option<&'a String>,
-    pub(crate) iso_8601_only: bool,
 }
 
 impl<'a> Choice<'a> {
@@ -76,7 +75,7 @@ impl<'a> Choice<'a> {
     pub(crate) fn of(settings: &'a TableSettings) -> [Self; 2] {
         let expires_unit = settings.expires_unit.as_ref().or(settings.time_unit.as_ref());
         [(&settings.time_columns, settings.time_unit.as_ref()), (&settings.expires_columns, expires_unit)]
-            .map(|(names, unit)| Self { names: names.as_deref().unwrap_or_default(), unit, iso_8601_only: false })
+            .map(|(names, unit)| Self { names: names.as_deref().unwrap_or_default(), unit })
     }
 
     /// The inner error says why the table can use none. A column that it has and cannot use ends the search.
@@ -87,8 +86,7 @@ impl<'a> Choice<'a> {
     ) -> Result<Result<Option<TimeColumnSetting>, String>> {
         let mut first_refusal = None;
         for name in self.names {
-            let mut setting = TimeColumnSetting::new(name, self.unit.cloned());
-            setting.iso_8601_only = self.iso_8601_only;
+            let setting = TimeColumnSetting::new(name, self.unit.cloned());
             let (mut column, kind) =
                 (column_of(&setting)?, columns.iter().find(|found| found.name == *name).map(|found| found.kind));
             // The unit applies only to the tables in which the column has epochs: as numbers, or else as text.

@@ -9,6 +9,7 @@ use lake_catalog::{
 };
 use lake_engine::{Discovered, Location};
 
+use super::clones::{is_clone, lineage};
 use super::entries::{self, Choice, TablePath, entries_of, pattern, set_plain_settings};
 use super::row_rules::{keys_of, note_columns};
 use super::table_identity::{path_from, place_of};
@@ -106,7 +107,6 @@ impl Retention {
         let excluded = root.exclude.iter().map(|glob| pattern(glob)).collect::<Result<Vec<_>, _>>()?;
         let (entries, root_place, mut seen, mut looks) =
             (entries_of(root), place_of(&root.uri), HashSet::new(), Vec::new());
-        let iso_8601_only = root.time_column.as_ref().is_some_and(|column| column.iso_8601_only);
         for table in self.tables_under(&root.uri, roots, known).await? {
             let place = table.location.place();
             let path = TablePath { name: &table.name, path: path_from(&root_place, &place) };
@@ -123,7 +123,7 @@ impl Retention {
             looks.push(async move {
                 let look = async {
                     let id = DatasetId::new(root.environment.clone(), name.as_ref().unwrap_or(&table.name))?;
-                    self.candidate(id, &table.location, &settings, iso_8601_only).await
+                    self.candidate(id, &table.location, &settings).await
                 };
                 look.await.map_err(|error| Unreadable { table, error: error.to_string() })
             });
@@ -158,7 +158,6 @@ impl Retention {
         id: DatasetId,
         location: &Location,
         settings: &TableSettings,
-        iso_8601_only: bool,
     ) -> Result<Candidate> {
         let mut candidate = Candidate::new(id, Registration::new(location.as_str()), settings);
         let [time, expires] = Choice::of(settings);
@@ -167,9 +166,8 @@ impl Retention {
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
             candidate.columns = keys_of(&columns);
-            candidate.is_clone = !table.sources().await?.is_empty();
-            candidate.lineage = table.lineage().await?;
-            let time = Choice { iso_8601_only, ..time }.make(table.as_mut(), &columns).await?;
+            (candidate.is_clone, candidate.lineage) = (is_clone(table.as_mut()).await?, lineage(table.as_mut()).await?);
+            let time = time.make(table.as_mut(), &columns).await?;
             let has_expires = columns.iter().any(|found| expires.names.contains(&found.name));
             Ok(match expires.make(table.as_mut(), &columns).await? {
                 // Without their own expiry, its rows might go by their age too soon.

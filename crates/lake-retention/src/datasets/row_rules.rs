@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use lake_catalog::{Change, Dataset, DatasetId};
-use lake_engine::{Column, RowRules, Table};
+use lake_engine::{Column, RowRules};
 
 use super::time_column::column_of;
 use crate::Result;
@@ -35,12 +35,6 @@ pub(crate) fn row_rules_of(dataset: &Dataset) -> Result<Option<Arc<RowRules>>> {
     rules.optional_columns = &(&(&inherited.columns | &own.columns) - &dataset.seen_columns) - &own.required;
     rules.expires_column = expires_column.as_ref().map(column_of).transpose()?;
     Ok(Some(Arc::new(rules)))
-}
-
-/// Gives an open table its dataset's options and row rules. Every table of a dataset must pass through here.
-pub(crate) fn configure(table: &mut dyn Table, dataset: &Dataset) -> Result<()> {
-    dataset.registration.engine_options.iter().try_for_each(|(name, value)| table.set_option(name, value))?;
-    Ok(row_rules_of(dataset)?.into_iter().try_for_each(|rules| table.set_row_rules(rules))?)
 }
 
 /// The [keys](lake_engine::ColumnPath::key) of a table's columns.

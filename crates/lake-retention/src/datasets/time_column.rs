@@ -1,48 +1,15 @@
 //! Checks a time column against a table's rows, and suggests one.
 
 use lake_catalog::TimeColumnSetting;
-use lake_engine::{
-    Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TextTimes, TimeColumn, TimeUnit, Timestamp,
-};
+use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
 
 pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
-    let mut setting = TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()));
-    setting.iso_8601_only = column.text_times == TextTimes::Iso8601;
-    setting
+    TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()))
 }
 
 pub(crate) fn column_of(setting: &TimeColumnSetting) -> Result<TimeColumn, lake_catalog::Error> {
     let unit = setting.unit.as_deref().map(str::parse).transpose();
-    let column = TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?);
-    Ok(if setting.iso_8601_only { column } else { in_common_forms(column) })
-}
-
-/// How every column that is set now is read.
-pub(crate) fn in_common_forms(mut column: TimeColumn) -> TimeColumn {
-    column.text_times = TextTimes::Common;
-    column
-}
-
-/// Whether `stored` is this column, however its text is read.
-pub(crate) fn is_same(stored: &TimeColumnSetting, column: &TimeColumn) -> bool {
-    stored.name == column.name && stored.unit == setting_of(column).unit
-}
-
-/// Checks a column that an operator has named, and returns what to store in place of `stored`.
-///
-/// A column that is set again keeps its old reading if that reads every row. So a script that sets it each time is not
-/// asked to confirm a change that changes nothing.
-pub(crate) async fn checked_setting(
-    table: &mut dyn Table,
-    column: &TimeColumn,
-    stored: Option<&TimeColumnSetting>,
-) -> Result<TimeColumnSetting> {
-    let new = in_common_forms(column.clone());
-    check(table, &new).await?;
-    let Some(old) = stored.filter(|old| old.iso_8601_only && is_same(old, column)) else { return Ok(setting_of(&new)) };
-    let as_before = read(table, TimeColumn::new(&column.name, column.unit)).await;
-    let reads_all = as_before.is_ok_and(|found| found.unreadable == 0 || column.unit.is_some());
-    Ok(if reads_all { old.clone() } else { setting_of(&new) })
+    Ok(TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?))
 }
 
 /// The columns most likely to hold a row's time, the likeliest first.

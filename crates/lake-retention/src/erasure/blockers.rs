@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lake_engine::{Fate, Snapshot, Timestamp, wall_clock};
+use lake_engine::{Facts, Fate, Snapshot, Timestamp, wall_clock};
 
 use crate::notices::Notice;
 
@@ -18,8 +18,7 @@ pub(crate) struct Blockers {
 }
 
 impl Blockers {
-    /// What keeps those of `snapshots` that have remains. They come from
-    /// [`snapshots_when_erasing`](crate::plan::erasure::snapshots_when_erasing).
+    /// What keeps those of `snapshots` that have remains.
     pub(crate) fn in_snapshots(snapshots: &[Snapshot], grace: Duration) -> Self {
         let (mut lasting, mut ends) = (Vec::new(), Vec::new());
         let fates = snapshots.iter().zip(Fate::of(snapshots, grace, wall_clock()));
@@ -34,12 +33,16 @@ impl Blockers {
         Self { transient: grace_ends.map(|until| Notice::grace_period(ends.len() as u64, until)), grace_ends, lasting }
     }
 
-    /// Adds a step's failure. A lost race ends by itself.
-    pub(super) fn add_failure(&mut self, error: &lake_engine::Error) {
-        match error {
-            lake_engine::Error::Conflict { .. } => self.transient = Some(Notice::step_failed(error)),
-            _ => self.lasting.push(Notice::step_failed(error)),
+    /// What keeps the versions from before the scrub that made version `scrub`. Later scrubs do not delay it.
+    pub(crate) fn before_scrub(scrub: Option<u64>, facts: &Facts, grace: Duration) -> Self {
+        let mut snapshots = facts.snapshots.clone();
+        snapshots.iter_mut().for_each(|snapshot| snapshot.has_remains &= scrub.is_none() || snapshot.serial < scrub);
+        let mut blockers = Self::in_snapshots(&snapshots, grace);
+        let left = snapshots.iter().filter(|snapshot| snapshot.has_remains).count() as u64;
+        if left > 0 && blockers.is_empty() {
+            blockers.transient = Some(Notice::versions_not_removed(left));
         }
+        blockers
     }
 
     pub(crate) fn is_empty(&self) -> bool {

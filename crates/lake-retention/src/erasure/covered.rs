@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use lake_catalog::{CoveredRows, CoveredRules, Dataset, TimeColumnSetting};
-use lake_engine::{Expiry, Facts, FactsOptions, RowRule, RowRules, Table, TimeColumn};
+use lake_engine::{Error, Expiry, Facts, FactsOptions, RowRule, RowRules, Table, TimeColumn};
 
+use super::machine::LiveRows;
 use crate::Result;
 use crate::datasets::time_column::{column_of, setting_of};
 use crate::filter::parse;
-use crate::plan::rules::Rules;
+use crate::notices::Notice;
+use crate::plan::table_policy::TablePolicy;
 
-/// The rows that these rules expire, apart from those that a cap takes.
-pub(crate) fn covered_by(dataset: &Dataset, rules: &Rules) -> Option<CoveredRows> {
-    let Expiry { column, cutoff, .. } = rules.expiry()?;
-    let TimeColumnSetting { name, unit, iso_8601_only, .. } = setting_of(&column);
-    let row_rules = rules.row_rules.as_ref().map(|row_rules| CoveredRules {
+/// The rows that the policy expires, apart from those that a cap takes.
+pub(crate) fn covered_by(dataset: &Dataset, policy: &TablePolicy) -> Option<CoveredRows> {
+    let Expiry { column, cutoff, .. } = policy.expiry()?;
+    let TimeColumnSetting { name, unit, .. } = setting_of(&column);
+    let row_rules = policy.row_rules.as_ref().map(|row_rules| CoveredRules {
         keep_days: row_rules.lifetime.num_days() as u32,
         rules: dataset.rules().map(|rule| (rule.filter.clone(), rule.keep_days)).collect(),
         holds: dataset.filtered_holds().filter_map(|hold| hold.filter.clone()).collect(),
@@ -23,19 +25,11 @@ pub(crate) fn covered_by(dataset: &Dataset, rules: &Rules) -> Option<CoveredRows
         expires_column: dataset.registration.expires_column.clone().map(|column| (column.name, column.unit)),
     });
     let matter = |rules: &CoveredRules| rules.rules.len() + rules.holds.len() > 0 || rules.expires_column.is_some();
-    Some(CoveredRows {
-        column: name,
-        unit,
-        reads_common_forms: !iso_8601_only,
-        cutoff,
-        rules: row_rules.filter(matter),
-    })
+    Some(CoveredRows { column: name, unit, cutoff, rules: row_rules.filter(matter) })
 }
 
-fn column(name: &str, unit: Option<&String>, reads_common_forms: bool) -> Result<TimeColumn> {
-    let mut setting = TimeColumnSetting::new(name, unit.cloned());
-    setting.iso_8601_only = !reads_common_forms;
-    Ok(column_of(&setting)?)
+fn column(name: &str, unit: Option<&String>) -> Result<TimeColumn> {
+    Ok(column_of(&TimeColumnSetting::new(name, unit.cloned()))?)
 }
 
 fn row_rules(stored: &CoveredRules) -> Result<RowRules> {
@@ -47,19 +41,40 @@ fn row_rules(stored: &CoveredRules) -> Result<RowRules> {
     }
     rules.holds = stored.holds.iter().map(filter).collect::<Result<_, _>>()?;
     rules.expires_column =
-        stored.expires_column.as_ref().map(|(name, unit)| column(name, unit.as_ref(), true)).transpose()?;
+        stored.expires_column.as_ref().map(|(name, unit)| column(name, unit.as_ref())).transpose()?;
     Ok(rules)
 }
 
-/// The table's facts, with the covered rows as its due ones. Afterwards the table follows `rules` again.
-pub(crate) async fn facts_of_covered(table: &mut dyn Table, rows: &CoveredRows, rules: &Rules) -> Result<Facts> {
+/// The table's facts, with the covered rows as its due ones.
+pub(crate) async fn facts_of_covered(table: &mut dyn Table, rows: &CoveredRows) -> Result<Facts> {
     let mut options = FactsOptions::default();
-    options.expiry = Some(Expiry::new(column(&rows.column, rows.unit.as_ref(), rows.reads_common_forms)?, rows.cutoff));
-    if rows.rules.is_none() && rules.row_rules.is_none() {
-        return Ok(table.facts(&options).await?);
-    }
-    table.set_row_rules(Arc::new(rows.rules.as_ref().map(row_rules).transpose()?.unwrap_or_default()))?;
-    let facts = table.facts(&options).await;
-    table.set_row_rules(rules.row_rules.clone().unwrap_or_default())?;
-    Ok(facts?)
+    options.expiry = Some(Expiry::new(column(&rows.column, rows.unit.as_ref())?, rows.cutoff));
+    options.row_rules = rows.rules.as_ref().map(row_rules).transpose()?.map(Arc::new);
+    Ok(table.facts(&options).await?)
+}
+
+/// Whether any of the `covered` rows is live in `facts`, which have the rows of `expired_now` as their due ones.
+pub(super) async fn live_rows(
+    table: &mut dyn Table,
+    covered: &CoveredRows,
+    expired_now: Option<&CoveredRows>,
+    facts: &Facts,
+) -> Result<LiveRows> {
+    let read = if Some(covered) == expired_now { Ok(facts.clone()) } else { facts_of_covered(table, covered).await };
+    let facts = match read {
+        Err(crate::Error::Engine { source: error @ (Error::BadTimeColumn { .. } | Error::BadFilter { .. }) }) => {
+            return Ok(LiveRows::Blocked(Notice::column_lost(&error)));
+        }
+        read => read?,
+    };
+    let are_due = expired_now.is_some_and(|now| {
+        now.cutoff >= covered.cutoff && CoveredRows { cutoff: covered.cutoff, ..now.clone() } == *covered
+    });
+    Ok(match (facts.total(|part| part.due_rows), facts.expiry_blocker, facts.unread_parts) {
+        (.., Some(reason)) => LiveRows::Blocked(Notice::cold_tier_unreadable(&reason)),
+        (0, ..) => LiveRows::None,
+        (_, Some(blocker), _) if are_due => LiveRows::Blocked(blocker.into()),
+        (rows, None, _) if are_due => LiveRows::Due(rows),
+        _ => LiveRows::Kept,
+    })
 }

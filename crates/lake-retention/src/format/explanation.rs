@@ -115,7 +115,7 @@ pub fn summary(explanation: &Explanation) -> Vec<(&'static str, String)> {
     }
     fields.push(("Next sweep", next_sweep(table)));
     let timeless = timeless(table.null_times, table.unreadable_times);
-    fields.extend(timeless.into_iter().chain(table.warnings.clone()).map(|note| ("Note", note)));
+    fields.extend(timeless.into_iter().chain(table.notices.iter().map(ToString::to_string)).map(|note| ("Note", note)));
     fields
 }
 

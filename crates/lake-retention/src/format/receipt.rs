@@ -43,7 +43,7 @@ pub fn dataset_progress(dataset: &ErasureDataset) -> Vec<String> {
         Some(cause) => Some(format!("Waiting: {cause}")),
         None => (dataset.state == ErasureState::Open).then(|| "Waiting for a sweep".to_owned()),
     });
-    lines.extend(dataset.blockers.iter().map(|blocker| format!("Blocked: {blocker}")));
+    lines.extend(dataset.notices.iter().map(|blocker| format!("Blocked: {}", blocker.message)));
     lines.extend(
         dataset
             .waived

@@ -24,8 +24,7 @@ pub struct TableReport {
     #[serde(flatten)]
     pub work: WorkReport,
     /// What its operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
     /// Why it failed.
     pub error: Option<String>,
@@ -40,13 +39,7 @@ impl TableReport {
     /// Adds what an engine has done.
     pub fn add(&mut self, done: MaintainReport) {
         self.work += done.work.into();
-        done.notices.into_iter().for_each(|notice| self.add_notice(notice.into()));
-    }
-
-    /// Keeps `warnings` and `notices` in step.
-    pub fn add_notice(&mut self, notice: Notice) {
-        self.warnings.push(notice.message.clone());
-        self.notices.push(notice);
+        self.notices.extend(done.notices.into_iter().map(Notice::from));
     }
 }
 
@@ -75,7 +68,7 @@ pub async fn maintain_tables(
         tables.iter().map(|table| TableReport::new(&table.name, table.location.as_str())).collect();
     if !options.dry_run {
         for (report, notices) in reports.iter_mut().zip(protect_clones(engine, tables).await) {
-            notices.into_iter().for_each(|notice| report.add_notice(notice));
+            report.notices.extend(notices);
         }
     }
     let maintain = |(position, table): (usize, &Discovered)| {

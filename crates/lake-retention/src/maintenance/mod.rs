@@ -1,32 +1,33 @@
 //! Compacts, indexes and cleans up tables outside a sweep: those of a directory, once or as they change, and a server's
 //! datasets between its sweeps. Nothing here deletes a row.
 //!
-//! This module is for lake's own crates, and may change in any release.
+//! Each makes the [passes](lake_engine::internal::maintenance) of `lake-engine`. This folder decides when.
 
 mod directory;
 mod event;
-mod gate;
 mod pace;
+mod paused_clock;
 mod scheduler;
 mod source;
 mod table;
+mod timing;
 mod turns;
 mod window;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lake_catalog::{DatasetId, Maintainer};
-use lake_engine::{Location, MaintainOptions, TableEngine, Timestamp};
+use lake_catalog::Maintainer;
+use lake_engine::{Location, MaintainOptions, TableEngine, Timestamp, wall_clock};
 
 pub use self::directory::{TableReport, maintain_tables};
 pub use self::event::Event;
-use self::source::{Source, Watched};
-use self::table::TableWatch;
+pub use self::paused_clock::PausedMaintainer;
+use self::source::Source;
 use self::turns::Turns;
 pub use self::turns::{Pause, Paused};
+use crate::Retention;
 use crate::sweep::options::{Stop, SweepOptions};
-use crate::{Result, Retention};
 
 /// How often a busy table is looked at, unless the caller says otherwise.
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
@@ -41,8 +42,8 @@ struct Watcher {
     catalog: Option<(Retention, Maintainer)>,
     /// The shortest time between two looks at a table.
     interval: Duration,
-    /// The time that rows' ages are counted from, if that is not the clock's.
-    now: Option<Timestamp>,
+    /// The clock of its schedule, with the time that rows' ages are counted from.
+    clock: Box<dyn Fn() -> (Instant, Timestamp) + Send + Sync>,
     turns: Turns,
     timeout: Duration,
     stop: Stop,
@@ -59,11 +60,19 @@ pub async fn watch(
 ) {
     let SweepOptions { jobs, timeout, .. } = SweepOptions::new(Default::default());
     let turns = Turns::new(jobs, pause);
-    let watcher = Watcher { engine, catalog: None, interval: BUSY_INTERVAL, now: None, turns, timeout, stop, log };
+    let watcher = Watcher {
+        engine,
+        catalog: None,
+        interval: BUSY_INTERVAL,
+        clock: Box::new(real_clock),
+        turns,
+        timeout,
+        stop,
+        log,
+    };
     scheduler::run(Arc::new(watcher), Source::Directory { root, options }).await;
 }
 
-#[doc(hidden)]
 impl Retention {
     /// Does the same for the catalog's datasets, with the grace period, the limits and the stop of the server's sweeps.
     pub async fn maintain_between_sweeps(&self, interval: Duration, sweeps: &SweepOptions, log: Log) {
@@ -72,24 +81,32 @@ impl Retention {
         watcher.release_leases().await;
     }
 
-    /// Does at once all that a server would do to a dataset in time, as of `sweeps.now`. The simulation calls it.
-    pub async fn maintain_now(&self, id: &DatasetId, sweeps: &SweepOptions, log: Log) -> Result<()> {
-        let watcher = Arc::new(Watcher { now: Some(sweeps.now), ..self.watcher(Duration::ZERO, sweeps, log) });
-        let watched = Arc::new(Watched::dataset(self.catalog.view().await?.dataset(id).await?, sweeps.grace));
-        let done = TableWatch::new().catch_up(&watcher, &watched).await;
-        watcher.release_leases().await;
-        done
-    }
-
     fn watcher(&self, interval: Duration, sweeps: &SweepOptions, log: Log) -> Watcher {
         let SweepOptions { jobs, timeout, stop, .. } = sweeps.clone();
         let catalog = Some((self.clone(), Maintainer::new(self.catalog.clone())));
         let turns = Turns::new(jobs, Pause::default());
-        Watcher { engine: self.engine.clone(), catalog, interval, now: None, turns, timeout, stop, log }
+        Watcher {
+            engine: self.engine.clone(),
+            catalog,
+            interval,
+            clock: Box::new(real_clock),
+            turns,
+            timeout,
+            stop,
+            log,
+        }
     }
 }
 
+fn real_clock() -> (Instant, Timestamp) {
+    (Instant::now(), wall_clock())
+}
+
 impl Watcher {
+    fn now(&self) -> Instant {
+        (self.clock)().0
+    }
+
     async fn release_leases(&self) {
         if let Some((_, maintainer)) = &self.catalog
             && let Err(error) = maintainer.release_all().await

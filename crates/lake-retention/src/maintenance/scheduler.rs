@@ -93,8 +93,10 @@ impl Scheduler {
             if let Some(slot) = self.slots.get_mut(&place) {
                 slot.watched = watched;
             } else {
-                self.slots
-                    .insert(place.clone(), Slot { watched, state: Some(Box::new(TableWatch::new())), failures: 0 });
+                self.slots.insert(
+                    place.clone(),
+                    Slot { watched, state: Some(Box::new(TableWatch::new(Instant::now()))), failures: 0 },
+                );
                 self.queue.insert((started, place));
             }
         }
@@ -145,7 +147,7 @@ impl Scheduler {
                 return;
             }
             Ok((state, next)) => (state, next.map_err(|error| error.to_string())),
-            Err(error) => (Box::new(TableWatch::new()), Err(error)),
+            Err(error) => (Box::new(TableWatch::new(Instant::now())), Err(error)),
         };
         if next.is_ok() && slot.failures > 0 {
             log(Event::Recovered);

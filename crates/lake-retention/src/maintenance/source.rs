@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use lake_catalog::Dataset;
-use lake_engine::{Facts, Location, MaintainOptions, Timestamp, wall_clock};
+use lake_engine::internal::maintenance::Subject;
+use lake_engine::{Location, MaintainOptions, Timestamp, wall_clock};
 
 use super::Watcher;
 use super::directory::protect_clones;
 use super::event::Event;
-use crate::config::brake::BELIEVED_GAP;
-use crate::plan::rules::Rules;
+use crate::assess::brake::BELIEVED_GAP;
+use crate::plan::table_policy::TablePolicy;
 use crate::{Result, Retention};
 
 pub(super) enum Source {
@@ -24,7 +25,6 @@ pub(super) enum Source {
 pub(super) struct Watched {
     pub(super) name: String,
     pub(super) location: Location,
-    /// Those of a table that is no dataset.
     pub(super) engine_options: BTreeMap<String, String>,
     pub(super) grace: Duration,
     pub(super) dataset: Option<Dataset>,
@@ -73,7 +73,7 @@ impl Watched {
         Self {
             name: dataset.id.to_string(),
             location: Location::new(&dataset.registration.uri),
-            engine_options: BTreeMap::new(),
+            engine_options: dataset.registration.engine_options.clone(),
             grace: grace.unwrap_or(Duration::from_secs(dataset.grace_seconds)),
             dataset: Some(dataset),
         }
@@ -83,24 +83,20 @@ impl Watched {
         self.dataset.as_ref().zip(other.dataset.as_ref()).is_none_or(|(own, other)| own.has_the_settings_of(other))
     }
 
-    pub(super) fn rules(&self, now: Timestamp) -> Result<Rules> {
+    pub(super) fn policy(&self, now: Timestamp) -> Result<TablePolicy> {
         match &self.dataset {
-            Some(dataset) => Rules::for_dataset(dataset, now, Some(self.grace)),
-            None => Ok(Rules { grace: self.grace, ..Rules::new(now, None, TimeDelta::zero()) }),
+            Some(dataset) => TablePolicy::for_dataset(dataset, now, Some(self.grace)),
+            None => Ok(TablePolicy { grace: self.grace, ..TablePolicy::new(now, None, TimeDelta::zero()) }),
         }
     }
 
-    /// Whether versions may be removed outside a sweep.
-    pub(super) fn may_clean_up(&self, facts: &Facts, rules: &Rules) -> bool {
-        if facts.change_blocker.is_some() {
-            return false;
-        }
+    pub(super) fn subject(&self, policy: &TablePolicy) -> Subject {
         let Some(Dataset { sweep_state: state, .. }) = &self.dataset else {
-            return !facts.is_held() && !facts.is_swept;
+            return Subject::Table { leaves_cleanup_to_sweeps: true };
         };
         // A sweep reads the history to find what must be erased. And only a sweep can tell whether the clock has jumped.
-        let is_erasing = rules.erasure.is_some() || state.has_active_erasures;
+        let is_erasing = policy.erasure.is_some() || state.has_active_erasures;
         let doubts_the_clock = state.braked || state.baseline.is_some_and(|last| wall_clock() - last.at > BELIEVED_GAP);
-        !rules.is_held(facts) && !is_erasing && !doubts_the_clock
+        Subject::Dataset { leaves_cleanup_to_sweeps: policy.held || is_erasing || doubts_the_clock }
     }
 }

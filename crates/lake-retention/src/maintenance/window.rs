@@ -9,7 +9,7 @@ use lake_engine::{Facts, Timing};
 
 /// How long after its last write a table counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(60 * 60);
-/// A load of fewer commits than this needs no upkeep while it runs.
+/// A load of fewer commits than this needs no maintenance while it runs.
 const SHORT_LOAD: u64 = 60;
 /// Where no write can be seen coming, lake risks one commit for this many of the writers'. That is the share of long loads
 /// after whose last write it commits.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lake_catalog::{DatasetId, Policy, StoredNotice};
+use lake_catalog::StoredNotice;
 use lake_engine::{Pin, Timestamp};
 
 use super::{Notice, NoticeKind};
@@ -53,7 +53,7 @@ impl Notice {
         Self::new(NoticeKind::Pinned, message)
     }
 
-    /// `place` is one of [`Table::remains`](lake_engine::Table::remains).
+    /// `place` is one of [`Erasure::remains`](lake_engine::Erasure::remains).
     pub(crate) fn remains(place: String) -> Self {
         Self::new(NoticeKind::Remains, place)
     }
@@ -62,25 +62,6 @@ impl Notice {
     pub(crate) fn erasure_blocked(ids: &[u64], blocker: &Self) -> Self {
         let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
         Self::new(blocker.kind, format!("erasure {} is blocked: {blocker}", format::list(&ids)))
-    }
-
-    pub(crate) fn erases_expired_rows_only(policy: &Policy) -> Option<Self> {
-        let days = policy.erase_after_days.filter(|_| policy.erases_expired_rows_only)?;
-        let message = format!(
-            "erasure was set by an earlier lake, and covers only expired rows; to cover the rows that other programs \
-             delete too, set it again with `lake retention set` and --erase-after-days {days}"
-        );
-        Some(Self::new(NoticeKind::ErasesExpiredRowsOnly, message))
-    }
-
-    /// `targets` are environments and datasets.
-    pub(crate) fn erasure_starts(targets: &[String]) -> Option<Self> {
-        let message = format!(
-            "erasure would start for {}: sweeps would remove the old versions that have expired or deleted rows, whatever \
-             the version count",
-            format::list(targets)
-        );
-        (!targets.is_empty()).then(|| Self::new(NoticeKind::ErasureTurnedOn, message))
     }
 
     pub(crate) fn erasure_ends(targets: &[String]) -> Option<Self> {
@@ -96,15 +77,18 @@ impl Notice {
         Self::new(blocker.kind, format!("erasure will be blocked: {blocker}"))
     }
 
-    pub(crate) fn erasure_turned_on(datasets: &[DatasetId]) -> Self {
-        let names: Vec<_> = datasets.iter().map(DatasetId::to_string).collect();
+    /// `targets` are environments and datasets.
+    pub(crate) fn erasure_starts(targets: &[String]) -> Option<Self> {
+        let datasets: Vec<_> = targets.iter().filter(|name| name.contains('/')).cloned().collect();
+        let which = match datasets.len() {
+            0 => format!("the tables of {}", format::list(targets)),
+            some => format!("{}: {}", count(some as u64, "dataset"), format::list(&datasets)),
+        };
         let message = format!(
-            "sweeps will erase expired and deleted rows from {}: {}. Each erasure removes all older versions once the \
-             grace period has passed, and they cannot be restored",
-            count(names.len() as u64, "dataset"),
-            format::list(&names)
+            "sweeps will erase expired and deleted rows from {which}. Each erasure removes all older versions once the \
+             grace period has passed, and they cannot be restored"
         );
-        Self::new(NoticeKind::ErasureTurnedOn, message)
+        (!targets.is_empty()).then(|| Self::new(NoticeKind::ErasureTurnedOn, message))
     }
 
     pub(crate) fn grace_outlasts_deadline(grace: Duration, deadline: Timestamp) -> Self {

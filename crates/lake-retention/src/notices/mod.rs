@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use lake_catalog::{Dataset, DatasetId, Hold};
 use lake_engine::{Facts, Timestamp};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::format::{self, count, number, time};
@@ -76,8 +76,6 @@ pub enum NoticeKind {
     Stopped,
     /// A new table in a followed directory seems to be a copy of one that keeps its rows longer, so nothing is deleted.
     CopyWaits,
-    /// An erasure setting of the first release leaves out the rows that other programs delete.
-    ErasesExpiredRowsOnly,
     /// A change has turned erasure on for some datasets, whose old versions will go.
     ErasureTurnedOn,
     /// A restore has taken a scrub back, or a forgotten value was written again. The next sweep scrubs again.
@@ -110,9 +108,6 @@ pub enum NoticeKind {
     Capped,
     /// The table stays over its cap, because the cap may not take the rows that are left.
     OverCap,
-    /// The time column was set by lake's first release, so text in other forms than ISO 8601 is unreadable.
-    #[serde(rename = "reads_iso_8601_only")]
-    ReadsIso8601Only,
     /// The change makes sweeps stop erasing.
     ErasureTurnedOff,
     /// An entry of a policy file is for no table, or the file names no environment.
@@ -141,6 +136,25 @@ impl From<lake_engine::Notice> for Notice {
         };
         Self::new(kind, notice.message)
     }
+}
+
+/// How notices appear in JSON.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct WarningKeys {
+    /// What the operator should know.
+    warnings: Vec<String>,
+    /// The same warnings, each with its kind.
+    notices: Vec<Notice>,
+}
+
+/// Prints a flattened field as the keys `warnings` and `notices`.
+pub fn as_warnings<S: Serializer>(notices: &[Notice], serializer: S) -> Result<S::Ok, S::Error> {
+    WarningKeys { warnings: messages(notices), notices: notices.to_vec() }.serialize(serializer)
+}
+
+/// The same for `blockers` and `notices`.
+pub(crate) fn as_blockers<S: Serializer>(notices: &[Notice], serializer: S) -> Result<S::Ok, S::Error> {
+    serde_json::json!({ "blockers": messages(notices), "notices": notices }).serialize(serializer)
 }
 
 /// The notices as the plain strings that `warnings` and `blockers` hold.
@@ -223,6 +237,15 @@ impl Notice {
         Self::new(NoticeKind::Braked, message)
     }
 
+    pub(crate) fn time_forms_unconfirmed(dataset: &DatasetId, column: &str) -> Self {
+        let [dataset, column] = [&dataset.to_string(), column].map(|word| word.replace('\'', r"'\''"));
+        let message = format!(
+            "the brake skipped it: rows would expire whose time is text in another form than ISO 8601, such as RFC 2822, \
+             and nobody has agreed to that. To count them and agree, run `lake dataset set '{dataset}' --time-column '{column}'`"
+        );
+        Self::new(NoticeKind::Braked, message)
+    }
+
     /// `reason` is [`Facts::unread_parts`](lake_engine::Facts::unread_parts).
     pub(crate) fn cold_tier_unreadable(reason: &str) -> Self {
         Self::new(NoticeKind::ColdTierUnreadable, reason)
@@ -255,7 +278,6 @@ impl Notice {
     }
 
     /// Says how to remove the versions that `maintain` keeps by default.
-    #[doc(hidden)]
     pub fn young_versions_kept(versions: u64, grace: Duration) -> Self {
         let message = format!(
             "the grace period of {} keeps {}, which a program may still have open. If none has, add --yes or give a \

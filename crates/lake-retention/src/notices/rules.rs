@@ -76,14 +76,4 @@ impl Notice {
         let message = format!("the hold keeps the table {} over its cap of {}", bytes(excess), bytes(cap));
         Self::new(NoticeKind::OverCap, message)
     }
-
-    pub(crate) fn reads_iso_8601_only(dataset: &Dataset, facts: &Facts) -> Option<Self> {
-        let column = dataset.registration.time_column.as_ref().filter(|one| one.iso_8601_only && one.unit.is_none())?;
-        let message = format!(
-            "its time column was set by an earlier lake, so text is read as ISO 8601 only. To read RFC 2822 and times \
-             followed by a zone too, which may make rows due, set it again: `lake dataset set {} --time-column {}`",
-            dataset.id, column.name
-        );
-        (facts.total(|part| part.unreadable_times) > 0).then(|| Self::new(NoticeKind::ReadsIso8601Only, message))
-    }
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetOrder, DatasetQuery, DatasetState, EnvName, Totals};
 use lake_engine::{Error as EngineError, Timestamp};
 
-use crate::config::outlook::Outlook;
+use crate::assess::{Assessment, Options};
 use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention};
 
@@ -66,7 +66,6 @@ impl ListedDataset {
     }
 }
 
-#[doc(hidden)]
 impl Retention {
     /// The datasets that `query` asks for, as of `now`.
     pub async fn list_datasets(
@@ -107,18 +106,20 @@ impl Retention {
         let deadline = tokio::time::Instant::now() + READING_TIME;
         let read = |dataset: Dataset| async move {
             let is_in_time = tokio::time::Instant::now() < deadline;
-            let outlook = match is_in_time {
-                true => tokio::time::timeout_at(deadline, self.outlook(&dataset, now, None, false)).await.ok(),
+            let assessment = match is_in_time {
+                true => {
+                    tokio::time::timeout_at(deadline, self.assess(&dataset, now, None, Options::default())).await.ok()
+                }
                 false => None,
             };
-            let (standing, error) = match outlook {
-                Some(Ok(Outlook { facts, rules, braked, .. })) => {
+            let (standing, error) = match assessment {
+                Some(Ok(Assessment { facts, policy, brake, .. })) => {
                     let standing = Standing {
                         bytes: facts.stored_bytes,
                         fragments: facts.parts.len() as u64,
                         rows_due: facts.total(|part| part.due_rows),
-                        held: rules.is_held(&facts),
-                        braked: braked.is_some(),
+                        held: policy.is_held(&facts),
+                        braked: brake.is_some(),
                     };
                     (Some(standing).filter(|_| facts.unread_parts.is_none()), facts.unread_parts)
                 }

@@ -12,11 +12,12 @@ use lake_engine::{Discovered, Facts, Fate, Table, TableEngine, TimeColumn, TimeU
 use serde::Serialize;
 
 use crate::Result;
+use crate::assess::{Assessment, Options, assess};
 use crate::datasets::entries::Choice;
-use crate::datasets::time_column::{self, column_of, in_common_forms};
-use crate::notices::{Notice, messages};
+use crate::datasets::time_column::{self, column_of};
+use crate::notices::Notice;
 use crate::plan::cap::live_bytes;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::plan::{Plan, plan};
 use crate::retention::READS_AT_ONCE;
 use crate::sweep::isolate::isolated;
@@ -102,8 +103,7 @@ pub struct TableEstimate {
     /// Its unit, if it has epochs.
     pub time_unit: Option<String>,
     /// What its operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
     /// Why it could not be read.
     pub error: Option<String>,
@@ -156,7 +156,7 @@ pub async fn estimate(
 async fn likeliest(table: &mut dyn Table, names: &[String]) -> Option<TimeColumn> {
     for name in names {
         for unit in [None].into_iter().chain(TimeUnit::ALL.iter().copied().map(Some)) {
-            let column = in_common_forms(TimeColumn::new(name, unit));
+            let column = TimeColumn::new(name, unit);
             if time_column::check(table, &column).await.is_ok() {
                 return Some(column);
             }
@@ -171,7 +171,7 @@ async fn of_table(table: &mut dyn Table, options: &EstimateOptions, now: Timesta
     let column = match (&options.time_column, options.keep_days) {
         (Some(given), _) => {
             let (names, unit) = (std::slice::from_ref(&given.name), given.unit.map(|unit| unit.to_string()));
-            let chosen = Choice { names, unit: unit.as_ref(), iso_8601_only: false }.make(table, &columns).await?;
+            let chosen = Choice { names, unit: unit.as_ref() }.make(table, &columns).await?;
             notices.extend(chosen.as_ref().err().map(|flag| Notice::no_time_column(flag)));
             chosen.unwrap_or_default().as_ref().map(column_of).transpose()?
         }
@@ -183,34 +183,33 @@ async fn of_table(table: &mut dyn Table, options: &EstimateOptions, now: Timesta
         (None, None) => None,
     };
     let days = options.keep_days.unwrap_or(RetentionWindow::default().cold_days());
-    let rules = Rules::new(now, column.clone(), TimeDelta::days(days.into()));
-    let mut wanted = rules.facts_options();
-    (wanted.usage, wanted.overhead) = (true, true);
-    let facts = table.facts(&wanted).await?;
-    notices.extend(facts.notices().into_iter().map(Notice::from));
-    notices.extend(facts.is_held().then(lake_engine::Notice::held_and_left_alone).map(Notice::from));
+    let policy = TablePolicy::new(now, column.clone(), TimeDelta::days(days.into()));
+    let in_detail = Options { usage: true, overhead: true, ..Options::default() };
+    let Assessment { facts, policy, .. } = assess(table, None, policy, in_detail).await?;
+    notices.extend(facts.notices.iter().cloned().map(Notice::from));
+    notices.extend(facts.is_held().then(lake_engine::internal::notices::held_and_left_alone).map(Notice::from));
     Ok(TableEstimate {
-        usage: usage(&facts, rules, options.grace.unwrap_or(DEFAULT_GRACE)),
+        usage: usage(&facts, policy, options.grace.unwrap_or(DEFAULT_GRACE)),
         time_columns,
         time_unit: column.as_ref().and_then(|column| column.unit).map(|unit| unit.to_string()),
         time_column: column.map(|column| column.name),
-        warnings: messages(&notices),
         notices,
         ..TableEstimate::default()
     })
 }
 
-fn usage(facts: &Facts, rules: Rules, grace: Duration) -> Usage {
+fn usage(facts: &Facts, policy: TablePolicy, grace: Duration) -> Usage {
     // A full disk only spreads the work over more sweeps.
     let facts = &mut facts.clone();
     facts.room = None;
-    let (settled, first) = (plan(facts, &rules, rules.now), plan(facts, &Rules { grace, ..rules.clone() }, rules.now));
+    let (settled, first) =
+        (plan(facts, &policy, policy.now), plan(facts, &TablePolicy { grace, ..policy.clone() }, policy.now));
     let (live_bytes, data_bytes) = (live_bytes(facts), facts.total(|part| part.bytes));
     let index_bytes = facts.snapshots.iter().map(|snapshot| snapshot.index_bytes).sum();
     let accounted = data_bytes + facts.manifest_bytes + index_bytes + facts.leftover_bytes;
     let orphans_left = facts.leftover_bytes - facts.leftover_bytes_due;
     let left = |plan: &Plan, is_kept: fn(&Fate) -> bool| bytes_left(facts, plan, is_kept);
-    let is_held = rules.is_held(facts);
+    let is_held = policy.is_held(facts);
     Usage {
         rows: facts.total(|part| part.rows),
         rows_due: settled.forecast.rows_expired,

@@ -9,6 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::status::{NextSweep, TableStatus, table_status};
+use crate::assess::Assessment;
 use crate::{Result, Retention};
 
 /// Why each version and each expired byte of a table is still there.
@@ -95,8 +96,8 @@ impl Retention {
     pub async fn explain(&self, id: &DatasetId, now: Timestamp, grace: Option<Duration>) -> Result<Explanation> {
         let mut dataset = self.catalog.view().await?.dataset(id).await?;
         let next = self.next_sweep(&dataset, now, grace).await?;
-        let NextSweep { facts, rules, plan, braked, .. } = &next;
-        dataset.grace_seconds = rules.grace.as_secs();
+        let NextSweep { assessment: Assessment { facts, policy, brake, .. }, plan, .. } = &next;
+        dataset.grace_seconds = policy.grace.as_secs();
         let current = facts.snapshots.last().map_or(0, |current| current.expired_bytes);
         let due_bytes = facts.total(|part| part.bytes_of(part.due_rows)).min(current);
         Ok(Explanation {
@@ -107,9 +108,9 @@ impl Retention {
                 .iter()
                 .zip(&plan.fates)
                 .map(|(old, (planned, fate))| {
-                    let grace = TimeDelta::from_std(rules.grace).ok();
+                    let grace = TimeDelta::from_std(policy.grace).ok();
                     let end = planned.superseded_at.zip(grace).and_then(|(at, grace)| at.checked_add_signed(grace));
-                    version_status(old, fate, braked.is_some(), end.filter(|end| *end > wall_clock()))
+                    version_status(old, fate, brake.is_some(), end.filter(|end| *end > wall_clock()))
                 })
                 .collect(),
             due_bytes,

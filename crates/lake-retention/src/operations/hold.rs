@@ -3,11 +3,11 @@
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Hold, Target};
-use lake_engine::{Capability, FactsOptions, Table};
+use lake_engine::Capability;
 use serde::Serialize;
 
 use crate::config::filters::{CheckedFilter, Unaffected};
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
@@ -35,20 +35,13 @@ pub struct FilteredHoldReport {
     /// The datasets of the environment to which an added hold does not apply.
     pub does_not_apply_to: Vec<Unaffected>,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
 }
 
 impl FilteredHoldReport {
     fn new(hold: Hold, CheckedFilter { unaffected, notices, .. }: CheckedFilter) -> Self {
-        Self {
-            id: hold.id.unwrap_or_default(),
-            hold,
-            does_not_apply_to: unaffected,
-            warnings: messages(&notices),
-            notices,
-        }
+        Self { id: hold.id.unwrap_or_default(), hold, does_not_apply_to: unaffected, notices }
     }
 }
 
@@ -65,7 +58,8 @@ pub struct HoldFailure {
 impl Retention {
     /// Stops all deletion from the target, waits for the sweeps that are working on it, and tags its tables.
     pub async fn add_hold(&self, target: &Target, reason: &str) -> Result<HoldReport> {
-        self.require(Capability::Holds)?;
+        let datasets = self.catalog.view().await?.datasets(Some(target)).await?;
+        self.require(Capability::Holds, &datasets).await?;
         let mut change = self.change().await?;
         let hold = change.add_hold(target, reason).await?;
         change.commit().await?;
@@ -106,7 +100,11 @@ impl Retention {
         let set = |dataset: Dataset| async move {
             let change = async {
                 let mut table = self.open(&dataset).await?;
-                Ok(if held { table.hold(name).await.map(|()| true)? } else { release(table.as_mut(), name).await? })
+                match (table.holds(), held) {
+                    (holds, true) => Ok(holds.ok_or(Capability::Holds)?.hold(name).await.map(|()| true)?),
+                    (Some(holds), false) => Ok(holds.release(name).await?),
+                    (None, false) => Ok(false),
+                }
             };
             match change.await {
                 Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) if !held => Ok(false),
@@ -117,15 +115,5 @@ impl Retention {
         let results: Vec<_> = stream::iter(datasets).map(set).buffered(READS_AT_ONCE).collect().await;
         let tables = results.iter().filter(|result| matches!(result, Ok(true))).count() as u64;
         Ok(HoldReport { hold, tables, errors: results.into_iter().filter_map(Result::err).collect() })
-    }
-}
-
-/// An engine with no holds has no tag to remove. If its facts show one all the same, the error stands.
-async fn release(table: &mut dyn Table, name: &str) -> lake_engine::Result<bool> {
-    match table.release(name).await {
-        Err(lake_engine::Error::Unsupported { .. }) if !table.facts(&FactsOptions::default()).await?.is_held() => {
-            Ok(false)
-        }
-        released => released,
     }
 }

@@ -6,21 +6,21 @@ use chrono::TimeDelta;
 use lake_catalog::{
     CoveredRows, Dataset, DatasetId, ErasureDetails, ErasureKind, ErasureStep, LedgerEntry, NewErasure, Target,
 };
-use lake_engine::executor::{Cleanup, Steps};
+use lake_engine::internal::executor::{Executor, Steps};
 use lake_engine::{Capability, Facts, Fate, Provenance, Table, Timestamp, Work, wall_clock};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::config::brake;
+use crate::assess::history::HistoryScan;
+use crate::assess::{Assessment, Options, assess};
 use crate::erasure::blockers::Blockers;
-use crate::erasure::confirm::older_versions;
 use crate::erasure::covered::{covered_by, facts_of_covered};
-use crate::erasure::entries::{Entry, Erasures};
-use crate::erasure::scrub::still_stands;
-use crate::erasure::watch::DeleteWatch;
-use crate::notices::{Notice, messages};
-use crate::plan::erasure::{finished_by, snapshots_when_erasing};
+use crate::erasure::driver::{Caller, still_stands};
+use crate::erasure::ledger::Erasures;
+use crate::erasure::machine::{Observation, Request};
+use crate::notices::{Notice, NoticeKind, messages};
+use crate::plan::erasure::{finished_by, snapshots_after_a_scrub};
 use crate::plan::holds;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::sweep::report::WorkReport;
 use crate::{Result, Retention};
 
@@ -46,8 +46,7 @@ pub struct Purge {
     /// How many of the present versions the purge removes. Neither they nor the rows that only they have can be restored.
     pub versions_to_remove: u64,
     /// What is already known to keep the purge from finishing.
-    pub blockers: Vec<String>,
-    /// The same blockers, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_blockers")]
     pub notices: Vec<Notice>,
     /// Whether a hold or the brake keeps the purge from doing anything.
     pub is_refused: bool,
@@ -56,7 +55,7 @@ pub struct Purge {
     #[serde(skip)]
     planned_for: Dataset,
     #[serde(skip)]
-    rules: Rules,
+    policy: TablePolicy,
 }
 
 /// What [`Retention::purge`] did.
@@ -76,12 +75,22 @@ pub struct PurgeReport {
     /// The work of the steps that succeeded.
     #[serde(flatten)]
     pub work: WorkReport,
-    /// What may still hold such rows, or why a step failed.
-    pub blockers: Vec<String>,
-    /// What else the operator should know.
-    pub warnings: Vec<String>,
-    /// The blockers and then the warnings, each with its kind.
+    /// What may still hold such rows or why a step failed, and then what else the operator should know.
+    #[serde(flatten, serialize_with = "as_blockers_and_warnings")]
     pub notices: Vec<Notice>,
+}
+
+impl PurgeReport {
+    /// Whether one of its notices kept it from finishing.
+    pub fn is_blocker(notice: &Notice) -> bool {
+        notice.kind != NoticeKind::IndexUntrained
+    }
+}
+
+fn as_blockers_and_warnings<S: Serializer>(notices: &[Notice], serializer: S) -> Result<S::Ok, S::Error> {
+    let (blockers, warnings): (Vec<_>, Vec<_>) = notices.iter().cloned().partition(PurgeReport::is_blocker);
+    serde_json::json!({ "blockers": messages(&blockers), "warnings": messages(&warnings), "notices": notices })
+        .serialize(serializer)
 }
 
 /// How far a purge has come. It is kept apart from the result, so that a failure loses none of it.
@@ -96,23 +105,25 @@ struct Purged {
 impl Retention {
     /// Says what a purge at `now` would do, and changes nothing. `grace` overrides the environment's.
     pub async fn plan_purge(&self, id: &DatasetId, now: Timestamp, grace: Option<Duration>) -> Result<Purge> {
-        self.require(Capability::Erasure)?;
         let dataset = self.catalog.view().await?.dataset(id).await?;
-        let (rules, mut table) = (Rules::for_dataset(&dataset, now, grace)?, self.open(&dataset).await?);
-        let facts = table.facts(&rules.facts_options()).await?;
-        let braked = brake::check(table.as_mut(), &dataset, &facts, &rules).await?;
-        let is_refused = rules.is_held(&facts) || braked.is_some();
+        let mut table = self.open(&dataset).await?;
+        table.erasure().ok_or(Capability::Erasure)?;
+        let policy = TablePolicy::for_dataset(&dataset, now, grace)?.without_cap();
+        let Assessment { facts, policy, brake, .. } =
+            assess(table.as_mut(), Some(&dataset), policy, Options::default()).await?;
+        let is_refused = policy.is_held(&facts) || brake.is_some();
         let continued =
-            if is_refused { None } else { self.purge_to_continue(&dataset, table.as_mut(), &facts, &rules).await? };
+            if is_refused { None } else { self.purge_to_continue(&dataset, table.as_mut(), &facts, &policy).await? };
 
-        let mut snapshots = snapshots_when_erasing(&facts, continued.is_none());
+        let mut snapshots = if continued.is_some() { facts.snapshots.clone() } else { snapshots_after_a_scrub(&facts) };
         if let Some(current) = snapshots.last_mut().filter(|_| continued.is_none()) {
             current.superseded_at = Some(wall_clock());
         }
-        let removed = Fate::of(&snapshots, rules.grace, wall_clock()).into_iter().filter(|fate| *fate == Fate::Removed);
+        let removed =
+            Fate::of(&snapshots, policy.grace, wall_clock()).into_iter().filter(|fate| *fate == Fate::Removed);
         let notices = match is_refused {
-            true => holds::notices(&dataset, &facts).into_iter().chain(braked).collect(),
-            false => Blockers::in_snapshots(&snapshots, rules.grace).into_notices(),
+            true => holds::notices(&dataset, &facts).into_iter().chain(brake).collect(),
+            false => Blockers::in_snapshots(&snapshots, policy.grace).into_notices(),
         };
         let to_scrub = if continued.is_some() { Facts::default() } else { facts };
         let has_deleted = to_scrub.parts.iter().filter(|part| part.deleted_rows + part.due_rows > 0);
@@ -124,42 +135,42 @@ impl Retention {
             versions_to_remove: removed.count() as u64,
             is_refused,
             continues: continued.map(|entry| entry.erasure),
-            blockers: messages(&notices),
             notices,
             indices: to_scrub.indices,
             planned_for: dataset,
-            rules,
+            policy,
         })
     }
 
     /// The last purge, if the table shows that all it leaves out is rows that have come due since.
     ///
-    /// Were those included, a purge of a live table would never outlast the grace period.
+    /// Ignore newly due rows, or each rerun restarts the grace period.
     async fn purge_to_continue(
         &self,
         dataset: &Dataset,
         table: &mut dyn Table,
         facts: &Facts,
-        rules: &Rules,
+        policy: &TablePolicy,
     ) -> Result<Option<LedgerEntry>> {
-        let watch = DeleteWatch::of(dataset);
+        let history = HistoryScan::of(dataset);
         let last = self.catalog.view().await?.last_purge(&dataset.registration.uri).await?;
-        let Some(last) = last.filter(|last| watch.purge_until.is_some() && last.step == ErasureStep::CleanUp) else {
+        let Some(last) = last.filter(|last| history.purge_until.is_some() && last.step == ErasureStep::CleanUp) else {
             return Ok(None);
         };
         let (progress, scrub) = (&last.progress, last.progress.scrub);
-        let has_same_rules =
-            progress.until.is_some_and(|now| covered_by(dataset, &Rules { now, ..rules.clone() }) == progress.covers);
+        let has_same_rules = progress
+            .until
+            .is_some_and(|now| covered_by(dataset, &TablePolicy { now, ..policy.clone() }) == progress.covers);
         // With no grace period to wait for, the newer rows can go at once too.
         let has_more_to_do =
-            rules.grace.is_zero() && (facts.total(|part| part.due_rows) > 0 || facts.serial() != scrub);
-        let is_done_in_name_only =
-            !last.is_active() && (progress.waived.is_some() || !older_versions(scrub, facts, rules).is_empty());
+            policy.grace.is_zero() && (facts.total(|part| part.due_rows) > 0 || facts.serial() != scrub);
+        let is_done_in_name_only = !last.is_active()
+            && (progress.waived.is_some() || !Blockers::before_scrub(scrub, facts, policy.grace).is_empty());
         if !has_same_rules || has_more_to_do || is_done_in_name_only || !still_stands(scrub, facts) {
             return Ok(None);
         }
-        let is_intact = matches!(watch.first_removal(table, facts).await, Ok(None))
-            && has_no_live_rows(table, progress.covers.as_ref(), rules).await?;
+        let is_intact = matches!(history.first_removal(table, facts).await, Ok(None))
+            && has_no_live_rows(table, progress.covers.as_ref()).await?;
         Ok(is_intact.then_some(last))
     }
 
@@ -185,8 +196,6 @@ impl Retention {
             erased_until,
             done_by,
             work: work.into(),
-            blockers: messages(&blockers),
-            warnings: messages(&warnings),
             notices: [blockers, warnings].concat(),
         };
         self.audit("dataset.purged", &report.dataset, &report).await?;
@@ -196,30 +205,35 @@ impl Retention {
 
     async fn erase_now(&self, purge: &Purge, purged: &mut Purged) -> Result<()> {
         let dataset = &purge.planned_for;
-        let (mut table, mut watch) = (self.open(dataset).await?, DeleteWatch::of(dataset));
+        let run = format!("purge-{}", wall_clock().format("%Y%m%dT%H%M%S%.3fZ"));
+        let (mut table, executor) = self.open_for_steps(dataset, Provenance::new(run, purge.policy.cutoff())).await?;
         let mut erasures = Erasures::load(self, dataset).await?;
         let id = match purge.continues {
             Some(id) => id,
             None => request(&mut erasures, purge, &self.actor).await?,
         };
         purged.erasure = Some(id);
+        let continued_until = finished_by(wall_clock(), purge.policy.grace) + CONTINUED_FOR;
+        let caller = Caller::Purge { id, continued_until: purge.continues.is_none().then_some(continued_until) };
         // A second round follows if the first finds that a scrub must be repeated, or loses the request to a sweep.
         for round in 1..=2 {
-            let result = self.purge_once(purge, &mut erasures, &mut watch, table.as_mut(), purged).await;
+            let result = purge_once(purge, caller, &mut erasures, table.as_mut(), &executor, &mut purged.work).await;
             if let Err(error) = &result {
                 erasures.block(&[Notice::step_failed(error)]);
             }
             erasures.save_findings().await?;
             result?;
-            let own = erasures.entries.iter().find(|entry| entry.ledger.erasure == id);
+            let own = erasures.requests.iter().find(|entry| entry.ledger.erasure == id);
             purged.blockers = own.map(|entry| entry.blockers.clone()).unwrap_or_default();
             let is_settled =
-                |entry: &Entry| entry.ledger.step != ErasureStep::Scrub || !entry.blockers.lasting.is_empty();
+                |entry: &Request| entry.ledger.step != ErasureStep::Scrub || !entry.blockers.lasting.is_empty();
             if round == 2 || own.is_some_and(is_settled) {
                 break;
             }
+            let history = erasures.history;
             erasures = Erasures::load(self, dataset).await?;
-            if !erasures.entries.iter().any(|entry| entry.ledger.erasure == id) {
+            erasures.history = history;
+            if !erasures.requests.iter().any(|entry| entry.ledger.erasure == id) {
                 break;
             }
         }
@@ -230,85 +244,67 @@ impl Retention {
             purged.blockers.transient = Some(Notice::request_changed());
         }
         if purged.erased_until.is_some() {
-            watch.purge_until = watch.purge_until.min(Some(wall_clock() + REPEATED_FOR));
-        }
-        watch.save(self, dataset).await
-    }
-
-    /// Takes all of the table's requests through their stages, since one scrub serves them all.
-    async fn purge_once(
-        &self,
-        purge: &Purge,
-        erasures: &mut Erasures<'_>,
-        watch: &mut DeleteWatch,
-        table: &mut dyn Table,
-        purged: &mut Purged,
-    ) -> Result<()> {
-        let (dataset, mut rules) = (&purge.planned_for, purge.rules.clone());
-        let run = format!("purge-{}", wall_clock().format("%Y%m%dT%H%M%S%.3fZ"));
-        let executor = self.executor_for(dataset, Provenance::new(run, rules.cutoff()));
-        let facts = table.facts(&rules.facts_options()).await?;
-        erasures.review_scrubs(table, &facts).await?;
-        erasures.delete_forgotten(table, &facts, &executor).await?;
-        erasures.search_old_versions(table, &facts).await;
-        let expiry = rules.expiry().filter(|_| purge.rows_due > 0);
-        if expiry.is_some() {
-            self.note_expiry(dataset, &facts, &rules).await?;
-        }
-
-        let clean_up = Some(Cleanup { grace: rules.grace, erase: true });
-        let steps = Steps { expire: expiry.as_ref(), scrub: erasures.requested().scrub, clean_up, ..Steps::default() };
-        let outcome = executor.run(table, &steps).await;
-        purged.work += outcome.work;
-        let mut own = erasures.active().filter(|entry| Some(entry.ledger.erasure) == purged.erasure);
-        own.next().into_iter().for_each(|entry| entry.add_deleted(outcome.work.rows_expired));
-        drop(own);
-        if outcome.is_scrubbed && erasures.note_scrub(table, &facts, &rules).await? && purge.continues.is_none() {
-            self.catalog.note_purge(&dataset.id, rules.now).await?;
-            watch.restart();
-            watch.purge_until = Some(finished_by(wall_clock(), rules.grace) + CONTINUED_FOR);
-            let facts = table.facts(&rules.facts_options()).await?;
-            watch.advance(self, dataset, table, &facts, &mut rules).await?;
-        }
-        match outcome.into_result() {
-            Err(stopped @ lake_engine::Error::Stopped { .. }) => {
-                erasures.block(&[Notice::stopped(stopped.to_string())])
-            }
-            Err(error) => return Err(error.into()),
-            Ok(_) => drop(erasures.confirm(table, &rules).await?),
+            let purge_until = erasures.history.purge_until.min(Some(wall_clock() + REPEATED_FOR));
+            erasures.save_history(HistoryScan { purge_until, ..erasures.history }).await?;
         }
         Ok(())
     }
 }
 
-async fn has_no_live_rows(table: &mut dyn Table, covers: Option<&CoveredRows>, rules: &Rules) -> Result<bool> {
+/// Takes all of the table's requests through their stages, since one scrub serves them all.
+async fn purge_once(
+    purge: &Purge,
+    caller: Caller<'_>,
+    erasures: &mut Erasures<'_>,
+    table: &mut dyn Table,
+    executor: &Executor<'_>,
+    work: &mut Work,
+) -> Result<()> {
+    let policy = &purge.policy;
+    let facts = table.facts(&policy.facts_options()).await?;
+    erasures.before_steps(table, &facts, policy, executor).await?;
+    let selection = policy.selection().filter(|_| purge.rows_due > 0);
+    if selection.is_some() {
+        erasures.record_expiry(&facts, policy).await?;
+    }
+    let (expire, scrub) = (selection.as_ref(), erasures.requested().scrub);
+    let outcome = executor.run(table, &Steps { expire, scrub, clean_up: Some(policy.grace), ..Steps::default() }).await;
+    *work += outcome.work;
+    erasures.after_steps(table, &facts, policy, &outcome, caller).await?;
+    match outcome.into_result() {
+        Err(stopped @ lake_engine::Error::Stopped { .. }) => erasures.block(&[Notice::stopped(stopped.to_string())]),
+        result => drop(result?),
+    }
+    Ok(())
+}
+
+async fn has_no_live_rows(table: &mut dyn Table, covers: Option<&CoveredRows>) -> Result<bool> {
     let Some(covers) = covers else { return Ok(true) };
-    Ok(facts_of_covered(table, covers, rules).await?.total(|part| part.due_rows) == 0)
+    Ok(facts_of_covered(table, covers).await?.total(|part| part.due_rows) == 0)
 }
 
 /// Opens the purge's request, or widens that of an earlier purge which has not had its scrub. Returns its id.
 async fn request(erasures: &mut Erasures<'_>, purge: &Purge, actor: &str) -> Result<u64> {
-    let (dataset, rules) = (&purge.planned_for, &purge.rules);
-    for entry in erasures.active().filter(|entry| entry.ledger.progress.rows_are_back) {
-        entry.ledger.waive(actor, wall_clock(), "a later purge has taken its place");
-    }
-    let newest = erasures.entries.iter().rposition(|entry| entry.ledger.kind == ErasureKind::Purge);
-    let is_unscrubbed = |entry: &Entry| entry.is_ready_for(ErasureStep::Scrub) && entry.ledger.progress.scrub.is_none();
-    let entry = match newest.filter(|at| is_unscrubbed(&erasures.entries[*at])) {
-        Some(at) => &mut erasures.entries[at],
+    let (dataset, policy) = (&purge.planned_for, &purge.policy);
+    erasures.active().for_each(|request| request.observe(Observation::Superseded(actor)));
+    let newest = erasures.requests.iter().rposition(|entry| entry.ledger.kind == ErasureKind::Purge);
+    let is_unscrubbed =
+        |entry: &Request| entry.is_ready_for(ErasureStep::Scrub) && entry.ledger.progress.scrub.is_none();
+    let entry = match newest.filter(|at| is_unscrubbed(&erasures.requests[*at])) {
+        Some(at) => &mut erasures.requests[at],
         None => {
             let new = NewErasure {
                 kind: ErasureKind::Purge,
                 scope: Target::Dataset(dataset.id.clone()),
                 requested_at: wall_clock(),
-                deadline: finished_by(wall_clock(), rules.grace.max(Duration::from_secs(dataset.grace_seconds))),
+                deadline: finished_by(wall_clock(), policy.grace.max(Duration::from_secs(dataset.grace_seconds))),
                 details: ErasureDetails::default(),
                 selector: None,
             };
             erasures.open(&new, ErasureStep::Scrub).await?
         }
     };
-    (entry.ledger.progress.until, entry.ledger.progress.covers) = (Some(rules.now), covered_by(dataset, rules));
+    (entry.ledger.progress.until, entry.ledger.progress.covers) = (Some(policy.now), covered_by(dataset, policy));
     let id = entry.ledger.erasure;
     erasures.save().await?;
     Ok(id)

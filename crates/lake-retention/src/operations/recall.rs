@@ -1,10 +1,10 @@
 use lake_catalog::DatasetId;
-use lake_engine::wall_clock;
+use lake_engine::{Capability, wall_clock};
 use serde::Serialize;
 
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::plan::plan;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::retention::provenance_of;
 use crate::{Result, Retention};
 
@@ -21,8 +21,7 @@ pub struct RecallReport {
     /// Whether the next sweep would move data out again.
     pub moves_again: bool,
     /// What its operator should know, such as tags that still need the tier.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
 }
 
@@ -31,16 +30,15 @@ impl Retention {
     pub async fn recall(&self, id: &DatasetId) -> Result<RecallReport> {
         let dataset = self.catalog.view().await?.dataset(id).await?;
         let mut table = self.open(&dataset).await?;
-        let work = table.recall(&provenance_of("recall")).await?;
-        let rules = Rules::for_dataset(&dataset, wall_clock(), None)?;
-        let facts = table.facts(&rules.facts_options()).await.ok();
-        let notices: Vec<_> = facts.iter().flat_map(|facts| facts.notices()).map(Notice::from).collect();
+        let work = table.cold_tier().ok_or(Capability::ColdTier)?.recall(&provenance_of("recall")).await?;
+        let policy = TablePolicy::for_dataset(&dataset, wall_clock(), None)?;
+        let facts = table.facts(&policy.facts_options()).await.ok();
+        let notices: Vec<_> = facts.iter().flat_map(|facts| facts.notices.clone()).map(Notice::from).collect();
         let report = RecallReport {
             dataset: dataset.id,
             fragments_recalled: work.parts_moved,
             bytes_recalled: work.bytes_moved,
-            moves_again: facts.is_some_and(|facts| !plan(&facts, &rules, rules.now).moves.is_empty()),
-            warnings: messages(&notices),
+            moves_again: facts.is_some_and(|facts| !plan(&facts, &policy, policy.now).moves.is_empty()),
             notices,
         };
         if work.parts_moved > 0 {

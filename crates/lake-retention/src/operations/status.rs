@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, ErasureKind, Target};
-use lake_engine::{Facts, Timestamp, wall_clock};
+use lake_engine::{Facts, Timestamp};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::config::outlook::Outlook;
+use crate::assess::{Assessment, Options};
 use crate::erasure::blockers::Blockers;
-use crate::erasure::watch::DeleteWatch;
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::plan::cap::live_bytes;
-use crate::plan::keepers::{KeptRows, kept_rows};
-use crate::plan::rules::Rules;
-use crate::plan::{Plan, plan, shares_of};
+use crate::plan::reasons::{KeptRows, kept_rows};
+use crate::plan::table_policy::TablePolicy;
+use crate::plan::{Plan, shares_of};
 use crate::retention::READS_AT_ONCE;
 use crate::sweep::report::WorkReport;
 use crate::{Result, Retention};
@@ -84,8 +83,8 @@ pub struct TableStatus {
     /// What a sweep would do now.
     pub next_sweep: WorkReport,
     /// What its operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    #[schema(value_type = crate::notices::WarningKeys)]
     pub notices: Vec<Notice>,
     /// Whether a hold, in the catalog or as a tag in the table, keeps anything from being deleted.
     pub held: bool,
@@ -110,7 +109,7 @@ impl Retention {
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         let statuses = stream::iter(datasets).map(|dataset| async move {
             let (table, error) = match self.next_sweep(&dataset, now, grace).await {
-                Ok(next) => (Some(table_status(&dataset, &next)), unreadable_tier(&next.facts)),
+                Ok(next) => (Some(table_status(&dataset, &next)), unreadable_tier(&next.assessment.facts)),
                 Err(error) => (None, Some(error.to_string())),
             };
             Status { dataset, table, error }
@@ -125,12 +124,10 @@ impl Retention {
         now: Timestamp,
         grace: Option<Duration>,
     ) -> Result<NextSweep> {
-        let Outlook { mut table, facts, mut rules, braked } = self.outlook(dataset, now, grace, true).await?;
-        DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
-        let plan = if braked.is_some() { Plan::skipping(&facts) } else { plan(&facts, &rules, wall_clock()) };
-        let rows_expired_earlier = self.rows_expired_earlier(dataset, &facts, &rules).await?;
+        let assessment = self.assess(dataset, now, grace, Options { usage: true, ..Options::default() }).await?;
+        let rows_expired_earlier = self.rows_expired_earlier(dataset, &assessment.facts, &assessment.policy).await?;
         let forget_open = dataset.sweep_state.has_active_erasures && self.has_open_forget(dataset).await?;
-        Ok(NextSweep { facts, rules, plan, braked, rows_expired_earlier, forget_open })
+        Ok(NextSweep { plan: assessment.plan(), assessment, rows_expired_earlier, forget_open })
     }
 
     async fn has_open_forget(&self, dataset: &Dataset) -> Result<bool> {
@@ -139,12 +136,12 @@ impl Retention {
     }
 
     /// The rows that sweeps expired under other settings, while a version from before those sweeps is left.
-    async fn rows_expired_earlier(&self, dataset: &Dataset, facts: &Facts, rules: &Rules) -> Result<u64> {
+    async fn rows_expired_earlier(&self, dataset: &Dataset, facts: &Facts, policy: &TablePolicy) -> Result<u64> {
         let Some(since) = facts.snapshots.first().and_then(|oldest| oldest.superseded_at) else { return Ok(0) };
         let expiries = self.catalog.view().await?.expiries_since(&dataset.id, since).await?;
         // With one cutoff that has not moved back, `expired_bytes` covers them all.
-        let is_counted = |cutoff| match rules.row_rules {
-            None => cutoff <= rules.cutoff(),
+        let is_counted = |cutoff| match policy.row_rules {
+            None => cutoff <= policy.cutoff(),
             Some(_) => facts.snapshots.iter().any(|snapshot| snapshot.expired_bytes > 0),
         };
         Ok(expiries.iter().filter(|run| !is_counted(run.cutoff)).map(|run| run.rows_expired).sum())
@@ -152,37 +149,36 @@ impl Retention {
 }
 
 fn unreadable_tier(facts: &Facts) -> Option<String> {
-    let notice = facts.notices().into_iter().find(|notice| notice.kind == lake_engine::Notice::COLD_TIER_UNREADABLE);
-    facts.unread_parts.clone().or(notice.map(|notice| notice.message))
+    let notice = facts.notices.iter().find(|notice| notice.kind == lake_engine::Notice::COLD_TIER_UNREADABLE);
+    facts.unread_parts.clone().or(notice.map(|notice| notice.message.clone()))
 }
 
 /// What a sweep would find in a table, and what it would do.
 pub(super) struct NextSweep {
-    pub(super) facts: Facts,
-    pub(super) rules: Rules,
+    pub(super) assessment: Assessment,
     pub(super) plan: Plan,
-    pub(super) braked: Option<Notice>,
     rows_expired_earlier: u64,
     forget_open: bool,
 }
 
 /// What will keep the sweep from finishing an erasure, as far as the versions show it.
-fn erasure_blockers(plan: &Plan, rules: &Rules) -> Vec<Notice> {
+fn erasure_blockers(plan: &Plan, policy: &TablePolicy) -> Vec<Notice> {
     let snapshots: Vec<_> = plan.fates.iter().filter(|_| plan.erase).map(|(snapshot, _)| snapshot.clone()).collect();
-    Blockers::in_snapshots(&snapshots, rules.grace).lasting.iter().map(Notice::erasure_will_fail).collect()
+    Blockers::in_snapshots(&snapshots, policy.grace).lasting.iter().map(Notice::erasure_will_fail).collect()
 }
 
 pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
-    let NextSweep { facts, rules, plan, braked, rows_expired_earlier, forget_open } = next;
-    let is_stopped = braked.is_some() || rules.is_held(facts);
-    let mut notices = rules.notices(dataset, facts);
-    notices.extend(braked.clone());
+    let NextSweep { assessment: Assessment { facts, policy, brake, .. }, plan, rows_expired_earlier, forget_open } =
+        next;
+    let is_stopped = brake.is_some() || policy.is_held(facts);
+    let mut notices = policy.notices(dataset, facts);
+    notices.extend(brake.clone());
     notices.extend(plan.scrub.then(Notice::erasure_due));
-    let blockers = erasure_blockers(plan, rules);
+    let blockers = erasure_blockers(plan, policy);
     notices.extend(blockers.clone());
     notices.extend(Notice::manifests_dominate(facts));
     let waiting = Some(plan.forecast.bytes_awaiting_room).filter(|bytes| *bytes > 0);
-    notices.extend(waiting.map(lake_engine::Notice::disk_nearly_full).map(Notice::from));
+    notices.extend(waiting.map(lake_engine::internal::notices::disk_nearly_full).map(Notice::from));
     notices.extend(facts.unattended_blocker.clone().map(Notice::from));
     notices.extend(facts.unread_parts.as_deref().map(Notice::cold_tier_unreadable));
     TableStatus {
@@ -192,7 +188,7 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         cold_bytes: facts.stored_cold_bytes,
         cold_fragments: facts.total(|part| (part.cold_bytes > 0).into()),
         first_move_at: (facts.parts.iter().filter(|part| is_stopped || part.due_rows < part.rows))
-            .filter_map(|part| rules.tiering.as_ref()?.moves_at(part))
+            .filter_map(|part| policy.tiering.as_ref()?.moves_at(part))
             .min(),
         data_bytes: facts.total(|part| part.bytes),
         manifest_bytes: facts.manifest_bytes,
@@ -200,19 +196,18 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         versions: facts.snapshots.len() as u64,
         indices: facts.indices.clone(),
         unindexed_rows: facts.total(|part| part.unindexed_rows),
-        cutoff: rules.cutoff(),
+        cutoff: policy.cutoff(),
         rows_due: facts.total(|part| part.due_rows),
-        first_due_at: rules.first_due_at(facts),
+        first_due_at: policy.first_due_at(facts),
         rows_by_rule: kept_rows(dataset, &shares_of(facts)),
         live_bytes: live_bytes(facts),
         null_times: facts.total(|part| part.null_times),
         unreadable_times: facts.total(|part| part.unreadable_times),
         expired_bytes: facts.snapshots.iter().map(|snapshot| snapshot.expired_bytes).sum(),
         next_sweep: plan.forecast.into(),
-        warnings: messages(&notices),
         notices,
-        held: rules.is_held(facts),
-        braked: braked.is_some(),
+        held: policy.is_held(facts),
+        braked: brake.is_some(),
         erasure_due: plan.scrub,
         forget_open: *forget_open && !is_stopped,
         erasure_blocked: !blockers.is_empty(),

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, ErasureStep, RunRecord, Target};
-use lake_engine::{Expired, FactsOptions, Selector, Table, Timestamp};
+use lake_catalog::{Dataset, DatasetId, RunRecord, Target};
+use lake_engine::{Capability, Expired, FactsOptions, Selector, Table, Timestamp};
 use serde::Serialize;
 
-use crate::config::cap::apply_cap;
-use crate::erasure::entries::selector_of;
+use crate::assess::{Options, assess};
+use crate::erasure::ledger::selector_of;
+use crate::erasure::machine::{Observation, Request};
 use crate::format::grace;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::retention::{READS_AT_ONCE, provenance_of};
 use crate::{Error, Result, Retention};
 
@@ -90,13 +91,14 @@ fn of_run<'a>(expiries: &'a [Expired], run: &str, dataset: &Dataset) -> Result<&
     expired.obstacle.clone().or(timeless).filter(|_| !expired.undone).map_or(Ok(expired), Err)
 }
 
-/// The rows that a sweep would expire. The table's row rules are left as they were.
-async fn rows_due(table: &mut dyn Table, mut rules: Rules) -> Result<u64> {
-    let (options, uncapped) = (rules.facts_options(), rules.row_rules.clone());
-    let mut facts = table.facts(&options).await?;
-    apply_cap(table, &mut facts, &mut rules, &options).await?;
-    uncapped.into_iter().try_for_each(|row_rules| table.set_row_rules(row_rules))?;
-    Ok(if rules.is_held(&facts) { 0 } else { facts.total(|part| part.due_rows) })
+/// The rows that a sweep would expire, were the brake released.
+async fn rows_due(table: &mut dyn Table, policy: TablePolicy) -> Result<u64> {
+    let assessment = assess(table, None, policy, Options::default()).await?;
+    Ok(if assessment.is_held() { 0 } else { assessment.facts.total(|part| part.due_rows) })
+}
+
+async fn expiries(table: &mut dyn Table) -> Result<Vec<Expired>> {
+    Ok(table.undoing().ok_or(Capability::Undo)?.expiries().await?)
 }
 
 impl Retention {
@@ -108,7 +110,7 @@ impl Retention {
         };
         let refuse = |reason| Error::CannotUndo { dataset: id.clone(), reason };
         let mut table = self.open(&dataset).await?;
-        let expiries = table.expiries().await?;
+        let expiries = expiries(table.as_mut()).await?;
         // The table comes first, since a sweep that was killed has left no record in the catalog. If the table still shows
         // any expiry, it shows all the later ones too.
         let last = expiries.first().map(|last| last.run_id.clone()).or(recorded.last().map(u64::to_string));
@@ -121,8 +123,8 @@ impl Retention {
         }
         let expired =
             of_run(&expiries, &run, &dataset).map_err(|why| refuse(format!("run {run} cannot be undone: {why}")))?;
-        let rules = Rules::for_dataset(&dataset, now, None)?;
-        let is_held = rules.is_held(&table.facts(&FactsOptions::default()).await?);
+        let policy = TablePolicy::for_dataset(&dataset, now, None)?;
+        let is_held = policy.is_held(&table.facts(&FactsOptions::default()).await?);
         Ok(Undo {
             dataset: dataset.id,
             run,
@@ -133,8 +135,8 @@ impl Retention {
             null_columns: expired.null_columns.clone(),
             later_changes: expired.later_changes,
             expires_again: !is_held
-                && rules.row_rules.is_none()
-                && rules.cutoff().is_some_and(|cutoff| cutoff >= expired.cutoff),
+                && policy.row_rules.is_none()
+                && policy.cutoff().is_some_and(|cutoff| cutoff >= expired.cutoff),
             expired: expired.clone(),
         })
     }
@@ -143,28 +145,30 @@ impl Retention {
     pub async fn undo(&self, mut undo: Undo, now: Timestamp) -> Result<UndoReport> {
         let dataset = self.catalog.view().await?.dataset(&undo.dataset).await?;
         let mut table = self.open(&dataset).await?;
-        let mut rules = Rules::for_dataset(&dataset, now, None)?;
+        let mut policy = TablePolicy::for_dataset(&dataset, now, None)?;
         // With one cutoff, only the restored rows can be due that early. With rules, the others have to be counted.
-        let due_before = match rules.row_rules {
-            Some(_) => rows_due(table.as_mut(), rules.clone()).await.unwrap_or_default(),
+        let due_before = match policy.row_rules {
+            Some(_) => rows_due(table.as_mut(), policy.clone()).await.unwrap_or_default(),
             None => {
-                rules.now = now.min(undo.cutoff + rules.lifetime);
+                policy.now = now.min(undo.cutoff + policy.lifetime);
                 0
             }
         };
         let forgotten = self.reopen_erasures(&dataset).await?;
-        let rows_restored = match forgotten.is_empty() {
-            true => table.undo(&undo.expired).await?,
-            false => table.undo_except(&undo.expired, &forgotten).await?,
-        };
+        let rows_restored = table.undoing().ok_or(Capability::Undo)?.undo(&undo.expired, &forgotten).await?;
         // A sweep may have moved the requests on, or a forget may have begun, while the rows were being put back.
         let forgotten_now = self.reopen_erasures(&dataset).await?;
         if forgotten_now.len() > forgotten.len() {
-            table.forget(&forgotten_now, &provenance_of("forget")).await?;
+            let rules = policy.row_rules.clone().unwrap_or_default();
+            table
+                .forgetting()
+                .ok_or(Capability::Forget)?
+                .forget(&forgotten_now, &rules, &provenance_of("forget"))
+                .await?;
         }
         undo.already_undone = rows_restored == 0;
 
-        if let Ok(due) = rows_due(table.as_mut(), rules).await {
+        if let Ok(due) = rows_due(table.as_mut(), policy).await {
             undo.expires_again = due > due_before;
         }
         let report = UndoReport { undo, rows_restored };
@@ -184,11 +188,12 @@ impl Retention {
     /// Returns the rows of the unfinished forgets. Those of a finished one are in no version that an undo could read.
     async fn reopen_erasures(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
         let (mut change, mut forgotten) = (self.change().await?, Vec::new());
-        for mut entry in change.unfinished_erasures(&dataset.registration.uri).await? {
+        for entry in change.unfinished_erasures(&dataset.registration.uri).await? {
             forgotten.extend(selector_of(&entry)?);
-            if entry.is_active() && entry.step == ErasureStep::CleanUp && entry.progress.covers.is_some() {
-                entry.step = ErasureStep::Scrub;
-                change.save_erasure(&mut entry).await?;
+            let (step, mut request) = (entry.step, Request::new(entry, None));
+            request.observe(Observation::Undone);
+            if request.ledger.is_active() && request.ledger.step != step {
+                change.save_erasure(&mut request.ledger).await?;
             }
         }
         change.commit().await?;
@@ -211,7 +216,7 @@ impl Retention {
         let read = |name: String| async move {
             let found = async {
                 let dataset = self.catalog.view().await?.dataset(&name.parse()?).await?;
-                Ok::<_, Error>((self.open(&dataset).await?.expiries().await?, dataset))
+                Ok::<_, Error>((self::expiries(self.open(&dataset).await?.as_mut()).await?, dataset))
             };
             let found = found.await.map_err(|error| error.to_string());
             (name, found)

@@ -8,14 +8,14 @@ use lake_catalog::{Dataset, DatasetId, ErasureKind, Target};
 use lake_engine::{Capability, Timestamp};
 use serde::Serialize;
 
-use crate::erasure::entries::Erasures;
-use crate::erasure::watch::DeleteWatch;
+use crate::assess::{Assessment, Options, assess};
+use crate::erasure::ledger::Erasures;
 use crate::format::{count, time};
 use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::retention::READS_AT_ONCE;
-use crate::{Result, Retention};
+use crate::{Error, Result, Retention};
 
 /// What [`Retention::verify`] found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -72,8 +72,8 @@ fn see_receipt(erasure: u64) -> String {
 impl Retention {
     /// Checks the datasets in scope. A row is overdue once it has been due for `patience`.
     pub async fn verify(&self, scope: Option<&Target>, now: Timestamp, patience: Duration) -> Result<Verification> {
-        self.require(Capability::Inspection)?;
         let datasets = self.catalog.view().await?.datasets(scope).await?;
+        self.require(Capability::Inspection, &datasets).await?;
         let then = TimeDelta::from_std(patience).ok().and_then(|patience| now.checked_sub_signed(patience));
         let then = then.unwrap_or_default().max(Timestamp::UNIX_EPOCH);
         let problems = self.late_requests(scope, then).await?;
@@ -122,8 +122,8 @@ impl Retention {
     /// Adds the problems of one dataset to `found`. Work that was due by `then` and is not done is one.
     async fn check(&self, dataset: &Dataset, then: Timestamp, found: &mut Verification) -> Result<()> {
         // With no cache, so that the times are read afresh.
-        let mut table = self.open_with_cache(dataset, None).await?;
-        let inspection = table.inspect().await?;
+        let mut table = self.open_with(dataset, None, None).await?;
+        let inspection = table.inspection().ok_or(Capability::Inspection)?.inspect().await?;
         (found.versions, found.files) = (inspection.snapshots, inspection.files);
         let id = || dataset.id.clone();
         let orphan = |file: lake_engine::Orphan| OrphanedFile {
@@ -137,10 +137,12 @@ impl Retention {
         let mut report = |problem: String, mend: String| found.problems.push(Problem { dataset: id(), problem, mend });
         inspection.faults.into_iter().for_each(|fault| report(fault.what, fault.mend));
 
-        let mut rules = Rules::for_dataset(dataset, then, None)?;
-        let facts = match table.facts(&rules.facts_options()).await {
-            Err(lake_engine::Error::Damaged { .. }) if has_faults => return Ok(()),
-            facts => facts?,
+        // A table that is over its cap is not late for that, and the brake changes nothing of what is overdue.
+        let policy = TablePolicy::for_dataset(dataset, then, None)?.without_cap();
+        let options = Options { releases_brake: true, ..Options::default() };
+        let Assessment { facts, policy, .. } = match assess(table.as_mut(), Some(dataset), policy, options).await {
+            Err(Error::Engine { source: lake_engine::Error::Damaged { .. } }) if has_faults => return Ok(()),
+            assessment => assessment?,
         };
         for name in holds::missing_tags(dataset, &facts) {
             report(
@@ -152,11 +154,11 @@ impl Retention {
         if let Some(why) = facts.unread_parts.clone().filter(|_| !has_faults) {
             report(why, "give lake access to the cold tier".to_owned());
         }
-        if rules.is_held(&facts) {
+        if policy.is_held(&facts) {
             return Ok(());
         }
         let sweep = || "run `lake sweep`, and see in `lake runs` why it has not done this".to_owned();
-        if let Some(since) = first_expired(&facts, &rules) {
+        if let Some(since) = first_expired(&facts, &policy) {
             report(
                 format!(
                     "{} overdue, the oldest since {}",
@@ -166,24 +168,23 @@ impl Retention {
                 facts.expiry_blocker.as_ref().map_or_else(sweep, |blocker| blocker.message.clone()),
             );
         }
-        DeleteWatch::of(dataset).look(table.as_mut(), &facts, &mut rules).await?;
         let mut erasures = Erasures::load(self, dataset).await?;
-        erasures.entries.retain(|entry| entry.ledger.kind == ErasureKind::Policy);
+        erasures.requests.retain(|entry| entry.ledger.kind == ErasureKind::Policy);
         // 1970 means that no sweep has scrubbed the table yet. That is not late: the first sweep will.
         let is_late = |erasure: Erasure| {
             erasure.unerased_since.is_some_and(|since| since > Timestamp::UNIX_EPOCH && since + erasure.within < then)
         };
-        if rules.erasure.is_some_and(is_late) {
+        if policy.erasure.is_some_and(is_late) {
             report("expired or deleted rows are overdue for erasure".to_owned(), sweep());
         } else if let Some(late) =
-            erasures.entries.iter().map(|entry| &entry.ledger).find(|entry| entry.deadline < then)
+            erasures.requests.iter().map(|entry| &entry.ledger).find(|entry| entry.deadline < then)
         {
             report(overdue(late.erasure, late.deadline), see_receipt(late.erasure));
         }
         // What this finds is not stored.
-        erasures.confirm(table.as_mut(), &rules).await?;
+        erasures.confirm(table.as_mut(), &policy).await?;
         let mut blockers = Vec::new();
-        for blocker in erasures.entries.into_iter().flat_map(|entry| entry.blockers.lasting) {
+        for blocker in erasures.requests.into_iter().flat_map(|entry| entry.blockers.lasting) {
             if !blockers.contains(&blocker) {
                 report(format!("erasure is blocked: {blocker}"), "resolve that, then run `lake sweep`".to_owned());
                 blockers.push(blocker);

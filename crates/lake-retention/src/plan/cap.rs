@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use chrono::TimeDelta;
 use lake_engine::{Facts, Merger, Part, Timestamp};
 
-use super::rules::Rules;
+use super::table_policy::TablePolicy;
 use super::{after_expiry, compaction};
 
 /// A cap spares the rows that are younger than this.
@@ -29,10 +29,10 @@ pub(crate) fn target(cap: u64) -> u64 {
 
 /// The parts without their due rows, and without the overhead that the sweep's merges will save. Otherwise a table of
 /// one-row commits would lose rows to bytes that compaction is about to free.
-pub(crate) fn settled_parts(facts: &Facts, rules: &Rules) -> Vec<Part> {
+pub(crate) fn settled_parts(facts: &Facts, policy: &TablePolicy) -> Vec<Part> {
     let (mut parts, mut merger): (Vec<_>, _) =
         (facts.parts.iter().filter_map(after_expiry).collect(), Merger::new(None));
-    compaction::merge(&mut merger, &parts, rules);
+    compaction::merge(&mut merger, &parts, policy);
     let groups = merger.into_batches().into_iter().flat_map(|batch| batch.groups);
     let absorbed: HashSet<_> = groups.flat_map(|group| group.parts.into_iter().skip(1)).collect();
     for part in parts.iter_mut().filter(|part| absorbed.contains(&part.id)) {

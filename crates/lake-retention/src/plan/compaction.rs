@@ -8,14 +8,14 @@ use chrono::TimeDelta;
 use lake_engine::{Facts, Merger, Part, PartId, SweepGroups, Timestamp};
 
 use super::lifetimes::{Class, MANY_ROWS, classes, rows_by_lifetime};
-use super::rules::Rules;
+use super::table_policy::TablePolicy;
 
 /// Up to this lifetime, a table has one part for each day.
 const DAILY_UP_TO: TimeDelta = TimeDelta::days(100);
 /// A longer lifetime is cut into at most this many periods.
 const PERIODS: i64 = 64;
 /// A part in which more than this percentage of the rows is deleted is rewritten to drop them.
-pub(super) const DELETED_PERCENT: u64 = 10;
+const DELETED_PERCENT: u64 = 10;
 /// The threshold for a part that loses some rows to expiry each night. Waiting until half of it is gone keeps the sum of
 /// its rewrites below its size.
 const EXPIRING_PERCENT: u64 = 50;
@@ -69,26 +69,26 @@ impl Calendar {
 }
 
 /// What maintenance must know to keep to the groups that a sweep has left in a table with these `facts`.
-pub(crate) fn sweep_groups(facts: &Facts, rules: &Rules) -> Option<SweepGroups> {
-    rules.expiry()?;
+pub(crate) fn sweep_groups(facts: &Facts, policy: &TablePolicy) -> Option<SweepGroups> {
+    policy.expiry()?;
     let first_new_part = facts.parts.iter().map(|part| PartId(part.id.0 + 1)).max().unwrap_or_default();
-    let step = Calendar::new(rules.now, rules.lifetime).step;
-    Some(SweepGroups::new(first_new_part, rules.time_column.clone(), rules.now, step))
+    let step = Calendar::new(policy.now, policy.lifetime).step;
+    Some(SweepGroups::new(first_new_part, policy.time_column.clone(), policy.now, step))
 }
 
 /// Parts that are due to move are compacted apart from the others, so that a newer row never keeps an old one hot.
-pub(super) fn merge<'a>(merger: &mut Merger, parts: impl IntoIterator<Item = &'a Part>, rules: &Rules) {
-    let (due, staying): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| rules.is_due_to_move(part));
-    for (class, parts) in [due, staying].into_iter().flat_map(|parts| classes(parts, rules)) {
+pub(crate) fn merge<'a>(merger: &mut Merger, parts: impl IntoIterator<Item = &'a Part>, policy: &TablePolicy) {
+    let (due, staying): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| policy.is_due_to_move(part));
+    for (class, parts) in [due, staying].into_iter().flat_map(|parts| classes(parts, policy)) {
         match class {
             Class::Timeless => merger.merge(parts),
-            Class::Lifetime(lifetime) => by_age(merger, &parts, &Calendar::new(rules.now, lifetime), rules),
-            Class::OwnExpiry => by_due_time(merger, &parts, rules),
+            Class::Lifetime(lifetime) => by_age(merger, &parts, &Calendar::new(policy.now, lifetime), policy),
+            Class::OwnExpiry => by_due_time(merger, &parts, policy),
         }
     }
 }
 
-fn by_age(merger: &mut Merger, parts: &[&Part], calendar: &Calendar, rules: &Rules) {
+fn by_age(merger: &mut Merger, parts: &[&Part], calendar: &Calendar, policy: &TablePolicy) {
     let mut buckets: BTreeMap<Bucket, Vec<&Part>> = BTreeMap::new();
     for &part in parts {
         let bucket = match part.time.map(|time| time.max) {
@@ -101,7 +101,7 @@ fn by_age(merger: &mut Merger, parts: &[&Part], calendar: &Calendar, rules: &Rul
 
     let deleted_percent = |part: &Part| {
         let loses_rows = part.time.is_some_and(|time| calendar.expires_soon(time.min));
-        if loses_rows || rows_by_lifetime([part], rules).len() > 1 { EXPIRING_PERCENT } else { DELETED_PERCENT }
+        if loses_rows || rows_by_lifetime([part], policy).len() > 1 { EXPIRING_PERCENT } else { DELETED_PERCENT }
     };
     for (bucket, parts) in buckets {
         let span = if matches!(bucket, Bucket::Step(_)) { calendar.step } else { calendar.width };
@@ -111,10 +111,10 @@ fn by_age(merger: &mut Merger, parts: &[&Part], calendar: &Calendar, rules: &Rul
 
 /// Groups parts by how long their last row has left. Small ones may have any expiry at all, so their groups are wider:
 /// each is twice as long as the one before.
-fn by_due_time(merger: &mut Merger, parts: &[&Part], rules: &Rules) {
+fn by_due_time(merger: &mut Merger, parts: &[&Part], policy: &TablePolicy) {
     let mut buckets = BTreeMap::<_, Vec<&Part>>::new();
     for &part in parts {
-        let left = rules.due_range(part).map_or(TimeDelta::zero(), |due| due.max - rules.now);
+        let left = policy.due_range(part).map_or(TimeDelta::zero(), |due| due.max - policy.now);
         let (days, width) = (left.num_days().max(0), period(left).unwrap_or(TimeDelta::days(1)));
         let bucket = match part.rows < MANY_ROWS {
             true => (None, (days + 1).ilog2().into()),

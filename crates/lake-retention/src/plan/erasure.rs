@@ -1,7 +1,7 @@
 //! When a sweep scrubs a table.
 //!
 //! Erasing takes two steps, with the grace period between them. A scrub makes a version with no trace of the deleted
-//! rows, and a cleanup that ignores the version count then removes the older versions.
+//! rows, and a cleanup then removes the older versions, whatever the version count.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use lake_catalog::Dataset;
 use lake_engine::{Facts, Snapshot, Timestamp};
 
-use super::rules::Rules;
+use super::table_policy::TablePolicy;
 use crate::notices::Notice;
 
 /// Each of the two steps may have to wait a day for its sweep.
@@ -40,10 +40,7 @@ pub struct Erasure {
 impl Erasure {
     pub(crate) fn of(dataset: &Dataset) -> Option<Self> {
         let (within, state) = (TimeDelta::days(dataset.policy.erase_after_days?.into()), dataset.sweep_state);
-        let erasure = Self { within, unerased_since: state.unerased_since, unfinished: state.awaits_cleanup };
-        // Rows that have expired must be erased even if the time column has been cleared since.
-        let has_expired_rows = state.unerased_since > Some(Timestamp::UNIX_EPOCH);
-        (dataset.policy.erases_deletes() || dataset.registration.expires_rows() || has_expired_rows).then_some(erasure)
+        Some(Self { within, unerased_since: state.unerased_since, unfinished: state.awaits_cleanup })
     }
 
     /// How long a scrub can wait after a row has expired. A scrub rebuilds the indices, so it waits as long as it can.
@@ -54,9 +51,9 @@ impl Erasure {
     }
 
     /// `more_since` is when the oldest of any further rows expired.
-    pub(crate) fn is_scrub_due(&self, more_since: Option<Timestamp>, facts: &Facts, rules: &Rules) -> bool {
+    pub(crate) fn is_scrub_due(&self, more_since: Option<Timestamp>, facts: &Facts, policy: &TablePolicy) -> bool {
         let since = self.unerased_since.into_iter().chain(more_since).min();
-        facts.needs_scrub || since.is_some_and(|since| rules.now - since >= self.max_scrub_delay(rules.grace))
+        facts.needs_scrub || since.is_some_and(|since| policy.now - since >= self.max_scrub_delay(policy.grace))
     }
 
     /// A warning, if the grace period leaves too little time to erase by the deadline.
@@ -73,15 +70,15 @@ pub(crate) fn finished_by(now: Timestamp, grace: Duration) -> Timestamp {
 }
 
 /// When the oldest of the due rows came due.
-pub(crate) fn first_expired(facts: &Facts, rules: &Rules) -> Option<Timestamp> {
-    let due = facts.parts.iter().filter(|part| part.due_rows > 0).filter_map(|part| rules.due_range(part));
+pub(crate) fn first_expired(facts: &Facts, policy: &TablePolicy) -> Option<Timestamp> {
+    let due = facts.parts.iter().filter(|part| part.due_rows > 0).filter_map(|part| policy.due_range(part));
     // The rows that a cap takes come due only now.
-    due.map(|due| due.min.min(rules.now)).min()
+    due.map(|due| due.min.min(policy.now)).min()
 }
 
-/// The table's snapshots as an erasing cleanup will see them. If a scrub comes first, all of them will have remains.
-pub(crate) fn snapshots_when_erasing(facts: &Facts, scrub_first: bool) -> Vec<Snapshot> {
+/// The table's snapshots after a scrub, which leaves remains in all of them.
+pub(crate) fn snapshots_after_a_scrub(facts: &Facts) -> Vec<Snapshot> {
     let mut snapshots = facts.snapshots.clone();
-    snapshots.iter_mut().for_each(|snapshot| snapshot.has_remains |= scrub_first);
-    snapshots.into_iter().map(Snapshot::when_erasing).collect()
+    snapshots.iter_mut().for_each(|snapshot| snapshot.has_remains = true);
+    snapshots
 }

@@ -3,10 +3,10 @@
 use lake_catalog::Dataset;
 use lake_engine::Facts;
 
-use super::rules::Rules;
+use super::table_policy::TablePolicy;
 use crate::notices::{Notice, UnknownHoldTag};
 
-impl Rules {
+impl TablePolicy {
     /// Whether nothing may be deleted. A hold in the catalog is enough, and so is a hold's tag in the table.
     pub(crate) fn is_held(&self, facts: &Facts) -> bool {
         self.held || facts.is_held()

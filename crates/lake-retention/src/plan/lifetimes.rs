@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::TimeDelta;
 use lake_engine::{Keeper, Part};
 
-use super::rules::Rules;
+use super::table_policy::TablePolicy;
 
 /// Fewer rows than this are not worth a part of their own.
 pub(super) const MANY_ROWS: u64 = 500;
@@ -26,11 +26,11 @@ pub(super) enum Class {
 /// The rows of these parts that expire by their age, by lifetime.
 pub(super) fn rows_by_lifetime<'a>(
     parts: impl IntoIterator<Item = &'a Part>,
-    rules: &Rules,
+    policy: &TablePolicy,
 ) -> BTreeMap<TimeDelta, u64> {
     let mut rows = BTreeMap::new();
     for share in parts.into_iter().flat_map(|part| &part.shares) {
-        if let Some(lifetime) = rules.row_rules.as_ref().and_then(|row_rules| row_rules.lifetime_of(share.keeper)) {
+        if let Some(lifetime) = policy.row_rules.as_ref().and_then(|row_rules| row_rules.lifetime_of(share.keeper)) {
             *rows.entry(lifetime).or_default() += share.rows;
         }
     }
@@ -66,15 +66,15 @@ pub(super) fn has_own_expiries(part: &Part) -> bool {
 
 /// A large part with one kind of row has the lifetime of most of them. Small and mixed parts all count as having the
 /// table's longest lifetime, so that they are merged with each other first, and then split.
-pub(super) fn classes<'a>(parts: Vec<&'a Part>, rules: &Rules) -> BTreeMap<Class, Vec<&'a Part>> {
-    if rules.row_rules.is_none() || rules.expiry().is_none() {
-        let class = if rules.time_column.is_some() { Class::Lifetime(rules.lifetime) } else { Class::Timeless };
+pub(super) fn classes<'a>(parts: Vec<&'a Part>, policy: &TablePolicy) -> BTreeMap<Class, Vec<&'a Part>> {
+    if policy.row_rules.is_none() || policy.expiry().is_none() {
+        let class = if policy.time_column.is_some() { Class::Lifetime(policy.lifetime) } else { Class::Timeless };
         return BTreeMap::from([(class, parts)]);
     }
-    let lifetimes: BTreeSet<_> = rows_by_lifetime(parts.iter().copied(), rules).into_keys().collect();
+    let lifetimes: BTreeSet<_> = rows_by_lifetime(parts.iter().copied(), policy).into_keys().collect();
     let mut classes = BTreeMap::<_, Vec<_>>::new();
     for part in parts {
-        let rows = rows_by_lifetime([part], rules);
+        let rows = rows_by_lifetime([part], policy);
         let commonest = rows.iter().max_by_key(|(_, rows)| **rows).map(|(lifetime, _)| *lifetime);
         let class = match commonest.zip(lifetimes.last()) {
             _ if has_own_expiries(part) => Class::OwnExpiry,

@@ -1,30 +1,31 @@
-//! Decides what a sweep does to one table. Everything here is a pure function of the table's facts and its rules.
+//! Decides what a sweep does to one table. Everything here is a pure function of the table's facts and its policy.
 
 pub(crate) mod cap;
 pub(crate) mod cold_moves;
 pub(crate) mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod holds;
-pub(crate) mod keepers;
 mod lifetimes;
-pub(crate) mod rules;
+pub(crate) mod reasons;
 mod splits;
-pub(crate) mod upkeep;
+pub(crate) mod table_policy;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use lake_engine::{Batch, Expiry, Facts, Fate, Merger, Part, PartId, Share, Snapshot, Timestamp, Work};
+use lake_engine::internal::executor::Selection;
+use lake_engine::internal::maintenance::parts_of;
+use lake_engine::{Batch, Facts, Fate, Merger, Part, PartId, Share, Snapshot, Timestamp, Work};
 
 use self::erasure::Erasure;
-use self::rules::Rules;
+use self::table_policy::TablePolicy;
 
 /// What a sweep does to one table, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan {
     /// The rows to delete, if any is due.
-    pub expire: Option<Expiry>,
+    pub expire: Option<Selection>,
     /// The parts to merge.
     pub compact: Vec<Batch>,
     /// The bytes of compaction that the cap leaves to a later sweep.
@@ -38,7 +39,7 @@ pub struct Plan {
     pub moves: Vec<Vec<PartId>>,
     /// Whether to clean up and reconcile.
     pub clean_up: bool,
-    /// Whether that cleanup removes the versions from before the last scrub, whatever their count.
+    /// Whether an erasure is under way, so that the table must be checked after the cleanup.
     pub erase: bool,
     /// Every snapshot that there will be by the cleanup, and its fate.
     pub fates: Vec<(Snapshot, Fate)>,
@@ -82,39 +83,41 @@ impl Plan {
 
     /// [`Plan::moves`], by the ids in `facts` from after the compaction. A part whose compaction did not happen stays
     /// hot.
-    pub fn moves_after_compaction(&self, facts: &Facts, rules: &Rules) -> Vec<Vec<PartId>> {
+    pub fn moves_after_compaction(&self, facts: &Facts, policy: &TablePolicy) -> Vec<Vec<PartId>> {
         let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
-        let due: Vec<_> = remaining.iter().filter(|part| rules.is_due_to_move(part)).collect();
+        let due: Vec<_> = remaining.iter().filter(|part| policy.is_due_to_move(part)).collect();
         cold_moves::moves(&due, &[], &self.uncompacted).into_iter().map(|batch| batch.parts).collect()
     }
 }
 
 /// Decides what to do to a table. `clock` is the real time, which grace periods run on.
-pub fn plan(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
+pub fn plan(facts: &Facts, policy: &TablePolicy, clock: Timestamp) -> Plan {
     if facts.change_blocker.is_some() {
         return Plan::skipping(facts);
     }
-    if rules.is_held(facts) {
-        return plan_when_held(facts, rules, clock);
+    if policy.is_held(facts) {
+        return plan_when_held(facts, policy, clock);
     }
     let facts =
         &*if facts.expiry_blocker.is_some() { Cow::Owned(without_due_rows(facts)) } else { Cow::Borrowed(facts) };
-    if rules.erasure.is_none() && !rules.requested.scrub && !rules.requested.cleanup {
-        return plan_steps(facts, rules, false, clock);
+    if policy.erasure.is_none() && !policy.requested.scrub && !policy.requested.cleanup {
+        return plan_steps(facts, policy, false, clock);
     }
-    let is_due = |policy: Erasure| policy.is_scrub_due(erasure::first_expired(facts, rules), facts, rules);
-    let (scrub, mut facts) = (rules.requested.scrub || rules.erasure.is_some_and(is_due), facts.clone());
-    facts.snapshots = erasure::snapshots_when_erasing(&facts, scrub);
-    let mut plan = plan_steps(&facts, rules, scrub, clock);
-    let is_unfinished = rules.requested.cleanup || rules.erasure.is_some_and(|policy| policy.unfinished);
+    let is_due = |erasure: Erasure| erasure.is_scrub_due(erasure::first_expired(facts, policy), facts, policy);
+    let (scrub, mut facts) = (policy.requested.scrub || policy.erasure.is_some_and(is_due), facts.clone());
+    if scrub {
+        facts.snapshots = erasure::snapshots_after_a_scrub(&facts);
+    }
+    let mut plan = plan_steps(&facts, policy, scrub, clock);
+    let is_unfinished = policy.requested.cleanup || policy.erasure.is_some_and(|erasure| erasure.unfinished);
     plan.erase = scrub || is_unfinished || facts.snapshots.iter().any(|snapshot| snapshot.has_remains);
     plan.clean_up |= plan.erase;
     plan
 }
 
 /// A held table is only compacted and indexed. A move would free no space while no version is removed, so nothing moves.
-fn plan_when_held(facts: &Facts, rules: &Rules, clock: Timestamp) -> Plan {
-    let mut plan = plan_steps(&without_due_rows(facts), &Rules { tiering: None, ..rules.clone() }, false, clock);
+fn plan_when_held(facts: &Facts, policy: &TablePolicy, clock: Timestamp) -> Plan {
+    let mut plan = plan_steps(&without_due_rows(facts), &TablePolicy { tiering: None, ..policy.clone() }, false, clock);
     for (_, fate) in plan.fates.iter_mut().filter(|(_, fate)| !matches!(fate, Fate::Current | Fate::Pinned(_))) {
         *fate = Fate::Held;
     }
@@ -132,19 +135,19 @@ fn without_due_rows(facts: &Facts) -> Facts {
     facts
 }
 
-fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Plan {
+fn plan_steps(facts: &Facts, policy: &TablePolicy, scrub: bool, clock: Timestamp) -> Plan {
     let rows_expired = facts.total(|part| part.due_rows);
     let remaining: Vec<_> = facts.parts.iter().filter_map(after_expiry).collect();
 
-    let due: Vec<_> = remaining.iter().filter(|part| rules.is_due_to_move(part)).collect();
+    let due: Vec<_> = remaining.iter().filter(|part| policy.is_due_to_move(part)).collect();
     let merge = |budget| {
         let mut merger = Merger::new(budget);
-        compaction::merge(&mut merger, &remaining, rules);
+        compaction::merge(&mut merger, &remaining, policy);
         (merger.deferred_bytes(), merger.into_batches())
     };
-    let budget = rules.max_rewrite_bytes.into_iter().chain(facts.room).min();
+    let budget = policy.max_rewrite_bytes.into_iter().chain(facts.room).min();
     let (deferred_bytes, mut compact) = merge(budget);
-    splits::add_splits(&mut compact, &remaining, rules);
+    splits::add_splits(&mut compact, &remaining, policy);
     let mut waiting = HashSet::new();
     if deferred_bytes > 0 && !due.is_empty() {
         let (all, afforded) = (merge(None).1, parts_of(&compact));
@@ -158,7 +161,7 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
     let moved: u64 = moves.iter().map(|batch| batch.bytes).sum();
     let rewritten: u64 = compact.iter().map(Batch::bytes).sum();
 
-    let indexing = rules.refresh_indices && !facts.indices.is_empty();
+    let indexing = policy.refresh_indices && !facts.indices.is_empty();
     let merged = parts_of(&compact);
     let unindexed =
         |part: &Part| if part.rewrite_unindexes && merged.contains(&part.id) { part.rows } else { part.unindexed_rows };
@@ -169,23 +172,23 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
         + if scrub { 1 + facts.indices.len() as u64 } else { 0 }
         + if moves.is_empty() { 0 } else { facts.snapshots_before_a_move + moves.len() as u64 };
     let dropped = facts.total(|part| part.bytes) - remaining.iter().map(|part| part.bytes).sum::<u64>();
-    let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten + moved, rules.grace, clock);
+    let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten + moved, policy.grace, clock);
     forecast.rows_expired = rows_expired;
     forecast.rows_indexed = rows_indexed;
     forecast.parts_compacted = compact.iter().map(Batch::parts).sum();
     forecast.bytes_written = rewritten;
     forecast.parts_moved = moves.iter().map(|batch| batch.parts.len() as u64).sum();
     forecast.bytes_moved = moved;
-    forecast.bytes_awaiting_room = if budget == rules.max_rewrite_bytes { 0 } else { deferred_bytes };
+    forecast.bytes_awaiting_room = if budget == policy.max_rewrite_bytes { 0 } else { deferred_bytes };
 
     Plan {
-        expire: rules.expiry().filter(|_| rows_expired > 0),
+        expire: policy.selection().filter(|_| rows_expired > 0),
         // Other writers may add rows while the earlier steps run.
-        refresh_indices: indexing && (commits > 0 || facts.indices_need_upkeep),
+        refresh_indices: indexing && (commits > 0 || facts.indices_need_refresh),
         clean_up: commits > 0
             || forecast.versions_removed > 0
             || facts.unreconciled
-            || rules.requested.orphans
+            || policy.requested.orphans
             || facts.leftovers_due.is_some_and(|due| due <= clock),
         moves: moves.into_iter().map(|batch| batch.parts).collect(),
         scrub,
@@ -202,10 +205,6 @@ fn plan_steps(facts: &Facts, rules: &Rules, scrub: bool, clock: Timestamp) -> Pl
 /// The table's rows by what keeps them. It is empty without row rules.
 pub(crate) fn shares_of(facts: &Facts) -> Vec<Share> {
     Share::sum(facts.parts.iter().flat_map(|part| part.shares.iter().copied()))
-}
-
-fn parts_of(batches: &[Batch]) -> HashSet<PartId> {
-    batches.iter().flat_map(|batch| &batch.groups).flat_map(|group| group.parts.iter().copied()).collect()
 }
 
 /// The part once its due rows are deleted, if any row is left. Its oldest time stays what it was.

@@ -19,7 +19,7 @@ use crate::config::settings::SettingChange;
 use crate::datasets::new_tables::{Candidate, free_name};
 use crate::datasets::row_rules::note_columns;
 use crate::datasets::table_identity::place_of;
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
 
@@ -63,21 +63,18 @@ pub struct FileReport {
     /// Those datasets.
     pub datasets: Vec<Impact>,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
 }
 
 impl Retention {
     /// Checks a file against the catalog and the tables.
-    #[doc(hidden)]
     pub async fn policy_file(&self, file: &PolicyFile) -> Result<ApplyFile> {
         let stored = Stored::read(&mut self.catalog.view().await?).await?;
         self.edit_for(file, &stored).await
     }
 
     /// What applying the file would do as of `now`, and the question about it. It changes nothing.
-    #[doc(hidden)]
     pub async fn plan_file(&self, edit: &ApplyFile, now: Timestamp) -> Result<(FileReport, Question)> {
         let (question, needs_confirmation) = self.review(edit, now).await?;
         let notices = [&edit.notices[..], &question.notices].concat();
@@ -88,7 +85,6 @@ impl Retention {
             changes: question.changes.clone(),
             rows_due: question.rows_deleted(),
             datasets: question.datasets.clone(),
-            warnings: messages(&notices),
             notices,
         };
         Ok((report, question))
@@ -121,13 +117,17 @@ impl Retention {
         if environment.is_some_and(|environment| environment.system != spec.system) {
             return Err(file.mistake(spec.line, format!("`{name}` exists with `system = {}`", !spec.system)));
         }
-        if !spec.settings.rules.is_empty() || spec.entries.iter().any(|one| !one.entry.settings.rules.is_empty()) {
-            self.require(Capability::Rules)?;
-        }
         let old_tier = environment.and_then(|environment| environment.cold_tier.as_deref());
         let tier = match &spec.cold_tier {
             Some((uri, _)) if Some(uri.as_str()) == old_tier => Some(Location::new(uri)),
-            Some((uri, line)) => Some(self.engine.locate_tier(uri).await.map_err(|error| file.mistake(*line, error))?),
+            Some((uri, line)) => Some(
+                self.engine
+                    .cold_tiers()
+                    .ok_or(Capability::ColdTier)?
+                    .locate_tier(uri)
+                    .await
+                    .map_err(|error| file.mistake(*line, error))?,
+            ),
             None => None,
         };
 
@@ -307,14 +307,6 @@ impl Edit for ApplyFile {
     fn clones(&self) -> Vec<&str> {
         let clones = self.environments.iter().flat_map(|edit| &edit.store).filter(|table| table.is_clone);
         clones.map(|table| table.registration.uri.as_str()).collect()
-    }
-
-    fn asks_about_erasure(&self) -> bool {
-        true
-    }
-
-    fn asks_about_removals(&self) -> bool {
-        true
     }
 
     async fn write(&self, change: &mut Change) -> Result<()> {

@@ -68,7 +68,6 @@ fn spec_of(environment: &Environment, stored: &Stored) -> EnvironmentSpec {
 
 impl Retention {
     /// The policy file of one environment, or of all. Planning it shows no change.
-    #[doc(hidden)]
     pub async fn export(&self, only: Option<&EnvName>) -> Result<String> {
         let mut view = self.catalog.view().await?;
         let stored = Stored::read(&mut view).await?;

@@ -85,10 +85,7 @@ pub(super) fn canonical(root: &Root, known: &HashSet<String>) -> Root {
     entries.retain(|entry| !is_done(entry));
     entries.iter_mut().take(1).for_each(|first| first.separate = false);
     let column = entries.iter().find_map(|TableEntry { settings, .. }| {
-        let mut column =
-            TimeColumnSetting::new(settings.time_columns.iter().flatten().next()?, settings.time_unit.clone());
-        column.iso_8601_only = false;
-        Some(column)
+        Some(TimeColumnSetting::new(settings.time_columns.iter().flatten().next()?, settings.time_unit.clone()))
     });
     let mut canonical = Root::new(&root.uri, root.environment.clone(), column);
     canonical.exclude = Vec::from_iter(BTreeSet::from_iter(root.exclude.clone()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lake_catalog::{Dataset, DatasetId, EnvName, RuleTexts, TimeColumnSetting};
-use lake_engine::{ColumnPath, Error as EngineError};
+use lake_engine::{Capability, ColumnPath, Error as EngineError, OpenOptions};
 
 use super::PolicyFile;
 use super::layout::Covered;
@@ -85,7 +85,7 @@ impl Retention {
         }
         let (mut candidate, mut notices) = match stored {
             Some(stored) => self.updated(table, stored).await,
-            None => match self.candidate(id.clone(), &table.location, &table.settings, false).await {
+            None => match self.candidate(id.clone(), &table.location, &table.settings).await {
                 Ok(candidate) => (candidate, Vec::new()),
                 Err(error) if table.has_own_entry => return Err(error),
                 Err(error) => return Ok(Err(Notice::table_unreadable(&id, error))),
@@ -149,7 +149,7 @@ impl Retention {
         }
         let mut found = (None, None, None);
         if !is_settled(&time, old.time_column.as_ref()) || !is_settled(&expires, old.expires_column.as_ref()) {
-            match self.candidate(stored.id.clone(), &table.location, &table.settings, false).await {
+            match self.candidate(stored.id.clone(), &table.location, &table.settings).await {
                 Ok(Candidate { registration: new, .. }) => found = (new.time_column, new.expires_column, new.flag),
                 Err(error) => notices.push(Notice::table_unreadable(&stored.id, error)),
             }
@@ -170,13 +170,16 @@ impl Retention {
         filters: &BTreeSet<String>,
         candidate: &mut Candidate,
     ) -> Result<Vec<(String, Option<Lacking>)>> {
-        let (mut table, mut fits) = (self.engine.open(&covered.location, None).await?, Vec::new());
-        for (name, value) in &candidate.registration.engine_options {
-            table.set_option(name, value).map_err(|error| file.mistake(covered.line, error))?;
-        }
+        let (mut options, mut fits) = (OpenOptions::default(), Vec::new());
+        options.engine_options.clone_from(&candidate.registration.engine_options);
+        let mut table = match self.engine.open_with(&covered.location, options).await {
+            Err(error @ EngineError::BadOption { .. }) => return Err(file.mistake(covered.line, error)),
+            table => table?,
+        };
         let columns = table.columns().await?;
         candidate.columns = keys_of(&columns);
         for text in filters {
+            let table = table.rules().ok_or(Capability::Rules)?;
             let lacks = match table.check_filter(&filter::parse("the filter".to_owned(), text)?).await {
                 Err(EngineError::NoSuchColumn { column }) => {
                     let nearest = nearest(&column, columns.iter().map(|found| found.name.as_str())).map(str::to_owned);

@@ -1,35 +1,34 @@
-//! Sweeps one dataset: reads its facts, makes its plan, and has the executor run the steps.
+//! Sweeps one dataset: the assessment, the brake, the executor and the report.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Baseline, Dataset, Measure, Run};
-use lake_engine::executor::{Cleanup, Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
-use lake_engine::{Cache, Facts, Provenance, Table, Work, async_trait, wall_clock};
+use lake_engine::internal::executor::{Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
+use lake_engine::{Cache, Capability, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
 use super::report::{DatasetReport, DatasetStatus};
 use super::table_size;
 use super::worker::Worker;
 use crate::Result;
-use crate::config::brake;
-use crate::config::cap::apply_cap;
-use crate::datasets::clones::protect_sources;
+use crate::assess::{Assessment, Options, assess, brake};
+use crate::datasets::clones::{lineage, protect_sources};
 use crate::datasets::row_rules::note_columns;
-use crate::erasure::entries::Erasures;
-use crate::erasure::watch::DeleteWatch;
+use crate::erasure::ledger::Erasures;
+use crate::gate::{Lease, StepGate};
 use crate::notices::Notice;
 use crate::plan::compaction::sweep_groups;
-use crate::plan::keepers::expired_rows;
-use crate::plan::rules::Rules;
+use crate::plan::erasure::Requested;
+use crate::plan::reasons::expired_rows;
+use crate::plan::table_policy::TablePolicy;
 use crate::plan::{Plan, holds, plan};
 
 /// The sweep of one dataset.
 pub(super) struct DatasetSweep {
     pub(super) worker: Arc<Worker>,
     pub(super) dataset: Dataset,
+    gate: Arc<StepGate>,
     /// Updated after each step, so that it still says what was done after a panic or a timeout.
     report: Mutex<DatasetReport>,
-    /// Why the gate refused a step. The engine hands back only the message.
-    pub(super) refusal: Mutex<Option<Notice>>,
 }
 
 /// What the catalog keeps for the dataset's next sweep.
@@ -44,14 +43,21 @@ pub(super) struct SweepState {
 impl DatasetSweep {
     pub(super) fn new(worker: Arc<Worker>, dataset: Dataset) -> Self {
         let report = DatasetReport { dataset: dataset.id.to_string(), ..DatasetReport::default() };
-        Self { worker, dataset, report: Mutex::new(report), refusal: Mutex::default() }
+        let lease = worker.run.clone().map_or(Lease::None, Lease::Sweep);
+        let planned_for = Some((worker.retention.catalog.clone(), dataset.clone(), lease));
+        Self {
+            gate: StepGate::new(worker.options.stop.0.clone(), planned_for),
+            worker,
+            dataset,
+            report: Mutex::new(report),
+        }
     }
 
     pub(super) fn report(&self) -> MutexGuard<'_, DatasetReport> {
         self.report.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) async fn run(self: &Arc<Self>, cache: Option<Cache>) -> Result<SweepState> {
+    pub(super) async fn run(&self, cache: Option<Cache>) -> Result<SweepState> {
         let Worker { retention, run, .. } = &*self.worker;
         let mut erasures = match run.is_some() && self.dataset.sweep_state.has_active_erasures {
             true => Erasures::load(retention, &self.dataset).await?,
@@ -61,154 +67,150 @@ impl DatasetSweep {
         if let Err(error) = &swept {
             erasures.block(&[Notice::step_failed(error)]);
         }
+        let refusal = self.gate.last_refusal();
+        refusal.iter().flat_map(|refusal| &refusal.error).for_each(|error| self.report().fail(error));
         // A sweep that was cut short has not found all that blocks the requests.
-        let is_cut_short = self.refusal.lock().unwrap_or_else(PoisonError::into_inner).is_some();
+        let is_cut_short = refusal.is_some() || self.report().was_stopped();
         let saved = if is_cut_short { erasures.save().await } else { erasures.save_findings().await };
         swept.and_then(|state| saved.map(|()| state))
     }
 
-    async fn sweep(self: &Arc<Self>, cache: Option<Cache>, erasures: &mut Erasures<'_>) -> Result<SweepState> {
-        let Worker { retention, options, run, .. } = &*self.worker;
-        let mut rules = Rules::for_dataset(&self.dataset, options.now, options.grace)?;
-        let mut table = retention.open_with_cache(&self.dataset, cache.clone()).await?;
-        let mut wanted = rules.facts_options();
-        wanted.usage = run.is_none();
-        let mut facts = table.facts(&wanted).await?;
-        if !options.now_is_confirmed
-            && let Some(braked) = brake::check(table.as_mut(), &self.dataset, &facts, &rules).await?
-        {
-            erasures.block(std::slice::from_ref(&braked));
-            let mut report = self.report();
-            report.braked = true;
-            report.fail(braked);
+    async fn sweep(&self, cache: Option<Cache>, erasures: &mut Erasures<'_>) -> Result<SweepState> {
+        let mut table = self.worker.retention.open_with(&self.dataset, cache.clone(), Some(self.gate.clone())).await?;
+        let table = table.as_mut();
+        let mut assessment = self.assess(table, self.worker.options.now_is_confirmed).await?;
+        if let Some(brake) = assessment.brake {
+            erasures.block(std::slice::from_ref(&brake));
+            self.report().brake(brake);
             return Ok(SweepState::default());
         }
-        let mut watch = DeleteWatch::of(&self.dataset);
-        if let Some(run) = run {
-            for name in holds::missing_tags(&self.dataset, &facts) {
-                table.hold(name).await?;
-            }
-            self.note_new_columns(&facts, &rules).await?;
-            self.mark_as_swept(table.as_mut(), &facts).await;
-            protect_sources(table.as_mut()).await?.into_iter().for_each(|notice| self.report().add_notice(notice));
-            self.prepare_erasures(run, (erasures, &mut watch), table.as_mut(), &mut facts, &mut rules).await?;
-        } else {
-            apply_cap(table.as_mut(), &mut facts, &mut rules, &wanted).await?;
-            watch.look(table.as_mut(), &facts, &mut rules).await?;
-        }
-        let plan = self.plan(&facts, rules.clone());
-
-        let (is_held, unread_parts) = (rules.is_held(&facts), facts.unread_parts.clone());
-        let facts_after = match run {
-            Some(run) if !plan.is_empty() => {
-                if plan.expire.is_some() {
-                    retention.note_expiry(&self.dataset, &facts, &rules).await?;
-                }
-                let outcome = self.execute(run, table.as_mut(), &plan, &rules).await;
-                if rules.row_rules.is_some() {
-                    self.report().rows_expired_by = expired_rows(&self.dataset, &table.expired_shares()?);
-                }
-                erasures.note_expired(outcome.work.rows_expired);
-                if plan.erase && outcome.stopped.is_none() {
-                    let steps = (&facts, &outcome);
-                    let advanced =
-                        self.advance_erasures(run, (erasures, &mut watch), table.as_mut(), steps, &mut rules).await;
-                    if let Err(error) = advanced {
-                        erasures.block(&[Notice::step_failed(&error)]);
-                        self.report().fail(format!("erasure: {error}"));
-                    }
-                }
-                let facts_after = self.describe_again(table.as_mut(), &rules).await;
-                if let Some(facts) = facts_after.as_ref().filter(|_| !is_held) {
-                    erasures.repeat_blocked_searches(table.as_mut(), facts).await;
-                    watch.advance(retention, &self.dataset, table.as_mut(), facts, &mut rules).await?;
-                }
-                if let Some(after) = facts_after.as_ref().filter(|after| !facts.is_swept || after.parts != facts.parts)
-                {
-                    self.record_groups(table.as_mut(), after, &rules).await;
-                }
-                self.report().explain_shortfall(&plan, &outcome, facts_after.as_ref());
-                facts_after
-            }
-            Some(_) => {
-                self.report().work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
-                if !facts.is_swept {
-                    self.record_groups(table.as_mut(), &facts, &rules).await;
-                }
-                Some(facts)
-            }
-            None => {
-                self.report().forecast(&plan);
-                self.report().rows_expired_by = expired_rows(&self.dataset, &plan.shares);
-                Some(facts)
-            }
+        let Some(run) = &self.worker.run else {
+            let plan = self.plan(&assessment, assessment.policy.requested);
+            self.report().forecast(&self.dataset, &plan);
+            self.conclude(&assessment, erasures);
+            return Ok(SweepState::default());
         };
-        if !is_held {
-            self.report_erasures(erasures);
-        }
-        let has_changed = run.is_some() && (cache.is_none() || table.cache() != cache);
-        let lineage = if has_changed { table.lineage().await.ok() } else { None };
 
-        let mut report = self.report();
-        unread_parts.iter().for_each(|reason| report.fail(reason));
-        if report.status == DatasetStatus::Idle && is_held {
-            report.status = DatasetStatus::Held;
+        self.protect(table, &assessment).await?;
+        let executor = self.executor(run, &assessment.policy);
+        let rows = erasures.before_steps(table, &assessment.facts, &assessment.policy, &executor).await?;
+        if rows > 0 {
+            self.report().note_forgotten(rows);
+            // The cap must not take other rows for the room that these took.
+            assessment = self.assess(table, true).await?;
         }
-        let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
-        Ok(SweepState {
-            cache: table.cache(),
-            measure: facts_after.as_ref().map(|facts| table_size::measure(facts, &rules)),
-            baseline: facts_after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, &rules, clock)),
-            lineage,
-        })
+        if !assessment.is_held() {
+            erasures.record_owed(&assessment).await?;
+        }
+        let plan = self.plan(&assessment, erasures.requested());
+        let after = match plan.is_empty() {
+            true => Some(assessment.facts.clone()),
+            false => self.execute(run, table, &assessment, &plan, erasures).await?,
+        };
+        self.conclude(&assessment, erasures);
+        Ok(self.state_after(table, &assessment, after, cache).await)
     }
 
-    /// From now on the table must keep the columns that it has of its environment's filters.
-    async fn note_new_columns(&self, facts: &Facts, rules: &Rules) -> Result<()> {
-        let Some(row_rules) = rules.row_rules.as_ref().filter(|_| rules.expiry().is_some()) else { return Ok(()) };
-        let present = &row_rules.optional_columns - &facts.absent_columns;
-        if !present.is_empty() {
+    async fn assess(&self, table: &mut dyn Table, releases_brake: bool) -> Result<Assessment> {
+        let Worker { options, run, .. } = &*self.worker;
+        let policy = TablePolicy::for_dataset(&self.dataset, options.now, options.grace)?;
+        assess(
+            table,
+            Some(&self.dataset),
+            policy,
+            Options { usage: run.is_none(), releases_brake, ..Options::default() },
+        )
+        .await
+    }
+
+    /// Records, before any step, all that must outlast a sweep which is killed.
+    async fn protect(&self, table: &mut dyn Table, assessment: &Assessment) -> Result<()> {
+        let (Assessment { facts, policy, .. }, id) = (assessment, &self.dataset.id);
+        for name in holds::missing_tags(&self.dataset, facts) {
+            table.holds().ok_or(Capability::Holds)?.hold(name).await?;
+        }
+        // From now on the table must keep the columns that it has of its environment's filters.
+        let row_rules = policy.row_rules.as_ref().filter(|_| policy.expiry().is_some());
+        let present = row_rules.map(|rules| &rules.optional_columns - &facts.absent_columns).unwrap_or_default();
+        let needs_no_confirmation =
+            self.dataset.sweep_state.has_unconfirmed_time_forms && !assessment.has_unconfirmed_times;
+        if !present.is_empty() || needs_no_confirmation {
             let mut change = self.worker.retention.change().await?;
-            note_columns(&mut change, &self.dataset.id, &present).await?;
+            note_columns(&mut change, id, &present).await?;
+            if needs_no_confirmation {
+                change.confirm_time_forms(id).await?;
+            }
             change.commit().await?;
         }
+        // Without the mark, a watcher could remove the versions that an undo needs.
+        if let Some(marks) =
+            table.sweep_marks().filter(|_| facts.sweep_mark.is_none() && facts.change_blocker.is_none())
+            && let Err(error) = marks.mark_as_swept().await
+        {
+            tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
+        }
+        let unprotected = protect_sources(table).await?;
+        self.report().notices.extend(unprotected);
         Ok(())
     }
 
     /// Makes the plan, and takes its compaction out of the budget that all datasets share.
-    fn plan(&self, facts: &Facts, mut rules: Rules) -> Plan {
+    fn plan(&self, Assessment { facts, policy, .. }: &Assessment, requested: Requested) -> Plan {
         let mut budget = self.worker.rewrite_budget.lock().unwrap_or_else(PoisonError::into_inner);
-        rules.max_rewrite_bytes = *budget;
-        let plan = plan(facts, &rules, wall_clock());
+        let plan = plan(facts, &TablePolicy { max_rewrite_bytes: *budget, requested, ..policy.clone() }, wall_clock());
         *budget = budget.map(|bytes| bytes - plan.forecast.bytes_written);
 
         let mut report = self.report();
-        report.cutoff = rules.cutoff();
+        report.cutoff = policy.cutoff();
         report.bytes_deferred = plan.deferred_bytes;
         report.null_times = facts.total(|part| part.null_times);
         report.unreadable_times = facts.total(|part| part.unreadable_times);
-        rules.notices(&self.dataset, facts).into_iter().for_each(|notice| report.add_notice(notice));
+        report.notices.extend(policy.notices(&self.dataset, facts));
         if plan.is_empty() || self.worker.run.is_none() {
+            report.work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
             report.note_awaiting_room(plan.forecast.bytes_awaiting_room);
         }
         plan
     }
 
-    pub(super) fn executor(self: &Arc<Self>, run: &Run, rules: &Rules) -> Executor<'static> {
-        Executor {
-            provenance: Provenance::new(run.id().to_string(), rules.cutoff()),
-            on_failure: OnFailure::Continue,
-            gate: Some(self.clone()),
-            observer: None,
-        }
+    fn executor(&self, run: &Run, policy: &TablePolicy) -> Executor<'static> {
+        let provenance = Provenance::new(run.id().to_string(), policy.cutoff());
+        Executor { provenance, on_failure: OnFailure::Continue, gate: Some(self.gate.clone()), observer: None }
     }
 
-    async fn execute(self: &Arc<Self>, run: &Run, table: &mut dyn Table, plan: &Plan, rules: &Rules) -> Outcome {
-        let replan = |facts: &Facts| plan.moves_after_compaction(facts, rules);
+    /// Runs the plan. Returns the table's facts afterwards, unless it could not be read again.
+    async fn execute(
+        &self,
+        run: &Run,
+        table: &mut dyn Table,
+        assessment: &Assessment,
+        plan: &Plan,
+        erasures: &mut Erasures<'_>,
+    ) -> Result<Option<Facts>> {
+        let Assessment { facts, policy, .. } = assessment;
+        if plan.expire.is_some() {
+            erasures.record_expiry(facts, policy).await?;
+        }
+        let outcome = self.run_steps(run, table, plan, policy).await;
+        self.advance_erasures(run, table, assessment, &outcome, erasures).await;
+
+        // Reading the table again fills the engine's cache, so that the next sweep is quick if nothing changes.
+        let after = if self.worker.is_stopping() { None } else { Some(table.facts(&policy.facts_options()).await) };
+        let failed = |error: &_| tracing::debug!(%error, "could not describe the table after sweeping it");
+        let after = after.and_then(|facts| facts.inspect_err(failed).ok());
+        if let Some(after) = after.as_ref().filter(|_| !assessment.is_held()) {
+            erasures.catch_up(table, after).await?;
+        }
+        self.report().explain_shortfall(plan, &outcome, after.as_ref());
+        Ok(after)
+    }
+
+    async fn run_steps(&self, run: &Run, table: &mut dyn Table, plan: &Plan, policy: &TablePolicy) -> Outcome {
+        let replan = |facts: &Facts| plan.moves_after_compaction(facts, policy);
         // A scrub writes the cold fragments that it rewrites to the table's own storage, so they have to move again.
-        let tiering = rules.tiering.as_ref().filter(|_| plan.scrub || !plan.moves.is_empty());
+        let tiering = policy.tiering.as_ref().filter(|_| plan.scrub || !plan.moves.is_empty());
         let steps = Steps {
-            forget: &[],
+            forget: None,
             expire: plan.expire.as_ref(),
             compact: &plan.compact,
             scrub: plan.scrub,
@@ -216,46 +218,59 @@ impl DatasetSweep {
             moves: tiering.map(|tiering| Moves {
                 tier: &tiering.tier,
                 planned: &plan.moves,
-                facts_options: rules.facts_options(),
+                facts_options: policy.facts_options(),
                 replan: &replan,
             }),
-            clean_up: plan.clean_up.then_some(Cleanup { grace: rules.grace, erase: plan.erase }),
+            clean_up: plan.clean_up.then_some(policy.grace),
         };
-        let outcome = Executor { observer: Some(&**self), ..self.executor(run, rules) }.run(table, &steps).await;
+        let outcome = Executor { observer: Some(self), ..self.executor(run, policy) }.run(table, &steps).await;
+        let mut report = self.report();
+        report.rows_expired_by = expired_rows(&self.dataset, &outcome.expired);
         if let Some(reason) = &outcome.stopped {
-            let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
-            let refusal = refusal.get_or_insert_with(|| Notice::stopped(reason.clone())).clone();
-            self.report().skip_rest(refusal);
+            report.skip_rest(
+                self.gate.last_refusal().map_or_else(|| Notice::stopped(reason.clone()), |refusal| refusal.notice),
+            );
         }
         outcome
     }
 
-    /// Tells maintenance to leave the table's cleanup to sweeps. It comes before the steps, so that even a sweep that is
-    /// killed can be undone.
-    async fn mark_as_swept(&self, table: &mut dyn Table, facts: &Facts) {
-        if !facts.is_swept
-            && facts.change_blocker.is_none()
-            && let Err(error) = table.mark_as_swept().await
-        {
-            tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
+    fn conclude(&self, assessment: &Assessment, erasures: &mut Erasures<'_>) {
+        if !assessment.is_held() {
+            self.report_erasures(erasures);
+        }
+        let mut report = self.report();
+        assessment.facts.unread_parts.iter().for_each(|reason| report.fail(reason));
+        if report.status == DatasetStatus::Idle && assessment.is_held() {
+            report.status = DatasetStatus::Held;
         }
     }
 
-    async fn record_groups(&self, table: &mut dyn Table, facts: &Facts, rules: &Rules) {
-        if let Some(groups) = sweep_groups(facts, rules).filter(|_| facts.change_blocker.is_none())
-            && let Err(error) = table.record_sweep_groups(&groups).await
+    /// `cache` is the one that the sweep began with.
+    async fn state_after(
+        &self,
+        table: &mut dyn Table,
+        assessment: &Assessment,
+        after: Option<Facts>,
+        cache: Option<Cache>,
+    ) -> SweepState {
+        let (Assessment { facts, policy, .. }, options) = (assessment, &self.worker.options);
+        let is_regrouped = |after: &&Facts| {
+            after.change_blocker.is_none() && (facts.sweep_mark.is_none() || after.parts != facts.parts)
+        };
+        if let Some(groups) = after.as_ref().filter(is_regrouped).and_then(|after| sweep_groups(after, policy))
+            && let Some(marks) = table.sweep_marks()
+            && let Err(error) = marks.record_sweep_groups(&groups).await
         {
             tracing::info!(%error, "could not record the sweep's groups, so a watcher may merge across them");
         }
-    }
-
-    /// Reading the table again fills the engine's cache, so that the next sweep is quick if nothing changes.
-    async fn describe_again(&self, table: &mut dyn Table, rules: &Rules) -> Option<Facts> {
-        if self.worker.is_stopping() {
-            return None;
+        let lineage = if cache.is_none() || table.cache() != cache { lineage(table).await.ok() } else { None };
+        let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
+        SweepState {
+            cache: table.cache(),
+            measure: after.as_ref().map(|facts| table_size::measure(facts, policy)),
+            baseline: after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, policy, clock)),
+            lineage,
         }
-        let facts = table.facts(&rules.facts_options()).await;
-        facts.inspect_err(|error| tracing::debug!(%error, "could not describe the table after sweeping it")).ok()
     }
 }
 

@@ -6,7 +6,6 @@ pub(crate) mod alerts;
 mod dataset;
 mod erasure;
 mod follow;
-mod gate;
 pub(crate) mod isolate;
 mod lease_batch;
 pub(crate) mod options;
@@ -69,14 +68,20 @@ impl Retention {
 
     fn sweep_for(&self, options: SweepOptions, run: Option<Run>) -> Sweep {
         let rewrite_budget = Mutex::new(options.max_rewrite_bytes);
-        Sweep(Arc::new(Worker { retention: self.clone(), options, run, rewrite_budget, is_cut_short: false.into() }))
+        Sweep(Arc::new(Worker {
+            retention: self.clone(),
+            options,
+            run: run.map(Arc::new),
+            rewrite_budget,
+            is_cut_short: false.into(),
+        }))
     }
 }
 
 impl Sweep {
     /// The run's number. A dry run has none.
     pub fn run_id(&self) -> Option<u64> {
-        self.0.run.as_ref().map(Run::id)
+        self.0.run.as_deref().map(Run::id)
     }
 
     /// Does the work. `progress` is called with the number of datasets that are finished, and the total.
@@ -88,11 +93,11 @@ impl Sweep {
         };
         let reports = tokio::select! {
             reports = worker.sweep_all(progress) => reports?,
-            never = heartbeats(worker.run.as_ref()) => match never {},
-            never = note_progress(worker.run.as_ref(), &counts) => match never {},
+            never = heartbeats(worker.run.as_deref()) => match never {},
+            never = note_progress(worker.run.as_deref(), &counts) => match never {},
         };
 
-        let report = SweepReport::new(worker.run.as_ref(), worker.options.now, worker.is_stopping(), reports);
+        let report = SweepReport::new(worker.run.as_deref(), worker.options.now, worker.is_stopping(), reports);
         if let Some(run) = &worker.run {
             let idle = report
                 .datasets
@@ -106,7 +111,11 @@ impl Sweep {
                 tracing::warn!(%error, "could not record the end of the run");
             }
             let only = worker.options.scope.as_ref().map(Target::environment);
-            worker.options.alerts.send(&worker.retention.catalog, only, Some(run).filter(|_| report.errors == 0)).await;
+            worker
+                .options
+                .alerts
+                .send(&worker.retention.catalog, only, Some(&**run).filter(|_| report.errors == 0))
+                .await;
         }
         Ok(report)
     }

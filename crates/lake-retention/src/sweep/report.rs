@@ -2,15 +2,15 @@
 
 use std::ops::AddAssign;
 
-use lake_catalog::{DatasetOutcome, Omissions, Run};
-use lake_engine::executor::Outcome;
+use lake_catalog::{Dataset, DatasetOutcome, Omissions, Run};
+use lake_engine::internal::executor::Outcome;
 use lake_engine::{Facts, Part, Timestamp, Work};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::notices::{Notice, NoticeKind};
 use crate::plan::Plan;
-use crate::plan::keepers::ExpiredRows;
+use crate::plan::reasons::{ExpiredRows, expired_rows};
 
 /// What was done to a table, or would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -125,8 +125,7 @@ pub struct DatasetReport {
     /// Rows that are kept because their time is unreadable.
     pub unreadable_times: u64,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
     /// Why it failed.
     pub error: Option<String>,
@@ -143,15 +142,23 @@ impl DatasetReport {
         self.error.get_or_insert_with(|| error.to_string());
     }
 
-    /// Keeps `warnings` and `notices` in step.
-    pub(crate) fn add_notice(&mut self, notice: Notice) {
-        self.warnings.push(notice.message.clone());
-        self.notices.push(notice);
+    pub(crate) fn brake(&mut self, reason: Notice) {
+        self.braked = true;
+        self.fail(reason);
+    }
+
+    pub(crate) fn note_forgotten(&mut self, rows: u64) {
+        (self.rows_forgotten, self.status) = (rows, DatasetStatus::Swept);
+    }
+
+    /// Whether the engine has stopped a step, as it does for a hold's tag that appears meanwhile.
+    pub(crate) fn was_stopped(&self) -> bool {
+        self.notices.iter().any(|notice| notice.kind == NoticeKind::Stopped)
     }
 
     /// Says why the rest of the plan was not run.
     pub(crate) fn skip_rest(&mut self, reason: Notice) {
-        self.add_notice(reason);
+        self.notices.push(reason);
         if self.status == DatasetStatus::Idle {
             self.status = DatasetStatus::Skipped;
         }
@@ -166,26 +173,27 @@ impl DatasetReport {
     }
 
     /// Fills in what a dry run expects of the plan.
-    pub(crate) fn forecast(&mut self, plan: &Plan) {
+    pub(crate) fn forecast(&mut self, dataset: &Dataset, plan: &Plan) {
+        self.rows_expired_by = expired_rows(dataset, &plan.shares);
         self.set_work(plan.forecast, DatasetStatus::Planned);
         if plan.scrub {
             self.status = DatasetStatus::Planned;
-            self.add_notice(Notice::erasure_due());
+            self.notices.push(Notice::erasure_due());
         }
     }
 
     pub(crate) fn note_awaiting_room(&mut self, bytes: u64) {
         if bytes > 0 {
-            self.add_notice(lake_engine::Notice::disk_nearly_full(bytes).into());
+            self.notices.push(lake_engine::internal::notices::disk_nearly_full(bytes).into());
         }
     }
 
     /// Says why the steps did less than the plan. `after` has what they have found out about the table.
     pub(crate) fn explain_shortfall(&mut self, plan: &Plan, outcome: &Outcome, after: Option<&Facts>) {
         let (done, planned, said_before) = (outcome.work, plan.forecast, self.notices.len());
-        for notice in after.into_iter().flat_map(Facts::notices).map(Notice::from) {
+        for notice in after.into_iter().flat_map(|facts| facts.notices.clone()).map(Notice::from) {
             if self.notices.iter().all(|said| said.kind != notice.kind) {
-                self.add_notice(notice);
+                self.notices.push(notice);
             }
         }
         self.note_awaiting_room(done.bytes_awaiting_room);
@@ -197,15 +205,15 @@ impl DatasetReport {
         // The forecast does not count a scrub's work, so it cannot be compared with a sweep that had one.
         if self.error.is_none() && outcome.stopped.is_none() && !plan.scrub {
             if done.parts_compacted < planned.parts_compacted && !is_explained {
-                self.add_notice(Notice::compaction_postponed());
+                self.notices.push(Notice::compaction_postponed());
             }
             let has_tried = planned.rows_indexed > 0 && done.bytes_awaiting_room == 0;
             if has_tried && done.rows_indexed == 0 && left(|part| part.unindexed_rows) > 0 {
-                self.add_notice(Notice::index_untrained());
+                self.notices.push(Notice::index_untrained());
             }
         }
         if (1..planned.rows_expired).contains(&done.rows_expired) && left(|part| part.due_rows) > 0 {
-            self.add_notice(Notice::expiry_postponed(left(|part| part.due_rows)));
+            self.notices.push(Notice::expiry_postponed(left(|part| part.due_rows)));
         }
     }
 

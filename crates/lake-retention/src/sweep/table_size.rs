@@ -7,7 +7,7 @@ use lake_catalog::{DatasetId, Measure, Span};
 use lake_engine::{Facts, Part, Timestamp, wall_clock};
 
 use crate::plan::cap::live_bytes;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::{Error, Retention};
 
 fn spans<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Span> {
@@ -20,17 +20,17 @@ fn spans<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Span> {
 }
 
 /// The rows that are due at `then`, if their due times are evenly spread.
-fn due_at(part: &Part, rules: &Rules, then: Timestamp) -> u64 {
-    let Some(due) = rules.due_range(part).filter(|due| due.min < then) else { return part.due_rows };
+fn due_at(part: &Part, policy: &TablePolicy, then: Timestamp) -> u64 {
+    let Some(due) = policy.due_range(part).filter(|due| due.min < then) else { return part.due_rows };
     let share = ((then - due.min).as_seconds_f64() / (due.max - due.min).as_seconds_f64()).min(1.0);
     part.due_rows.max((part.rows.saturating_sub(part.null_times + part.unreadable_times) as f64 * share).ceil() as u64)
 }
 
-pub(crate) fn measure(facts: &Facts, rules: &Rules) -> Measure {
+pub(crate) fn measure(facts: &Facts, policy: &TablePolicy) -> Measure {
     let mut measure = Measure::default();
     (measure.at, measure.has_hold_tag) = (wall_clock(), facts.is_held());
     (measure.rows, measure.fragments) = (facts.total(|part| part.rows), facts.parts.len() as u64);
-    measure.rows_due = facts.total(|part| due_at(part, rules, rules.now + TimeDelta::days(1)));
+    measure.rows_due = facts.total(|part| due_at(part, policy, policy.now + TimeDelta::days(1)));
     (measure.live_bytes, measure.manifest_bytes) = (live_bytes(facts), facts.manifest_bytes);
     measure.deleted_bytes = facts.total(|part| part.bytes) - measure.live_bytes;
     (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
@@ -42,8 +42,8 @@ pub(crate) fn measure(facts: &Facts, rules: &Rules) -> Measure {
 impl Retention {
     pub(crate) async fn measure_now(&self, id: &DatasetId, now: Timestamp) -> Result<Measure, Error> {
         let dataset = self.catalog.view().await?.dataset(id).await?;
-        let rules = Rules::for_dataset(&dataset, now, None)?;
-        Ok(measure(&self.open(&dataset).await?.facts(&rules.facts_options()).await?, &rules))
+        let policy = TablePolicy::for_dataset(&dataset, now, None)?;
+        Ok(measure(&self.open(&dataset).await?.facts(&policy.facts_options()).await?, &policy))
     }
 
     /// Records a table's size after a command has changed it. If that fails, the next sweep does.

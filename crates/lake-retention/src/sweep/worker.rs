@@ -30,7 +30,7 @@ pub(super) struct Worker {
     pub(super) retention: Retention,
     pub(super) options: SweepOptions,
     /// None in a dry run.
-    pub(super) run: Option<Run>,
+    pub(super) run: Option<Arc<Run>>,
     /// What is left of the cap on compaction.
     pub(super) rewrite_budget: Mutex<Option<u64>>,
     /// Whether the catalog has failed, so that some of the pass is left for another run.

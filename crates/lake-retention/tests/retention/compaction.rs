@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use lake_engine::testing::{Fixture, MemoryEngine, Row};
 use lake_engine::{FactsOptions, Location, Provenance, TableEngine, Timestamp, wall_clock};
-use lake_retention::{Rules, plan};
+use lake_retention::{TablePolicy, plan};
 
 use crate::setup::{NOW, time_column};
 
@@ -56,12 +56,12 @@ impl Simulation {
                 engine.append(&location, &rows(next..next + ROWS)).await.unwrap();
                 next += ROWS;
             }
-            let rules = Rules::new(now, time_column(), TimeDelta::days(self.cold_days));
+            let rules = TablePolicy::new(now, time_column(), TimeDelta::days(self.cold_days));
             let mut options = FactsOptions::default();
             options.expiry = rules.expiry();
             let planned = plan(&table.facts(&options).await.unwrap(), &rules, wall_clock());
-            if let Some(expiry) = &planned.expire {
-                table.expire(expiry, &why).await.unwrap();
+            if let Some(selection) = &planned.expire {
+                table.expire(&selection.expiry, &why).await.unwrap();
             }
             for batch in &planned.compact {
                 rewritten_bytes += table.compact(&batch.groups, &why).await.unwrap().bytes_written;

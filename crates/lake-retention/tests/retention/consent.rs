@@ -1,7 +1,8 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_retention::{ClearPolicy, Consent};
+use lake_retention::{ClearPolicy, Consent, SetGrace, SetPolicy};
 
 use crate::setup::{NOW, Setup, keep, worker};
 
@@ -66,5 +67,29 @@ async fn a_register_that_races_a_set_ends_up_attached() {
         set.unwrap();
         let policy = setup.retention.policy(&format!("prod/{name}").parse().unwrap()).await.unwrap().policy;
         assert_eq!((policy.name.as_deref(), policy.window.cold_days()), (Some("__env:prod"), days as u32));
+    }
+}
+
+#[tokio::test]
+async fn a_shorter_grace_period_and_any_start_or_end_of_erasure_ask_once_they_reach_a_table() {
+    let setup = Setup::new().await;
+    let grace = |days: u64| SetGrace("prod".parse().unwrap(), Duration::from_secs(days * 86_400));
+    let erasure = |days: &str| {
+        let mut edit = SetPolicy::new("prod".parse().unwrap(), None);
+        edit.erase_after = Some(days.parse().unwrap());
+        edit
+    };
+    assert!(setup.question(&grace(3), Consent::None).await.is_none());
+    assert!(setup.question(&erasure("30"), Consent::None).await.is_none());
+
+    setup.table("a", 0..10).await;
+    let timeless = setup.registration("a", false).await;
+    assert!(setup.question(&timeless, Consent::None).await.is_some(), "erasure would start for it");
+    setup.force(&timeless).await;
+    for (days, asks) in [(2, true), (4, false)] {
+        assert_eq!(setup.question(&grace(days), Consent::None).await.is_some(), asks, "a grace period of {days}");
+    }
+    for (days, asks) in [("20", true), ("off", true), ("40", false)] {
+        assert_eq!(setup.question(&erasure(days), Consent::None).await.is_some(), asks, "erasure after {days}");
     }
 }

@@ -3,7 +3,9 @@ use lake_retention::{Consent, DiscoveryOptions};
 use crate::setup::{NOW, Setup, keep, time_column};
 
 async fn follow(setup: &Setup, environment: &str, root: &str) {
-    setup.force(&setup.retention.discovery(environment.parse().unwrap(), root, time_column()).await.unwrap()).await;
+    let mut options = lake_retention::DiscoveryOptions::default();
+    options.time_column = time_column();
+    setup.force(&setup.retention.discovery(environment.parse().unwrap(), root, options).await.unwrap()).await;
 }
 
 async fn names(setup: &Setup) -> Vec<String> {
@@ -64,7 +66,7 @@ async fn a_discovery_can_be_previewed_made_once_or_made_to_leave_tables_out() {
         let mut options = DiscoveryOptions::default();
         (options.time_column, options.once) = (time_column(), once);
         options.exclude = exclude.iter().map(ToString::to_string).collect();
-        setup.retention.discovery_with("prod".parse().unwrap(), "db", options).await
+        setup.retention.discovery("prod".parse().unwrap(), "db", options).await
     };
     assert!(discovery(&["[a"], false).await.unwrap_err().to_string().contains("`[a` is not a glob"));
 

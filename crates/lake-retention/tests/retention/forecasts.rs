@@ -19,7 +19,7 @@ async fn change(setup: &Setup, table: &Location, step: i64, dice: u64) -> i64 {
     match dice % 13 {
         0 => drop(retention.add_hold(&target, "a case").await.unwrap()),
         1 | 2 => drop(retention.release_hold(&target).await.unwrap()),
-        3 => setup.memory.open(table, None).await.unwrap().hold("dataset").await.unwrap(),
+        3 => setup.memory.open(table, None).await.unwrap().holds().unwrap().hold("dataset").await.unwrap(),
         4 => setup.memory.tag(table, &format!("tag{step}")).await.unwrap(),
         5 => drop(setup.force(&keep("prod", 5 + 2 * number)).await),
         6 => {

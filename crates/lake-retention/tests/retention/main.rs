@@ -7,11 +7,12 @@ mod capabilities;
 mod compaction;
 mod consent;
 mod discover;
-#[path = "../../../lake-engine/tests/conformance/first_release_engine.rs"]
-mod first_release_engine;
 mod forecasts;
 mod inheritance;
 mod layout;
+mod maintenance;
+#[path = "../../../lake-engine/tests/conformance/minimal_engine.rs"]
+mod minimal_engine;
 mod notices;
 mod rules;
 mod setup;

@@ -56,7 +56,7 @@ impl Conditions {
         target: Target,
         part: SettingsPart,
     ) -> Result<Tagged<E::Report>> {
-        let edit = Guarded { edit, target, part, expected: self.expected, asks_about_erasure: false };
+        let edit = Guarded { edit, target, part, expected: self.expected };
         let (report, tag) = retention.apply(&edit, &self.consent, wall_clock()).await?;
         Ok(Tagged(report, tag))
     }

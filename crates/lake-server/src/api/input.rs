@@ -108,7 +108,6 @@ impl NewPolicy {
         "source",
         "hot_source",
         "erase_source",
-        "erases_expired_rows_only",
         "max_bytes_source",
         "is_default",
         "bounds",

@@ -50,8 +50,8 @@ pub(super) async fn carry_out(visitor: &Visitor, target: &Target, form: &Fields)
     }
 }
 
-fn with_warnings(text: &str, warnings: &[String]) -> String {
-    warnings.iter().fold(text.to_owned(), |text, warning| format!("{text} {}", sentence(warning)))
+fn with_warnings(text: &str, warnings: &[impl ToString]) -> String {
+    warnings.iter().fold(text.to_owned(), |text, warning| format!("{text} {}", sentence(&warning.to_string())))
 }
 
 fn with_failures(text: &str, report: &HoldReport) -> String {
@@ -82,7 +82,7 @@ impl Change<'_> {
                 serde_json::from_str(seen).map_or_else(|_| Expected::Tags(vec![seen.to_owned()]), Expected::Values)
             }
         };
-        let edit = Guarded { edit, target: self.target.clone(), part, expected, asks_about_erasure: true };
+        let edit = Guarded { edit, target: self.target.clone(), part, expected };
         let (report, tag) = self.retention.apply(&edit, &self.form.agreement().consent(), wall_clock()).await?;
         Ok((report, Some(tag)))
     }
@@ -122,7 +122,7 @@ impl Change<'_> {
                     .rule(target, form.text("rule"), form.text("rule_where"), form.days("rule_days")?)
                     .await?;
                 let (report, tag) = self.apply(edit, SettingsPart::Rules).await?;
-                self.done(&with_warnings("Added the rule.", &report.warnings), tag).await
+                self.done(&with_warnings("Added the rule.", &report.notices), tag).await
             }
             ("remove-rule", _) => {
                 let edit = RemoveRule(target, form.text("name").to_owned());
@@ -188,7 +188,7 @@ impl Change<'_> {
         let reason = self.form.text("reason");
         if let Some(filter) = given(self.form.text("hold_where")) {
             let report = self.retention.add_filtered_hold(self.target, filter, reason).await?;
-            return self.done(&with_warnings(&format!("Added hold {}.", report.id), &report.warnings), None).await;
+            return self.done(&with_warnings(&format!("Added hold {}.", report.id), &report.notices), None).await;
         }
         if let Some(hold) =
             self.retention.catalog().view().await?.hold(self.target).await?.filter(|hold| hold.reason != reason)

@@ -53,7 +53,7 @@ pub(super) struct Confirmation {
     pub(super) lines: Vec<String>,
     pub(super) points: Vec<String>,
     pub(super) deletions: Option<DeletionSummary>,
-    pub(super) warnings: Vec<String>,
+    pub(super) notices: Vec<lake_retention::Notice>,
     pub(super) button: &'static str,
     pub(super) is_dangerous: bool,
 }
@@ -70,7 +70,7 @@ impl Confirmation {
             lines: Vec::new(),
             points: Vec::new(),
             deletions: None,
-            warnings: Vec::new(),
+            notices: Vec::new(),
             button: "Confirm",
             is_dangerous: true,
         }
@@ -94,7 +94,7 @@ impl Confirmation {
         );
         page.points = question.consequences.into_iter().map(str::to_owned).collect();
         page.deletions = deletes.then(|| DeletionSummary::of(question.datasets));
-        (page.changes, page.warnings) = (question.changes, question.warnings);
+        (page.changes, page.notices) = (question.changes, question.notices);
         page.ask(answer)
     }
 

@@ -96,9 +96,9 @@ async fn forget(visitor: &Visitor, layout: Layout, form: &Fields) -> Result<Resp
 
 fn question(mut page: Confirmation, forecast: ForgetReport) -> Confirmation {
     page.lines = vec![format::forget_consequence(&forecast), format::forget_search(&forecast)];
-    let notable = forecast.datasets.iter().filter(|one| one.rows_found > 0 || !one.blockers.is_empty());
+    let notable = forecast.datasets.iter().filter(|one| one.rows_found > 0 || !one.notices.is_empty());
     for one in notable.take(MAX_LISTED) {
-        let blockers: String = one.blockers.iter().map(|blocker| format!("; blocked: {blocker}")).collect();
+        let blockers: String = one.notices.iter().map(|blocker| format!("; blocked: {blocker}")).collect();
         page.points.push(format!("{}: {}{blockers}", one.dataset, format::count(one.rows_found, "row")));
     }
     let lacking: Vec<_> = forecast.datasets_without_column.iter().map(DatasetId::to_string).collect();
@@ -106,7 +106,7 @@ fn question(mut page: Confirmation, forecast: ForgetReport) -> Confirmation {
         (!lacking.is_empty())
             .then(|| format!("These lack the column, and are not covered: {}", format::list(&lacking))),
     );
-    page.warnings = forecast.warnings;
+    page.notices = forecast.notices;
     page
 }
 

@@ -24,10 +24,12 @@ async fn a_change_that_deletes_is_counted_refused_and_then_audited_under_its_tok
     let record = &client.call("viewer", "GET /api/v1/audit").await.json()["records"][0];
     assert_eq!((&record["actor"], &record["action"]), (&json!("own-admin"), &json!("environment.lake_retention_set")));
 
+    let erasure = format!(r#"PUT {RETENTION} {{"keep_days": 40, "erase_after_days": 9}}"#);
+    assert_eq!(client.call("admin", &erasure).await.status, 409);
     for (key, days) in
         [(r#", "erase_after_days": 9"#, json!(9)), ("", json!(9)), (r#", "erase_after_days": null"#, json!(null))]
     {
-        let set = client.call("admin", &format!(r#"PUT {RETENTION} {{"hot_days": 7, "cold_days": 40{key}}}"#)).await;
+        let set = client.call("admin", &format!(r#"PUT {RETENTION}?confirm=true {{"hot_days": 7, "cold_days": 40{key}}}"#)).await;
         assert_eq!(set.json()["erase_after_days"], days);
     }
 

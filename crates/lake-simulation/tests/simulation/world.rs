@@ -12,7 +12,7 @@ use lake_catalog::{
 };
 use lake_engine::{TimeColumn, Timestamp};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
-use lake_retention::maintenance::Event;
+use lake_retention::maintenance::{Event, PausedMaintainer};
 use lake_retention::{
     Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, RemoveRule, Retention, SetPolicy, SweepOptions,
 };
@@ -87,8 +87,16 @@ async fn run(
         Command::Watch { .. } => {
             let (mut options, (sender, events)) = (SweepOptions::new(now), mpsc::channel());
             options.grace = Some(grace);
-            let done = lake.maintain_now(&id(), &options, Box::new(move |_, event| drop(sender.send(event)))).await;
-            outcome.error = done.err().map(|error| error.to_string());
+            let looks = async {
+                let log = Box::new(move |_: &str, event| drop(sender.send(event)));
+                let mut maintainer = PausedMaintainer::new(lake, &id(), &options, log).await?;
+                // By the second look the table counts as idle, and by the third a cleanup is due again.
+                for days in [0, 1, 1] {
+                    maintainer.look_after(Duration::from_secs(days * 86_400)).await?;
+                }
+                Ok::<_, lake_retention::Error>(())
+            };
+            outcome.error = looks.await.err().map(|error| error.to_string());
             for event in events.try_iter() {
                 let Event::Worked(work) = event else { continue };
                 outcome.watcher_compacted |= work.parts_compacted > 0;
@@ -148,7 +156,7 @@ impl World {
     fn lake(&self, access: &Access) -> Retention {
         let policy = LanceMaintenancePolicy::try_new(self.setup.retained_versions).unwrap();
         let engine = LanceEngine::on_store(Arc::new(access.clone())).with_maintenance_policy(policy);
-        Retention::new(Arc::new(engine.comparing_cleanups_with_lance()), self.catalog.clone(), "operator")
+        Retention::new(Arc::new(engine.comparing_cleanups_with_lance(Arc::default())), self.catalog.clone(), "operator")
     }
 
     fn sound_lake(&self) -> Retention {

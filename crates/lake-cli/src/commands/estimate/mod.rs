@@ -53,7 +53,8 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     if let Some(given) =
         options.time_column.filter(|_| errors == 0 && estimate.tables.iter().all(|table| table.time_column.is_none()))
     {
-        let cause = estimate.tables.iter().flat_map(|table| &table.warnings).next().cloned().unwrap_or_default();
+        let cause =
+            estimate.tables.iter().flat_map(|table| &table.notices).next().map(ToString::to_string).unwrap_or_default();
         return Err(Failure::usage(format!("no table can expire by `{}`: {cause}", given.name))
             .hint("leave out --time-column to see the likely ones"));
     }

@@ -139,7 +139,7 @@ impl Report {
         }
         out.blank_line();
         for table in tables {
-            table.warnings.iter().for_each(|warning| out.line(format!("{}: {warning}", table.table)));
+            table.notices.iter().for_each(|warning| out.line(format!("{}: {warning}", table.table)));
         }
         for (table, error) in
             self.estimate.tables.iter().filter_map(|table| Some((&table.table, table.error.as_ref()?)))

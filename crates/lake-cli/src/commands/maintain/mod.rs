@@ -58,7 +58,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let mut options = MaintainOptions::default();
     let given = args.clients.into_options().into_iter();
     options.engine_options = given.filter_map(|(name, value)| Some((name, value?))).collect();
-    options.engine_options.iter().try_for_each(|(name, value)| LanceEngine::check_option(name, value))?;
+    LanceEngine::check_options(&options.engine_options)?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
         return watch::run(&args.uri, options, &args.lifeline, context, ui).await;
@@ -81,7 +81,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             let mut table = TableReport::new(&table_name(&location), location.as_str());
             table.add(ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?);
             if grace.is_none() && table.work.versions_kept_by_grace > 0 {
-                table.add_notice(Notice::young_versions_kept(table.work.versions_kept_by_grace, options.grace));
+                table.notices.push(Notice::young_versions_kept(table.work.versions_kept_by_grace, options.grace));
             }
             Report::new(&location, args.dry_run, vec![table])
         }

@@ -16,7 +16,7 @@ pub(super) struct Report {
     #[serde(flatten)]
     work: WorkReport,
     /// Those of all tables. In a directory, each starts with its table's name.
-    warnings: Vec<String>,
+    #[serde(flatten, serialize_with = "lake_retention::as_warnings")]
     notices: Vec<Notice>,
     pub(super) errors: u64,
     tables: Vec<TableReport>,
@@ -34,9 +34,8 @@ impl Report {
                 notices.push(notice);
             }
         }
-        let warnings = notices.iter().map(Notice::to_string).collect();
         let errors = tables.iter().filter(|table| table.error.is_some()).count() as u64;
-        Self { uri, dry_run, work, warnings, notices, errors, tables }
+        Self { uri, dry_run, work, notices, errors, tables }
     }
 
     pub(super) fn show(&self, out: &mut Text) {
@@ -59,7 +58,7 @@ impl Report {
         if work.records_removed > 0 {
             out.line(format!("Deleted {} from DynamoDB.", format::count(work.records_removed, "stale record")));
         }
-        self.warnings.iter().for_each(|warning| out.line(format!("Note: {warning}")));
+        self.notices.iter().for_each(|warning| out.line(format!("Note: {warning}")));
         for (table, error) in self.tables.iter().filter_map(|table| Some((&table.table, table.error.as_ref()?))) {
             out.line(format!("{table} failed: {error}"));
         }

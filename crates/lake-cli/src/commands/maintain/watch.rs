@@ -138,7 +138,7 @@ fn record(tables: &mut BTreeMap<String, TableReport>, name: String, event: Event
             table.work.versions_kept_by_grace = 0;
             table.work += work.into();
         }
-        (Event::Notice(notice), Some(table)) => table.add_notice(notice),
+        (Event::Notice(notice), Some(table)) => table.notices.push(notice),
         (Event::Failed { error, .. }, Some(table)) => table.error = Some(error),
         (Event::Recovered, Some(table)) => table.error = None,
         _ => {}

@@ -4,6 +4,7 @@
 //! anything that they do not cover is [left to Lance](ask_lance).
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
 use lake_engine::{Timestamp, wall_clock};
 use object_store::ObjectMeta;
@@ -49,7 +50,7 @@ pub(super) async fn find(
         return by_lance().await;
     }
 
-    let expected = if store.engine.compares_cleanups { Some(by_lance().await?) } else { None };
+    let expected = if store.engine.compared_cleanups.is_some() { Some(by_lance().await?) } else { None };
     let (mut garbage, rules) = (Garbage::default(), Rules::new(history, lifetimes, removed));
     for file in listed.into_iter().filter(|file| rules.deletes(store.relative(&file.location), file.last_modified)) {
         garbage.files.push(file.location);
@@ -62,6 +63,7 @@ pub(super) async fn find(
     // Lance keeps more versions if one was tagged just now. The check before the first deletion finds that tag too.
     if let Some(expected) = expected.filter(|expected| expected.manifests == garbage.manifests) {
         assert_eq!(garbage, expected, "lake's cleanup differs from Lance's");
+        store.engine.compared_cleanups.iter().for_each(|count| _ = count.fetch_add(1, Ordering::Relaxed));
     }
     Ok(garbage)
 }

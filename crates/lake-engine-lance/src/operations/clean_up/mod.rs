@@ -48,8 +48,7 @@ struct DeletionPlan {
 }
 
 impl LanceTable {
-    /// When `erasing`, the version count does not keep versions from before the last scrub.
-    pub(crate) async fn try_clean_up(&mut self, grace: Duration, erasing: bool) -> AttemptResult<Work> {
+    pub(crate) async fn try_clean_up(&mut self, grace: Duration) -> AttemptResult<Work> {
         let now = wall_clock();
         let history = self.catch_up_records().await?;
         let latest = self.load_latest_in(&history).await?;
@@ -58,17 +57,12 @@ impl LanceTable {
         unless_held(&refs)?;
         self.read_new_manifests(&history).await?;
         let has_new_writers = self.prepare_to_change(&history).await?;
-        // The first release moved data without a record of the prefix.
-        let has_new_prefixes =
-            cold::prefix_records::add_missing(&self.store, latest.dataset.manifest(), &ref_files).await?;
-        if clones::update_records(&self.store, &history, &ref_files).await? || has_new_writers || has_new_prefixes {
+        if clones::update_records(&self.store, &history, &ref_files).await? || has_new_writers {
             ref_files = self.list_refs().await?;
             refs = self::refs(&self.store, &latest.dataset, &ref_files).await?;
         }
-        let mut snapshots = self.snapshots(&history, &refs, ScrubMark::of(latest.dataset.manifest()).below);
-        if erasing {
-            snapshots = snapshots.into_iter().map(Snapshot::when_erasing).collect();
-        }
+        let scrubbed_below = ScrubMark::of(latest.dataset.manifest()).below;
+        let snapshots = self.snapshots(&history, &refs, scrubbed_below);
         let fates = self.fates(&latest.dataset, &history, snapshots, grace, now).await?;
         let versions = history.versions().iter().zip(&fates);
         let removed: HashSet<_> =
@@ -78,8 +72,12 @@ impl LanceTable {
         work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
         let cached = self.cache.facts.as_ref();
         let oldest = history.versions().iter().find(|version| removed.contains(&version.number));
-        // With no version to remove and no orphan due, the table's files need not be listed.
-        if oldest.is_none() && !erasing && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now)) {
+        // With no version to remove and no orphan due, the table's files need not be listed. An erasure must not rest
+        // on the cache for that.
+        if oldest.is_none()
+            && scrubbed_below == 0
+            && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now))
+        {
             return Ok(work);
         }
         let listed = self.store.list(None).await?;

@@ -22,7 +22,6 @@ use self::isolate::RewriteOutcome;
 use self::remap::TrackedRemap;
 use self::rewrite::Rewrite;
 use self::split::Splitter;
-use crate::facts::cache::files_of;
 use crate::facts::splitting::can_split;
 use crate::failure::{AttemptResult, Failure};
 use crate::notices::Warning;
@@ -30,6 +29,8 @@ use crate::parallel;
 use crate::storage::fsync;
 use crate::storage::room::Reservation;
 use crate::table::LanceTable;
+use crate::table::cache::files_of;
+use crate::time::field::GivenRules;
 use crate::versions::commit_guard::coverage::ids_of;
 use crate::versions::commit_guard::same_rows;
 use crate::versions::index_coverage::IndexCoverage;
@@ -179,7 +180,8 @@ impl LanceTable {
             segments.retain(|segment| !remapped.contains(&segment.uuid));
             let mut rewrite = Rewrite::new(base, &self.store, fragments, &files, options);
             let split = group.split.as_ref().filter(|_| may_split);
-            rewrite.splitter = split.and_then(|split| Splitter::new(&base.dataset, split, self.row_rules.as_ref()));
+            let rules = group.row_rules.as_ref().filter(|_| split.is_some()).map(GivenRules::new);
+            rewrite.splitter = split.and_then(|split| Splitter::new(&base.dataset, split, rules.as_ref()));
             let bytes = rewrite.bytes() + segments.iter().map(|segment| files.segment_bytes(segment)).sum::<u64>();
             let Some(room) = self.store.reserve(bytes) else {
                 work.bytes_awaiting_room += rewrite.bytes();

@@ -8,7 +8,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, Result};
 
 use super::{is_hidden, table_name};
-use crate::clients::DEREGISTERED;
+use crate::layout::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::BucketUri;
 

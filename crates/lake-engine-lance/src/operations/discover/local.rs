@@ -8,7 +8,7 @@ use lake_engine::{Discovered, Error, Location, Result};
 use walkdir::WalkDir;
 
 use super::{is_hidden, table_name};
-use crate::clients::DEREGISTERED;
+use crate::layout::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::{io_error, location_of};
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use lance::Dataset;
 use lance_table::io::deletion::relative_deletion_file_path;
 
-use crate::cold::{self, ColdName};
+use crate::cold::{self};
+use crate::layout::cold::ColdName;
 use crate::storage::table_store::TableStore;
 use crate::versions::files::entry_of;
 use crate::versions::loaded::stored_indices;

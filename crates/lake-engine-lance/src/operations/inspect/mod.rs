@@ -126,7 +126,7 @@ impl LanceTable {
         let store = match place {
             None => self.store.clone(),
             Some(uri) => {
-                let location = lake_engine::TableEngine::locate(&self.store.engine, uri).await;
+                let location = self.store.engine.locate(uri).await;
                 self.store.open_other(location.as_ref().map_or(uri, |location| location.as_str())).await?
             }
         };

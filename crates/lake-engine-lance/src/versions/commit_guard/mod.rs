@@ -6,6 +6,7 @@
 //! own checks, so lake adds the missing checks here.
 
 mod attempts;
+pub(crate) mod cold_files;
 mod compatibility;
 pub(crate) mod coverage;
 #[cfg(target_os = "linux")]
@@ -37,7 +38,6 @@ use self::coverage::CoverageCheck;
 use self::send::Attempt;
 use self::sent::SentEntries;
 use self::timing::Moment;
-use crate::cold;
 use crate::failure::{Failure, stale};
 use crate::storage::bucket;
 use crate::storage::fsync;
@@ -356,7 +356,7 @@ impl CommitHandler for CommitGuard {
         // would double the wait.
         added.retain(|entry| transaction.is_none() || !entry.starts_with("_transactions/"));
         let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
-        cold::committed_files_exist(&self.store, manifest, &added).await?;
+        cold_files::committed_files_exist(&self.store, manifest, &added).await?;
         // A transaction's separate file is written anew for each attempt.
         let bytes = match self.attempts.bytes_if_synced(&added).filter(|_| transaction.is_some()) {
             Some(bytes) => bytes,
@@ -380,7 +380,7 @@ impl CommitHandler for CommitGuard {
             None => Box::pin(self.send_to_store(attempt, object_store, retry)).await,
         }?;
         self.attempts.note_success();
-        self.store.gate().iter().for_each(|gate| gate.committed());
+        self.store.gate.iter().for_each(|gate| gate.committed());
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
         Ok(location)
     }

@@ -21,7 +21,7 @@ async fn table(directory: &TempDir, parts: &[[i64; 2]]) -> Location {
 }
 
 async fn stall(table: &Location) -> LoadedVersion {
-    let store = TableStore::open(&LanceEngine::local(), table).await.unwrap();
+    let store = TableStore::open(&LanceEngine::local().0, table).await.unwrap();
     LoadedVersion::load(&store, &store.history().await.unwrap()).await.unwrap()
 }
 

@@ -33,7 +33,7 @@ impl CommitGuard {
 
     /// Counts an attempt at `version`, and fails if it must not be made.
     pub(super) fn moment_for(&self, version: u64, transaction: Option<&Transaction>) -> lance::Result<Moment> {
-        let timing = self.store.gate().map_or(Timing::AtOnce, |gate| gate.ready_to_commit());
+        let timing = self.store.gate.as_ref().map_or(Timing::AtOnce, |gate| gate.ready_to_commit());
         tracing::debug!(version, ?timing, "trying to commit");
         let has_tried_long = self.attempts.begin();
         // No call of an application conflicts with the reservation of fragment ids.

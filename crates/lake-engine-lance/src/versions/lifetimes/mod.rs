@@ -14,8 +14,8 @@ use prost::Message;
 
 use self::names::{Difference, FileId, Names, UNKNOWN_FILES, hash};
 use super::manifest_file::ManifestFile;
-use super::writers::LanceRelease;
 use crate::failure::AttemptResult;
+use crate::releases::LanceRelease;
 use crate::storage::table_store::{History, TableStore, Version};
 
 const READS_AT_ONCE: usize = 8;
@@ -78,7 +78,7 @@ impl FileLifetimes {
     /// Makes this describe exactly the versions in `history`.
     pub(crate) async fn update(&mut self, store: &TableStore, history: &History) -> AttemptResult<NewlyRead> {
         self.forget_all_but(history.versions());
-        let (start, mut oldest_writer) = (self.versions.len(), LanceRelease::OWN);
+        let (start, mut oldest_writer) = (self.versions.len(), LanceRelease::own());
         let unread = &history.versions()[start..];
         let (mut versions, mut spans) = (Vec::<ReadVersion>::new(), Vec::new());
         // For each file of the previous version: how often it names it, and the first version of its span.

@@ -11,9 +11,9 @@ use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::path::PathPart;
 use prost::Message;
 
-use crate::cold::is_cold;
+use crate::layout::cold::is_cold;
+use crate::releases::LanceRelease;
 use crate::versions::manifest_file::{Decoded, ManifestFile};
-use crate::versions::writers::LanceRelease;
 
 /// A hash of an [entry](crate::versions::files).
 pub(super) type FileId = u64;

@@ -1,8 +1,8 @@
-//! The checks of [`Capability::ColdTier`](crate::Capability::ColdTier).
+//! The checks of [`Capability::ColdTier`].
 
 use super::step::Step;
 use super::suite::{Suite, before, day, extended, facts, provenance, rows};
-use crate::{Error, Facts, FactsOptions, Location, Part, Result, Table};
+use crate::{Capability, ColdTiers, Error, Facts, FactsOptions, Location, Part, Result, Table};
 
 async fn facts_for_a_move(table: &mut dyn Table, tier: &Location) -> Result<Facts> {
     table
@@ -19,17 +19,25 @@ impl Suite<'_> {
         self.a_renamed_table_owns_its_cold_files_once_it_is_adopted().await
     }
 
+    fn tiers(&self) -> Result<&dyn ColdTiers> {
+        Ok(self.engine.cold_tiers().ok_or(Capability::ColdTier)?)
+    }
+
     /// The fixture's tier, ready for a move.
     pub(super) async fn tier(&self) -> Result<Location> {
-        let tier = self.engine.locate_tier(&self.fixture.tier_uri(self.root).await?).await?;
-        self.engine.probe_tier(&tier).await?;
+        let tier = self.tiers()?.locate_tier(&self.fixture.tier_uri(self.root).await?).await?;
+        self.tiers()?.probe_tier(&tier).await?;
         Ok(tier)
     }
 
     /// Moves every part, and then reconciles as a sweep does: an engine may need that to record that the move is over.
     pub(super) async fn move_every_part(&self, table: &mut dyn Table) -> Result<()> {
         let parts: Vec<_> = facts(table).await?.parts.iter().map(|part| part.id).collect();
-        let work = table.move_to_tier(&parts, &self.tier().await?, &provenance()).await?;
+        let work = table
+            .cold_tier()
+            .ok_or(Capability::ColdTier)?
+            .move_to_tier(&parts, &self.tier().await?, &provenance())
+            .await?;
         assert_eq!(work.parts_moved, parts.len() as u64, "move_to_tier must move the parts that it is given");
         table.reconcile().await.map(drop)
     }
@@ -37,13 +45,13 @@ impl Suite<'_> {
     async fn a_tier_has_one_spelling_and_is_outside_every_table(&self) -> Result<()> {
         let tier = self.tier().await?;
         for spelling in [tier.to_string(), extended(&tier, "/")] {
-            let located = self.engine.locate_tier(&spelling).await?;
+            let located = self.tiers()?.locate_tier(&spelling).await?;
             assert_eq!(located, tier, "locate_tier must give one spelling for one place");
         }
-        self.engine.probe_tier(&tier).await?;
+        self.tiers()?.probe_tier(&tier).await?;
 
         let (location, _) = self.table("tier_inside", &[rows(0..1)]).await?;
-        let inside = self.engine.locate_tier(&format!("{}/cold", location.place())).await;
+        let inside = self.tiers()?.locate_tier(&format!("{}/cold", location.place())).await;
         let is_refused = matches!(inside, Err(Error::BadUri { .. }));
         assert!(is_refused, "locate_tier must refuse a place inside a table with BadUri: {inside:?}");
         Ok(())
@@ -60,7 +68,7 @@ impl Suite<'_> {
         assert!(movable > 0 && movable <= old.parts[0].bytes, "facts must give the movable share of a hot part");
         assert!(!old.needs_cold_tier && old.stored_cold_bytes == 0, "a new table must have nothing in a cold tier");
 
-        let work = table.move_to_tier(&moving, &tier, &provenance()).await?;
+        let work = table.cold_tier().ok_or(Capability::ColdTier)?.move_to_tier(&moving, &tier, &provenance()).await?;
         assert_eq!(work.parts_moved, 1, "move_to_tier must move the parts that it is given, except one that is gone");
         assert_eq!(work.bytes_moved, movable, "move_to_tier must move the bytes that the facts forecast");
         assert_eq!(self.fixture.ids(&location).await?, [0, 2, 3, 4, 5], "a move must keep every row readable");
@@ -85,7 +93,7 @@ impl Suite<'_> {
         self.fixture.delete(&location, &[1]).await?;
         let cold_bytes = facts(table.as_mut()).await?.total(|part| part.cold_bytes);
 
-        let work = table.recall(&provenance()).await?;
+        let work = table.cold_tier().ok_or(Capability::ColdTier)?.recall(&provenance()).await?;
         assert_eq!((work.parts_moved, work.bytes_moved), (2, cold_bytes), "recall must bring back every cold part");
         let new = facts(table.as_mut()).await?;
         assert!(!new.needs_cold_tier && new.total(|part| part.cold_bytes) == 0, "recall must leave no part cold");
@@ -125,7 +133,7 @@ impl Suite<'_> {
         let location = self.fixture.rename(&location, self.root, "adopted").await?;
         let mut table = self.engine.open(&location, None).await?;
         // Either answer will do, since a rename need not put an engine in doubt.
-        table.adopt(&provenance()).await?;
+        table.cold_tier().ok_or(Capability::ColdTier)?.adopt(&provenance()).await?;
         self.assert_idle(&location, table.as_mut(), &Step::Adopt).await?;
         assert_eq!(self.fixture.ids(&location).await?, [0, 1, 2], "adopt must keep every row readable");
 

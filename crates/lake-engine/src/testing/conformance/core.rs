@@ -1,7 +1,4 @@
 //! The methods that every engine has.
-//!
-//! An engine that passed these checks in the first release must pass them for ever, so none may become stricter. A new
-//! check goes in `core_additions.rs`.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The checks of [`Capability::Gate`].
+//! The checks of [`OpenOptions::gate`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,13 +8,13 @@ use async_trait::async_trait;
 use super::step::Step;
 use super::suite::{Suite, facts, rows};
 use super::undo::expired_run;
-use crate::{Capability, FactsOptions, Gate, Group, Location, Result, Table};
+use crate::{Capability, FactsOptions, Gate, Group, Location, OpenOptions, Result, Table};
 
 const REASON: &str = "the conformance suite has closed the gate";
 
 /// A gate that starts closed.
 #[derive(Default)]
-pub(super) struct Switch {
+struct Switch {
     is_open: AtomicBool,
 }
 
@@ -30,18 +30,32 @@ async fn stored_bytes(table: &mut dyn Table) -> Result<u64> {
 }
 
 impl Suite<'_> {
+    async fn open_behind(&self, gate: Arc<Switch>, location: &Location) -> Result<Box<dyn Table>> {
+        self.engine.open_with(location, OpenOptions { gate: Some(gate), ..OpenOptions::default() }).await
+    }
+
+    /// Whether a closed gate stops an expiry.
+    pub(super) async fn checks_gates(&self) -> Result<bool> {
+        let (location, _) = self.table("gate", &[rows(0..8)]).await?;
+        Ok(Step::Expire(5).run(self.open_behind(Arc::default(), &location).await?.as_mut()).await.is_err())
+    }
+
     pub(super) async fn check_gate(&self) -> Result<()> {
         self.the_core_steps_ask_the_gate().await?;
-        if self.supports(Capability::Undo) {
+        if self.has(Capability::Undo).await? {
             let (location, mut table) = self.table("gate_undo", &[rows(0..8)]).await?;
             let run = expired_run(table.as_mut(), 5).await?;
             self.each_step_asks(&location, &[Step::Undo(run)]).await?;
         }
-        if self.supports(Capability::Erasure) {
+        if self.has(Capability::Erasure).await? {
             let (location, _) = self.table("gate_erasure", &[rows(0..8)]).await?;
-            self.each_step_asks(&location, &[Step::Expire(5), Step::Scrub, Step::Erase]).await?;
+            self.each_step_asks(&location, &[Step::Expire(5), Step::Scrub, Step::CleanUp]).await?;
         }
-        if self.supports(Capability::ColdTier) {
+        if self.has(Capability::Forget).await? {
+            let (location, _) = self.table("gate_forget", &[rows(0..3)]).await?;
+            self.each_step_asks(&location, &[Step::Forget(1)]).await?;
+        }
+        if self.has(Capability::ColdTier).await? {
             self.the_steps_of_a_cold_tier_ask_the_gate().await?;
         }
         Ok(())
@@ -75,8 +89,8 @@ impl Suite<'_> {
 
     /// Runs each step with the gate closed and then with it open. The second shows that the first had work to stop.
     async fn each_step_asks(&self, location: &Location, steps: &[Step]) -> Result<()> {
-        let (gate, mut table) = (Arc::new(Switch::default()), self.engine.open(location, None).await?);
-        table.set_gate(gate.clone());
+        let gate = Arc::new(Switch::default());
+        let mut table = self.open_behind(gate.clone(), location).await?;
         for step in steps {
             gate.is_open.store(false, Ordering::Relaxed);
             let (name, old_bytes) = (step.name(), stored_bytes(table.as_mut()).await?);

@@ -17,23 +17,32 @@ impl Suite<'_> {
 
     async fn a_hold_pins_one_snapshot_until_it_is_released(&self) -> Result<()> {
         let (location, mut table) = self.table("hold", &[rows(0..3)]).await?;
-        assert!(!table.release("case").await?, "release must answer false when there is no such hold");
+        assert!(
+            !table.holds().ok_or(Capability::Holds)?.release("case").await?,
+            "release must answer false when there is no such hold"
+        );
 
-        table.hold("case").await?;
+        table.holds().ok_or(Capability::Holds)?.hold("case").await?;
         let held = facts(table.as_mut()).await?;
         assert_eq!(held.holds, ["case"], "facts must name the hold");
         let current = Vec::from_iter(snapshot_ids(&held).pop());
         assert_eq!(pinned(&held), current, "hold must pin the current snapshot");
 
         self.fixture.append(&location, &rows(3..6)).await?;
-        table.hold("case").await?;
+        table.holds().ok_or(Capability::Holds)?.hold("case").await?;
         let again = facts(table.as_mut()).await?;
         assert_eq!((pinned(&again), again.holds), (current, held.holds), "a repeated hold must keep its first pin");
 
-        assert!(table.release("case").await?, "release must answer true when it ends a hold");
+        assert!(
+            table.holds().ok_or(Capability::Holds)?.release("case").await?,
+            "release must answer true when it ends a hold"
+        );
         let released = facts(table.as_mut()).await?;
         assert!(!released.is_held() && pinned(&released).is_empty(), "release must remove the hold and its pin");
-        assert!(!table.release("case").await?, "release must answer false when the hold has ended");
+        assert!(
+            !table.holds().ok_or(Capability::Holds)?.release("case").await?,
+            "release must answer false when the hold has ended"
+        );
         Ok(())
     }
 
@@ -42,14 +51,14 @@ impl Suite<'_> {
         self.fixture.delete(&location, &[7]).await?;
         let newer = self.outlast_version_count(&location).await?;
         let mut steps = vec![Step::Expire(5), Step::CleanUp];
-        if self.supports(Capability::Erasure) {
-            steps.extend([Step::Scrub, Step::Erase]);
+        if self.has(Capability::Erasure).await? {
+            steps.extend([Step::Scrub, Step::CleanUp]);
         }
         // The handle that runs the steps has seen the table without a hold, and another one places them.
         facts(table.as_mut()).await?;
         let mut other = self.engine.open(&location, None).await?;
-        other.hold("case").await?;
-        other.hold("audit").await?;
+        other.holds().ok_or(Capability::Holds)?.hold("case").await?;
+        other.holds().ok_or(Capability::Holds)?.hold("audit").await?;
 
         for hold in ["case", "audit"] {
             for step in &steps {
@@ -59,7 +68,7 @@ impl Suite<'_> {
             let work = self.engine.maintain(&location, &MaintainOptions::default()).await?.work;
             let new = self.state(&location).await?;
             assert_eq!((work, new), (Work::default(), old), "maintain must leave a held table alone");
-            other.release(hold).await?;
+            other.holds().ok_or(Capability::Holds)?.release(hold).await?;
         }
 
         for step in &steps {

@@ -1,8 +1,8 @@
-//! The checks of [`Capability::Inspection`](crate::Capability::Inspection).
+//! The checks of [`Capability::Inspection`].
 
 use super::step::Step;
 use super::suite::{Suite, facts, rows};
-use crate::{Result, wall_clock};
+use crate::{Capability, Result, wall_clock};
 
 impl Suite<'_> {
     pub(super) async fn check_inspection(&self) -> Result<()> {
@@ -18,7 +18,7 @@ impl Suite<'_> {
         Step::Expire(5).run(table.as_mut()).await?;
         let old = facts(table.as_mut()).await?;
 
-        let inspection = table.inspect().await?;
+        let inspection = table.inspection().ok_or(Capability::Inspection)?.inspect().await?;
         assert_eq!(inspection.faults, [], "inspect must find no fault in a healthy table");
         assert_eq!(inspection.orphans, [], "a file that an old snapshot names must not count as an orphan");
         assert_eq!(inspection.snapshots, old.snapshots.len() as u64, "inspect must check every snapshot");
@@ -31,7 +31,7 @@ impl Suite<'_> {
         let (location, mut table) = self.table("orphan", &[rows(0..3)]).await?;
         self.fixture.leave_orphan(&location).await?;
 
-        let inspection = table.inspect().await?;
+        let inspection = table.inspection().ok_or(Capability::Inspection)?.inspect().await?;
         assert_eq!(inspection.faults, [], "an orphan must not count as a fault");
         let [orphan] = &inspection.orphans[..] else {
             panic!("inspect must list the one orphan, but it gave {:?}", inspection.orphans);
@@ -40,7 +40,11 @@ impl Suite<'_> {
 
         assert!(orphan.due > wall_clock(), "a new orphan must not be due, since a writer may be about to commit it");
         Step::CleanUp.run(table.as_mut()).await?;
-        assert_eq!(table.inspect().await?.orphans, inspection.orphans, "clean_up must keep an orphan until it is due");
+        assert_eq!(
+            table.inspection().ok_or(Capability::Inspection)?.inspect().await?.orphans,
+            inspection.orphans,
+            "clean_up must keep an orphan until it is due"
+        );
         Ok(())
     }
 
@@ -49,10 +53,10 @@ impl Suite<'_> {
         let (location, mut table) = self.table(name, &[rows(0..3), rows(5..8)]).await?;
         Step::Expire(5).run(table.as_mut()).await?;
         // The handle has seen the file, so an answer from memory would miss the loss.
-        table.inspect().await?;
+        table.inspection().ok_or(Capability::Inspection)?.inspect().await?;
         self.fixture.lose_file(&location, id).await?;
 
-        let faults = table.inspect().await?.faults;
+        let faults = table.inspection().ok_or(Capability::Inspection)?.inspect().await?.faults;
         assert!(!faults.is_empty(), "inspect must find a lost file that is named by {named_by}");
         let is_explained = faults.iter().all(|fault| !fault.what.is_empty() && !fault.mend.is_empty());
         assert!(is_explained, "a fault must say what is wrong and how to fix it: {faults:?}");

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::step::Step;
-use super::suite::{Suite, before, day, facts, provenance, rows, with_ids};
+use super::suite::{Suite, before, day, provenance, rows, with_ids};
 use crate::testing::{Row, TIME_COLUMN};
 use crate::{
-    CapCutoff, Capability, ColumnPath, Condition, Error, FactsOptions, Keeper, Literal, Result, RowFilter, RowRule,
-    RowRules, Share, TimeColumn,
+    CapCutoff, Capability, ColumnPath, Condition, Error, Facts, FactsOptions, Keeper, Literal, Result, RowFilter,
+    RowRule, RowRules, Share, Table, TimeColumn,
 };
 
 pub(super) fn one_of(column: &str, numbers: &[i64]) -> RowFilter {
@@ -28,13 +27,27 @@ fn due_by_keeper(shares: impl IntoIterator<Item = Share>) -> Vec<(Keeper, u64, u
     due.map(|share| (share.keeper, share.due_rows, share.capped_rows)).collect()
 }
 
+async fn facts_by(table: &mut dyn Table, rules: &RowRules) -> Result<Facts> {
+    let (expiry, row_rules) = (Some(before(day(5))), Some(Arc::new(rules.clone())));
+    table.facts(&FactsOptions { expiry, row_rules, overhead: true, ..FactsOptions::default() }).await
+}
+
+async fn expire_by(table: &mut dyn Table, rules: &RowRules, cutoff: i64) -> Result<Vec<Share>> {
+    Ok(table
+        .rules()
+        .ok_or(Capability::Rules)?
+        .expire_by_rules(&before(day(cutoff)), &Arc::new(rules.clone()), &provenance())
+        .await?
+        .1)
+}
+
 impl Suite<'_> {
     pub(super) async fn check_rules(&self) -> Result<()> {
         self.the_longest_rule_wins_and_a_hold_outranks_it().await?;
         self.a_filter_that_does_not_fit_stops_expiry().await?;
         self.a_row_can_have_its_own_expiry().await?;
         self.a_cap_takes_the_rows_that_come_due_first().await?;
-        if self.supports(Capability::Forget) {
+        if self.has(Capability::Forget).await? {
             self.forget_leaves_held_rows().await?;
         }
         Ok(())
@@ -45,9 +58,8 @@ impl Suite<'_> {
         let (location, mut table) = self.table("rules", &[rows(0..3), rows(3..12), timeless]).await?;
         let mut rules = ten_days([(one_of("id", &[1, 8, 9, 11, 20]), 5), (one_of("id", &[1, 9]), 30)]);
         rules.holds = vec![one_of("id", &[2, 8])];
-        table.set_row_rules(Arc::new(rules))?;
 
-        let found = facts(table.as_mut()).await?;
+        let found = facts_by(table.as_mut(), &rules).await?;
         let shares = || found.parts.iter().flat_map(|part| part.shares.clone());
         let sizes: Vec<_> = Share::sum(shares()).iter().map(|share| (share.keeper, share.rows)).collect();
         let expected = [(Keeper::Lifetime, 7), (Keeper::Rule(0), 1), (Keeper::Rule(1), 2), (Keeper::Hold(0), 2)];
@@ -55,31 +67,33 @@ impl Suite<'_> {
         let due = (found.total(|part| part.due_rows), due_by_keeper(shares()));
         assert_eq!(due, (3, vec![(Keeper::Lifetime, 3, 0)]), "the facts must count a row as due by its own rule");
 
-        table.expire(&before(day(7)), &provenance()).await?;
+        let expired = expire_by(table.as_mut(), &rules, 7).await?;
         let left = self.fixture.ids(&location).await?;
         assert_eq!(left, [1, 2, 7, 8, 9, 10, 20], "expire must follow the row rules");
         let expected = [(Keeper::Lifetime, 5, 0), (Keeper::Rule(0), 1, 0)];
-        assert_eq!(due_by_keeper(table.expired_shares()?), expected, "expired_shares must count the rows by rule");
-        self.assert_idle(&location, table.as_mut(), &Step::Expire(7)).await
+        assert_eq!(due_by_keeper(expired), expected, "expire_by_rules must count the rows by rule");
+
+        let old = self.state(&location).await?;
+        let again = (expire_by(table.as_mut(), &rules, 7).await?, self.state(&location).await?);
+        assert_eq!(again, (Vec::new(), old), "expire_by_rules must change nothing when it has nothing to do");
+        Ok(())
     }
 
     async fn a_filter_that_does_not_fit_stops_expiry(&self) -> Result<()> {
         let (location, mut table) = self.table("rules_misfit", &[rows(0..8)]).await?;
-        table.check_filter(&one_of("id", &[1])).await?;
-        let missing = table.check_filter(&one_of("nowhere", &[1])).await;
+        table.rules().ok_or(Capability::Rules)?.check_filter(&one_of("id", &[1])).await?;
+        let missing = table.rules().ok_or(Capability::Rules)?.check_filter(&one_of("nowhere", &[1])).await;
         assert!(matches!(missing, Err(Error::NoSuchColumn { .. })), "a missing column must be named: {missing:?}");
-        let misfit = table.check_filter(&one_of(TIME_COLUMN, &[1])).await;
+        let misfit = table.rules().ok_or(Capability::Rules)?.check_filter(&one_of(TIME_COLUMN, &[1])).await;
         assert!(matches!(misfit, Err(Error::BadFilter { .. })), "a literal of another type must fail: {misfit:?}");
 
         let mut rules = ten_days([(one_of("nowhere", &[1]), 30)]);
-        table.set_row_rules(Arc::new(rules.clone()))?;
-        let result = Step::Expire(5).run(table.as_mut()).await;
+        let result = expire_by(table.as_mut(), &rules, 5).await;
         assert!(matches!(result, Err(Error::BadFilter { .. })), "a lost column must stop expiry: {result:?}");
         assert_eq!(self.fixture.ids(&location).await?.len(), 8, "an expiry that fails must delete nothing");
 
         rules.optional_columns.insert("nowhere".to_owned());
-        table.set_row_rules(Arc::new(rules.clone()))?;
-        let found = facts(table.as_mut()).await?;
+        let found = facts_by(table.as_mut(), &rules).await?;
         assert_eq!(found.absent_columns, rules.optional_columns, "the facts must name an absent optional column");
         assert_eq!(found.total(|part| part.due_rows), 5, "a filter on an absent optional column must match no row");
         Ok(())
@@ -89,8 +103,7 @@ impl Suite<'_> {
         let (location, mut table) = self.table("rules_own", &[rows(13..17)]).await?;
         let mut rules = ten_days([(one_of("id", &[13]), 30)]);
         rules.expires_column = Some(TimeColumn::new(TIME_COLUMN, None));
-        table.set_row_rules(Arc::new(rules))?;
-        Step::Expire(5).run(table.as_mut()).await?;
+        expire_by(table.as_mut(), &rules, 5).await?;
         assert_eq!(self.fixture.ids(&location).await?, [15, 16], "a row's own expiry must outrank the rules");
         Ok(())
     }
@@ -99,18 +112,19 @@ impl Suite<'_> {
         let (location, mut table) = self.table("rules_cap", &[rows(4..12)]).await?;
         let mut rules = ten_days([(one_of("id", &[5]), 30), (one_of("id", &[11]), 5)]);
         rules.holds = vec![one_of("id", &[6])];
-        table.set_row_rules(Arc::new(rules.clone()))?;
-        let options = FactsOptions { expiry: Some(before(day(5))), overhead: true, ..FactsOptions::default() };
-        let part = table.facts(&options).await?.parts[0].id;
-        let mut times = table.due_times(part, &before(day(5)), day(10)).await?;
+        let part = facts_by(table.as_mut(), &rules).await?.parts[0].id;
+        let mut times = table
+            .rules()
+            .ok_or(Capability::Rules)?
+            .due_times(part, &before(day(5)), &Arc::new(rules.clone()), day(10))
+            .await?;
         times.sort_unstable();
         assert_eq!(times, [17, 18, 19, 35].map(day), "due_times must leave out due, held and fresh rows");
 
         rules.cap = Some(CapCutoff::new(day(19), day(10)));
-        table.set_row_rules(Arc::new(rules))?;
-        let due = due_by_keeper(facts(table.as_mut()).await?.parts.into_iter().flat_map(|part| part.shares));
+        let due = due_by_keeper(facts_by(table.as_mut(), &rules).await?.parts.into_iter().flat_map(|part| part.shares));
         assert_eq!(due, [(Keeper::Lifetime, 3, 2)], "the facts must count the rows that a cap takes");
-        Step::Expire(5).run(table.as_mut()).await?;
+        expire_by(table.as_mut(), &rules, 5).await?;
         assert_eq!(self.fixture.ids(&location).await?, [5, 6, 9, 10, 11], "a cap must spare held and fresh rows");
         Ok(())
     }
@@ -118,10 +132,17 @@ impl Suite<'_> {
     async fn forget_leaves_held_rows(&self) -> Result<()> {
         let (location, mut table) = self.table("rules_forget", &[rows(0..4)]).await?;
         let holds = vec![one_of("id", &[0]), one_of("id", &[1, 3])];
-        table.set_row_rules(Arc::new(RowRules { holds, ..RowRules::default() }))?;
+        let rules = RowRules { holds, ..RowRules::default() };
         let selectors = [with_ids(&[1, 2])];
-        assert_eq!(table.find_held(&selectors[0]).await?, [0, 1], "find_held must count each hold's rows");
-        let found = (table.forget(&selectors, &provenance()).await?, self.fixture.ids(&location).await?);
+        assert_eq!(
+            table.forgetting().ok_or(Capability::Forget)?.find_held(&selectors[0], &rules).await?,
+            [0, 1],
+            "find_held must count each hold's rows"
+        );
+        let found = (
+            table.forgetting().ok_or(Capability::Forget)?.forget(&selectors, &rules, &provenance()).await?,
+            self.fixture.ids(&location).await?,
+        );
         assert_eq!(found, (vec![1], vec![0, 1, 3]), "forget must leave the held rows");
         Ok(())
     }

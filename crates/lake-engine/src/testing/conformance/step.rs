@@ -1,9 +1,9 @@
-//! The steps as values, for the promises that hold for many of them: idle, stopped and unsupported.
+//! The steps as values, for the promises that hold for many of them: idle and stopped.
 
 use std::time::Duration;
 
 use super::suite::{Suite, before, day, provenance, with_ids};
-use crate::{Error, Expired, Group, Location, PartId, Provenance, Result, Table, Work};
+use crate::{Capability, Error, Expired, Group, Location, PartId, Provenance, Result, RowRules, Table, Work};
 
 pub(super) enum Step {
     /// Expires the rows before this day, in a run that can be undone.
@@ -18,8 +18,6 @@ pub(super) enum Step {
     Reconcile,
     Undo(Expired),
     Scrub,
-    /// With no grace period.
-    Erase,
     /// Forgets the row with this id.
     Forget(i64),
 }
@@ -38,7 +36,6 @@ impl Step {
             Self::Reconcile => "reconcile",
             Self::Undo(_) => "undo",
             Self::Scrub => "scrub",
-            Self::Erase => "erase",
             Self::Forget(_) => "forget",
         }
     }
@@ -52,15 +49,23 @@ impl Step {
             }
             Self::Compact(groups) => table.compact(groups, &provenance()).await?,
             Self::RefreshIndices => table.refresh_indices(&provenance()).await?,
-            Self::Move(parts, tier) => table.move_to_tier(parts, tier, &provenance()).await?,
-            Self::Recall => table.recall(&provenance()).await?,
-            Self::Adopt => return table.adopt(&provenance()).await,
+            Self::Move(parts, tier) => {
+                table.cold_tier().ok_or(Capability::ColdTier)?.move_to_tier(parts, tier, &provenance()).await?
+            }
+            Self::Recall => table.cold_tier().ok_or(Capability::ColdTier)?.recall(&provenance()).await?,
+            Self::Adopt => return table.cold_tier().ok_or(Capability::ColdTier)?.adopt(&provenance()).await,
             Self::CleanUp => table.clean_up(Duration::ZERO).await?,
             Self::Reconcile => table.reconcile().await?,
-            Self::Undo(expired) => return Ok(table.undo(expired).await? > 0),
-            Self::Scrub => table.scrub(&provenance()).await?,
-            Self::Erase => table.erase(Duration::ZERO).await?,
-            Self::Forget(id) => return Ok(table.forget(&[with_ids(&[*id])], &provenance()).await? != [0]),
+            Self::Undo(expired) => return Ok(table.undoing().ok_or(Capability::Undo)?.undo(expired, &[]).await? > 0),
+            Self::Scrub => table.erasure().ok_or(Capability::Erasure)?.scrub(&provenance()).await?,
+            Self::Forget(id) => {
+                return Ok(table
+                    .forgetting()
+                    .ok_or(Capability::Forget)?
+                    .forget(&[with_ids(&[*id])], &RowRules::default(), &provenance())
+                    .await?
+                    != [0]);
+            }
         };
         Ok(work != Work::default())
     }

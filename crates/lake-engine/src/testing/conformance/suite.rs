@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 
 use crate::testing::{Fixture, Row, TIME_COLUMN};
 use crate::{
-    Capability, Expiry, Facts, FactsOptions, Location, Part, Provenance, Result, Selector, Support, Table, TableEngine,
+    Capability, Expiry, Facts, FactsOptions, Location, Part, Provenance, Result, Selector, Table, TableEngine,
     TimeColumn, Timestamp,
 };
 
@@ -17,7 +17,7 @@ pub(super) struct Suite<'a> {
     pub(super) root: &'a Location,
 }
 
-/// What a step that is idle, stopped or unsupported must leave as it was.
+/// What a step that is idle or stopped must leave as it was.
 ///
 /// The stored bytes are not part of it, since a step that is stopped just before its commit may leave an orphan.
 #[derive(Debug, PartialEq, Eq)]
@@ -67,8 +67,8 @@ pub(super) fn snapshot_ids(facts: &Facts) -> Vec<String> {
 }
 
 impl Suite<'_> {
-    pub(super) fn supports(&self, capability: Capability) -> bool {
-        self.engine.supports(capability) == Support::Yes
+    pub(super) async fn has(&self, capability: Capability) -> Result<bool> {
+        Ok(capability.is_in(self.table("capabilities", &[]).await?.1.as_mut()))
     }
 
     /// Creates a table with these parts, and opens it.

@@ -1,9 +1,7 @@
-//! Scrubs and erases. The engine's index stores no values, so only the data files can hold a deleted row.
-
-use std::time::Duration;
+//! Scrubs. The engine's index stores no values, so only the data files can hold a deleted row.
 
 use super::history::{Change, History, Version};
-use crate::{Changes, Result, Snapshot, Work};
+use crate::{Changes, Result, Work};
 
 impl History {
     pub(super) fn scrub(&mut self) -> Result<Work> {
@@ -19,11 +17,6 @@ impl History {
         }
         self.commit(Version { scrubbed_at: next.number, is_scrubbed: true, ..next });
         Ok(work)
-    }
-
-    pub(super) fn erase(&mut self, grace: Duration) -> Result<Work> {
-        let snapshots: Vec<_> = self.snapshots(None).into_iter().map(Snapshot::when_erasing).collect();
-        self.remove_versions(&snapshots, grace)
     }
 
     /// Nothing can restore one of these tables.

@@ -19,11 +19,11 @@ use async_trait::async_trait;
 
 use self::history::History;
 use self::table::MemoryTable;
-use crate::{Cache, Capability, Discovered, Error, Location, Result, Support, Table, TableEngine};
+use crate::{Cache, ColdTiers, Discovered, Error, Location, OpenOptions, Result, Table, TableEngine};
 
 /// An engine whose tables live in memory, and its own [`Fixture`](super::Fixture). Clones share the tables.
 ///
-/// It keeps ten snapshots, and counts 100 bytes for each row. It has every [`Capability`], and takes any
+/// It keeps ten snapshots, and counts 100 bytes for each row. It has every [`Capability`](crate::Capability), and takes any
 /// `memory://NAME` as a cold tier.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryEngine {
@@ -50,20 +50,6 @@ impl MemoryEngine {
 
 #[async_trait]
 impl TableEngine for MemoryEngine {
-    fn supports(&self, capability: Capability) -> Support {
-        match capability {
-            Capability::ColdTier
-            | Capability::Holds
-            | Capability::Undo
-            | Capability::Erasure
-            | Capability::Inspection
-            | Capability::Gate
-            | Capability::History
-            | Capability::Forget
-            | Capability::Rules => Support::Yes,
-        }
-    }
-
     async fn locate(&self, uri: &str) -> Result<Location> {
         Ok(Location::new(uri.trim_end_matches('/')))
     }
@@ -76,11 +62,25 @@ impl TableEngine for MemoryEngine {
         Ok(self.storage().tables.keys().filter_map(found).collect())
     }
 
-    async fn open(&self, location: &Location, _cache: Option<Cache>) -> Result<Box<dyn Table>> {
-        self.with(location, |_| ())?;
-        Ok(Box::new(MemoryTable::new(self.clone(), location.clone())))
+    async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
+        self.open_with(location, OpenOptions { cache, ..OpenOptions::default() }).await
     }
 
+    async fn open_with(&self, location: &Location, options: OpenOptions) -> Result<Box<dyn Table>> {
+        if let Some(name) = options.engine_options.into_keys().next() {
+            return Err(Error::BadOption { name, reason: "is not an option of the in-memory engine".to_owned() });
+        }
+        self.with(location, |_| ())?;
+        Ok(Box::new(MemoryTable { engine: self.clone(), location: location.clone(), gate: options.gate }))
+    }
+
+    fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl ColdTiers for MemoryEngine {
     async fn locate_tier(&self, uri: &str) -> Result<Location> {
         self.storage().locate_tier(uri)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::history::History;
-use crate::{Fate, Group, Result, Snapshot, Work, wall_clock};
+use crate::{Fate, Group, Result, Work, wall_clock};
 
 impl History {
     pub(super) fn compact(&mut self, groups: &[Group]) -> Work {
@@ -39,15 +39,11 @@ impl History {
         work
     }
 
+    /// Removes the versions whose fate that is, the hot files that only they name, and old orphans.
     pub(super) fn clean_up(&mut self, grace: Duration) -> Result<Work> {
-        self.remove_versions(&self.snapshots(None), grace)
-    }
-
-    /// Removes the versions that the fates of `snapshots` remove, the hot files that only they name, and old orphans.
-    pub(super) fn remove_versions(&mut self, snapshots: &[Snapshot], grace: Duration) -> Result<Work> {
         self.stop_if_held()?;
         let now = wall_clock();
-        let fates = Fate::of(snapshots, grace, now);
+        let fates = Fate::of(&self.snapshots(None), grace, now);
         let mut is_removed = fates.iter().map(|fate| *fate == Fate::Removed);
         let versions_removed = self.versions.extract_if(.., |_| is_removed.next() == Some(true)).count() as u64;
         let orphans = self.orphans.extract_if(.., |(orphan, _)| orphan.due <= now);

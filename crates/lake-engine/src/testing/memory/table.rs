@@ -10,27 +10,18 @@ use super::facts::columns;
 use super::history::History;
 use super::rules::{Judge, check_filter};
 use crate::{
-    Changes, Column, Error, Expired, Expiry, Facts, FactsOptions, Gate, Group, Inspection, Location, PartId,
-    Provenance, Result, RowFilter, RowRules, Selector, Share, Table, Timestamp, Traces, Work,
+    Changes, ColdTier, Column, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate, Group, Holds,
+    Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules, Selector, Share, Table,
+    Timestamp, Traces, Undo, Work,
 };
 
 pub(super) struct MemoryTable {
-    engine: MemoryEngine,
-    location: Location,
-    gate: Option<Arc<dyn Gate>>,
-    rules: Option<Arc<RowRules>>,
-    expired: Vec<Share>,
+    pub(super) engine: MemoryEngine,
+    pub(super) location: Location,
+    pub(super) gate: Option<Arc<dyn Gate>>,
 }
 
 impl MemoryTable {
-    pub(super) fn new(engine: MemoryEngine, location: Location) -> Self {
-        Self { engine, location, gate: None, rules: None, expired: Vec::new() }
-    }
-
-    fn judge(&self) -> Result<Judge> {
-        Judge::new(self.rules.clone().unwrap_or_default())
-    }
-
     fn with<T>(&self, work: impl FnOnce(&mut History) -> T) -> Result<T> {
         self.engine.with(&self.location, work)
     }
@@ -59,19 +50,15 @@ impl Table for MemoryTable {
     async fn facts(&mut self, options: &FactsOptions) -> Result<Facts> {
         self.with(|history| {
             let mut facts = history.facts(options)?;
-            if let Some(expiry) = options.expiry.as_ref().filter(|_| self.rules.is_some()) {
-                self.judge()?.describe(history, expiry, &mut facts);
+            if let Some((expiry, rules)) = options.expiry.as_ref().zip(options.row_rules.clone()) {
+                Judge::new(rules)?.describe(history, expiry, &mut facts);
             }
             Ok(facts)
         })?
     }
 
     async fn expire(&mut self, expiry: &Expiry, provenance: &Provenance) -> Result<Work> {
-        let judge = self.judge()?;
-        let expired = self.step(|history| judge.expire(history, expiry, provenance)).await?;
-        let rows_expired = expired.iter().map(|share| share.due_rows).sum();
-        self.expired.extend(expired);
-        Ok(Work { rows_expired, ..Work::default() })
+        Ok(self.expire_by_rules(expiry, &Arc::default(), provenance).await?.0)
     }
 
     async fn compact(&mut self, groups: &[Group], _provenance: &Provenance) -> Result<Work> {
@@ -82,6 +69,45 @@ impl Table for MemoryTable {
         self.step(|history| Ok(history.refresh_indices())).await
     }
 
+    async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
+        self.step(|history| history.clean_up(grace)).await
+    }
+
+    async fn reconcile(&mut self) -> Result<Work> {
+        self.step(|history| Ok(history.reconcile())).await
+    }
+
+    fn cold_tier(&mut self) -> Option<&mut dyn ColdTier> {
+        Some(self)
+    }
+
+    fn holds(&mut self) -> Option<&mut dyn Holds> {
+        Some(self)
+    }
+
+    fn undoing(&mut self) -> Option<&mut dyn Undo> {
+        Some(self)
+    }
+
+    fn erasure(&mut self) -> Option<&mut dyn Erasure> {
+        Some(self)
+    }
+
+    fn forgetting(&mut self) -> Option<&mut dyn Forget> {
+        Some(self)
+    }
+
+    fn rules(&mut self) -> Option<&mut dyn Rules> {
+        Some(self)
+    }
+
+    fn inspection(&mut self) -> Option<&mut dyn Inspect> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl ColdTier for MemoryTable {
     async fn move_to_tier(&mut self, parts: &[PartId], tier: &Location, _provenance: &Provenance) -> Result<Work> {
         if !self.engine.storage().tiers.contains(tier) {
             return Err(Error::NotFound { location: tier.to_string() });
@@ -96,15 +122,10 @@ impl Table for MemoryTable {
     async fn adopt(&mut self, _provenance: &Provenance) -> Result<bool> {
         self.step(|history| Ok(history.adopt())).await
     }
+}
 
-    async fn clean_up(&mut self, grace: Duration) -> Result<Work> {
-        self.step(|history| history.clean_up(grace)).await
-    }
-
-    async fn reconcile(&mut self) -> Result<Work> {
-        self.step(|history| Ok(history.reconcile())).await
-    }
-
+#[async_trait]
+impl Holds for MemoryTable {
     async fn hold(&mut self, name: &str) -> Result<()> {
         self.with(|history| {
             let current = history.current().number;
@@ -115,21 +136,23 @@ impl Table for MemoryTable {
     async fn release(&mut self, name: &str) -> Result<bool> {
         self.with(|history| history.holds.remove(name).is_some())
     }
+}
 
+#[async_trait]
+impl Undo for MemoryTable {
     async fn expiries(&mut self) -> Result<Vec<Expired>> {
         self.with(|history| history.expiries())
     }
 
-    async fn undo(&mut self, expired: &Expired) -> Result<u64> {
-        self.step(|history| history.undo(expired, &[])).await
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+        self.step(|history| history.undo(expired, forgotten)).await
     }
+}
 
+#[async_trait]
+impl Erasure for MemoryTable {
     async fn scrub(&mut self, _provenance: &Provenance) -> Result<Work> {
         self.step(History::scrub).await
-    }
-
-    async fn erase(&mut self, grace: Duration) -> Result<Work> {
-        self.step(|history| history.erase(grace)).await
     }
 
     async fn remains(&mut self) -> Result<Vec<String>> {
@@ -143,50 +166,59 @@ impl Table for MemoryTable {
     async fn scrub_has_lasted(&mut self, serial: u64) -> Result<bool> {
         self.with(|history| history.scrub_has_lasted(serial))
     }
+}
 
+#[async_trait]
+impl Forget for MemoryTable {
     async fn find(&mut self, selector: &Selector) -> Result<u64> {
         self.with(|history| history.find(selector))?
     }
 
-    async fn forget(&mut self, selectors: &[Selector], _provenance: &Provenance) -> Result<Vec<u64>> {
-        let judge = self.judge()?;
+    async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>> {
+        self.with(|history| Judge::new(Arc::new(rules.clone()))?.find_held(history, selector))?
+    }
+
+    async fn forget(&mut self, selectors: &[Selector], rules: &RowRules, _provenance: &Provenance) -> Result<Vec<u64>> {
+        let judge = Judge::new(Arc::new(rules.clone()))?;
         self.step(|history| history.forget(selectors, |row| judge.is_held(row))).await
     }
 
     async fn traces(&mut self, selectors: &[Selector]) -> Result<Vec<Traces>> {
         self.with(|history| history.traces(selectors))?
     }
+}
 
-    async fn undo_except(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
-        self.step(|history| history.undo(expired, forgotten)).await
-    }
-
-    fn set_row_rules(&mut self, rules: Arc<RowRules>) -> Result<()> {
-        (self.rules, self.expired) = (Some(rules), Vec::new());
-        Ok(())
-    }
-
+#[async_trait]
+impl Rules for MemoryTable {
     async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
         check_filter(filter)
     }
 
-    async fn due_times(&mut self, part: PartId, expiry: &Expiry, older_than: Timestamp) -> Result<Vec<Timestamp>> {
-        self.with(|history| self.judge()?.due_times(history, part, expiry, older_than))?
+    async fn due_times(
+        &mut self,
+        part: PartId,
+        expiry: &Expiry,
+        rules: &Arc<RowRules>,
+        older_than: Timestamp,
+    ) -> Result<Vec<Timestamp>> {
+        self.with(|history| Judge::new(rules.clone())?.due_times(history, part, expiry, older_than))?
     }
 
-    fn expired_shares(&self) -> Result<Vec<Share>> {
-        Ok(Share::sum(self.expired.clone()))
+    async fn expire_by_rules(
+        &mut self,
+        expiry: &Expiry,
+        rules: &Arc<RowRules>,
+        provenance: &Provenance,
+    ) -> Result<(Work, Vec<Share>)> {
+        let judge = Judge::new(rules.clone())?;
+        let expired = self.step(|history| judge.expire(history, expiry, provenance)).await?;
+        Ok((Work { rows_expired: expired.iter().map(|share| share.due_rows).sum(), ..Work::default() }, expired))
     }
+}
 
-    async fn find_held(&mut self, selector: &Selector) -> Result<Vec<u64>> {
-        self.with(|history| self.judge()?.find_held(history, selector))?
-    }
-
+#[async_trait]
+impl Inspect for MemoryTable {
     async fn inspect(&mut self) -> Result<Inspection> {
         self.with(|history| history.inspect())
-    }
-
-    fn set_gate(&mut self, gate: Arc<dyn Gate>) {
-        self.gate = Some(gate);
     }
 }

@@ -8,10 +8,10 @@ use lake_engine::{FactsOptions, wall_clock};
 use serde_json::json;
 
 use super::{Forget, ForgetReport, ForgottenDataset};
-use crate::erasure::entries::{Entry, Erasures};
+use crate::erasure::ledger::Erasures;
+use crate::erasure::machine::Request;
 use crate::notices::Notice;
-use crate::plan::holds;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::retention::{READS_AT_ONCE, provenance_of};
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
@@ -26,11 +26,11 @@ impl Retention {
         let mut work = Vec::new();
         for (one, (uri, _)) in report.datasets.iter_mut().zip(&tables) {
             match entries.remove(uri) {
-                None => one.set_result(0, vec![Notice::lease_lost()]),
+                None => (one.rows_deleted, one.notices) = (0, vec![Notice::lease_lost()]),
                 Some((dataset, entry)) => {
                     report.deadline = entry.deadline;
-                    if one.rows_found > 0 || !one.blockers.is_empty() {
-                        work.push(self.delete_from(dataset, Entry::new(entry, Some(selector.clone())), one));
+                    if one.rows_found > 0 || !one.notices.is_empty() {
+                        work.push(self.delete_from(dataset, Request::new(entry, Some(selector.clone())), one));
                     }
                 }
             }
@@ -86,25 +86,22 @@ impl Retention {
     }
 
     /// Deletes one dataset's rows, and puts the result in the ledger and in `report`.
-    async fn delete_from(&self, dataset: Dataset, entry: Entry, report: &mut ForgottenDataset) {
-        let (mut erasures, mut rows) = (Erasures::new(self, &dataset, vec![entry]), 0);
+    async fn delete_from(&self, dataset: Dataset, request: Request, report: &mut ForgottenDataset) {
+        let (mut erasures, mut rows) = (Erasures::new(self, &dataset, vec![request]), 0);
         let deleted = async {
-            let (rules, mut table) = (Rules::for_dataset(&dataset, wall_clock(), None)?, self.open(&dataset).await?);
+            let policy = TablePolicy::for_dataset(&dataset, wall_clock(), None)?;
+            let (mut table, executor) = self.open_for_steps(&dataset, provenance_of("forget")).await?;
             let facts = table.facts(&FactsOptions::default()).await?;
-            if rules.is_held(&facts) {
-                erasures.block(&holds::notices(&dataset, &facts));
-            } else {
-                let executor = self.executor_for(&dataset, provenance_of("forget"));
-                rows = erasures.delete_forgotten(table.as_mut(), &facts, &executor).await?;
-            }
+            rows = erasures.before_steps(table.as_mut(), &facts, &policy, &executor).await?;
             Ok::<_, Error>(())
         };
         if let Err(error) = deleted.await {
             erasures.block(&[Notice::step_failed(error)]);
         }
         erasures.block_by_row_holds();
-        let mut blockers: Vec<_> = erasures.active().flat_map(|entry| entry.blockers.clone().into_notices()).collect();
+        let mut blockers: Vec<_> =
+            erasures.active().flat_map(|request| request.blockers.clone().into_notices()).collect();
         blockers.extend(erasures.save_findings().await.err().map(Notice::step_failed));
-        report.set_result(rows, blockers);
+        (report.rows_deleted, report.notices) = (rows, blockers);
     }
 }

@@ -13,7 +13,7 @@ use lake_engine::{Selector, Timestamp};
 use serde::Serialize;
 
 use crate::Result;
-use crate::notices::{Notice, messages};
+use crate::notices::Notice;
 
 const MAX_REFERENCE_CHARS: usize = 1000;
 
@@ -107,8 +107,7 @@ pub struct ForgetReport {
     /// The datasets that lack the column, and that the request does not cover.
     pub datasets_without_column: Vec<DatasetId>,
     /// What the operator should know.
-    pub warnings: Vec<String>,
-    /// The same warnings, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
 }
 
@@ -123,21 +122,14 @@ pub struct ForgottenDataset {
     /// Those that were deleted, or would be.
     pub rows_deleted: u64,
     /// Why its rows cannot be erased now. Sweeps go on once that is resolved.
-    pub blockers: Vec<String>,
-    /// The same blockers, each with its kind.
+    #[serde(flatten, serialize_with = "crate::notices::as_blockers")]
     pub notices: Vec<Notice>,
-}
-
-impl ForgottenDataset {
-    fn set_result(&mut self, rows_deleted: u64, blockers: Vec<Notice>) {
-        (self.rows_deleted, self.blockers, self.notices) = (rows_deleted, messages(&blockers), blockers);
-    }
 }
 
 impl ForgetReport {
     fn add_up(&mut self) {
         self.rows_deleted = self.datasets.iter().map(|dataset| dataset.rows_deleted).sum();
-        let is_blocked = self.datasets.iter().any(|dataset| !dataset.blockers.is_empty());
+        let is_blocked = self.datasets.iter().any(|dataset| !dataset.notices.is_empty());
         self.state = if is_blocked { ErasureState::Blocked } else { ErasureState::Open };
     }
 }

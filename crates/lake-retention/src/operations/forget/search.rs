@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
-use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Traces, wall_clock};
+use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Table, Traces, wall_clock};
 
 use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
-use crate::notices::{Notice, NoticeKind, messages};
+use crate::notices::{Notice, NoticeKind};
 use crate::plan::erasure::finished_by;
 use crate::plan::holds;
-use crate::plan::rules::Rules;
+use crate::plan::table_policy::TablePolicy;
 use crate::sweep::isolate::isolated;
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
@@ -25,6 +25,10 @@ const TELLING_VALUE_BYTES: usize = 5;
 fn is_hard_to_see(letter: char) -> bool {
     letter.is_control()
         || matches!(letter, '\u{a0}' | '\u{300}'..='\u{36f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202f}' | '\u{feff}')
+}
+
+fn forgetting(table: &mut dyn Table) -> Result<&mut dyn lake_engine::Forget, Capability> {
+    table.forgetting().ok_or(Capability::Forget)
 }
 
 /// What a search of one table's live rows gave.
@@ -44,7 +48,6 @@ impl Retention {
     ///
     /// It fails if no dataset has the column, or if a dataset's column cannot hold one of the values.
     pub async fn plan_forget(&self, request: ForgetRequest, grace: Option<Duration>) -> Result<Forget> {
-        self.require(Capability::Forget)?;
         let (within, now) = (request.check()?, wall_clock());
         let ForgetRequest { scope, column, values, reference, .. } = request;
         let is_quoted =
@@ -59,6 +62,7 @@ impl Retention {
         let (new_datasets, unreadable) = self.follow_roots(Some(&scope), true, timeout).await?;
         let has_new_tables = !new_datasets.is_empty();
         datasets.extend(new_datasets);
+        self.require(Capability::Forget, &datasets).await?;
         notices.extend(
             unreadable.iter().filter_map(|table| Some(Notice::not_searched(&table.dataset, table.error.as_ref()?))),
         );
@@ -96,15 +100,12 @@ impl Retention {
                     continue;
                 }
             };
-            let mut one = ForgottenDataset {
+            covered.push(ForgottenDataset {
                 dataset: dataset.id,
                 rows_found,
-                rows_deleted: 0,
-                blockers: Vec::new(),
-                notices: Vec::new(),
-            };
-            one.set_result(rows_free, blockers);
-            covered.push(one);
+                rows_deleted: rows_free,
+                notices: blockers,
+            });
             tables.push((dataset.registration.uri, step));
         }
         if covered.is_empty() {
@@ -126,7 +127,6 @@ impl Retention {
             rows_deleted: 0,
             datasets: covered,
             datasets_without_column: lacking,
-            warnings: messages(&notices),
             notices,
         };
         forecast.add_up();
@@ -136,24 +136,27 @@ impl Retention {
 
     async fn find(&self, dataset: &Dataset, selector: &Selector) -> Result<Found> {
         // The search needs no cache, and an empty one spares the check that the table exists.
-        let mut table = self.open_with_cache(dataset, Some(Cache::new(Vec::new()))).await?;
-        let rows = match table.find(selector).await {
+        let mut table = self.open_with(dataset, Some(Cache::new(Vec::new())), None).await?;
+        let rows = match forgetting(table.as_mut())?.find(selector).await {
             Err(EngineError::NoSuchColumn { .. }) => return Ok(Found::NoColumn),
             Err(error @ EngineError::BadSelector { .. }) => return Ok(Found::BadValues(error)),
             rows => rows?,
         };
-        let mut holds = Vec::new();
-        if rows > 0 || Rules::for_dataset(dataset, wall_clock(), None)?.held {
+        let (policy, mut holds) = (TablePolicy::for_dataset(dataset, wall_clock(), None)?, Vec::new());
+        if rows > 0 || policy.held {
             holds = holds::notices(dataset, &table.facts(&FactsOptions::default()).await?);
         }
         // A hold is in nobody's way if no version has the rows.
-        if rows == 0 && !holds.is_empty() && table.traces(std::slice::from_ref(selector)).await? == [Traces::Absent] {
+        if rows == 0
+            && !holds.is_empty()
+            && forgetting(table.as_mut())?.traces(std::slice::from_ref(selector)).await? == [Traces::Absent]
+        {
             holds.clear();
         }
         if rows == 0 || !holds.is_empty() || dataset.filtered_holds().next().is_none() {
             return Ok(Found::Rows { rows, free: if holds.is_empty() { rows } else { 0 }, holds });
         }
-        let held = table.find_held(selector).await?;
+        let held = forgetting(table.as_mut())?.find_held(selector, &policy.row_rules.unwrap_or_default()).await?;
         Ok(Found::Rows { rows, free: rows.saturating_sub(held.iter().sum()), holds: Notice::rows_held(dataset, &held) })
     }
 }

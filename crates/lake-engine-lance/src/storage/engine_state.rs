@@ -1,0 +1,36 @@
+//! What all the tables of one engine share.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use lake_engine::{Location, Result};
+
+use super::clients::StoreClients;
+use super::rate_limit::RateLimit;
+use super::room::Reservations;
+use super::uri;
+use crate::policy::LanceMaintenancePolicy;
+
+#[derive(Clone, Debug)]
+pub(crate) struct EngineState {
+    pub(crate) policy: LanceMaintenancePolicy,
+    pub(crate) clients: Arc<StoreClients>,
+    pub(crate) delete_rate: RateLimit,
+    pub(crate) reservations: Reservations,
+    /// In tests that compare each cleanup with Lance's own: how many have been compared.
+    pub(crate) compared_cleanups: Option<Arc<AtomicU64>>,
+}
+
+impl EngineState {
+    pub(crate) fn new(clients: StoreClients) -> Self {
+        let (policy, delete_rate, reservations) = Default::default();
+        Self { policy, clients: Arc::new(clients), delete_rate, reservations, compared_cleanups: None }
+    }
+
+    pub(crate) async fn locate(&self, uri: &str) -> Result<Location> {
+        match self.clients.parse(uri)? {
+            Some(remote) => Ok(remote.location()),
+            None => uri::locate_local(uri).await,
+        }
+    }
+}
