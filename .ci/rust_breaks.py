@@ -4,6 +4,8 @@ import re
 import sys
 from pathlib import Path
 
+KINDS = {"associated", "constant", "enum", "field", "function", "method", "struct", "trait", "variant"}
+
 
 def broken_items(report: str) -> list[str]:
     """The lines under each `Failed in:`, without the items of `lake_engine::internal` and without their places."""
@@ -16,7 +18,7 @@ def is_named(item: str, changelog: str) -> bool:
     """Whether the item's own name, without its path or its owner, stands in code in the newest release's section."""
     newest = changelog.split("\n## ")[1]
     names = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", newest))))
-    path = next(word for word in item.split() if word not in {"associated", "constant", "enum", "field", "function", "method", "struct", "trait", "variant"})
+    path = next(word for word in item.split() if word not in KINDS)
     return re.findall(r"\w+", path)[-1] in names
 
 

@@ -13,7 +13,6 @@ import tours
 from program import Program
 
 
-
 def recorded(tour):
     return surface.from_text(releases.recording(tour).read_text())
 

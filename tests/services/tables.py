@@ -63,6 +63,11 @@ def files(uri):
     return {path: path.stat().st_size for path in Path(uri).rglob("*") if path.is_file()}
 
 
+def unmarked(uri):
+    """The files without those by which every sweep marks a table."""
+    return {path: size for path, size in files(uri).items() if not str(path).endswith(("lake/swept", "lake/groups"))}
+
+
 def versions(uri):
     return [version["version"] for version in lance.dataset(uri).versions()]
 

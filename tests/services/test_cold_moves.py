@@ -128,7 +128,7 @@ def test_a_recall_lets_an_operator_stop_using_lake(lake, places):
     assert (report["fragments_recalled"], report["bytes_recalled"], report["moves_again"]) == (2, moved, False)
     assert lake("audit")["records"][0]["action"] == "dataset.recalled"
     lake("dataset", "unregister", "prod/t")
-    lake("maintain", uri, "--yes", **ONE)
+    lake("maintain", uri, "--grace", "0s", **ONE)
     assert (files(listed(tier)), hot_ids(uri), blobs_are_whole(uri)) == ({}, LIVE[600:900], True)
 
 
@@ -243,7 +243,7 @@ def test_rows_expire_from_a_tier_that_is_down_and_the_hot_copies_wait(lake, uri,
     before = data_files(uri)
     (report,) = lake("sweep", "--grace", "0s", code=1, **ONE)["datasets"]
     assert (report["rows_expired"], report["error"].startswith("cleanup:"), data_files(uri)) == (200, True, before)
-    assert "cannot be read" in lake("status")["datasets"][0]["warnings"][0]
+    assert "cannot be read" in lake("status", code=1)["datasets"][0]["warnings"][0]
 
 
 def test_the_hot_copy_stays_while_the_cold_one_is_missing(lake, uri, remote, minio):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+import uuid
 from pathlib import Path
 
 import lance
@@ -55,6 +56,16 @@ def test_the_call_after_a_long_load_succeeds_on_the_same_handle(lake, uri):
             for file in fragment.metadata.files
         }
         assert set(os.listdir(Path(dataset.uri, "data"))) == named, "a merge that was given up leaves no file"
+
+
+def test_the_watcher_rests_while_an_index_is_being_built_beside_a_writer(lake, uri):
+    one_by_one(uri, range(60))
+    with watching(lake, uri) as watcher:
+        append_until(uri, lambda: ": compacted " in watcher.log())
+        Path(uri, "_indices", str(uuid.uuid4())).mkdir(parents=True)
+        append_until(uri, lambda: fragments(uri) >= 120)
+        lance.dataset(uri).create_scalar_index("id", "BTREE")
+        append_until(uri, lambda: fragments(uri) < 120)
 
 
 def test_a_short_load_and_a_table_that_was_just_written_are_left_alone(lake, uri):

@@ -55,6 +55,14 @@ def test_an_environments_hold_covers_later_tables_and_outlasts_a_datasets_own(la
     assert lake.sweep()["rows_expired"] == 1000
 
 
+def test_a_table_that_is_registered_under_a_hold_is_tagged_at_once(lake, uri):
+    lake("hold", "add", "prod", "--reason", "Audit")
+    write(uri, appends(range(15), 1))
+    lake.register(uri)
+    assert list(lance.dataset(uri).tags.list()) == ["lake-hold-environment"]
+    assert lake("maintain", uri, "--yes")["versions_removed"] == 0
+
+
 def test_a_tag_and_its_hold_that_have_come_apart_are_reported_and_mended(lake, uri):
     write(uri, appends(range(28, 32), 1))
     lake.register(uri)

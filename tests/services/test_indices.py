@@ -1,5 +1,6 @@
 """No step leaves an index with fewer partitions, other settings or fewer rows."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -53,6 +54,35 @@ def test_an_index_that_an_erasure_left_with_too_few_rows_gets_its_partitions_bac
     assert (partitions(uri), stats["num_unindexed_rows"], stats["indices"][0]["metric_type"]) == ({8}, 0, "cosine")
 
 
+def test_an_index_that_zero_vectors_could_not_fill_gets_its_partitions_back(lake, uri):
+    indexed_table(lake, uri, range(5, 28), "IVF_FLAT")
+    dataset, first = lance.dataset(uri), 5 * PER_DAY
+    dataset.delete(f"id >= {first + PER_DAY}")
+    zeros = [0.0] * dataset.schema.field("vector").type.list_size
+    dataset.update({"vector": str(zeros)}, f"id >= {first + 5}")
+    assert lake("purge", "prod/t", "--grace", "0s", "--yes")["erased"]
+    assert partitions(uri) != {8}
+    write(uri, appends(range(4)))
+    lake.sweep()
+    assert partitions(uri) == {8}
+
+
+def test_codes_that_were_trained_on_few_rows_are_trained_again_as_the_table_refills(lake, uri):
+    def centroids():
+        return lance.dataset(uri).centroids(index_name="vector_idx").tolist()
+
+    indexed_table(lake, uri, range(35, 58))
+    write(uri, appends(range(3), 1))
+    lake.sweep()
+    first = centroids()
+    write(uri, appends(range(3, 6), 1))
+    lake.sweep()
+    assert centroids() == first
+    write(uri, appends(range(6, 13), 1))
+    lake.sweep()
+    assert (centroids() != first, partitions(uri), unindexed(lance.dataset(uri), "vector_idx")) == (True, {8}, 0)
+
+
 @pytest.mark.parametrize("stable_row_ids", [False, True])
 @pytest.mark.parametrize("kind", ["ZONEMAP", "BLOOMFILTER", "BTREE"])
 def test_no_version_of_a_compaction_has_lost_rows_from_an_index(lake, uri, kind, stable_row_ids):
@@ -99,6 +129,16 @@ def test_a_damaged_index_fails_the_dataset_and_no_version_is_removed(lake, uri, 
     assert "is damaged" in report["error"]
     assert "`text_idx`" in report["error"]
     assert (kinds(report), versions(uri)) == (set(), [1, 2, 3])
+
+
+@pytest.mark.parametrize("pattern", ["data/*/*.blob", "_deletions/*"])
+def test_a_cleanup_alone_notices_a_missing_blob_and_a_short_deletion_file(lake, uri, pattern):
+    blobs = pa.table({"id": [1, 2], "image": lance.blob_array([bytes(5 << 20), b"small"])})
+    lance.write_dataset(blobs, uri, data_storage_version="2.2").delete("id = 2")
+    (file,) = Path(uri).glob(pattern)
+    file.unlink() if file.suffix == ".blob" else os.truncate(file, 20)
+    assert "is damaged" in lake("maintain", uri, "--grace", "0s", code=1, **ONE)["error"]
+    assert versions(uri) == [1, 2]
 
 
 @pytest.mark.parametrize("directory", ["_indices", "data", "_deletions"])

@@ -12,7 +12,7 @@ from pathlib import Path
 import lance
 from tables import PER_DAY, ids, rows, write
 from tiers import set_tier
-from watching import fragments, until, watching
+from watching import fragments, idle, until, watching
 
 KILLS = int(os.environ.get("LAKE_KILLS", 12))
 # Long enough for the writer, who opens the table anew for each write, and short enough that cleanup has work.
@@ -126,6 +126,8 @@ def test_no_kill_of_a_watcher_loses_returns_or_doubles_a_row(lake, uri):
 
     print({word: log.count(word) for word in ["watching", "compacted", "indexed", "removed"]})
     assert "failed" not in log
+    # The killed watchers may have left files, which for a day look like a write that is still going on.
+    idle(uri, hours=25)
     with watching(lake, uri, "--grace", "0s"):
         until(lambda: fragments(uri) < 20 and len(list(Path(uri, "_versions").glob("*.manifest"))) <= 10)
     assert ids(uri) == sorted(writer.texts)

@@ -6,7 +6,7 @@ from pathlib import Path
 import lance
 import pyarrow as pa
 import pytest
-from tables import appends, files, ids, rows, write
+from tables import appends, files, ids, rows, unmarked, write
 
 
 def test_indices_survive_on_a_table_whose_writer_deferred_a_remap(lake, uri):
@@ -37,7 +37,7 @@ def test_fragments_whose_dictionaries_would_overflow_their_keys_stay_apart(lake,
     assert lake.sweep()["fragments_compacted"] == compacted
     assert lance.dataset(uri).to_table()["label"].to_pylist() == labels
     if not compacted:
-        assert files(uri) == before
+        assert unmarked(uri) == before
         assert "dictionary column" in lake.sweep()["warnings"][0]
 
 

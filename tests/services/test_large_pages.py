@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from proxy import s3_error
-from tables import files, ids, rows, vector, write
+from tables import files, ids, rows, unmarked, vector, write
 from test_cold_moves import blobs_are_whole, with_blobs
 from test_erasure import holders, purge
 from tiers import ONE, data_files, keep, named, set_tier
@@ -130,7 +130,7 @@ def test_a_failed_slice_leaves_nothing_and_a_delete_between_slices_holds(lake, b
 
     at_the_second_slice(lambda: s3_error(403, "AccessDenied"))
     assert lake("sweep", code=1)["datasets"][0]["status"] == "failed"
-    assert files(uri) == before
+    assert unmarked(uri) == before
 
     def delete():
         lance.dataset(uri).delete("id = 1")

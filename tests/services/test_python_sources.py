@@ -157,3 +157,26 @@ def test_a_handle_that_names_no_one_store_is_refused(tmp_path):
     ]:
         with pytest.raises(lance_lake.UsageError, match=why):
             lance_lake.maintain(source)
+
+
+def test_a_connection_keeps_its_store_when_its_dict_of_options_is_used_again(bucket, options, minio, handed_over):
+    db = lancedb.connect(bucket, storage_options=options)
+    db.create_table("t", rows(range(5)))
+    options["endpoint"] = f"http://127.0.0.1:{servers.free_port()}"
+    assert lance_lake.estimate(db)["rows"] == 5
+    assert handed_over[-1]["endpoint"] == minio
+
+
+def test_a_handle_whose_store_is_in_doubt_is_refused(bucket, options, tmp_path, monkeypatch):
+    db = lancedb.connect(bucket, storage_options=options)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{servers.free_port()}")
+    with pytest.raises(lance_lake.UsageError, match="different endpoints"):
+        lance_lake.maintain(db)
+    for directory in "ab":
+        write(str(tmp_path / directory / "t.lance"), [rows(range(5))])
+    monkeypatch.chdir(tmp_path / "a")
+    dataset = lance.dataset("t.lance")
+    assert lance_lake.maintain(dataset)["errors"] == 0
+    monkeypatch.chdir(tmp_path / "b")
+    with pytest.raises(lance_lake.UsageError, match="absolute path"):
+        lance_lake.maintain(dataset)

@@ -3,6 +3,7 @@
 import signal
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import serving
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -103,7 +104,8 @@ def test_prometheus_reads_the_metrics_of_a_sweep_whoever_ran_it(lake, uri, tmp_p
         assert samples[f"lake_{name}_total", "prod"] == report[name] > 0
     (status,) = lake("status")["datasets"]
     assert [samples[f"lake_{tier}_bytes", "prod"] for tier in ("hot", "cold")] == [
-        status["hot_bytes"],
+        # A sweep measures the table before it records its groups.
+        status["hot_bytes"] - Path(uri, "_refs/lake/groups").stat().st_size,
         status["cold_bytes"],
     ]
     assert abs(samples["lake_last_success_timestamp_seconds", "prod"] - time.time()) < 600

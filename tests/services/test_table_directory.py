@@ -9,7 +9,7 @@ import lance
 import lance_namespace
 import pytest
 from reports import kinds
-from tables import LIVE, appends, files, ids, rows, versions, write
+from tables import LIVE, appends, files, ids, rows, unmarked, versions, write
 from tiers import ONE, age, set_tier
 
 
@@ -160,7 +160,7 @@ def test_no_row_moves_under_a_tantivy_index_until_a_setting_allows_it(lake, uri)
     assert "--shift-row-offsets" in lake("verify", "--overdue-after", "1s", code=1)["problems"][0]["mend"]
     lake("purge", "prod/t", "--grace", "0s", "--yes", code=1)
     lake("maintain", uri, "--yes")
-    assert files(uri) == before
+    assert unmarked(uri) == before
 
     lake("dataset", "set", "prod/t", "--shift-row-offsets", "true")
     assert (lake.sweep()["rows_expired"], index.exists()) == (100, True)

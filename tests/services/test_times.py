@@ -58,7 +58,16 @@ def unconfirmed(lake, uri, values):
         catalog.execute("UPDATE sweep_states SET unconfirmed_time_forms = 1")
 
 
-@pytest.mark.parametrize("other", [format_datetime(OLD), f"{OLD:%Y-%m-%d %H:%M:%S} UTC"], ids=["rfc", "zone"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        format_datetime(OLD),
+        f"{OLD:%Y-%m-%dT%H:%M:%S} UTC",
+        f"{OLD:%Y%m%d %H%M%S} +0000",
+        f"{OLD:%Y-%m-%d %H:%M:%S}\tUTC",
+    ],
+    ids=["rfc", "zone", "basic", "tab"],
+)
 def test_a_dataset_whose_other_time_forms_are_unconfirmed_deletes_nothing_until_its_column_is_set_again(
     lake, uri, other
 ):

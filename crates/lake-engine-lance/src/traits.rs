@@ -1,5 +1,6 @@
 //! The traits of `lake-engine` for an open table. Each call repeats an operation's attempt until it stops losing races.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -245,6 +246,10 @@ impl Rules for LanceTable {
 impl Inspect for LanceTable {
     async fn inspect(&mut self) -> Result<Inspection> {
         retrying!(self, self.try_inspect())
+    }
+
+    async fn index_builds(&mut self) -> Result<BTreeMap<String, bool>> {
+        retrying!(self, self.try_index_builds())
     }
 }
 

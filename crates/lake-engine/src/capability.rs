@@ -1,5 +1,6 @@
 //! What an engine may leave out. Each capability is a trait, which a [`Table`] hands out through an accessor.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -200,6 +201,12 @@ pub trait Rules: Send {
 pub trait Inspect: Send {
     /// Checks, without writing, that each snapshot has its files.
     async fn inspect(&mut self) -> Result<Inspection>;
+
+    /// A name for each build of an index that has files, and whether the current snapshot uses it. A watcher learns from
+    /// them that another program is building an index, or has just failed to commit one.
+    async fn index_builds(&mut self) -> Result<BTreeMap<String, bool>> {
+        Ok(BTreeMap::new())
+    }
 }
 
 /// For a format in which a table can be copied, or can read the files of another.

@@ -6,6 +6,7 @@ What a handle reveals depends on its release, and tests/clients/test_python_stor
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -42,9 +43,15 @@ def address_of(handle: object) -> Address:
     uri = _uri_of(handle)
     if not is_local(uri):
         _check_path(handle, uri)
+    else:
+        _check_directory(handle, uri)
     if uri.startswith("s3+ddb://") and not urlsplit(uri).query:
         uri = f"{uri}?{_dynamodb_query(handle)}"
     options, has_all_options = _options_of(handle)
+    # A connection shows the caller's own dict, which may have changed since. Its tables show Lance's copy.
+    if options and not is_local(uri) and hasattr(handle, "open_table"):
+        table = _first_table(handle)
+        options = _options_of(table)[0] if hasattr(table, "latest_storage_options") else options
     if uri.startswith("s3://") and _package_of(handle) == "lance" and "dynamodb_endpoint" in options:
         raise UsageError(
             "this dataset may commit through DynamoDB, since to_lance() turns s3+ddb:// into s3://; "
@@ -99,6 +106,16 @@ def _check_path(handle: object, uri: str) -> None:
         )
 
 
+def _check_directory(handle: Any, path: str) -> None:
+    """pylance shows a relative path as it was given, and the working directory may have changed since."""
+    if _package_of(handle) != "lance" or os.path.isabs(path) or path.startswith(("file:", "~")):
+        return
+    files = (file for fragment in handle.get_fragments() for file in fragment.data_files())
+    own = next((file.path for file in files if getattr(file, "base_id", None) is None), None)
+    if own is not None and not os.path.exists(os.path.join(path, "data", own)):
+        raise UsageError(f"this dataset's files are not in {os.path.abspath(path)}; open it by its absolute path")
+
+
 def _options_of(handle: Any) -> tuple[Mapping[str, str], bool]:
     if hasattr(handle, "latest_storage_options"):
         return _call(handle.latest_storage_options) or {}, True
@@ -110,8 +127,8 @@ def _options_of(handle: Any) -> tuple[Mapping[str, str], bool]:
     return getattr(getattr(handle, "_conn", None), "storage_options", None) or {}, False
 
 
-def _dynamodb_query(connection: Any) -> str:
-    """A connection's URI lacks `?ddbTableName=`, but the URIs of its tables have it."""
+def _first_table(connection: Any) -> object:
+    """None if no table can be opened, for whatever reason."""
     asynchronous = getattr(connection, "_conn", connection)
 
     async def first_table() -> object:
@@ -122,10 +139,15 @@ def _dynamodb_query(connection: Any) -> str:
                 return await asynchronous.open_table(name)
         return None
 
-    # Whatever keeps the table from being read, the remedy is the one below.
     with suppress(Exception):
-        if query := urlsplit(_uri_of(_call(first_table))).query:
-            return query
+        return _call(first_table)
+    return None
+
+
+def _dynamodb_query(connection: Any) -> str:
+    """A connection's URI lacks `?ddbTableName=`, but the URIs of its tables have it."""
+    if (table := _first_table(connection)) is not None and (query := urlsplit(_uri_of(table)).query):
+        return query
     raise UsageError(
         "lancedb reveals a connection's DynamoDB table only through one of its tables, and none could be opened; "
         "give s3+ddb://BUCKET/PATH?ddbTableName=NAME as text, with storage_options="

@@ -10,7 +10,7 @@ from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from ._errors import UsageError
-from ._handles import address_of, is_local
+from ._handles import Address, address_of, is_local
 from ._process import Report, Variables, run
 
 
@@ -66,6 +66,18 @@ def _overridden(own: StorageOptions, given: StorageOptions) -> StorageOptions:
     return {**{key: value for key, value in own.items() if _setting(key) not in replaced}, **given}
 
 
+def _check_endpoint(address: Address, given: StorageOptions) -> None:
+    """In the application's Lance, this one variable can win over an option."""
+    variable = os.environ.get("AWS_ENDPOINT_URL_S3")
+    if not variable or not address.uri.startswith("s3") or "endpoint" in map(_setting, given):
+        return
+    if any(_setting(key) == "endpoint" and value != variable for key, value in address.options.items()):
+        raise UsageError(
+            "AWS_ENDPOINT_URL_S3 and the object's own options name different endpoints, and Lance may be using either; "
+            "unset the variable, or pass the right `endpoint` in storage_options="
+        )
+
+
 def locate(source: Source, options: StorageOptions | None, catalog: str | None = None) -> tuple[str, Variables]:
     """The path or the URI, and the variables with which lake reaches it."""
     if isinstance(source, (str, os.PathLike)):
@@ -77,6 +89,7 @@ def locate(source: Source, options: StorageOptions | None, catalog: str | None =
                 f"this {type(source).__name__} does not reveal its storage options, so its store is unknown; "
                 "pass storage_options= with those that it was opened with, or storage_options={} if there were none"
             )
+        _check_endpoint(address, options or {})
         uri, options = address.uri, _overridden(address.options, options or {})
     if not is_local(uri) and "@" in urlsplit(uri).netloc:
         raise UsageError("a URI must not have credentials; give them in storage_options")

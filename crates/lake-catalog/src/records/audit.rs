@@ -86,22 +86,8 @@ impl Change {
 }
 
 impl View {
-    /// The last `limit` records, newest first. Records are kept even after their environment is deleted.
-    pub async fn audit_log(&mut self, environment: Option<&EnvName>, limit: u32) -> Result<Vec<AuditRecord>> {
-        self.audit_log_before(environment, u64::MAX, limit).await
-    }
-
-    /// Like [`View::audit_log`], but only the records whose id is below `before`.
-    pub async fn audit_log_before(
-        &mut self,
-        environment: Option<&EnvName>,
-        before: u64,
-        limit: u32,
-    ) -> Result<Vec<AuditRecord>> {
-        self.audit_records(&Filter::page(environment, before, limit), None).await
-    }
-
     /// The records that pass `filter`, newest first. `action` is a whole action, or the part before its dot.
+    /// Records are kept even after their environment is deleted.
     pub async fn audit_records(&mut self, filter: &Filter, action: Option<&str>) -> Result<Vec<AuditRecord>> {
         self.audit_records_of(filter, action.as_slice()).await
     }

@@ -85,12 +85,6 @@ impl Change {
         self.audit_policy(target, "cleared", before).await
     }
 
-    /// Overrides erasure for one dataset, whose days stay as they are, inherited or not. Returns whether that changed
-    /// anything.
-    pub async fn set_erasure(&mut self, id: &DatasetId, erase: EraseAfter) -> Result<bool> {
-        self.change_policy(&Target::Dataset(id.clone()), &PolicyChange::default().with(None, Some(erase))).await
-    }
-
     /// Sets some parts of an environment's policy record or a dataset's override. Returns whether that changed anything.
     pub async fn change_policy(&mut self, target: &Target, change: &PolicyChange) -> Result<bool> {
         let before = self.changeable_policy(target).await?;

@@ -93,7 +93,7 @@ pub(crate) async fn a_catalog_of_format_1_opens_whole(setup: Setup) {
     assert_eq!((events.holds.len(), logs.holds[0].reason.as_str()), (0, "the auditor's request"));
     assert_eq!(view.roots().await.unwrap()[0].time_column.as_ref().unwrap().name, "ts");
     assert!(view.known_uris().await.unwrap().contains(&"/data/old.lance".to_owned()));
-    assert_eq!(view.audit_log(None, 99).await.unwrap().len(), 13);
+    assert_eq!(view.audit_records(&Filter::default(), None).await.unwrap().len(), 13);
     assert_eq!(view.spans(events.id.environment()).await.unwrap()[0].1.as_ref().unwrap()[0].len(), 2);
     let [meta, prod] = &view.totals(None).await.unwrap()[..] else { panic!("it had two environments") };
     assert_eq!((meta.environment.system, prod.rows, prod.cold_bytes, prod.datasets_held), (true, 60, 3541, 1));
@@ -152,7 +152,7 @@ pub(crate) async fn the_erasures_in_progress_in_format_1_become_requests(setup: 
     let deadlines: Vec<_> =
         requests.iter().map(|one| (one.datasets[0].dataset.as_str(), one.deadline.timestamp())).collect();
     assert_eq!(deadlines, [("prod/scrubbed", 9 + 20 * 86_400), ("prod/owed", 5 + 20 * 86_400)]);
-    assert_eq!(view.audit_log(None, 1).await.unwrap(), []);
+    assert_eq!(view.audit_records(&Filter::default(), None).await.unwrap(), []);
 }
 
 /// All that can be read from a catalog.
@@ -164,7 +164,11 @@ async fn contents(catalog: &Catalog) -> String {
     let settings = (settings, view.tokens().await, view.totals(None).await);
     let settings =
         (settings, view.erasures(&Filter::default(), None, None).await, view.unfinished_erasures("/a").await);
-    format!("{settings:?} {:?} {:?} {runs:?}", view.audit_log(None, 999).await, view.cache(&id("prod/a")).await)
+    format!(
+        "{settings:?} {:?} {:?} {runs:?}",
+        view.audit_records(&Filter::default(), None).await,
+        view.cache(&id("prod/a")).await
+    )
 }
 
 pub(crate) async fn a_copy_is_whole_and_needs_an_empty_target(setup: Setup) {

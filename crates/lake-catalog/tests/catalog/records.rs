@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_catalog::{DatasetOutcome, Error, IDLE_RUN_DAYS, PolicySource, Registration, RetentionWindow};
+use lake_catalog::{DatasetOutcome, Error, Filter, IDLE_RUN_DAYS, PolicySource, Registration, RetentionWindow};
 use serde_json::json;
 
 use crate::leases::finished;
@@ -35,7 +35,7 @@ pub(crate) async fn a_change_and_its_audit_record_commit_together_or_not_at_all(
             change.commit().await.unwrap();
         }
     }
-    let log = setup.catalog.view().await.unwrap().audit_log(None, 10).await.unwrap();
+    let log = setup.catalog.view().await.unwrap().audit_records(&Filter::default(), None).await.unwrap();
     let actions: Vec<_> = log.iter().map(|record| record.action.as_str()).collect();
     assert_eq!(actions, ["environment.lake_retention_set", "dataset.registered", "environment.created"]);
     assert_eq!((log[0].actor.as_str(), log[0].at, &log[0].before["cold_days"]), ("operator", NOW, &json!(90)));
@@ -106,5 +106,5 @@ pub(crate) async fn only_idle_runs_are_pruned_and_no_total_changes(setup: Setup)
     assert_eq!(sweep(2 + IDLE_RUN_DAYS, 0).await, [4, 3, 1]);
     let mut view = setup.catalog.view().await.unwrap();
     assert_eq!(view.totals(None).await.unwrap()[0].rows_expired, 5);
-    assert_eq!(view.audit_log(None, 9).await.unwrap().len(), 2);
+    assert_eq!(view.audit_records(&Filter::default(), None).await.unwrap().len(), 2);
 }

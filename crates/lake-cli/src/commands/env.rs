@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use lake_catalog::{EnvName, Environment};
-use lake_retention::EnvironmentDetails;
+use lake_retention::{EnvironmentDetails, SetGrace};
 use serde_json::json;
 
 use crate::context::Context;
 use crate::failure::Result;
 use crate::ui::{Text, Ui};
-use crate::{format, parse};
+use crate::{confirm, format, parse};
 
 /// Manage environments: named groups of datasets that share a policy
 #[derive(Debug, Subcommand)]
@@ -24,7 +24,7 @@ pub(crate) enum Command {
         #[arg(long)]
         system: bool,
     },
-    /// Change an environment's settings
+    /// Change an environment's settings; a shorter grace period asks first
     Set {
         /// The environment's name
         env: EnvName,
@@ -66,8 +66,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             });
         }
         Command::Set { env, grace } => {
-            let environment =
-                crate::confirm::apply(ui, retention, &lake_retention::SetGrace(env.clone(), grace)).await?;
+            let environment = confirm::apply(ui, retention, &SetGrace(env.clone(), grace)).await?;
             let grace = format::grace(environment.grace_seconds);
             ui.show(&environment, |out| out.line(format!("Sweeps of {env} now have a grace period of {grace}.")));
         }

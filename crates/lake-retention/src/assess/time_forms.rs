@@ -10,8 +10,8 @@ use crate::Result;
 use crate::plan::shares_of;
 use crate::plan::table_policy::TablePolicy;
 
-/// Every other form has a space after its time of day.
-const PATTERNS: [&str; 2] = ["%:% %", "%T% %"];
+/// The only white space within ISO 8601 is one plain space in place of the `T`. Every other form has more.
+const PATTERNS: [&str; 7] = ["% % %", "%T% %", "%t% %", "%\t%", "%\n%", "%\u{a0}%", "%\u{202f}%"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OtherForms {

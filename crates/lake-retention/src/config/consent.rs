@@ -99,6 +99,11 @@ impl State {
         datasets.chain(self.environments.iter().map(|one| (one.name.to_string(), one.grace_seconds))).collect()
     }
 
+    /// An environment's own settings reach no table unless it follows a directory. Its datasets count by themselves.
+    fn reaches_a_table(&self, name: &str) -> bool {
+        name.contains('/') || self.roots.iter().any(|root| root.environment.as_str() == name)
+    }
+
     fn needs_row_rules(&self) -> bool {
         let has_own =
             |dataset: &Dataset| dataset.policy.max_bytes.is_some() || dataset.registration.expires_column.is_some();
@@ -138,6 +143,11 @@ impl Effect {
         self.after.environments.iter().filter(is_new).find_map(|environment| environment.cold_tier.as_ref())
     }
 
+    fn new_datasets(&self) -> Vec<&Dataset> {
+        let old: HashSet<_> = self.before.datasets.iter().map(|dataset| &dataset.id).collect();
+        self.after.datasets.iter().filter(|dataset| !old.contains(&dataset.id)).collect()
+    }
+
     fn erasure_notices(&self) -> Vec<Notice> {
         let [before, after] = [&self.before, &self.after].map(|state| BTreeSet::from_iter(state.erased().into_keys()));
         let [started, ended] = [&after - &before, &before - &after].map(Vec::from_iter);
@@ -148,20 +158,16 @@ impl Effect {
     fn needs_a_yes(&self) -> bool {
         let (before, after) = (&self.before, &self.after);
         let (graces, deadlines) = (after.graces(), [before, after].map(State::erased));
-        // An environment's own settings reach no table unless it follows a directory. Its datasets count by themselves.
-        let reaches_a_table = |name: &&String| {
-            name.contains('/') || after.roots.iter().any(|root| root.environment.as_str() == name.as_str())
-        };
         let is_shorter_or_gone =
-            |(name, old): (&String, &u64)| reaches_a_table(&name) && graces.get(name).is_none_or(|new| new < old);
+            |(name, old): (&String, &u64)| after.reaches_a_table(name) && graces.get(name).is_none_or(|new| new < old);
         let changes_erasure = |name: &String| match deadlines.each_ref().map(|days| days.get(name)) {
-            [Some(old), Some(new)] => new < old,
+            [Some(old), Some(new)] if before.reaches_a_table(name) => new < old,
             _ => true,
         };
         !self.tightened.is_empty()
             || self.new_tier().is_some()
             || before.graces().iter().any(is_shorter_or_gone)
-            || deadlines.iter().flat_map(BTreeMap::keys).filter(reaches_a_table).any(changes_erasure)
+            || deadlines.iter().flat_map(BTreeMap::keys).filter(|name| after.reaches_a_table(name)).any(changes_erasure)
     }
 
     fn changes(&self) -> Vec<SettingChange> {
@@ -201,6 +207,7 @@ impl Retention {
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
             }
+            self.tag_held_tables(effect.new_datasets()).await;
             return Ok(report);
         }
         Err(Error::NeedsConfirmation { question: Box::new(self.question(effect, change, now).await?) })

@@ -5,6 +5,7 @@
 
 mod directory;
 mod event;
+mod index_builds;
 mod pace;
 mod paused_clock;
 mod scheduler;

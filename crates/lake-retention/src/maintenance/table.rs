@@ -1,6 +1,6 @@
 //! Watches one table: looks whether it has changed, and if so makes a pass.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use lake_engine::{
 
 use super::Watcher;
 use super::event::Event;
+use super::index_builds::IndexBuilds;
 use super::pace::{Activity, Allowance, CleanupTimer, Intervals};
 use super::source::Watched;
 use super::timing::{Current, TimedGate};
@@ -63,6 +64,7 @@ pub(super) struct TableWatch {
     own_commits: u64,
     activity: Activity,
     writers: Option<Writers>,
+    index_builds: IndexBuilds,
     early_rewrites: Allowance,
     refreshing: Allowance,
     unindexed_since: Option<Instant>,
@@ -106,6 +108,7 @@ impl TableWatch {
             own_commits: 0,
             activity: Activity::new(now),
             writers: None,
+            index_builds: IndexBuilds::default(),
             early_rewrites: Allowance::new(now),
             refreshing: Allowance::new(now),
             unindexed_since: None,
@@ -196,7 +199,9 @@ impl TableWatch {
         let is_put_off = has_history && !pass.is_empty() && window != Window::Closed;
         let timing = match window {
             _ if pass.is_empty() || is_put_off => None,
-            Window::Busy(timing) => Some(timing),
+            Window::Busy(timing) => {
+                (!self.index_builds.must_wait(index_builds_of(table).await?, watcher.now())).then_some(timing)
+            }
             Window::Idle if !is_being_written(table, &policy).await? => {
                 Some(facts.serial().map_or(Timing::AtOnce, |serial| Timing::AsSnapshot(serial + 1)))
             }
@@ -220,6 +225,9 @@ impl TableWatch {
         };
         let (Outcome { work, failure, stopped, .. }, commits) = self.gate.run(current, table, &steps).await;
         self.own_commits = commits;
+        if commits > 0 && !facts.indices.is_empty() {
+            self.index_builds.note_own(index_builds_of(table).await?);
+        }
         if !WorkReport::from(work).is_idle() {
             (watcher.log)(&watched.name, Event::Worked(work));
         }
@@ -337,4 +345,9 @@ async fn is_being_written(table: &mut dyn Table, policy: &TablePolicy) -> Result
     options.unfinished_writes = true;
     let written_at = facts_in_groups(table, &options, false).await?.unfinished_write_at;
     Ok(written_at.is_some_and(|at| wall_clock() - at < LONGEST_WRITE))
+}
+
+async fn index_builds_of(table: &mut dyn Table) -> Result<BTreeMap<String, bool>> {
+    let Some(inspection) = table.inspection() else { return Ok(BTreeMap::new()) };
+    Ok(inspection.index_builds().await?)
 }

@@ -94,6 +94,20 @@ impl Retention {
         self.set_tags(target, hold, false).await
     }
 
+    /// Gives newly registered tables the tag of their environment's hold, which binds programs that have no catalog.
+    /// Where that fails, the next sweep sets the tag.
+    pub(crate) async fn tag_held_tables(&self, datasets: Vec<&Dataset>) {
+        for dataset in datasets.into_iter().filter(|dataset| !dataset.holds.is_empty()) {
+            let tag = async {
+                let mut table = self.open(dataset).await?;
+                Ok::<_, Error>(table.holds().ok_or(Capability::Holds)?.hold(tag_name(true)).await?)
+            };
+            if let Err(error) = tag.await {
+                tracing::warn!(dataset = %dataset.id, %error, "could not tag the table as held");
+            }
+        }
+    }
+
     async fn set_tags(&self, target: &Target, hold: Option<Hold>, held: bool) -> Result<HoldReport> {
         self.catalog.wait_for_sweeps(target).await?;
         let name = tag_name(matches!(target, Target::Environment(_)));

@@ -79,9 +79,7 @@ impl DatasetSweep {
         let mut table = self.worker.retention.open_with(&self.dataset, cache.clone(), Some(self.gate.clone())).await?;
         let table = table.as_mut();
         let mut assessment = self.assess(table, self.worker.options.now_is_confirmed).await?;
-        if let Some(brake) = assessment.brake {
-            erasures.block(std::slice::from_ref(&brake));
-            self.report().brake(brake);
+        if self.is_braked(&assessment, erasures) {
             return Ok(SweepState::default());
         }
         let Some(run) = &self.worker.run else {
@@ -98,6 +96,9 @@ impl DatasetSweep {
             self.report().note_forgotten(rows);
             // The cap must not take other rows for the room that these took.
             assessment = self.assess(table, true).await?;
+            if self.is_braked(&assessment, erasures) {
+                return Ok(SweepState::default());
+            }
         }
         if !assessment.is_held() {
             erasures.record_owed(&assessment).await?;
@@ -121,6 +122,14 @@ impl DatasetSweep {
             Options { usage: run.is_none(), releases_brake, ..Options::default() },
         )
         .await
+    }
+
+    /// Reports the brake, if it is on.
+    fn is_braked(&self, assessment: &Assessment, erasures: &mut Erasures<'_>) -> bool {
+        let Some(brake) = &assessment.brake else { return false };
+        erasures.block(std::slice::from_ref(brake));
+        self.report().brake(brake.clone());
+        true
     }
 
     /// Records, before any step, all that must outlast a sweep which is killed.

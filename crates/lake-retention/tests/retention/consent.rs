@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_retention::{ClearPolicy, Consent, SetGrace, SetPolicy};
+use lake_retention::{ClearPolicy, Consent, DiscoveryOptions, SetGrace, SetPolicy};
 
 use crate::setup::{NOW, Setup, keep, worker};
 
@@ -81,6 +81,9 @@ async fn a_shorter_grace_period_and_any_start_or_end_of_erasure_ask_once_they_re
     };
     assert!(setup.question(&grace(3), Consent::None).await.is_none());
     assert!(setup.question(&erasure("30"), Consent::None).await.is_none());
+
+    let follow = setup.retention.discovery("prod".parse().unwrap(), "db", DiscoveryOptions::default());
+    assert!(setup.question(&follow.await.unwrap(), Consent::None).await.is_some(), "erasure would reach its tables");
 
     setup.table("a", 0..10).await;
     let timeless = setup.registration("a", false).await;

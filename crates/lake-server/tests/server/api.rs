@@ -29,7 +29,9 @@ async fn a_change_that_deletes_is_counted_refused_and_then_audited_under_its_tok
     for (key, days) in
         [(r#", "erase_after_days": 9"#, json!(9)), ("", json!(9)), (r#", "erase_after_days": null"#, json!(null))]
     {
-        let set = client.call("admin", &format!(r#"PUT {RETENTION}?confirm=true {{"hot_days": 7, "cold_days": 40{key}}}"#)).await;
+        let set = client
+            .call("admin", &format!(r#"PUT {RETENTION}?confirm=true {{"hot_days": 7, "cold_days": 40{key}}}"#))
+            .await;
         assert_eq!(set.json()["erase_after_days"], days);
     }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_catalog::{Catalog, CatalogUrl, Role, RunRecord, RunStatus};
+use lake_catalog::{Catalog, CatalogUrl, Filter, Role, RunRecord, RunStatus};
 use lake_engine::testing::{Fixture, MemoryEngine, Row, TIME_COLUMN};
 use lake_engine::{Location, TimeColumn, wall_clock};
 use lake_retention::{Consent, DatasetSettings, Retention};
@@ -87,7 +87,7 @@ impl World {
     }
 
     pub(crate) async fn changes(&self) -> usize {
-        self.retention.catalog().view().await.unwrap().audit_log(None, 999).await.unwrap().len()
+        self.retention.catalog().view().await.unwrap().audit_records(&Filter::default(), None).await.unwrap().len()
     }
 }
 

@@ -79,7 +79,10 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
                 options.grace = Duration::ZERO;
             }
             let mut table = TableReport::new(&table_name(&location), location.as_str());
-            table.add(ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await?);
+            let maintained =
+                ui.with_spinner("Maintaining the table", context.engine.maintain(&location, &options)).await;
+            // The work may have begun, so a table that has gone is no mistake in the command.
+            table.add(maintained.map_err(|error| Failure { exit_code: 1, ..error.into() })?);
             if grace.is_none() && table.work.versions_kept_by_grace > 0 {
                 table.notices.push(Notice::young_versions_kept(table.work.versions_kept_by_grace, options.grace));
             }

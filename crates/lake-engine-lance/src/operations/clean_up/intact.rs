@@ -2,14 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
 use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::ObjectMeta;
 
+use crate::cold;
 use crate::storage::table_store::TableStore;
 use crate::versions::files::entry_of;
 use crate::versions::index_coverage::needs_files;
 use crate::versions::loaded::stored_indices;
+
+const READS_AT_ONCE: usize = 16;
 
 /// Fails unless `listed` has each file that the version names in the table's own directory, with its recorded size.
 pub(super) async fn check(store: &TableStore, dataset: &Dataset, listed: &[ObjectMeta]) -> lance::Result<()> {
@@ -30,6 +35,15 @@ pub(super) async fn check(store: &TableStore, dataset: &Dataset, listed: &[Objec
             check_file(relative_deletion_file_path(fragment.id, file), None)?;
         }
     }
+    let has_blobs = dataset.schema().fields_pre_order().any(|field| field.is_blob_v2());
+    for fragment in dataset.get_fragments().into_iter().filter(|_| has_blobs) {
+        let sidecars =
+            cold::sidecars(&fragment).await?.into_iter().map(|(base, path, _)| (base, format!("data/{path}")));
+        let managed = cold::blobs::of_fragment(&fragment).await?.into_iter().map(|blob| (blob.base, blob.path));
+        for (_, path) in sidecars.chain(managed).filter(|(base, _)| base.is_none()) {
+            check_file(path, None)?;
+        }
+    }
     let entries: HashSet<_> =
         sizes.keys().filter(|path| path.starts_with("_indices/")).map(|path| entry_of(path)).collect();
     for segment in stored_indices(dataset).await?.iter().filter(|segment| segment.base_id.is_none()) {
@@ -42,4 +56,15 @@ pub(super) async fn check(store: &TableStore, dataset: &Dataset, listed: &[Objec
         }
     }
     Ok(())
+}
+
+/// Fails unless each deletion file that was written since version `oldest` can be read. A manifest does not record their
+/// sizes.
+pub(super) async fn check_deletions(dataset: &Dataset, oldest: u64) -> lance::Result<()> {
+    let is_newer = |fragment: &FileFragment| {
+        fragment.metadata().deletion_file.as_ref().is_some_and(|file| file.read_version >= oldest)
+    };
+    let newer = dataset.get_fragments().into_iter().filter(is_newer);
+    let read = |fragment: FileFragment| async move { fragment.get_deletion_vector().await.map(drop) };
+    stream::iter(newer).map(read).buffer_unordered(READS_AT_ONCE).try_collect().await
 }

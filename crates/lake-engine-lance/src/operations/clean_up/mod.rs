@@ -83,6 +83,7 @@ impl LanceTable {
         let listed = self.store.list(None).await?;
         intact::check(&self.store, &latest.dataset, &listed).await?;
         if let Some(oldest) = oldest {
+            intact::check_deletions(&latest.dataset, oldest.number).await?;
             self.sync_changes_since(oldest, &latest).await?;
         }
 

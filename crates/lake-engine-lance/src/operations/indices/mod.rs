@@ -1,5 +1,6 @@
 //! Keeps a table's indices up to date, with the settings that their owner chose.
 
+mod builds;
 mod rebuild;
 mod refresh;
 mod reuse;

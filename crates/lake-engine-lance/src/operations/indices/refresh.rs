@@ -10,7 +10,7 @@ use lance::index::optimize::{IndexSegmentResult, plan_optimize_indices};
 use lance_index::optimize::OptimizeOptions;
 use roaring::RoaringBitmap;
 
-use super::vector_settings::wanted_partitions;
+use super::vector_settings::Shortfall;
 use super::vector_training::Training;
 use crate::failure::AttemptResult;
 use crate::parallel;
@@ -73,7 +73,7 @@ impl LanceTable {
         provenance: &Provenance,
     ) -> AttemptResult<Trained> {
         let has_no_rows = coverage.missing(name).len() == latest.dataset.fragment_bitmap().len();
-        let wants_more = coverage.segments(name).any(|segment| wanted_partitions(segment).is_some());
+        let wants_more = coverage.segments(name).any(|segment| Shortfall::of(segment) != Shortfall::default());
         if !coverage.is_vector(name) || !(has_no_rows || wants_more) {
             return Ok(Trained::NotNeeded);
         }

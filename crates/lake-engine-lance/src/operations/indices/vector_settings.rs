@@ -16,27 +16,41 @@ use lance_index::vector::sq::builder::SQBuildParams;
 use lance_table::format::IndexMetadata;
 use prost::Message;
 
-/// The hint in which an index keeps its owner's partition count while it has too few rows for it. It is a stored format.
-const WANTED_PARTITIONS: &str = "lake.ivf.num_partitions";
+/// The hints in which an index keeps its [`Shortfall`]. They are a stored format.
+const HINTS: [&str; 2] = ["lake.ivf.num_partitions", "lake.ivf.trained_on"];
+
+/// What an index lacks because lake had to train it on few rows.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Shortfall {
+    /// The partition count that it is to get back.
+    pub(super) wanted_partitions: Option<usize>,
+    /// The number of vectors that its codes were trained on.
+    pub(super) trained_on: Option<usize>,
+}
+
+impl Shortfall {
+    pub(super) fn of(segment: &IndexMetadata) -> Self {
+        let hints = recorded(segment).unwrap_or_default().runtime_hints;
+        let [wanted_partitions, trained_on] = HINTS.map(|name| hints.get(name)?.parse().ok());
+        Self { wanted_partitions, trained_on }
+    }
+}
 
 fn recorded(segment: &IndexMetadata) -> Option<VectorIndexDetails> {
     let details = segment.index_details.as_ref().filter(|details| !details.value.is_empty())?;
     VectorIndexDetails::decode(&details.value[..]).ok()
 }
 
-/// The partition count that the index is to get back, if it has fewer now.
-pub(super) fn wanted_partitions(segment: &IndexMetadata) -> Option<usize> {
-    recorded(segment)?.runtime_hints.get(WANTED_PARTITIONS)?.parse().ok()
-}
-
-/// Gives `built` the recorded settings of the segment `old` that it replaces, and the partition count that is still wanted.
-pub(super) fn carry_over(old: &IndexMetadata, built: &mut IndexMetadata, wanted: Option<usize>) {
+/// Gives `built` the recorded settings of the segment `old` that it replaces, and its own shortfall.
+pub(super) fn carry_over(old: &IndexMetadata, built: &mut IndexMetadata, shortfall: Shortfall) {
     if recorded(old).is_some() {
         built.index_details.clone_from(&old.index_details);
     }
-    let Some(mut details) = recorded(built).filter(|_| wanted != wanted_partitions(built)) else { return };
-    details.runtime_hints.remove(WANTED_PARTITIONS);
-    details.runtime_hints.extend(wanted.map(|count| (WANTED_PARTITIONS.to_owned(), count.to_string())));
+    let Some(mut details) = recorded(built).filter(|_| shortfall != Shortfall::of(built)) else { return };
+    for (name, value) in HINTS.into_iter().zip([shortfall.wanted_partitions, shortfall.trained_on]) {
+        details.runtime_hints.remove(name);
+        details.runtime_hints.extend(value.map(|count| (name.to_owned(), count.to_string())));
+    }
     if let Some(stored) = &mut built.index_details {
         Arc::make_mut(stored).value = details.encode_to_vec();
     }

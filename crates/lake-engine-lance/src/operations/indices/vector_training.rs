@@ -8,14 +8,19 @@ use lance_datafusion::logical_expr::field_path_to_expr;
 use lance_index::IndexType;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::vector::VectorIndex;
+use lance_index::vector::quantizer::Quantizer;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use super::vector_settings;
+use super::vector_settings::{self, Shortfall};
 use crate::versions::index_coverage::{column_of, needs_files};
 
 const VECTORS_PER_PARTITION: usize = 2;
+/// Product codes that were trained on fewer vectors than this, 64 for each code, fit later rows badly.
+const VECTORS_FOR_GOOD_CODES: usize = 64 * 256;
+/// Such codes are trained again each time that the table has grown by this factor.
+const GROWTH: usize = 4;
 
 pub(super) struct Training<'a> {
     dataset: &'a Dataset,
@@ -39,7 +44,7 @@ impl<'a> Training<'a> {
             false => None,
         };
         let partitions = index.as_ref().map(|index| index.ivf_model().num_partitions());
-        let Some(wanted) = vector_settings::wanted_partitions(model).max(partitions) else { return Ok(None) };
+        let Some(wanted) = Shortfall::of(model).wanted_partitions.max(partitions) else { return Ok(None) };
         let mut scan = dataset.scan();
         scan.project::<&str>(&[])?.with_row_id().filter_expr(field_path_to_expr(&column)?.is_not_null());
         Ok(Some(Self { dataset, model, index, wanted, vectors: scan.count_rows().await? as usize }))
@@ -49,10 +54,21 @@ impl<'a> Training<'a> {
         self.wanted.min(self.vectors / VECTORS_PER_PARTITION).max(1)
     }
 
-    /// Whether an index that had too few rows now has enough for all its partitions, or for twice as many as it has.
+    /// Whether an index that had too few rows now has enough for all its partitions, for twice as many as it has, or for
+    /// better codes.
     pub(super) fn can_grow(&self) -> bool {
         let present = self.index.as_ref().map_or(0, |index| index.ivf_model().num_partitions());
         self.partitions() >= self.wanted.min(2 * present).max(present + 1)
+            || Shortfall::of(self.model).trained_on.is_some_and(|then| self.vectors >= GROWTH * then)
+    }
+
+    /// Whether the new codes rest on few vectors, and on far fewer than the owner's did.
+    fn makes_poor_codes(&self) -> bool {
+        let has_shrunk = |index: &Arc<dyn VectorIndex>| {
+            matches!(index.quantizer(), Quantizer::Product(_)) && GROWTH * self.vectors <= index.num_rows() as usize
+        };
+        self.vectors < VECTORS_FOR_GOOD_CODES
+            && (Shortfall::of(self.model).trained_on.is_some() || self.index.as_ref().is_some_and(has_shrunk))
     }
 
     /// The new segment, which is untrained if there are too few rows. Adds to `written` what it begins to write.
@@ -69,8 +85,11 @@ impl<'a> Training<'a> {
                 built => break built?,
             }
         };
-        let still_wanted = (self.partitions() < self.wanted || !needs_files(&built)).then_some(self.wanted);
-        vector_settings::carry_over(self.model, &mut built, still_wanted);
+        let shortfall = Shortfall {
+            wanted_partitions: (partitions < self.wanted || !needs_files(&built)).then_some(self.wanted),
+            trained_on: self.makes_poor_codes().then_some(self.vectors.max(1)),
+        };
+        vector_settings::carry_over(self.model, &mut built, shortfall);
         Ok(built)
     }
 
