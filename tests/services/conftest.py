@@ -13,6 +13,10 @@ from proxy import Proxy
 servers.use_only_loopback()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "nightly: slow, and of a kind that another test covers, so CI leaves it out")
+
+
 class Lake:
     def __init__(self, home):
         self.binary = os.environ["LAKE_BIN"]

@@ -20,7 +20,7 @@ from tiers import keep, set_tier
 DATASET = "/environments/prod/datasets/t"
 
 
-@pytest.fixture(params=["sqlite", "two-servers"])
+@pytest.fixture(params=["sqlite", pytest.param("two-servers", marks=pytest.mark.nightly)])
 def site(request, uri, tmp_path, page):
     """`prod` keeps 90 days, and `t` has 40. With two servers, forms are loaded from one and sent to the other."""
     is_shared = request.param == "two-servers"

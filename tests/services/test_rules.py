@@ -187,6 +187,7 @@ def test_a_forget_deletes_the_rows_that_no_hold_keeps_and_the_others_after_its_r
     assert (state(lake, report["erasure"]), files_with(ANN, uri)) == ("done", [])
 
 
+@pytest.mark.nightly
 def test_a_thousand_rules_and_a_list_of_ten_thousand_tenants_work(lake, table, tmp_path):
     tenants = ", ".join(f"'customer-{number:06}'" for number in range(9999))
     (source := tmp_path / "tenants.sql").write_text(f"tenant IN ({tenants},\r\n't7')\r\n", encoding="utf-8-sig")

@@ -36,7 +36,7 @@ def test_a_watcher_waits_for_its_directory_picks_up_new_tables_and_needs_no_cata
     assert not (tmp_path / "none").exists()
 
 
-@pytest.mark.parametrize("stable_row_ids", [False, True])
+@pytest.mark.parametrize("stable_row_ids", [False, pytest.param(True, marks=pytest.mark.nightly)])
 def test_no_write_fails_beside_a_watcher_and_the_indices_catch_up(lake, uri, stable_row_ids):
     dataset = write(uri, [rows(range(300))], enable_stable_row_ids=stable_row_ids)
     dataset.create_scalar_index("id", "BTREE")

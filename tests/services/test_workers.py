@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
 import servers
 from conftest import Lake
 from tables import LIVE, appends, ids, rows, upload, versions, write
@@ -59,6 +60,7 @@ def writes_a_transaction(request):
     return request.method == "PUT" and request.target.endswith(".txn")
 
 
+@pytest.mark.nightly
 def test_three_workers_sweep_200_tables_beside_a_writer_and_one_is_killed(worker, postgres, bucket, tmp_path):
     uris, stop = fleet(worker, bucket, tmp_path, 200), threading.Event()
     added = {uri: [] for uri in uris}
