@@ -12,7 +12,9 @@ class Break:
     phrase: str
     tour: str
     subject: str
-    facts: tuple[str, ...]
+    facts: tuple[str, ...] = ()
+    # The upgrade step: with these flags added, the command must keep its other facts.
+    flags: str = ""
 
 
 ACCEPTED = [
@@ -22,7 +24,14 @@ ACCEPTED = [
         "lake maintain events.lance",
         ("exits 2", "key error is string", "key hint is string", "key needs_confirmation is boolean", "key question"),
     ),
+    Break(
+        "following a directory, where erasure is on", "settings", "lake dataset discover prod followed", flags="--yes"
+    ),
 ]
+
+
+def added_flags(tour):
+    return {found.subject: found.flags for found in ACCEPTED if found.tour == tour}
 
 
 def still_promised(tour, recorded):

@@ -19,7 +19,8 @@ def recorded(tour):
 
 def check(tour, lake, postgres):
     """Fails with every fact that the last release had on this tour and `lake` lacks."""
-    if lost := surface.lost(breaks.still_promised(tour, recorded(tour)), tours.take(tour, lake, postgres)):
+    found = tours.take(tour, lake, postgres, breaks.added_flags(tour))
+    if lost := surface.lost(breaks.still_promised(tour, recorded(tour)), found):
         pytest.fail("\n".join([f"{releases.LAST} had these, and this binary does not:", *lost]), pytrace=False)
 
 

@@ -8,7 +8,16 @@ use crate::format;
 use crate::ui::{Text, Ui};
 
 pub(crate) async fn apply<E: Edit>(ui: &Ui, retention: &Retention, edit: &E) -> Result<E::Report> {
-    let mut consent = Consent::None;
+    apply_with(ui, retention, edit, Consent::None).await
+}
+
+/// `consent` is what the command line itself has agreed to.
+pub(crate) async fn apply_with<E: Edit>(
+    ui: &Ui,
+    retention: &Retention,
+    edit: &E,
+    mut consent: Consent,
+) -> Result<E::Report> {
     loop {
         let question = match ui
             .with_spinner("Counting the rows that are due", retention.apply(edit, &consent, wall_clock()))

@@ -30,8 +30,8 @@ TOURS = {
 }
 
 
-def take(name, program, postgres):
-    """The surface that the tour finds."""
-    notes = Notes(program, postgres)
+def take(name, program, postgres, added_flags=()):
+    """The surface that the tour finds, if the commands in `added_flags` are given those."""
+    notes = Notes(program, postgres, dict(added_flags))
     TOURS[name](notes)
     return notes.surface

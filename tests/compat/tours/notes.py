@@ -8,7 +8,8 @@ from surface import shape
 
 
 class Notes:
-    def __init__(self, program, postgres):
+    def __init__(self, program, postgres, added_flags):
+        self.added_flags = added_flags
         self.program = program
         self.postgres = postgres
         self.directory = program.directory
@@ -24,7 +25,8 @@ class Notes:
 
     def lake(self, line, **env):
         """Notes the exit code and the shape of the report, whatever they are, and returns the report."""
-        done = self.program.run(f"{line} --json", **env)
+        flags = self.added_flags.get(f"lake {line}", "")
+        done = self.program.run(f"{line} {flags} --json", **env)
         try:
             document = json.loads(done.stdout)
         except ValueError:

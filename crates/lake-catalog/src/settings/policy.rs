@@ -61,6 +61,11 @@ impl Default for RetentionWindow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EraseAfter(pub(crate) Option<u32>);
 
+impl EraseAfter {
+    /// No erasure.
+    pub const OFF: Self = Self(None);
+}
+
 impl FromStr for EraseAfter {
     type Err = Error;
 

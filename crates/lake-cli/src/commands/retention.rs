@@ -1,6 +1,6 @@
 use clap::{ArgGroup, Subcommand};
 use lake_catalog::{DatasetId, EraseAfter, Target};
-use lake_retention::{ClearPolicy, PolicyView, SetPolicy};
+use lake_retention::{ClearPolicy, Consent, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -73,7 +73,8 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             (edit.parts.max_bytes, edit.erase_after) = (max_bytes.map(|OrNone(cap)| cap), erase_after_days);
             edit.parts.check()?;
             let retention = context.retention().await?;
-            let report = confirm::apply(ui, retention, &edit).await?;
+            let consent = if erase_after_days == Some(EraseAfter::OFF) { Consent::EndOfErasure } else { Consent::None };
+            let report = confirm::apply_with(ui, retention, &edit, consent).await?;
             ui.show(&report, |out| {
                 out.line(format!("Set the policy, which applies to {}.", format::count(report.attached, "dataset")));
                 show_policy(out, &target, &report.now, &report.overrides);

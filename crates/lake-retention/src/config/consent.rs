@@ -46,6 +46,8 @@ pub trait Edit: Sync {
 pub enum Consent {
     /// Nothing.
     None,
+    /// That erasure ends, which the actor has asked for in so many words, and nothing else.
+    EndOfErasure,
     /// What this question showed, and no more: if its settings, holds or counts have changed, they are asked again.
     To(Box<Question>),
     /// Whatever follows from the edit.
@@ -154,14 +156,15 @@ impl Effect {
         Notice::erasure_starts(&started).into_iter().chain(Notice::erasure_ends(&ended)).collect()
     }
 
-    /// Whether the edit needs a yes. This is the only rule, for every command, route and file.
-    fn needs_a_yes(&self) -> bool {
+    /// Whether the edit needs more than `consent`. This is the only rule, for every command, route and file.
+    fn needs_a_yes(&self, consent: &Consent) -> bool {
         let (before, after) = (&self.before, &self.after);
         let (graces, deadlines) = (after.graces(), [before, after].map(State::erased));
         let is_shorter_or_gone =
             |(name, old): (&String, &u64)| after.reaches_a_table(name) && graces.get(name).is_none_or(|new| new < old);
         let changes_erasure = |name: &String| match deadlines.each_ref().map(|days| days.get(name)) {
             [Some(old), Some(new)] if before.reaches_a_table(name) => new < old,
+            [_, None] => !matches!(consent, Consent::EndOfErasure),
             _ => true,
         };
         !self.tightened.is_empty()
@@ -195,14 +198,14 @@ impl Retention {
             if is_current {
                 self.refuse_missing_cold_data(name).await?;
             }
-            if !matches!(consent, Consent::None) || is_current {
+            if !matches!(consent, Consent::None | Consent::EndOfErasure) || is_current {
                 self.engine.cold_tiers().ok_or(Capability::ColdTier)?.probe_tier(tier).await?;
             }
         }
         let agreed_to = self.agreed_settings(edit, consent).await?;
         let mut change = self.change().await?;
         let (report, effect) = self.effect_of(edit, &mut change).await?;
-        if matches!(consent, Consent::Anything) || !effect.needs_a_yes() || agreed_to == Some(effect.hash()) {
+        if matches!(consent, Consent::Anything) || !effect.needs_a_yes(consent) || agreed_to == Some(effect.hash()) {
             change.commit().await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
@@ -217,7 +220,7 @@ impl Retention {
     pub(crate) async fn review(&self, edit: &impl Edit, now: Timestamp) -> Result<(Question, bool)> {
         let mut change = self.change().await?;
         let (_, effect) = self.effect_of(edit, &mut change).await?;
-        let needs_a_yes = effect.needs_a_yes();
+        let needs_a_yes = effect.needs_a_yes(&Consent::None);
         Ok((self.question(effect, change, now).await?, needs_a_yes))
     }
 
@@ -226,7 +229,7 @@ impl Retention {
         let answer = match consent {
             Consent::To(question) => question.answer(),
             Consent::Answered(answer) => *answer,
-            Consent::None | Consent::Anything => return Ok(None),
+            Consent::None | Consent::EndOfErasure | Consent::Anything => return Ok(None),
         };
         let (question, _) = self.review(edit, answer.asked_at()).await?;
         Ok(answer.covers(&question).then_some(question.settings))

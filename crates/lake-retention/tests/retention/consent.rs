@@ -95,4 +95,6 @@ async fn a_shorter_grace_period_and_any_start_or_end_of_erasure_ask_once_they_re
     for (days, asks) in [("20", true), ("off", true), ("40", false)] {
         assert_eq!(setup.question(&erasure(days), Consent::None).await.is_some(), asks, "erasure after {days}");
     }
+    assert!(setup.question(&erasure("20"), Consent::EndOfErasure).await.is_some());
+    assert!(setup.question(&erasure("off"), Consent::EndOfErasure).await.is_none());
 }

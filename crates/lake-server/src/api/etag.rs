@@ -29,7 +29,7 @@ pub(super) async fn tag(retention: &Retention, target: &Target, part: SettingsPa
 
 /// What a request that changes settings has agreed to, and which settings it expects to find.
 pub(super) struct Conditions {
-    consent: Consent,
+    pub(super) consent: Consent,
     expected: Expected,
 }
 

@@ -1,9 +1,9 @@
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
-use lake_catalog::Target;
+use lake_catalog::{EraseAfter, Target};
 use lake_engine::wall_clock;
-use lake_retention::{ClearPolicy, ClearReport, PolicyView, Preview, SetPolicy, SetReport, SettingsPart};
+use lake_retention::{ClearPolicy, ClearReport, Consent, PolicyView, Preview, SetPolicy, SetReport, SettingsPart};
 
 use super::etag::{Conditions, Tagged, tag};
 use super::input::{Confirm, EnvironmentPath, NewPolicy, Window, body_without};
@@ -19,12 +19,15 @@ pub(super) async fn get(caller: &Caller, target: Target) -> Result<Tagged<Policy
 pub(super) async fn set(
     caller: &Caller,
     target: Target,
-    conditions: Conditions,
+    mut conditions: Conditions,
     bytes: &[u8],
 ) -> Result<Tagged<SetReport>> {
     let retention = caller.changing(Some(target.environment()))?;
     let mut edit = SetPolicy::new(target.clone(), None);
     edit.parts = body_without::<NewPolicy>(bytes, NewPolicy::READ_ONLY)?.checked()?;
+    if edit.parts.erase_after == Some(EraseAfter::OFF) && matches!(conditions.consent, Consent::None) {
+        conditions.consent = Consent::EndOfErasure;
+    }
     conditions.apply(&retention, edit, target, SettingsPart::Policy).await
 }
 
