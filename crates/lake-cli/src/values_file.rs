@@ -14,16 +14,25 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A title may come before a table's header, within this many rows.
 const HEADER_WITHIN: usize = 10;
 
+type Values = (Vec<String>, Option<String>);
+
+/// The values, and the header that they were under. That is `csv_column`, or else one of `columns`.
+///
 /// The path `-` is standard input.
-pub(crate) fn read(path: &Path, column: &str) -> Result<Vec<String>> {
+pub(crate) fn read(path: &Path, csv_column: Option<&String>, columns: &[String]) -> Result<Values> {
     let refuse = |message: String| {
         Failure::usage(message)
-            .hint(format!("give UTF-8 text with one value on each line, or CSV with a column named {column}"))
+            .hint("give UTF-8 text with one value on each line, or CSV and its header with --csv-column")
     };
     let text = text_file::read(path, MAX_MEGABYTES).map_err(refuse)?;
     let is_csv =
         path.extension().is_some_and(|ending| ["csv", "tsv"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-    parse(&text, column, is_csv).map_err(|cause| refuse(format!("{}: {cause}", text_file::name(path))))
+    let found =
+        parse(&text, csv_column.map_or(columns, std::slice::from_ref), is_csv).and_then(|found| match csv_column {
+            Some(name) if found.1.is_none() => Err(format!("no header is called `{name}`")),
+            _ => Ok(found),
+        });
+    found.map_err(|cause| refuse(format!("{}: {cause}", text_file::name(path))))
 }
 
 /// Reads a JSON array of strings.
@@ -39,19 +48,21 @@ pub(crate) fn read_json(path: &Path) -> Result<Vec<String>> {
     })
 }
 
-fn parse(text: &str, column: &str, is_csv: bool) -> Result<Vec<String>, String> {
-    let values = match find_header(text, column) {
-        Some(header) => cells_under(text, &header)?,
-        None if is_csv => only_cells(text, column)?,
-        None => lines(text, column)?,
+fn parse(text: &str, names: &[String], is_csv: bool) -> Result<Values, String> {
+    let (values, header) = match find_header(text, names) {
+        Some(header) => (cells_under(text, &header)?, Some(header.row[header.columns[0]].to_owned())),
+        None if is_csv => without_header(only_cells(text)?, names)?,
+        None => lines(text, names)?,
     };
-    if values.is_empty() { Err("it has no value".to_owned()) } else { Ok(values) }
+    if values.is_empty() { Err("it has no value".to_owned()) } else { Ok((values, header)) }
 }
 
-/// Whether a header's cell names the column, or the last part of its path. `User ID` names `user_id`.
-fn names(cell: &str, column: &str) -> bool {
-    let plain = |name: &str| name.trim().to_lowercase().replace([' ', '-'], "_");
-    [Some(column), column.rsplit('.').next()].into_iter().flatten().any(|name| plain(name) == plain(cell))
+/// Whether a line ends with the last word of a column's name, as `Ticket ID` does for `user_id`. The values under such a
+/// header may be other people's.
+fn is_like_a_header(line: &str, names: &[String]) -> bool {
+    let last_word =
+        |text: &str| text.trim_matches('"').to_lowercase().rsplit(['.', '_', ' ', '-']).next().map(str::to_owned);
+    names.iter().any(|name| last_word(name) == last_word(line)) && !line.contains('@')
 }
 
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
@@ -78,10 +89,10 @@ struct Header {
     columns: Vec<usize>,
 }
 
-fn find_header(text: &str, column: &str) -> Option<Header> {
+fn find_header(text: &str, names: &[String]) -> Option<Header> {
     let with = |delimiter| {
         rows(text, delimiter).take(HEADER_WITHIN).enumerate().find_map(|(position, row)| {
-            let columns: Vec<_> = (0..row.len()).filter(|at| names(&row[*at], column)).collect();
+            let columns: Vec<_> = (0..row.len()).filter(|at| names.iter().any(|name| name == &row[*at])).collect();
             (row.len() > 1 && !columns.is_empty()).then_some(Header { delimiter, position, row, columns })
         })
     };
@@ -90,7 +101,7 @@ fn find_header(text: &str, column: &str) -> Option<Header> {
 
 fn cells_under(text: &str, header: &Header) -> Result<Vec<String>, String> {
     let [column] = header.columns[..] else {
-        return Err(format!("line {} names the column more than once", line_of(&header.row)));
+        return Err(format!("line {} names more than one column to take", line_of(&header.row)));
     };
     let (mut values, has_open_quote) = (Vec::new(), text.matches('"').count() % 2 == 1);
     for row in rows(text, header.delimiter).skip(header.position + 1).filter(|row| *row != header.row) {
@@ -119,8 +130,8 @@ fn value_in(row: &StringRecord, column: usize) -> Result<Option<String>, String>
 }
 
 /// The values of a CSV file that must have one column, since no header names one of several.
-fn only_cells(text: &str, column: &str) -> Result<Vec<String>, String> {
-    let several = |line| format!("line {line} has several cells, and no header names the column `{column}`");
+fn only_cells(text: &str) -> Result<Vec<String>, String> {
+    let several = |line| format!("line {line} has several cells, and no header has the exact name of the column");
     let is_table = |delimiter: &u8| rows(text, *delimiter).take(HEADER_WITHIN).all(|row| row.len() > 1);
     // `|` is common within ids, such as `auth0|123`.
     let delimiter = DELIMITERS[..3].iter().copied().find(is_table).unwrap_or(b',');
@@ -131,36 +142,54 @@ fn only_cells(text: &str, column: &str) -> Result<Vec<String>, String> {
         }
         values.extend(value_in(&row, 0)?);
     }
-    Ok(without_header(values, column))
+    Ok(values)
 }
 
 /// Each line is a value, whatever it contains.
-fn lines(text: &str, column: &str) -> Result<Vec<String>, String> {
+fn lines(text: &str, names: &[String]) -> Result<Values, String> {
     let lines: Vec<_> = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
     let is_quoted = |line: &&str| line.len() > 1 && line.starts_with('"') && line.ends_with('"');
-    if lines.first().is_some_and(|first| is_quoted(first) && names(first.trim_matches('"'), column)) {
-        return only_cells(text, column);
+    if lines.first().is_some_and(|first| is_quoted(first) && names.iter().any(|name| name == first.trim_matches('"'))) {
+        return without_header(only_cells(text)?, names);
     }
     if serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text).is_ok() {
         return Err("it is a JSON array".to_owned());
     }
-    let values = without_header(lines.into_iter().map(str::to_owned).collect(), column);
+    let is_a_header_row = |delimiter: &u8| {
+        let cells = lines.first().map(|first| first.split(char::from(*delimiter))).into_iter().flatten();
+        cells.clone().count() > 1 && cells.into_iter().any(|cell| is_like_a_header(cell.trim(), names))
+    };
+    if DELIMITERS.iter().any(is_a_header_row) {
+        return Err("its first line looks like a header, and no cell has the exact name of the column".to_owned());
+    }
+    let (values, header) = without_header(lines.into_iter().map(str::to_owned).collect(), names)?;
     if !values.is_empty() && values.iter().all(|value| is_quoted(&value.as_str())) {
         return Err("every value is in quotes; remove them, or end the file's name with .csv".to_owned());
     }
-    Ok(values)
+    Ok((values, header))
 }
 
-fn without_header(mut values: Vec<String>, column: &str) -> Vec<String> {
-    if values.first().is_some_and(|first| names(first, column)) {
-        values.remove(0);
+fn without_header(mut values: Vec<String>, names: &[String]) -> Result<Values, String> {
+    let header = values.first().is_some_and(|first| names.contains(first)).then(|| values.remove(0));
+    match values.first().filter(|first| header.is_none() && is_like_a_header(first, names)) {
+        Some(_) => Err("its first line looks like a header, and is not the exact name of the column".to_owned()),
+        None => Ok((values, header)),
     }
-    values
 }
 
 #[cfg(test)]
 mod tests {
-    use super::parse;
+    fn parse(text: &str, name: &str, is_csv: bool) -> Result<Vec<String>, String> {
+        super::parse(text, &[name.to_owned()], is_csv).map(|(values, _)| values)
+    }
+
+    #[test]
+    fn a_header_that_only_resembles_the_column_is_refused() {
+        let texts = ["id,user\n1,ann\n", "id\n1\n", "User ID\nann\n", "Ticket ID;who\n1;ann\n"];
+        for (text, is_csv) in texts.into_iter().flat_map(|text| [(text, false), (text, true)]) {
+            assert!(parse(text, "user.id", is_csv).unwrap_err().contains("exact name"), "{text:?}");
+        }
+    }
 
     #[test]
     fn a_list_gives_the_same_values_however_it_was_saved() {
@@ -168,7 +197,7 @@ mod tests {
             "ann\nbob\n",
             "ann\r\nbob",
             "\n ann \r\rbob\t\n\n",
-            "User ID\nann\nbob\n",
+            "user_id\nann\nbob\n",
             "\"user_id\"\n\"ann\"\n\"bob\"\n",
         ];
         let tables = [
@@ -177,7 +206,7 @@ mod tests {
             "user_id\tn\nann\t1\nbob\t2",
         ];
         for (text, is_csv) in plain.into_iter().chain(tables).flat_map(|text| [(text, false), (text, true)]) {
-            assert_eq!(parse(text, "meta.user_id", is_csv).unwrap(), ["ann", "bob"], "{text:?}");
+            assert_eq!(parse(text, "user_id", is_csv).unwrap(), ["ann", "bob"], "{text:?}");
         }
     }
 
@@ -196,7 +225,7 @@ mod tests {
             ("id,n\nann,x,1\n", false, "line 2 has more cells"),
             ("n,id\n1,ann\nbob\n", false, "line 3 has fewer cells"),
             ("id,why\nann,\"a\nbob,b\n", false, "line 2 runs over several lines"),
-            ("id,id\nann,bob\n", false, "more than once"),
+            ("id,id\nann,bob\n", false, "more than one"),
             ("id\n\"ann\nbob\n", true, "line 2 runs over several lines"),
             ("\"ann\"\n\"bob\"\n", false, "every value is in quotes"),
             ("[\"ann\", \"bob\"]", false, "JSON array"),

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, Changes, ColdTier, Column, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Group,
-    Holds, Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules, Selector, Share,
-    SweepGroups, SweepMarks, Table, Timestamp, Traces, Undo, Work,
+    Cache, Changes, ColdTier, Column, ColumnPath, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget,
+    Group, HeldRows, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance, Result, RowFilter, RowRules,
+    Rules, Selector, Share, SweepGroups, SweepMarks, Table, Timestamp, Traces, Undo, Work,
 };
 
+use crate::columns::Resolved;
 use crate::failure::{AttemptResult, Failure, retrying};
 use crate::filter;
 use crate::operations::compact::{COMPACTION_ROUNDS, CompactionRound, RewriteScope, pieces};
@@ -171,8 +172,8 @@ impl Undo for LanceTable {
         retrying!(self, self.try_expiries())
     }
 
-    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
-        retrying!(self, self.try_undo(expired, forgotten))
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
+        retrying!(self, self.try_undo(expired, forgotten, rules))
     }
 }
 
@@ -200,7 +201,19 @@ impl Erasure for LanceTable {
 #[async_trait]
 impl Forget for LanceTable {
     async fn find(&mut self, selector: &Selector) -> Result<u64> {
-        retrying!(self, self.try_find(selector))
+        Ok(self.find_each(std::slice::from_ref(selector)).await?.iter().sum())
+    }
+
+    async fn find_each(&mut self, selectors: &[Selector]) -> Result<Vec<u64>> {
+        retrying!(self, self.try_find(selectors))
+    }
+
+    async fn has_column(&mut self, column: &str) -> Result<bool> {
+        Ok(Resolved::of_name(retrying!(self, self.load_latest())?.dataset.schema(), column).is_some())
+    }
+
+    async fn lost_column(&mut self, column: &str) -> Result<Option<LostColumn>> {
+        retrying!(self, self.try_lost_column(column))
     }
 
     async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>> {
@@ -220,6 +233,15 @@ impl Forget for LanceTable {
 impl Rules for LanceTable {
     async fn check_filter(&mut self, row_filter: &RowFilter) -> Result<()> {
         filter::check(retrying!(self, self.load_latest())?.dataset.schema(), row_filter)
+    }
+
+    async fn held_rows(&mut self, rules: &RowRules) -> Result<HeldRows> {
+        retrying!(self, self.try_held_rows(rules))
+    }
+
+    async fn texts_in(&mut self, column: &ColumnPath, limit: usize) -> Result<Vec<String>> {
+        let latest = retrying!(self, self.load_latest())?;
+        retrying!(self, filter::texts_in(&latest.dataset, column, limit))
     }
 
     async fn due_times(

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::{
-    Changes, Expired, Expiry, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Selector, Share,
-    SweepGroups, Table, Timestamp, Traces, Work,
+    Changes, ColumnPath, Expired, Expiry, HeldRows, Inspection, Location, LostColumn, PartId, Provenance, Result,
+    RowFilter, RowRules, Selector, Share, SweepGroups, Table, Timestamp, Traces, Work,
 };
 
 /// The name of a trait that some setting or command needs, as [`Error::Unsupported`](crate::Error::Unsupported) gives it.
@@ -112,11 +112,11 @@ pub trait Undo: Send {
     /// An engine may leave out a run whose [`Provenance`] had no cutoff.
     async fn expiries(&mut self) -> Result<Vec<Expired>>;
 
-    /// Puts the rows of one expiry back in one snapshot, except those that any of `forgotten` chooses. Returns how many,
-    /// which is 0 if they are back already.
+    /// Puts the rows of one expiry back in one snapshot, except those that any of `forgotten` chooses and no hold in `rules`
+    /// keeps. Returns how many, which is 0 if they are back already.
     ///
     /// It fails with [`Error::Refused`](crate::Error::Refused) if the snapshots that had the rows are gone.
-    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64>;
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64>;
 }
 
 /// Removes deleted rows from every file: a scrub, and then a [cleanup](Table::clean_up) of the older snapshots.
@@ -151,6 +151,23 @@ pub trait Forget: Send {
     /// Counts the live rows that `selector` chooses.
     async fn find(&mut self, selector: &Selector) -> Result<u64>;
 
+    /// The same for several selectors, which may share one scan.
+    async fn find_each(&mut self, selectors: &[Selector]) -> Result<Vec<u64>> {
+        let mut counts = Vec::new();
+        for selector in selectors {
+            counts.push(self.find(selector).await?);
+        }
+        Ok(counts)
+    }
+
+    /// Whether a selector's column is in the table. It reads no row.
+    async fn has_column(&mut self, column: &str) -> Result<bool>;
+
+    /// For a column that the table lacks: what has become of it, if the table still shows that it had one.
+    async fn lost_column(&mut self, _column: &str) -> Result<Option<LostColumn>> {
+        Ok(None)
+    }
+
     /// For each of the holds in `rules`, how many of those rows it keeps.
     async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>>;
 
@@ -173,6 +190,14 @@ pub trait Rules: Send {
     /// Fails with [`Error::NoSuchColumn`](crate::Error::NoSuchColumn) if the table lacks a column of `filter`, or else if
     /// the filter does not suit one. It reads no row.
     async fn check_filter(&mut self, filter: &RowFilter) -> Result<()>;
+
+    /// Counts the rows of each hold in `rules`.
+    async fn held_rows(&mut self, rules: &RowRules) -> Result<HeldRows>;
+
+    /// Up to `limit` different texts that live rows have in a column, from which lake suggests one for a mistyped value.
+    async fn texts_in(&mut self, _column: &ColumnPath, _limit: usize) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// The due time of each row that a cap may take from a part: those that are not due or held, and whose own time, if
     /// they have one, is before `older_than`.

@@ -52,10 +52,10 @@ pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, MergeCosts, Merger, Split};
 pub use notice::Notice;
 pub use rules::{
-    CapCutoff, Classifier, ColumnPath, Comparison, Condition, Keeper, Literal, RowFilter, RowRule, RowRules, Share,
-    Value, ValueType,
+    CapCutoff, Classifier, ColumnPath, Comparison, Condition, HeldRows, Keeper, Literal, RowFilter, RowRule, RowRules,
+    Share, Value, ValueType,
 };
-pub use selector::{Key, KeyType, Selector, Traces};
+pub use selector::{Key, KeyType, LostColumn, Selector, Traces};
 pub use sweep_groups::SweepGroups;
 pub use table::Table;
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};

@@ -1,5 +1,6 @@
-//! Chooses rows by the values of one column, in a form that can be stored without those values.
+//! Chooses rows by the values of some columns, in a form that can be stored without those values.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -41,7 +42,14 @@ impl KeyType {
     fn parse<'a>(&self, value: &'a str) -> Option<Key<'a>> {
         match self {
             Self::Text => Some(Key::Text(value)),
-            Self::Integer(range) => value.parse().ok().filter(|number| range.contains(number)).map(Key::Integer),
+            Self::Integer(range) => {
+                // A spreadsheet or pandas may save 1001 as `1001.0`. From 2^53 on, such a number has been rounded.
+                let whole = value
+                    .split_once('.')
+                    .filter(|(_, zeros)| !zeros.is_empty() && zeros.bytes().all(|digit| digit == b'0'));
+                let from_float = || whole?.0.parse().ok().filter(|number: &i128| number.unsigned_abs() < 1 << 53);
+                value.parse().ok().or_else(from_float).filter(|number| range.contains(number)).map(Key::Integer)
+            }
             Self::Uuid => Uuid::try_parse(value).ok().map(|uuid| Key::Uuid(uuid.into_bytes())),
         }
     }
@@ -56,25 +64,31 @@ impl KeyType {
     }
 }
 
-/// The rows whose column has one of some values. A null matches nothing.
+/// The rows that have one of some values in any of some columns. A null matches nothing.
 ///
 /// A selector that was read back from [its stored form](Selector::to_bytes) has only salted hashes of the values. An
 /// engine must write the values nowhere: not to a table, a log or an error. Clones are cheap.
 #[derive(Clone)]
 pub struct Selector {
-    column: String,
+    columns: Vec<String>,
     /// The [bits](KeyType::bit) of the types that every value can have.
     types: u8,
     salt: [u8; SALT_BYTES],
     /// Sorted. A value has one for each of `types`.
     digests: Arc<[Digest]>,
     values: Option<Arc<[String]>>,
+    /// If it is [loosened](Self::loosened): the values without case and spaces.
+    loose: Option<Arc<HashSet<String>>>,
 }
 
 impl fmt::Debug for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Selector").field("column", &self.column).finish_non_exhaustive()
+        f.debug_struct("Selector").field("columns", &self.columns).finish_non_exhaustive()
     }
+}
+
+fn without_case_and_spaces(text: &str) -> String {
+    text.chars().filter(|letter| !letter.is_whitespace()).flat_map(char::to_lowercase).collect()
 }
 
 fn digest(salt: &[u8; SALT_BYTES], key: Key<'_>) -> Digest {
@@ -102,12 +116,37 @@ impl Selector {
             }
         }
         digests.sort_unstable();
-        Self { column: column.into(), types, salt, digests: digests.into(), values: Some(values.into()) }
+        Self {
+            columns: vec![column.into()],
+            types,
+            salt,
+            digests: digests.into(),
+            values: Some(values.into()),
+            loose: None,
+        }
     }
 
-    /// The column's name, or its path if it is nested.
-    pub fn column(&self) -> &str {
-        &self.column
+    /// The same values, in any of these columns.
+    #[must_use]
+    pub fn in_columns(&self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), ..self.clone() }
+    }
+
+    /// A selector that also matches the text which differs from a value only in case or spaces. It is only for counting.
+    #[must_use]
+    pub fn loosened(&self) -> Self {
+        let loose = self.values.iter().flat_map(|values| values.iter()).map(|value| without_case_and_spaces(value));
+        Self { loose: Some(Arc::new(loose.collect())), ..self.clone() }
+    }
+
+    /// Whether it has been loosened, so that its [keys](Self::keys) are not all the text that it matches.
+    pub fn is_loose(&self) -> bool {
+        self.loose.is_some()
+    }
+
+    /// Each column's name, or its path if it is nested. The table must have them all.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
     }
 
     /// How many values it was made with. `None` if only their hashes are known.
@@ -117,7 +156,10 @@ impl Selector {
 
     /// Whether a row with this value is selected.
     pub fn matches(&self, key: Key<'_>) -> bool {
-        self.digests.binary_search(&digest(&self.salt, key)).is_ok()
+        match (key, &self.loose) {
+            (Key::Text(text), Some(loose)) => loose.contains(&without_case_and_spaces(text)),
+            _ => self.digests.binary_search(&digest(&self.salt, key)).is_ok(),
+        }
     }
 
     /// The values as a column of this type has them, for a lookup in an index. `None` if only their hashes are known.
@@ -130,7 +172,10 @@ impl Selector {
                 KeyType::Integer(range) => format!("integers from {} to {}", range.start(), range.end()),
                 KeyType::Uuid => "UUIDs".to_owned(),
             };
-            Error::BadSelector { column: self.column.clone(), reason: format!("holds {holds}, and {which} is not one") }
+            Error::BadSelector {
+                column: self.columns.join(", "),
+                reason: format!("holds {holds}, and {which} is not one"),
+            }
         };
         let Some(values) = &self.values else {
             return if self.types & key_type.bit() == 0 { Err(refuse("some value".to_owned())) } else { Ok(None) };
@@ -151,8 +196,18 @@ impl Selector {
         let (&types, rest) = bytes.split_first()?;
         let (&salt, rest) = rest.split_first_chunk()?;
         let (digests, []) = rest.as_chunks() else { return None };
-        Some(Self { column: column.into(), types, salt, digests: digests.into(), values: None })
+        Some(Self { columns: vec![column.into()], types, salt, digests: digests.into(), values: None, loose: None })
     }
+}
+
+/// What has become of a column that a table no longer has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LostColumn {
+    /// Some file may still store its values.
+    Dropped,
+    /// Its values are live under this name.
+    Renamed(String),
 }
 
 /// Whether a table's files store the rows of a [`Selector`], live or deleted.
@@ -187,6 +242,16 @@ mod tests {
         let selector = Selector::new("id", vec!["1".to_owned(), "300".to_owned()]);
         let error = selector.keys(&KeyType::Integer(0..=255)).err().unwrap();
         assert_eq!(error.to_string(), "the column `id` holds integers from 0 to 255, and value number 2 is not one");
+    }
+
+    #[test]
+    fn a_whole_float_is_its_integer_unless_it_may_have_been_rounded() {
+        let values = ["1001.0", "-7.00", "1001.5", "1001.", "9007199254740992.0"];
+        let any = KeyType::Integer(i128::MIN..=i128::MAX);
+        assert!(
+            values.map(|value| any.parse(value))
+                == [Some(Key::Integer(1001)), Some(Key::Integer(-7)), None, None, None]
+        );
     }
 
     #[test]

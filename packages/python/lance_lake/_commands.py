@@ -122,7 +122,7 @@ def status(
 
 def forget(
     target: Source,
-    column: str,
+    column: str | Iterable[str],
     values: str | int | UUID | Iterable[str | int | UUID],
     *,
     within: Duration | int | None = None,
@@ -132,7 +132,10 @@ def forget(
     catalog: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Report:
-    """Deletes the rows that have one of the values in a column, and opens a request to erase them from every file."""
+    """Deletes the rows that have one of the values in a column, and opens a request to erase them from every file.
+
+    `column` may be several. An empty list stands for the policy file's `subject_columns`.
+    """
     given = list(values) if isinstance(values, Iterable) and not isinstance(values, (str, bytes)) else [values]
     for value in given:
         if isinstance(value, bool) or not isinstance(value, (str, numbers.Integral, UUID)):
@@ -140,6 +143,7 @@ def forget(
     names, variables = scopes(target, storage_options, catalog)
     if len(names) != 1:
         raise UsageError(f"an erasure covers one environment or one dataset; give one of: {', '.join(names)}")
-    options = flags(column=column, within=within, reference=reference, dry_run=dry_run, yes=yes)
+    options = [f"--column={name}" for name in ([column] if isinstance(column, str) else column)]
+    options += flags(within=within, reference=reference, dry_run=dry_run, yes=yes)
     arguments = ["forget", *options, "--values-from=-", "--values-json", "--", names[0]]
     return run(arguments, variables, json.dumps([str(value) for value in given]).encode())

@@ -43,7 +43,9 @@ impl Catalog {
     pub async fn change(&self, actor: &str, at: Timestamp) -> Result<Change> {
         let mut view = self.lock().await?;
         next_value(view.connection(), "changes").await?;
-        Ok(Change { view, actor: actor.to_owned(), at, stale_totals: BTreeSet::new(), audited: BTreeSet::new() })
+        let (catalog, actor, stale_totals, audited) =
+            (self.clone(), actor.to_owned(), BTreeSet::new(), BTreeSet::new());
+        Ok(Change { view, catalog, actor, at, stale_totals, audited, has_deleted_secrets: false })
     }
 
     /// Starts a transaction that holds SQLite's write lock, or in PostgreSQL a row lock that serves the same purpose.
@@ -84,12 +86,15 @@ impl View {
 /// A change is also a [`View`], which sees the change's own writes.
 pub struct Change {
     view: View,
+    catalog: Catalog,
     pub(crate) actor: String,
     pub(crate) at: Timestamp,
     /// The environments whose totals must be recounted on commit.
     pub(crate) stale_totals: BTreeSet<EnvName>,
     /// The environments that it has written audit records about.
     pub(crate) audited: BTreeSet<EnvName>,
+    /// Whether it has deleted a forget's hashes, which must then leave the catalog's files.
+    pub(crate) has_deleted_secrets: bool,
 }
 
 impl Change {
@@ -98,7 +103,18 @@ impl Change {
         for environment in &self.stale_totals {
             totals::recount(self.view.connection(), environment).await?;
         }
-        Ok(self.view.transaction.commit().await?)
+        self.view.transaction.commit().await?;
+        if self.has_deleted_secrets {
+            // SQLite has zeroed their pages, and its log has the old ones. PostgreSQL keeps old rows until a table is rewritten.
+            let sql = match self.catalog.dialect {
+                Dialect::Sqlite => "PRAGMA wal_checkpoint(TRUNCATE)",
+                Dialect::Postgres => "VACUUM (FULL, SKIP_LOCKED) erasures",
+            };
+            if let Err(error) = sqlx::raw_sql(sql).execute(&self.catalog.changes).await {
+                tracing::warn!(%error, "the catalog's files may keep a finished forget's hashes for a while");
+            }
+        }
+        Ok(())
     }
 }
 

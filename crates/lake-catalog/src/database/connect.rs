@@ -36,8 +36,8 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
     let pool = |setup| pool(1, setup).test_before_acquire(false).connect_lazy(url);
     // On macOS a plain sync does not flush the disk's cache. Other systems ignore `fullfsync`.
     let catalog = Catalog {
-        changes: pool("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?,
-        work: pool("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON")?,
+        changes: pool("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")?,
+        work: pool("PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")?,
         dialect: Dialect::Sqlite,
         liveness: Some(Liveness::beside(path)),
     };

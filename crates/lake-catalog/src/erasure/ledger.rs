@@ -82,6 +82,10 @@ pub struct Progress {
     pub clear_at: Option<u64>,
     /// Whether a restore or an undo has made rows live again that lake must not delete by itself.
     pub rows_are_back: bool,
+    /// For a forget: those of its columns that the table has had since it was asked. The table must keep them.
+    pub columns: Vec<String>,
+    /// For a forget: a column that was renamed before it could be searched, and its new name.
+    pub renamed_column: Option<(String, String)>,
 }
 
 /// One dataset's part of a request.
@@ -95,8 +99,8 @@ pub struct LedgerEntry {
     pub requested_at: Timestamp,
     /// When it must be done.
     pub deadline: Timestamp,
-    /// For a forget: its column, and its selector's stored form.
-    pub selector: Option<(String, Vec<u8>)>,
+    /// For a forget: its columns, and its selector's stored form.
+    pub selector: Option<(Vec<String>, Vec<u8>)>,
     /// What it needs next.
     pub step: ErasureStep,
     /// What has been done and found.
@@ -158,7 +162,7 @@ pub(super) fn entry(row: &AnyRow) -> Result<LedgerEntry> {
         kind: variant(row, "kind")?,
         requested_at: row.time("requested_at")?.unwrap_or_default(),
         deadline: row.time("deadline")?.unwrap_or_default(),
-        selector: row.json::<ErasureDetails>("details")?.column.zip(row.try_get("selector")?),
+        selector: Some(row.json::<ErasureDetails>("details")?.all_columns().to_vec()).zip(row.try_get("selector")?),
         step: variant(row, "step")?,
         progress: row.json("progress")?,
         new_rows: 0,
@@ -290,6 +294,7 @@ impl Change {
         let query = sqlx::query("UPDATE erasures SET done_at = $2, selector = NULL WHERE id = $1");
         query.bind(id).bind(self.at.timestamp_micros()).execute(self.connection()).await?;
         if entry.kind == ErasureKind::Forget {
+            self.has_deleted_secrets = true;
             let target = Target::Environment(EnvName(request.try_get("environment")?));
             self.record("erasure.completed", &target, json!({ "erasure": id })).await?;
         }

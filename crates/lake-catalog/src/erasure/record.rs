@@ -74,14 +74,24 @@ pub struct Waiver {
 pub struct ErasureDetails {
     /// The operator's own name for the request, such as a ticket's number.
     pub reference: Option<String>,
-    /// For a forget: the column that chooses the rows.
+    /// For a forget: the column that chooses the rows, or the first of them.
     pub column: Option<String>,
+    /// For a forget by several columns: all of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
     /// For a forget: how many values were given.
     pub values: Option<u64>,
     /// For a forget: the datasets of the scope that it does not cover, because they lack the column.
     pub datasets_without_column: Vec<String>,
-    /// For a forget: the tables under followed directories that it does not cover, because they could not be registered.
+    /// For a forget: the tables under followed directories that it does not cover, because they are excluded or were unregistered.
     pub tables_not_searched: Vec<String>,
+}
+
+impl ErasureDetails {
+    /// The columns of a forget.
+    pub fn all_columns(&self) -> &[String] {
+        if self.columns.is_empty() { self.column.as_slice() } else { &self.columns }
+    }
 }
 
 /// One erasure request.

@@ -401,6 +401,10 @@ impl Change {
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
         }
+        if before.is_none() {
+            let dataset = self.dataset(id).await?;
+            self.join_open_forgets(&dataset, None).await?;
+        }
         self.stale_totals.insert(id.environment.clone());
         let action = if before.is_some() { "dataset.updated" } else { "dataset.registered" };
         self.audit(action, &Target::Dataset(id.clone()), before, registration).await

@@ -37,6 +37,9 @@ pub struct Environment {
     /// The rules and the holds with a filter that apply to its datasets.
     #[serde(skip)]
     pub filters: Arc<Filters>,
+    /// The columns that a forget searches if it names none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subject_columns: Vec<String>,
     /// The policy file that was last applied to it. Any other change of its settings is drift from that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_file: Option<PolicyFileMark>,
@@ -88,6 +91,7 @@ pub(crate) async fn environment(connection: &mut AnyConnection, row: &AnyRow) ->
         hold: Hold::in_row(row, "hold")?,
         policy,
         filters,
+        subject_columns: row.json("subject_columns")?,
         policy_file: row.optional_json("policy_file")?,
     })
 }
@@ -169,6 +173,15 @@ impl Change {
         let action = if uri.is_some() { "environment.cold_tier_set" } else { "environment.cold_tier_cleared" };
         let (before, after) = (json!({ "cold_tier": before.cold_tier }), json!({ "cold_tier": uri }));
         self.audit(action, &Target::Environment(name.clone()), before, after).await
+    }
+
+    /// Sets the columns that a forget searches if it names none.
+    pub async fn set_subject_columns(&mut self, name: &EnvName, columns: &[String]) -> Result<()> {
+        let before = json!({ "subject_columns": self.environment(name).await?.subject_columns });
+        let query = sqlx::query("UPDATE environments SET subject_columns = $2 WHERE name = $1");
+        query.bind(name.as_str()).bind(json!(columns).to_string()).execute(self.connection()).await?;
+        let (target, after) = (Target::Environment(name.clone()), json!({ "subject_columns": columns }));
+        self.audit("environment.subject_columns_set", &target, before, after).await.map(drop)
     }
 
     /// Records that a policy file has been applied to an environment. It is audited if the file is new to the

@@ -187,6 +187,7 @@ async fn register(edit: &Register, retention: &Retention, ui: &Ui) -> Result<()>
             (false, false) => "Already registered with these settings.",
         });
         show(out, &report.dataset);
+        report.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));
         if !report.dataset.registration.expires_rows() && !report.suggested_time_columns.is_empty() {
             let columns = report.suggested_time_columns.join(", ");
             out.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));

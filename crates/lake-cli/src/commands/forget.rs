@@ -9,7 +9,7 @@ use crate::failure::{Failure, Result};
 use crate::ui::{Text, Ui};
 use crate::{format, parse, values_file};
 
-/// Erase the rows that have some values in a column, such as one person's, from every dataset of a scope
+/// Erase the rows that have some values in some columns, such as one person's, from every dataset of a scope
 ///
 /// It counts the rows, asks, deletes them, and opens an erasure request. Sweeps then remove them from every file, and
 /// `lake erasures ID` gives the receipt. lake keeps no value, and only a salted hash of each until the request is done. If
@@ -23,16 +23,20 @@ pub(crate) struct Args {
     /// The environment or the dataset to search
     #[arg(value_name = "ENV[/NAME]")]
     scope: Target,
-    /// The column that has the values; a nested one is written as its path, such as meta.user_id
-    #[arg(long, value_name = "C")]
-    column: String,
+    /// A column that has the values, or a path into a struct, a list or JSON, such as meta.user_id; may be repeated
+    /// [default: the policy file's subject_columns]
+    #[arg(long = "column", value_name = "C")]
+    columns: Vec<String>,
     /// Text, an integer or a UUID; give as many as you like. Text must match exactly, case included
     #[arg(long = "value", value_name = "V", num_args = 1.., allow_negative_numbers = true)]
     #[arg(required_unless_present = "values_from", conflicts_with = "values_from")]
     values: Vec<String>,
-    /// A file with one value on each line, or a CSV file whose header names the column; - is standard input
+    /// A file with one value on each line, or a CSV file whose header has a --column's exact name; - is standard input
     #[arg(long, value_name = "FILE")]
     values_from: Option<PathBuf>,
+    /// The header of the column to take from that CSV file, if it has another name
+    #[arg(long, value_name = "NAME", requires = "values_from", conflicts_with = "values_json")]
+    csv_column: Option<String>,
     /// Read that file as a JSON array of strings, so that a value may have any character
     #[arg(long, requires = "values_from")]
     values_json: bool,
@@ -50,19 +54,25 @@ pub(crate) struct Args {
 /// It leaves out the values.
 impl std::fmt::Debug for Args {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Args").field("scope", &self.scope).field("column", &self.column).finish_non_exhaustive()
+        f.debug_struct("Args").field("scope", &self.scope).field("columns", &self.columns).finish_non_exhaustive()
     }
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let values = match &args.values_from {
-        Some(path) if args.values_json => values_file::read_json(path)?,
-        Some(path) => values_file::read(path, &args.column)?,
-        None => args.values,
+    let (retention, mut columns) = (context.retention().await?, args.columns);
+    if columns.is_empty() {
+        columns = retention.catalog().view().await?.environment(args.scope.environment()).await?.subject_columns;
+    }
+    let (values, header) = match &args.values_from {
+        Some(path) if args.values_json => (values_file::read_json(path)?, None),
+        Some(path) => values_file::read(path, args.csv_column.as_ref(), &columns)?,
+        None => (args.values, None),
     };
-    let mut request = ForgetRequest::new(args.scope, args.column, values);
+    let mut request = ForgetRequest::new(args.scope, columns, values);
     (request.within, request.reference) = (args.within, args.reference);
-    let retention = context.retention().await?;
+    if let Some(header) = header {
+        ui.show_on_stderr(|out| out.line(format!("The values are those under the header `{header}`.")));
+    }
     let forget = ui.with_spinner("Searching", retention.plan_forget(request, context.grace)).await?;
     if args.dry_run {
         ui.show(forget.forecast(), |out| describe(out, forget.forecast()));

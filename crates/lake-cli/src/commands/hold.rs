@@ -130,6 +130,12 @@ fn row_with_filter(hold: &Hold) -> [String; 6] {
 fn show_filtered(ui: &Ui, report: &FilteredHoldReport, verb: &str, next: &str) {
     ui.show(report, |out| {
         out.line(format!("{verb} {}", format::filtered_hold(&report.hold)));
+        if let Some((live, expired)) = report.rows_held.zip(report.rows_expired) {
+            let expired = (expired > 0).then(|| {
+                format!(", and matches {} that `lake undo` can put back", format::count(expired, "expired row"))
+            });
+            out.line(format!("It keeps {}{}.", format::count(live, "live row"), expired.unwrap_or_default()));
+        }
         out.line(next);
         report.notices.iter().for_each(|warning| out.line(format!("Note: {warning}.")));
     });

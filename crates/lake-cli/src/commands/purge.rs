@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else the environment's]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
+    /// Your own name for the request, such as a ticket's number; lake keeps it for good
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reference: Option<String>,
     /// Show what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -33,7 +36,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let retention = context.retention().await?;
     let plan = retention.plan_purge(&args.dataset, wall_clock(), args.grace.or(context.grace));
-    let purge = ui.with_spinner("Reading the table", plan).await?;
+    let purge = ui.with_spinner("Reading the table", plan).await?.with_reference(args.reference)?;
     if args.dry_run {
         ui.show(&purge, |out| describe(out, &purge));
         return Ok(());

@@ -1,9 +1,12 @@
 //! Reads the sizes of a data file's pages.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::Part;
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
+use lance_file::reader::CachedFileMetadata;
 use lance_file::version::ConcreteFileVersion;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::DataFile;
@@ -25,16 +28,21 @@ pub(crate) fn is_paged(dataset: &Dataset) -> bool {
 pub(crate) async fn page_sizes(fragment: &FileFragment) -> lance::Result<Vec<Vec<u64>>> {
     let mut columns = Vec::new();
     for file in &fragment.metadata().files {
-        let store = fragment.dataset().object_store(file.base_id).await?;
-        let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
-        let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
-        let metadata = fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await?;
+        let metadata = file_metadata(fragment, file).await?;
         for column in &metadata.column_infos {
             let pages = column.page_infos.iter();
             columns.push(pages.map(|page| page.buffer_offsets_and_sizes.iter().map(|(_, size)| size).sum()).collect());
         }
     }
     Ok(columns)
+}
+
+/// The footer of one of the fragment's files, which must be [paged](is_paged).
+pub(crate) async fn file_metadata(fragment: &FileFragment, file: &DataFile) -> lance::Result<Arc<CachedFileMetadata>> {
+    let store = fragment.dataset().object_store(file.base_id).await?;
+    let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
+    let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
+    fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await
 }
 
 fn directory_of(dataset: &Dataset, file: &DataFile) -> lance::Result<Path> {

@@ -5,53 +5,28 @@ mod values;
 use std::collections::{BTreeSet, HashMap};
 
 use arrow_array::RecordBatch;
-use arrow_schema::DataType;
-use lake_engine::{Classifier, ColumnPath, Error, Keeper, RowFilter, RowRules, ValueType};
+use lake_engine::{Classifier, ColumnPath, Error, Keeper, RowFilter, RowRules, Value, ValueType};
 use lance::Dataset;
 use lance::dataset::fragment::FragReadConfig;
-use lance_core::datatypes::{Field, Schema};
+use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::values::{FilterValues, value_type};
-use crate::columns::for_each_batch;
+use crate::columns::{Resolved, for_each_batch};
 use crate::failure::AttemptResult;
 
 /// With more filters than this, remembering the answer for each combination of values is quicker than trying them all.
 const FEW_FILTERS: usize = 8;
 
-#[derive(Debug)]
-struct FilterColumn {
-    id: i32,
-    /// The names as the schema spells them.
-    path: Vec<String>,
-    data_type: DataType,
-    value_type: ValueType,
-}
-
 /// The filters of some row rules, resolved in one version's schema.
 #[derive(Debug)]
 pub(crate) struct Filters {
-    classifier: Classifier<FilterColumn>,
+    classifier: Classifier<Resolved>,
     are_many: bool,
 }
 
-/// The field with this name, or else the only one whose name differs from it in case alone.
-fn named<'a>(fields: &'a [Field], name: &str) -> Option<&'a Field> {
-    let mut alike = fields.iter().filter(|field| field.name.to_lowercase() == name.to_lowercase());
-    fields.iter().find(|field| field.name == name).or_else(|| alike.next().filter(|_| alike.next().is_none()))
-}
-
-fn find(schema: &Schema, wanted: &ColumnPath) -> Option<(FilterColumn, ValueType, String)> {
-    let (mut fields, mut path, mut found) = (&schema.fields[..], Vec::new(), None);
-    for name in &wanted.0 {
-        let field = named(fields, name)?;
-        let is_struct = matches!(field.data_type(), DataType::Struct(_)) && !field.is_blob();
-        (fields, found) = (if is_struct { &field.children[..] } else { &[] }, Some(field));
-        path.push(field.name.clone());
-    }
-    let (field, data_type) = found.map(|field| (field, field.data_type()))?;
-    let value_type = value_type(&data_type);
-    Some((FilterColumn { id: field.id, path, data_type, value_type }, value_type, field.logical_type.to_string()))
+fn find(schema: &Schema, wanted: &ColumnPath) -> Option<(Resolved, ValueType, String)> {
+    Resolved::of_path(schema, &wanted.0).map(|column| (column.clone(), value_type(&column), column.type_name))
 }
 
 pub(crate) fn check(schema: &Schema, filter: &RowFilter) -> Result<(), Error> {
@@ -79,13 +54,12 @@ impl Filters {
 
     /// Changes whenever the same filters could give other answers for the same files.
     pub(crate) fn identity(&self) -> String {
-        let columns = self.classifier.columns().iter().map(|column| (column.id, &column.path, &column.data_type));
-        format!("{:?} {:?}", columns.collect::<Vec<_>>(), self.absent_columns())
+        format!("{:?} {:?}", self.classifier.columns(), self.absent_columns())
     }
 
     /// Each row's hold or rule. The batch has at least the filters' columns.
     pub(crate) fn keepers(&self, batch: &RecordBatch) -> lance::Result<Vec<Keeper>> {
-        let read = |column: &FilterColumn| FilterValues::read(batch, &column.path, column.value_type);
+        let read = |column| FilterValues::read(batch, column);
         let arrays = self.classifier.columns().iter().map(read).collect::<lance::Result<Vec<_>>>()?;
         let (mut row, mut known) = (Vec::new(), HashMap::new());
         let keeper = |position| {
@@ -101,26 +75,30 @@ impl Filters {
     }
 }
 
-/// For each hold of `rules`, the addresses among `rows` that it keeps.
+/// For each hold of `rules`, the addresses among `rows` that it keeps, or with `None` among all live rows.
 pub(crate) async fn held_among(
     dataset: &Dataset,
     rules: &RowRules,
-    rows: &RoaringTreemap,
+    rows: Option<&RoaringTreemap>,
 ) -> AttemptResult<Vec<RoaringTreemap>> {
     let mut held = vec![RoaringTreemap::new(); rules.holds.len()];
-    if rows.is_empty() || held.is_empty() {
+    if rows.is_some_and(RoaringTreemap::is_empty) || held.is_empty() {
         return Ok(held);
     }
     let mut only_holds = RowRules::default();
     (only_holds.holds, only_holds.optional_columns) = (rules.holds.clone(), rules.optional_columns.clone());
     let filters = Filters::find(dataset.schema(), &only_holds)?;
     let projection = dataset.schema().project_by_ids(&filters.field_ids().collect::<Vec<_>>(), true);
-    for (id, _) in rows.bitmaps().filter(|_| !projection.fields.is_empty()) {
+    let ids: Vec<_> = match rows {
+        Some(rows) => rows.bitmaps().map(|(id, _)| id).collect(),
+        None => dataset.fragment_bitmap().iter().collect(),
+    };
+    for id in ids.into_iter().filter(|_| !projection.fields.is_empty()) {
         let fragment =
             dataset.get_fragment(id as usize).ok_or_else(|| lance::Error::internal("a row has no fragment"))?;
         let note_held = |batch: &RecordBatch, addresses: &[u64]| {
             for (keeper, address) in filters.keepers(batch)?.into_iter().zip(addresses) {
-                if let (Keeper::Hold(position), true) = (keeper, rows.contains(*address)) {
+                if let (Keeper::Hold(position), true) = (keeper, rows.is_none_or(|rows| rows.contains(*address))) {
                     held[position].insert(*address);
                 }
             }
@@ -129,4 +107,30 @@ pub(crate) async fn held_among(
         for_each_batch(&fragment, &projection, FragReadConfig::default(), note_held).await?;
     }
     Ok(held)
+}
+
+/// The first `limit` different texts in a column.
+pub(crate) async fn texts_in(dataset: &Dataset, path: &ColumnPath, limit: usize) -> AttemptResult<Vec<String>> {
+    let Some(column) = Resolved::of_path(dataset.schema(), &path.0) else { return Ok(Vec::new()) };
+    let (projection, mut texts) = (dataset.schema().project_by_ids(&[column.id], true), BTreeSet::new());
+    for fragment in dataset.get_fragments() {
+        if texts.len() >= limit {
+            break;
+        }
+        let note = |batch: &RecordBatch, _: &[u64]| {
+            let values = FilterValues::read(batch, &column)?;
+            let items = (0..batch.num_rows()).flat_map(|row| match values.get(row) {
+                Value::List(items) => items,
+                value => vec![value],
+            });
+            for item in items {
+                if let (Value::Text(text), true) = (item, texts.len() < limit) {
+                    texts.insert(text.into_owned());
+                }
+            }
+            Ok(())
+        };
+        for_each_batch(&fragment, &projection, FragReadConfig::default(), note).await?;
+    }
+    Ok(texts.into_iter().collect())
 }

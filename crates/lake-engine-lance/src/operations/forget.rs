@@ -13,19 +13,15 @@ use crate::table::LanceTable;
 use crate::time::stats::DueRows;
 
 impl LanceTable {
-    pub(crate) async fn try_find(&mut self, selector: &Selector) -> AttemptResult<u64> {
+    pub(crate) async fn try_find(&mut self, selectors: &[Selector]) -> AttemptResult<Vec<u64>> {
         let latest = self.load_latest().await?;
-        Ok(select::live_rows(&latest.dataset, std::slice::from_ref(selector))
-            .await?
-            .iter()
-            .map(RoaringTreemap::len)
-            .sum())
+        Ok(select::live_rows(&latest.dataset, selectors).await?.iter().map(RoaringTreemap::len).collect())
     }
 
     pub(crate) async fn try_find_held(&mut self, selector: &Selector, rules: &RowRules) -> AttemptResult<Vec<u64>> {
         let latest = self.load_latest().await?;
         let chosen = select::live_rows(&latest.dataset, std::slice::from_ref(selector)).await?;
-        Ok(Box::pin(held_among(&latest.dataset, rules, &chosen.iter().union()))
+        Ok(Box::pin(held_among(&latest.dataset, rules, Some(&chosen.iter().union())))
             .await?
             .iter()
             .map(RoaringTreemap::len)
@@ -40,7 +36,7 @@ impl LanceTable {
     ) -> AttemptResult<Vec<u64>> {
         let latest = self.load_for_commit().await?;
         let mut chosen = select::live_rows(&latest.dataset, selectors).await?;
-        let held = Box::pin(held_among(&latest.dataset, rules, &chosen.iter().union())).await?.union();
+        let held = Box::pin(held_among(&latest.dataset, rules, Some(&chosen.iter().union()))).await?.union();
         chosen.iter_mut().for_each(|rows| *rows -= &held);
         let all = chosen.iter().union();
         if !all.is_empty() {

@@ -19,6 +19,7 @@ mod hold;
 mod indices;
 mod inspect;
 mod lineage;
+mod lost_column;
 mod move_to_tier;
 mod recall;
 mod reconcile;

@@ -91,9 +91,11 @@ async fn search(
     };
     let hides_values = dataset.iter_fragments().any(has_replaced_values(dataset));
     for ((selector, rows), traces) in selectors.iter().zip(found).zip(traces) {
-        if !rows.is_empty() {
+        // Beside another column's name, a small number is more likely a coincidence.
+        let is_mentioned = mentions(&predicate, selector);
+        if !rows.is_empty() || is_mentioned && names_a_column(&predicate, selector) {
             *traces = Traces::Found;
-        } else if hides_values || mentions(&predicate, selector) {
+        } else if hides_values || is_mentioned {
             *traces = Traces::Possible.max(*traces);
         }
     }
@@ -113,4 +115,13 @@ fn mentions(predicate: &str, selector: &Selector) -> bool {
     has_literals
         && (texts.any(|text| selector.matches(Key::Text(&text)))
             || words.flat_map(keys).flatten().any(|key| selector.matches(key)))
+}
+
+fn names_a_column(predicate: &str, selector: &Selector) -> bool {
+    let words = |text: &str| {
+        let words =
+            text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
+        words.map(str::to_lowercase).collect::<HashSet<_>>()
+    };
+    selector.columns().iter().any(|column| words(column).is_subset(&words(predicate)))
 }

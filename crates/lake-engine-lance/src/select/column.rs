@@ -7,36 +7,29 @@ use arrow_schema::DataType;
 use lake_engine::{Error, Key, KeyType, Selector};
 use lance::deps::datafusion::arrow::compute::cast;
 use lance_core::datatypes::Schema;
+use serde_json::Value as Json;
 
-use crate::columns::{leaves, position_of};
+use crate::columns::Resolved;
 
-/// A selector's column, resolved in one version's schema.
+/// One of a selector's columns, resolved in one version's schema.
 pub(super) struct KeyField {
-    pub(super) id: i32,
+    pub(super) column: Resolved,
     /// A schema with only this column and the structs that contain it.
     pub(super) projection: Schema,
-    pub(super) data_type: DataType,
     pub(super) key_type: KeyType,
 }
 
 impl KeyField {
     /// Fails unless the column can hold every value of the selector.
-    pub(super) fn find(schema: &Schema, selector: &Selector) -> Result<Self, Error> {
-        let (leaves, column) = (leaves(schema), selector.column().to_owned());
-        let refuse = |type_name: &str| Error::BadSelector {
-            column: column.clone(),
-            reason: format!("has the type {type_name}, and only text, an integer or a UUID can select rows"),
-        };
-        let field = match position_of(&leaves, &column).map(|position| leaves[position].1).or(schema.field(&column)) {
-            None => return Err(Error::NoSuchColumn { column }),
-            // A field of a list's items has no one value for a row.
-            Some(field) if !leaves.iter().any(|(_, leaf)| leaf.id == field.id) => return Err(refuse("list or struct")),
-            Some(field) => field,
-        };
-        let data_type = field.data_type();
-        let key_type = key_type(&data_type).ok_or_else(|| refuse(&field.logical_type.to_string()))?;
-        selector.keys(&key_type)?;
-        Ok(Self { id: field.id, projection: schema.project_by_ids(&[field.id], false), data_type, key_type })
+    pub(super) fn find(schema: &Schema, name: &str, selector: &Selector) -> Result<Self, Error> {
+        let column = Resolved::of_name(schema, name).ok_or_else(|| Error::NoSuchColumn { column: name.to_owned() })?;
+        let key_type = if column.json_keys.is_empty() { key_type(&column.data_type) } else { Some(KeyType::Text) };
+        let key_type = key_type.ok_or_else(|| Error::BadSelector {
+            column: name.to_owned(),
+            reason: format!("has the type {}, and only text, an integer or a UUID can select rows", column.type_name),
+        })?;
+        selector.in_columns([name]).keys(&key_type)?;
+        Ok(Self { projection: schema.project_by_ids(&[column.id], true), column, key_type })
     }
 }
 
@@ -53,20 +46,21 @@ fn key_type(data_type: &DataType) -> Option<KeyType> {
 }
 
 /// The keys of a lone selector, if they are known and so few that comparing with each is quicker than hashing.
-pub(super) fn few_keys<'a>(data_type: &DataType, selectors: &'a [Selector]) -> Option<Vec<Key<'a>>> {
+pub(super) fn few_keys<'a>(key_type: &KeyType, selectors: &'a [Selector]) -> Option<Vec<Key<'a>>> {
     const FEW: usize = 8;
     let [selector] = selectors else { return None };
-    selector.value_count().filter(|count| *count <= FEW)?;
-    selector.keys(&key_type(data_type)?).ok()?
+    selector.value_count().filter(|count| *count <= FEW && !selector.is_loose())?;
+    selector.keys(key_type).ok()?
 }
 
-/// Casts a column to one of the four types that [`keys`] reads.
+/// Casts a column to one of the four types that [`keys`] reads. Lance's binary JSON stays as it is.
 pub(super) fn to_plain_type(values: &ArrayRef) -> lance::Result<ArrayRef> {
     let plain = match key_type(values.data_type()) {
         Some(KeyType::Text) => DataType::LargeUtf8,
         Some(KeyType::Integer(range)) if *range.start() < 0 => DataType::Int64,
         Some(KeyType::Integer(_)) => DataType::UInt64,
-        _ => DataType::FixedSizeBinary(16),
+        Some(_) => DataType::FixedSizeBinary(16),
+        None => values.data_type().clone(),
     };
     Ok(cast(values, &plain)?)
 }
@@ -82,4 +76,19 @@ pub(super) fn keys(values: &ArrayRef) -> lance::Result<Vec<Option<Key<'_>>>> {
         }
         other => return Err(lance::Error::internal(format!("a column of the type {other} has no keys"))),
     })
+}
+
+/// Whether a place in JSON, or an item there, has one of the selector's values. A number matches its digits too.
+pub(super) fn is_in_json(value: &Json, selector: &Selector) -> bool {
+    match value {
+        Json::String(text) => selector.matches(Key::Text(text)),
+        Json::Number(number) => {
+            let digits = number.to_string();
+            let digits = digits.strip_suffix(".0").unwrap_or(&digits);
+            selector.matches(Key::Text(digits))
+                || digits.parse().is_ok_and(|whole| selector.matches(Key::Integer(whole)))
+        }
+        Json::Array(items) => items.iter().any(|item| is_in_json(item, selector)),
+        _ => false,
+    }
 }

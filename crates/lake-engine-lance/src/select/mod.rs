@@ -5,9 +5,9 @@ mod lookup;
 
 use std::collections::HashMap;
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use arrow_array::{Array, RecordBatch};
 use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::Selector;
 use lance::Dataset;
@@ -17,21 +17,26 @@ use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::column::KeyField;
-use crate::columns::SCANS_AT_ONCE;
-use crate::columns::only_levels;
+use crate::columns::{Cells, SCANS_AT_ONCE, json_at};
 use crate::failure::AttemptResult;
 
 const BATCH_ROWS: u32 = 8192;
 
 /// For each selector, the addresses of the live rows that it chooses. It uses a scalar index where it can.
 pub(crate) async fn live_rows(dataset: &Dataset, selectors: &[Selector]) -> AttemptResult<Vec<RoaringTreemap>> {
-    if let [selector] = selectors {
-        let field = KeyField::find(dataset.schema(), selector)?;
-        if let Some(rows) = Box::pin(lookup::by_index(dataset, &field, selector)).await {
-            return Ok(vec![rows]);
+    /// With more, one scan for all is quicker.
+    const MAX_LOOKUPS: usize = 2;
+    let mut chosen = Vec::new();
+    for selector in selectors.iter().filter(|_| selectors.len() <= MAX_LOOKUPS) {
+        if let [name] = selector.columns() {
+            let field = KeyField::find(dataset.schema(), name, selector)?;
+            chosen.extend(Box::pin(lookup::by_index(dataset, &field, selector)).await);
         }
     }
-    scan(dataset.schema(), &dataset.get_fragments(), selectors).await
+    match chosen.len() == selectors.len() {
+        true => Ok(chosen),
+        false => scan(dataset.schema(), &dataset.get_fragments(), selectors).await,
+    }
 }
 
 /// For each selector, the addresses of the rows that it chooses in `fragments`. Each column is read once.
@@ -42,8 +47,11 @@ pub(crate) async fn scan(
 ) -> AttemptResult<Vec<RoaringTreemap>> {
     let mut by_column: HashMap<_, (KeyField, Vec<usize>)> = HashMap::new();
     for (position, selector) in selectors.iter().enumerate() {
-        let field = KeyField::find(schema, selector)?;
-        by_column.entry(field.id).or_insert((field, Vec::new())).1.push(position);
+        for name in selector.columns() {
+            let field = KeyField::find(schema, name, selector)?;
+            let place = (field.column.path.clone(), field.column.json_keys.clone());
+            by_column.entry(place).or_insert((field, Vec::new())).1.push(position);
+        }
     }
     let mut chosen = vec![RoaringTreemap::new(); selectors.len()];
     for (field, positions) in by_column.values() {
@@ -66,29 +74,44 @@ async fn scan_fragment(
     let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
     let mut chosen = vec![RoaringTreemap::new(); selectors.len()];
     while let Some(batch) = batches.try_next().await? {
-        add_matches(&batch, selectors, &mut chosen)?;
+        add_matches(&batch, field, selectors, &mut chosen)?;
     }
     Ok(chosen)
 }
 
-/// The batch has the selectors' column first, within any structs, and the rows' addresses.
-fn add_matches(batch: &RecordBatch, selectors: &[Selector], chosen: &mut [RoaringTreemap]) -> lance::Result<()> {
-    let levels = only_levels(batch);
+/// The batch has the field, and the rows' addresses.
+fn add_matches(
+    batch: &RecordBatch,
+    field: &KeyField,
+    selectors: &[Selector],
+    chosen: &mut [RoaringTreemap],
+) -> lance::Result<()> {
     let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());
-    let (Some((values, structs)), Some(addresses)) = (levels.split_last(), addresses) else {
-        return Err(lance::Error::internal("a scan came back without row addresses"));
-    };
-    let (values, few_keys) = (column::to_plain_type(values)?, column::few_keys(values.data_type(), selectors));
+    let addresses = addresses.ok_or_else(|| lance::Error::internal("a scan came back without row addresses"))?;
+    let cells = Cells::read(batch, &field.column)?;
+    let values = column::to_plain_type(&cells.values)?;
+    let places = (0..batch.num_rows())
+        .flat_map(|row| cells.of_row(row).unwrap_or_default().map(move |place| (addresses.value(row), place)));
+    if !field.column.json_keys.is_empty() {
+        for (address, place) in places {
+            // A document that cannot be read names nobody.
+            let value = json_at(&values, place, &field.column.json_keys).unwrap_or_default();
+            let matching =
+                selectors.iter().zip(&mut *chosen).filter(|(selector, _)| column::is_in_json(&value, selector));
+            matching.for_each(|(_, rows)| _ = rows.insert(address));
+        }
+        return Ok(());
+    }
+    let (keys, few_keys) = (column::keys(&values)?, column::few_keys(&field.key_type, selectors));
     // Hashing costs more than reading, and a column such as a user's id repeats its values.
     let mut seen = HashMap::<_, Vec<usize>>::new();
-    for (row, key) in column::keys(&values)?.into_iter().enumerate() {
-        let Some(key) = key.filter(|_| !structs.iter().any(|level| level.is_null(row))) else { continue };
+    for (address, key) in places.filter_map(|(address, place)| Some((address, keys[place]?))) {
         if few_keys.as_ref().is_some_and(|wanted| !wanted.contains(&key)) {
             continue;
         }
         let matching = || (0..selectors.len()).filter(|position| selectors[*position].matches(key)).collect();
         for position in seen.entry(key).or_insert_with(matching) {
-            chosen[*position].insert(addresses.value(row));
+            chosen[*position].insert(address);
         }
     }
     Ok(())

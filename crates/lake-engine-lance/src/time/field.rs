@@ -90,7 +90,7 @@ impl TimeField {
             .map(|column| column.map(|column| TimeSource::find(manifest, column)).transpose());
         let (time, expires) = (time?, expires?);
         let filters = given.map(|given| Filters::find(&manifest.schema, &given.rules)).transpose()?;
-        let times = time.iter().chain(&expires).map(|source| source.id);
+        let times = time.iter().chain(&expires).map(|source| source.column.id);
         let ids: Vec<_> = times.chain(filters.iter().flat_map(Filters::field_ids)).collect();
         let rules = (given.map(|given| given.identity), filters.as_ref().map(Filters::identity));
         Ok(Self {

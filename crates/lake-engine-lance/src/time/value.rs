@@ -15,6 +15,7 @@ use lance_arrow::json::decode_json;
 use serde_json::Value as Json;
 
 use super::text;
+use crate::columns::member;
 
 pub(super) const SECOND: i128 = 1_000_000_000;
 pub(super) const DAY: i128 = 86_400 * SECOND;
@@ -43,6 +44,11 @@ pub(crate) fn nanos_in(span: TimeDelta) -> i128 {
 /// Whether the time is on 1 January 1970, which is where a timestamp or a date of zero decodes to.
 pub(crate) fn is_first_day(nanos: i128) -> bool {
     (0..DAY).contains(&nanos)
+}
+
+/// Whether the time is one that a wrong unit gives, or that writers use for "never" and "unknown": 1970 or the year 1.
+pub(crate) fn is_placeholder(nanos: i128) -> bool {
+    AROUND_1970.contains(&nanos) || nanos < CALENDAR.start + 365 * DAY
 }
 
 /// Never returns `None` for the value of a [`TimeValue::At`].
@@ -86,7 +92,7 @@ impl Reading {
     /// A missing key is a null, as it would be in a struct.
     fn of_json(&self, document: &str) -> TimeValue {
         let Ok(document) = serde_json::from_str::<Json>(document) else { return TimeValue::Unreadable };
-        match self.json_path.iter().fold(&document, |value, key| &value[key]) {
+        match self.json_path.iter().fold(&document, |value, key| member(value, key)) {
             Json::Null => TimeValue::Null,
             Json::String(text) => self.of_text(text),
             Json::Number(number) => checked(self.epoch_in(&number.to_string())),

@@ -4,12 +4,13 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem::discriminant;
 
 use uuid::Uuid;
 
 use super::like::Pattern;
 use super::{ColumnPath, Comparison, Condition, Keeper, Literal, RowFilter, RowRules};
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result};
 
 /// How a filter sees a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +27,14 @@ pub enum ValueType {
     /// Read as [`Value::Number`], 0 or 1.
     Boolean,
     /// Read as [`Value::Number`], in nanoseconds since 1970. A date counts as its first instant in UTC.
-    Time,
+    Time {
+        /// The nanoseconds in the column's unit. A finer literal is refused, since engines round it in different ways.
+        unit: u64,
+        /// Whether the column has another zone than UTC. A literal then needs an offset.
+        is_zoned: bool,
+    },
+    /// A place in a JSON document. Read as [`Value::Text`], [`Value::Boolean`] or with [`Value::json_number`].
+    Json,
     /// Read with [`Value::uuid`].
     Uuid,
     /// Only `IS NULL` applies. Any value but [`Value::Null`] will do for the other rows.
@@ -43,29 +51,47 @@ pub enum Value<'a> {
     Number(i128),
     /// Text, which sorts by its bytes.
     Text(Cow<'a, str>),
+    /// True or false in JSON.
+    Boolean(bool),
+    /// The items of a list. A condition is true if it is true of any.
+    List(Vec<Self>),
+    /// It cannot be read, so each condition has the result that keeps the row longest.
+    Unknown,
 }
 
 impl Value<'_> {
-    /// A float. The two zeros are equal, and NaN is above every number.
+    /// A float. The two zeros are equal, and a NaN is beyond every number on the side of its sign.
     pub fn float(value: f64) -> Self {
         let magnitude = i128::from(value.abs().to_bits());
-        Self::Number(if value < 0.0 { -magnitude } else { magnitude })
+        Self::Number(if value.is_sign_negative() { -magnitude } else { magnitude })
+    }
+
+    /// A number in JSON, as it is written there. It is exact to nine decimal places.
+    pub fn json_number(text: &str) -> Self {
+        let rounded = || text.parse().map_or(Self::Unknown, |number: f64| Self::Number((number * 1e9).round() as i128));
+        value_of(&Literal::Number(text.to_owned()), ValueType::Decimal(9)).unwrap_or_else(rounded)
+    }
+
+    /// Applies `test`, which gives `None` for a value of another kind than its literal. `None` is SQL's unknown.
+    fn satisfies(&self, in_doubt: bool, test: &impl Fn(&Self) -> Option<bool>) -> Option<bool> {
+        match self {
+            Self::Null => None,
+            Self::Unknown => Some(in_doubt),
+            Self::List(items) => Some(items.iter().any(|item| item.satisfies(in_doubt, test) == Some(true))),
+            value => test(value).or(Some(in_doubt)),
+        }
     }
 
     /// A UUID.
     pub fn uuid(bytes: [u8; 16]) -> Self {
         Self::Number(i128::from_be_bytes(bytes) ^ i128::MIN)
     }
-
-    fn time(time: Timestamp) -> Self {
-        Self::Number(i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
-    }
 }
 
 /// `None` if a column of this type cannot have the literal as a value.
 fn value_of(literal: &Literal, value_type: ValueType) -> Option<Value<'static>> {
     Some(match (value_type, literal) {
-        (ValueType::Text, Literal::Text(text)) => Value::Text(text.clone().into()),
+        (ValueType::Text | ValueType::Json, Literal::Text(text)) => Value::Text(text.clone().into()),
         (ValueType::Decimal(scale), Literal::Number(number)) => {
             let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
             let (fraction, scale) = (fraction.trim_end_matches('0'), usize::from(scale));
@@ -74,18 +100,28 @@ fn value_of(literal: &Literal, value_type: ValueType) -> Option<Value<'static>> 
         (ValueType::Float32, Literal::Number(number)) => Value::float(number.parse::<f32>().ok()?.into()),
         (ValueType::Float64, Literal::Number(number)) => Value::float(number.parse().ok()?),
         (ValueType::Boolean, Literal::Boolean(value)) => Value::Number((*value).into()),
-        (ValueType::Time, Literal::Time(time)) => Value::time(*time),
-        (ValueType::Time, Literal::Text(text)) => Value::time(Literal::time_in(text)?),
+        (ValueType::Time { unit, is_zoned }, _) => {
+            let time = match literal {
+                Literal::Text(text) => Literal::time_in(text)?,
+                other => other.clone(),
+            };
+            let ((Literal::Time(time), _) | (Literal::LocalTime(time), false)) = (time, is_zoned) else { return None };
+            let nanos = i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos());
+            (nanos % i128::from(unit) == 0).then_some(Value::Number(nanos))?
+        }
+        (ValueType::Json, Literal::Number(number)) => Value::json_number(number),
+        (ValueType::Json, Literal::Boolean(value)) => Value::Boolean(*value),
         (ValueType::Uuid, Literal::Text(text)) => Value::uuid(Uuid::try_parse(text).ok()?.into_bytes()),
         _ => return None,
     })
 }
 
 impl Literal {
-    /// The instant that an ISO 8601 date, or date and time, stands for in a filter. With no offset it is in UTC.
-    pub fn time_in(text: &str) -> Option<Timestamp> {
-        let endings = ["", "Z", ":00Z", "T00:00:00Z"];
-        endings.into_iter().find_map(|ending| format!("{text}{ending}").parse().ok())
+    /// The time that an ISO 8601 date, or date and time, stands for in a filter.
+    pub fn time_in(text: &str) -> Option<Self> {
+        let local =
+            || ["Z", ":00Z", "T00:00:00Z"].into_iter().find_map(|ending| format!("{text}{ending}").parse().ok());
+        text.parse().ok().map(Self::Time).or_else(|| local().map(Self::LocalTime))
     }
 }
 
@@ -102,28 +138,36 @@ enum Test {
 }
 
 impl Test {
-    /// `None` is SQL's unknown.
-    fn of(&self, row: &[Value<'_>]) -> Option<bool> {
-        let value = |column: &usize| row.get(*column).filter(|value| **value != Value::Null);
+    /// `None` is SQL's unknown. `in_doubt` is the result where it hangs on a value that cannot be read or compared.
+    fn of(&self, row: &[Value<'_>], in_doubt: bool) -> Option<bool> {
+        let are_alike = |a: &Value<'_>, b: &Value<'_>| discriminant(a) == discriminant(b);
         Some(match self {
-            Self::Compare(column, comparison, literal) => {
-                let order = value(column)?.cmp(literal);
-                match comparison {
+            Self::Compare(column, comparison, literal) => row.get(*column)?.satisfies(in_doubt, &|value| {
+                let order = are_alike(value, literal).then(|| value.cmp(literal))?;
+                Some(match comparison {
                     Comparison::Equal => order.is_eq(),
                     Comparison::Less => order.is_lt(),
                     Comparison::AtMost => order.is_le(),
                     Comparison::Greater => order.is_gt(),
                     Comparison::AtLeast => order.is_ge(),
-                }
-            }
-            Self::In(column, literals) => literals.contains(value(column)?),
-            Self::Like(column, pattern) => matches!(value(column)?, Value::Text(text) if pattern.matches(text)),
-            Self::IsNull(column) => value(column).is_none(),
-            Self::Not(inner) => !inner.of(row)?,
+                })
+            })?,
+            Self::In(column, literals) => row.get(*column)?.satisfies(in_doubt, &|value| {
+                literals.iter().any(|literal| are_alike(value, literal)).then(|| literals.contains(value))
+            })?,
+            Self::Like(column, pattern) => row.get(*column)?.satisfies(in_doubt, &|value| match value {
+                Value::Text(text) => Some(pattern.matches(text)),
+                _ => None,
+            })?,
+            Self::IsNull(column) => match row.get(*column)? {
+                Value::Unknown => in_doubt,
+                value => *value == Value::Null,
+            },
+            Self::Not(inner) => !inner.of(row, !in_doubt)?,
             Self::Any(deciding, tests) => {
                 let mut is_known = true;
                 for test in tests {
-                    match test.of(row) {
+                    match test.of(row, in_doubt) {
                         Some(result) if result == *deciding => return Some(result),
                         result => is_known &= result.is_some(),
                     }
@@ -145,8 +189,8 @@ struct FoundColumn {
 pub struct Classifier<C> {
     columns: Vec<C>,
     absent: BTreeSet<String>,
-    /// In the order in which they outrank each other.
-    tests: Vec<(Keeper, Test)>,
+    /// In the order in which they outrank each other, each with whether a match keeps a row longer.
+    tests: Vec<(Keeper, Test, bool)>,
 }
 
 impl<C> Classifier<C> {
@@ -162,7 +206,8 @@ impl<C> Classifier<C> {
         let mut classifier = Self { columns: Vec::new(), absent: BTreeSet::new(), tests: Vec::new() };
         let mut found = HashMap::new();
         for (keeper, filter) in filters {
-            let mut applies = true;
+            let (keeps_longer, mut is_whole) =
+                (rules.lifetime_of(keeper).is_none_or(|days| days >= rules.lifetime), true);
             for path in filter.columns().filter(|path| !found.contains_key(path)).collect::<Vec<_>>() {
                 match find(path) {
                     Some((column, value_type, type_name)) => {
@@ -171,14 +216,14 @@ impl<C> Classifier<C> {
                     }
                     None if rules.optional_columns.contains(&path.key()) => {
                         classifier.absent.insert(path.key());
-                        applies = false;
+                        is_whole = false;
                     }
                     None => return Err(refusal(filter, format!("names the column `{path}`, which the table lacks"))),
                 }
             }
-            if applies {
+            if is_whole || keeps_longer {
                 let test = bind(filter.condition(), &found).map_err(|reason| refusal(filter, reason))?;
-                classifier.tests.push((keeper, test));
+                classifier.tests.extend(test.map(|test| (keeper, test, keeps_longer)));
             }
         }
         Ok(classifier)
@@ -196,7 +241,8 @@ impl<C> Classifier<C> {
 
     /// The first hold that the row matches, or else its longest rule. The row's own expiry is left to the caller.
     pub fn keeper(&self, row: &[Value<'_>]) -> Keeper {
-        self.tests.iter().find(|(_, test)| test.of(row) == Some(true)).map_or(Keeper::Lifetime, |(keeper, _)| *keeper)
+        let matching = self.tests.iter().find(|(_, test, keeps_longer)| test.of(row, *keeps_longer) == Some(true));
+        matching.map_or(Keeper::Lifetime, |(keeper, ..)| *keeper)
     }
 }
 
@@ -204,15 +250,34 @@ fn refusal(filter: &RowFilter, reason: String) -> Error {
     Error::BadFilter { filter: filter.label().to_owned(), reason }
 }
 
-/// `found` has every column of the condition.
-fn bind(condition: &Condition, found: &HashMap<&ColumnPath, FoundColumn>) -> Result<Test, String> {
+/// Leaves out the conditions whose column is not in `found`, and gives `None` if none is left.
+fn bind(condition: &Condition, found: &HashMap<&ColumnPath, FoundColumn>) -> Result<Option<Test>, String> {
     let value = |path: &ColumnPath, literal: &Literal| {
         let FoundColumn { value_type, type_name, .. } = &found[path];
-        let mismatch = || format!("compares the column `{path}`, which has the type {type_name}, with {literal}");
+        let advice = match value_type {
+            ValueType::Time { is_zoned: true, .. } => {
+                "; give a time with its offset, and no finer than the column's unit"
+            }
+            ValueType::Time { .. } => "; give a time that is no finer than the column's unit",
+            _ => "",
+        };
+        let mismatch =
+            || format!("compares the column `{path}`, which has the type {type_name}, with {literal}{advice}");
         value_of(literal, *value_type).ok_or_else(mismatch)
     };
-    let each = |all: &[Condition]| all.iter().map(|inner| bind(inner, found)).collect::<Result<_, _>>();
-    Ok(match condition {
+    let any = |deciding, all: &[Condition]| {
+        let tests: Vec<_> = all.iter().filter_map(|inner| bind(inner, found).transpose()).collect::<Result<_, _>>()?;
+        Ok((all.is_empty() || !tests.is_empty()).then_some(Test::Any(deciding, tests)))
+    };
+    Ok(Some(match condition {
+        Condition::Not(inner) => return Ok(bind(inner, found)?.map(|test| Test::Not(Box::new(test)))),
+        Condition::And(all) => return any(false, all),
+        Condition::Or(all) => return any(true, all),
+        Condition::Compare(path, ..) | Condition::In(path, _) | Condition::Like(path, _) | Condition::IsNull(path)
+            if !found.contains_key(path) =>
+        {
+            return Ok(None);
+        }
         Condition::Compare(path, comparison, literal) => {
             Test::Compare(found[path].position, *comparison, value(path, literal)?)
         }
@@ -221,7 +286,9 @@ fn bind(condition: &Condition, found: &HashMap<&ColumnPath, FoundColumn>) -> Res
             Test::In(found[path].position, values.collect::<Result<_, _>>()?)
         }
         Condition::Like(path, pattern) => match &found[path] {
-            FoundColumn { position, value_type: ValueType::Text, .. } => Test::Like(*position, Pattern::new(pattern)),
+            FoundColumn { position, value_type: ValueType::Text | ValueType::Json, .. } => {
+                Test::Like(*position, Pattern::new(pattern))
+            }
             FoundColumn { type_name, .. } => {
                 return Err(format!(
                     "uses LIKE on the column `{path}`, which has the type {type_name} and is not text"
@@ -229,10 +296,7 @@ fn bind(condition: &Condition, found: &HashMap<&ColumnPath, FoundColumn>) -> Res
             }
         },
         Condition::IsNull(path) => Test::IsNull(found[path].position),
-        Condition::Not(inner) => Test::Not(Box::new(bind(inner, found)?)),
-        Condition::And(all) => Test::Any(false, each(all)?),
-        Condition::Or(all) => Test::Any(true, each(all)?),
-    })
+    }))
 }
 
 #[cfg(test)]
@@ -248,15 +312,19 @@ mod tests {
 
     #[test]
     fn floats_keep_their_order() {
-        let sorted = [f64::NEG_INFINITY, -2.5, -1e-300, 0.0, 1e-300, 2.5, f64::INFINITY, f64::NAN].map(Value::float);
+        let sorted =
+            [-f64::NAN, f64::NEG_INFINITY, -2.5, -1e-300, 0.0, 1e-300, 2.5, f64::INFINITY, f64::NAN].map(Value::float);
         assert!(sorted.is_sorted_by(|a, b| a < b));
         assert_eq!(Value::float(-0.0), Value::float(0.0));
     }
 
     #[test]
-    fn a_time_in_a_filter_is_in_utc_unless_it_has_an_offset() {
+    fn a_time_is_in_utc_unless_it_has_an_offset_and_a_zoned_column_needs_one() {
+        let of =
+            |text: &str, is_zoned| value_of(&Literal::Text(text.to_owned()), ValueType::Time { unit: 1000, is_zoned });
         let same = ["2026-01-02", "2026-01-02 00:00", "2026-01-02T00:00:00.0", "2026-01-02 01:00:00+01:00"];
-        assert_eq!(same.map(Literal::time_in), ["2026-01-02T00:00:00Z".parse().ok(); 4]);
-        assert_eq!(Literal::time_in("01/02/2026"), None);
+        assert!(same.iter().all(|text| of(text, false) == Some(Value::Number(1_767_312_000_000_000_000))));
+        assert_eq!(same.map(|text| of(text, true).is_some()), [false, false, false, true]);
+        assert_eq!([of("01/02/2026", false), of("2026-01-02 00:00:00.0000001", false)], [None, None]);
     }
 }

@@ -35,6 +35,8 @@ pub enum Literal {
     Boolean(bool),
     /// An instant.
     Time(Timestamp),
+    /// A time that was written with no offset, as if it were in UTC.
+    LocalTime(Timestamp),
 }
 
 impl fmt::Display for Literal {
@@ -43,6 +45,7 @@ impl fmt::Display for Literal {
             Self::Text(text) => write!(f, "the text '{}'", text.escape_debug()),
             Self::Number(number) => write!(f, "the number {number}"),
             Self::Boolean(value) => write!(f, "{value}"),
+            Self::LocalTime(time) => write!(f, "the time {}", time.naive_utc()),
             Self::Time(time) => write!(f, "the time {}", time.to_rfc3339()),
         }
     }
@@ -85,6 +88,19 @@ pub enum Condition {
 }
 
 impl Condition {
+    /// The first text that it compares a column with for equality.
+    pub fn first_text(&self) -> Option<(&ColumnPath, &str)> {
+        match self {
+            Self::Compare(column, Comparison::Equal, Literal::Text(text)) => Some((column, text)),
+            Self::In(column, literals) => match literals.first() {
+                Some(Literal::Text(text)) => Some((column, text)),
+                _ => None,
+            },
+            Self::And(all) | Self::Or(all) => all.iter().find_map(Self::first_text),
+            _ => None,
+        }
+    }
+
     fn add_columns(&self, found: &mut BTreeSet<ColumnPath>) {
         match self {
             Self::Compare(column, ..) | Self::In(column, _) | Self::Like(column, _) | Self::IsNull(column) => {

@@ -25,8 +25,9 @@ pub struct RowRules {
     pub rules: Vec<RowRule>,
     /// A row that matches one of these is never expired or forgotten.
     pub holds: Vec<RowFilter>,
-    /// The [keys](ColumnPath::key) of the columns that the table need not have. If it lacks one, the filters that name it
-    /// match no row. If it lacks any other column of a filter, calls fail with [`Error::BadFilter`](crate::Error::BadFilter).
+    /// The [keys](ColumnPath::key) of the columns that the table need not have. If it lacks one, the conditions on it drop
+    /// out of the holds and of the rules that are no shorter than `lifetime`, and a shorter rule that names it matches no
+    /// row. If it lacks any other column of a filter, calls fail with [`Error::BadFilter`](crate::Error::BadFilter).
     pub optional_columns: BTreeSet<String>,
     /// The column with each row's own due time. A null leaves the row to the rules, and an unreadable value keeps it.
     ///
@@ -118,6 +119,16 @@ impl Share {
         });
         sums
     }
+}
+
+/// For each hold of some [`RowRules`], the rows that it matches and no earlier hold does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldRows {
+    /// Live rows.
+    pub live: Vec<u64>,
+    /// Expired rows that an [undo](crate::Undo) could still put back.
+    pub expired: Vec<u64>,
 }
 
 impl RowRules {

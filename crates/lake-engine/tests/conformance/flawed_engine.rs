@@ -259,14 +259,14 @@ impl Undo for FlawedTable {
         Ok(runs)
     }
 
-    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
         match self.flaw {
             Flaw::OnlyCountsTheRowsToUndo => Ok(expired.rows),
             Flaw::CountsAnUndoTwice => {
-                self.inner.undoing().unwrap().undo(expired, forgotten).await.map(|_| expired.rows)
+                self.inner.undoing().unwrap().undo(expired, forgotten, rules).await.map(|_| expired.rows)
             }
-            Flaw::UndoesForgottenRows => self.inner.undoing().unwrap().undo(expired, &[]).await,
-            _ => self.inner.undoing().unwrap().undo(expired, forgotten).await,
+            Flaw::UndoesForgottenRows => self.inner.undoing().unwrap().undo(expired, &[], rules).await,
+            _ => self.inner.undoing().unwrap().undo(expired, forgotten, rules).await,
         }
     }
 }
@@ -309,6 +309,10 @@ impl Forget for FlawedTable {
         self.inner.forgetting().unwrap().find(selector).await
     }
 
+    async fn has_column(&mut self, column: &str) -> Result<bool> {
+        self.inner.forgetting().unwrap().has_column(column).await
+    }
+
     async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>> {
         self.inner.forgetting().unwrap().find_held(selector, rules).await
     }
@@ -329,6 +333,10 @@ impl Forget for FlawedTable {
 impl Rules for FlawedTable {
     async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
         self.inner.rules().unwrap().check_filter(filter).await
+    }
+
+    async fn held_rows(&mut self, rules: &RowRules) -> Result<lake_engine::HeldRows> {
+        self.inner.rules().unwrap().held_rows(rules).await
     }
 
     async fn due_times(

@@ -15,6 +15,7 @@ use lake_engine::{Capability, Facts, Table, Timestamp, wall_clock};
 
 use self::history::HistoryScan;
 use self::time_forms::OtherForms;
+use crate::datasets::row_rules::absent_columns;
 use crate::notices::Notice;
 use crate::plan::table_policy::TablePolicy;
 use crate::plan::{Plan, plan};
@@ -61,6 +62,9 @@ pub(crate) async fn assess(
         wanted
     };
     let mut facts = table.facts(&wanted(&policy)).await?;
+    if let Some(rules) = policy.row_rules.as_ref().filter(|_| policy.expiry().is_none()) {
+        facts.absent_columns = absent_columns(table, rules).await?;
+    }
     let (mut brake, mut history) = (None, dataset.map(HistoryScan::of).unwrap_or_default());
     if let Some(dataset) = dataset.filter(|_| !options.releases_brake) {
         brake = brake::check(table, dataset, &facts, &policy).await?;

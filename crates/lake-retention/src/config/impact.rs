@@ -9,6 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::assess::{Assessment, Options};
+use crate::datasets::new_tables::Unreadable;
 use crate::datasets::table_identity::known_places;
 use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention};
@@ -111,9 +112,14 @@ impl Retention {
     ) -> Vec<Dataset> {
         let mut datasets = Vec::new();
         for root in roots {
-            let newcomers = self.new_tables(root, all_roots, known).await.into_iter().flatten().flatten();
-            let expiring = newcomers.filter(|found| found.registration.expires_rows());
-            datasets.extend(expiring.map(|found| found.into_dataset(environment)));
+            let newcomers = self.new_tables(root, all_roots, known).await;
+            for newcomer in newcomers.unwrap_or_else(|error| vec![Err(Unreadable::directory(root, &error))]) {
+                datasets.extend(match newcomer {
+                    Ok(found) => found.registration.expires_rows().then(|| found.into_dataset(environment)),
+                    // Its count is then unknown, and not zero.
+                    Err(unreadable) => unreadable.as_dataset(environment).ok(),
+                });
+            }
         }
         datasets
     }

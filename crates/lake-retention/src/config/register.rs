@@ -8,9 +8,11 @@ use serde::Serialize;
 use super::consent::Edit;
 use crate::assess::Options;
 use crate::datasets::clones::{is_clone, lineage};
-use crate::datasets::row_rules::{keys_of, note_columns};
+use crate::datasets::row_rules::{keys_of, missing_columns, note_columns};
 use crate::datasets::table_identity::datasets_by_place;
 use crate::datasets::time_column::{self, setting_of};
+use crate::filter::parsed;
+use crate::notices::Notice;
 use crate::{Result, Retention};
 
 /// The settings to give a dataset. Those left at `None` stay as they are.
@@ -90,6 +92,7 @@ pub struct Register {
     /// None if the table was not read.
     lineage: Option<Vec<u64>>,
     confirms_time_forms: bool,
+    notices: Vec<Notice>,
 }
 
 /// What [`Register`] did.
@@ -105,12 +108,15 @@ pub struct RegisterReport {
     pub changed: bool,
     /// The columns most likely to hold its rows' times.
     pub suggested_time_columns: Vec<String>,
+    /// What the operator should know.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    pub notices: Vec<Notice>,
 }
 
 impl Retention {
     /// Checks that a table is at `uri` and that `settings` suit it.
     pub async fn registration(&self, id: DatasetId, uri: &str, settings: DatasetSettings) -> Result<Register> {
-        self.catalog.view().await?.environment(id.environment()).await?;
+        let environment = self.catalog.view().await?.environment(id.environment()).await?;
         let location = self.engine.locate(uri).await?;
         let location = self.moved_tables().await?.remove(&location).unwrap_or(location);
         let mut table = settings.open(&*self.engine, &location).await?;
@@ -119,6 +125,12 @@ impl Retention {
         let columns = settings.check(table.as_mut()).await?;
         let (is_clone, lineage) = (is_clone(table.as_mut()).await?, Some(lineage(table.as_mut()).await?));
         let confirms_time_forms = self.confirms_time_forms(&settings, stored.as_ref()).await;
+        let mut notices = Vec::new();
+        for hold in &parsed(&environment.filters)?.holds {
+            if missing_columns(table.as_mut(), hold).await?.len() == hold.columns().count() {
+                notices.push(Notice::hold_lacks_columns(hold));
+            }
+        }
         Ok(Register {
             id,
             location,
@@ -129,6 +141,7 @@ impl Retention {
             is_clone,
             lineage,
             confirms_time_forms,
+            notices,
         })
     }
 
@@ -150,6 +163,7 @@ impl Retention {
             suggestions: Vec::new(),
             is_clone: false,
             lineage: None,
+            notices: Vec::new(),
             confirms_time_forms,
         })
     }
@@ -234,6 +248,12 @@ impl Edit for Register {
         }
         note_columns(change, &self.id, &self.column_keys).await?;
         let dataset = change.dataset(&self.id).await?;
-        Ok(RegisterReport { dataset, created, changed, suggested_time_columns: self.suggestions.clone() })
+        Ok(RegisterReport {
+            dataset,
+            created,
+            changed,
+            suggested_time_columns: self.suggestions.clone(),
+            notices: self.notices.clone(),
+        })
     }
 }

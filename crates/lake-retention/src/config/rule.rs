@@ -44,7 +44,7 @@ impl Retention {
     pub async fn rule(&self, target: Target, name: &str, filter: &str, keep_days: i64) -> Result<AddRule> {
         let rule = Rule::new(&target, name, filter, keep_days)?;
         self.catalog.view().await?.environment(target.environment()).await?.ensure_changeable()?;
-        Ok(AddRule { checked: self.check_filter(&target, filter).await?, target, rule })
+        Ok(AddRule { checked: self.check_filter(&target, filter, false).await?, target, rule })
     }
 
     /// A dataset's rules with those that it inherits, an environment's with those of its datasets, or all.

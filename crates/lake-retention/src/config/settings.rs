@@ -85,6 +85,7 @@ impl Settings {
         all.add_policy(&environment.policy, "default");
         all.in_effect("grace", format::grace(environment.grace_seconds), has_own_grace, "default");
         all.own("cold_tier", environment.cold_tier.as_ref());
+        all.own("subject_columns", Some(environment.subject_columns.join(", ")).filter(|names| !names.is_empty()));
         all.add_rules(&environment.filters);
         roots.iter().for_each(|root| all.own(format!("tables in {}", root.uri), Some(format::root(root))));
         all

@@ -1,6 +1,7 @@
 //! Finds the tables under a followed directory (a root) that the catalog does not know yet.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{
@@ -16,6 +17,9 @@ use super::table_identity::{path_from, place_of};
 use super::time_column;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
+
+/// What a report calls a followed directory, in place of a table's name.
+pub(crate) const DIRECTORY: &str = "*";
 
 /// A table under a root, as it would be registered.
 #[derive(Clone, Debug)]
@@ -70,6 +74,21 @@ impl Candidate {
 pub(crate) struct Unreadable {
     pub(crate) table: Discovered,
     pub(crate) error: String,
+}
+
+impl Unreadable {
+    /// A followed directory that could not be listed.
+    pub(crate) fn directory(root: &Root, error: &dyn Display) -> Self {
+        let table = Discovered::new(DIRECTORY, Location::new(&root.uri));
+        Self { table, error: format!("could not look for new tables: {error}") }
+    }
+
+    /// It has no settings of its own, and a name that may differ from the one that it will get.
+    pub(crate) fn as_dataset(&self, environment: &Environment) -> Result<Dataset> {
+        let named = |name| DatasetId::new(environment.name.clone(), name);
+        let id = named(&self.table.name).or_else(|_| named(DIRECTORY))?;
+        Ok(Dataset::unregistered(id, Registration::new(self.table.location.as_str()), environment))
+    }
 }
 
 impl Retention {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use lake_catalog::{Change, Dataset, DatasetId};
-use lake_engine::{Column, RowRules};
+use lake_engine::{Capability, Column, ColumnPath, Condition, Error, RowFilter, RowRules, Table};
 
 use super::time_column::column_of;
 use crate::Result;
@@ -40,6 +40,26 @@ pub(crate) fn row_rules_of(dataset: &Dataset) -> Result<Option<Arc<RowRules>>> {
 /// The [keys](lake_engine::ColumnPath::key) of a table's columns.
 pub(crate) fn keys_of(columns: &[Column]) -> BTreeSet<String> {
     columns.iter().map(|column| column.name.replace('`', "").to_lowercase()).collect()
+}
+
+/// The columns of a filter that the table lacks.
+pub(crate) async fn missing_columns(table: &mut dyn Table, filter: &RowFilter) -> Result<Vec<ColumnPath>> {
+    let (table, mut missing) = (table.rules().ok_or(Capability::Rules)?, Vec::new());
+    for column in filter.columns() {
+        match table.check_filter(&RowFilter::new(filter.label(), Condition::IsNull(column.clone()))).await {
+            Err(Error::NoSuchColumn { .. }) => missing.push(column.clone()),
+            checked => checked?,
+        }
+    }
+    Ok(missing)
+}
+
+/// The [optional columns](RowRules::optional_columns) that the table lacks, for a dataset whose facts do not say so.
+pub(crate) async fn absent_columns(table: &mut dyn Table, rules: &RowRules) -> Result<BTreeSet<String>> {
+    let filters = rules.holds.iter().chain(rules.rules.iter().map(|rule| &rule.filter));
+    let optional = filters.flat_map(RowFilter::columns).filter(|path| rules.optional_columns.contains(&path.key()));
+    let any = Condition::Or(BTreeSet::from_iter(optional).into_iter().cloned().map(Condition::IsNull).collect());
+    Ok(missing_columns(table, &RowFilter::new("", any)).await?.iter().map(ColumnPath::key).collect())
 }
 
 /// The keys of the columns that a dataset's rules and holds name.

@@ -3,11 +3,15 @@
 //! A sweep, a purge and a forget all call [`Erasures::before_steps`]. The first two then run their steps, with the scrub and
 //! the cleanup that the requests need, and call [`Erasures::after_steps`].
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use lake_catalog::{ErasureDetails, ErasureKind, ErasureStep, NewErasure, Run, Target};
 use lake_engine::internal::executor::{Executor, Outcome, Steps};
 use lake_engine::{Capability, Erasure, Error, Facts, RowRules, Table, Timestamp, Traces};
 
 use super::blockers::Blockers;
+use super::columns::FoundColumns;
 use super::covered::{covered_by, live_rows};
 use super::ledger::Erasures;
 use super::machine::{LiveRows, Observation, Request};
@@ -64,6 +68,15 @@ impl Erasures<'_> {
         policy: &TablePolicy,
         executor: &Executor<'_>,
     ) -> Result<u64> {
+        let mut known = HashMap::new();
+        for request in self.active().filter(|request| request.selector.is_some()) {
+            let key = (request.columns.clone(), matches!(request.ledger.step, ErasureStep::Wait | ErasureStep::Search));
+            let found = match known.entry(key.clone()) {
+                Entry::Occupied(found) => found.into_mut(),
+                Entry::Vacant(place) => place.insert(FoundColumns::read(table, &key.0, key.1).await?),
+            };
+            request.observe(Observation::Columns { found: found.clone(), serial: facts.serial() });
+        }
         if policy.is_held(facts) {
             self.search(table, facts).await;
             self.block(&holds::notices(self.dataset, facts));

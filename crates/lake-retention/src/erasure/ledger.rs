@@ -15,7 +15,9 @@ use crate::{Result, Retention};
 /// The rows of a forget, by the hashes that the ledger has.
 pub(crate) fn selector_of(entry: &LedgerEntry) -> Result<Option<Selector>> {
     let damaged = || lake_catalog::Error::Storage { source: format!("erasure {} is damaged", entry.erasure).into() };
-    let read = |(column, bytes): &(String, Vec<u8>)| Selector::from_bytes(column, bytes).ok_or_else(damaged);
+    let read = |(columns, bytes): &(Vec<String>, Vec<u8>)| {
+        Selector::from_bytes("", bytes).map(|values| values.in_columns(columns)).ok_or_else(damaged)
+    };
     Ok(entry.selector.as_ref().map(read).transpose()?)
 }
 

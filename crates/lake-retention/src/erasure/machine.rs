@@ -11,6 +11,8 @@ use lake_catalog::{CoveredRows, ErasureKind, ErasureStep, LedgerEntry};
 use lake_engine::{Error, Selector, Timestamp, Traces, wall_clock};
 
 use super::blockers::Blockers;
+use super::columns::FoundColumns;
+use crate::format;
 use crate::notices::{Notice, NoticeKind};
 
 // The sentences of a receipt.
@@ -27,6 +29,8 @@ pub(crate) struct Request {
     pub(crate) blockers: Blockers,
     /// The rows of a forget. There is none once the table has lost the column.
     pub(crate) selector: Option<Selector>,
+    /// All the columns of a forget, whichever of them the table has.
+    pub(super) columns: Vec<String>,
     /// The holds that keep some of its rows, while the others are being erased. They block it only at its last step.
     row_holds: Vec<Notice>,
 }
@@ -37,6 +41,8 @@ pub(crate) enum Observation<'a> {
     Blocked(&'a [Notice]),
     /// One of the request's steps has failed.
     Failed(&'a Error),
+    /// Version `serial` has these of a forget's columns.
+    Columns { found: FoundColumns, serial: Option<u64> },
     /// This many of a forget's rows were deleted, so that none is live from version `serial` on but for those that
     /// `holds` keep.
     Forgotten { rows: u64, serial: Option<u64>, holds: Vec<Notice> },
@@ -81,13 +87,13 @@ pub(crate) enum LiveRows {
 }
 
 fn searched(selector: &Selector) -> String {
-    format!("no live or deleted row has one of the values in the column `{}`", selector.column())
+    format!("no live or deleted row has one of the values in {}", format::columns(selector.columns()))
 }
 
 /// What becomes of a request once this has been seen at `now`.
 pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) -> Request {
     use ErasureStep::{CleanUp, Scrub, Search, Wait};
-    let Request { ledger, blockers, selector, row_holds } = &mut request;
+    let Request { ledger, blockers, selector, row_holds, .. } = &mut request;
     let mut checks = None;
     match seen {
         Observation::Blocked(notices) if blockers.lasting.is_empty() => blockers.lasting = notices.to_vec(),
@@ -95,6 +101,24 @@ pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) 
         // A lost race ends by itself.
         Observation::Failed(error @ Error::Conflict { .. }) => blockers.transient = Some(Notice::step_failed(error)),
         Observation::Failed(error) => blockers.lasting.push(Notice::step_failed(error)),
+        Observation::Columns { found, serial } => {
+            let progress = &mut ledger.progress;
+            progress.renamed_column.take_if(|(old, _)| found.present.contains(old));
+            progress.renamed_column =
+                progress.renamed_column.take().or(found.renamed.filter(|_| progress.clear_at.is_none()));
+            blockers.lasting.extend(progress.renamed_column.as_ref().map(Notice::column_renamed));
+            let new: Vec<_> = found.present.into_iter().filter(|column| !progress.columns.contains(column)).collect();
+            progress.columns.extend(new);
+            *selector = selector.as_ref().map(|selector| narrowed(selector, ledger));
+            if found.has_dropped_one && matches!(ledger.step, Wait | Search) {
+                // With no column to search, no row counts as the request's, and only the dropped bytes have to go.
+                if ledger.step == Wait && ledger.progress.columns.is_empty() {
+                    ledger.progress.clear_at = serial;
+                }
+                ledger.step = Scrub;
+            }
+        }
+        Observation::ColumnLost { .. } if ledger.progress.renamed_column.is_some() => {}
         Observation::Forgotten { rows, serial, holds } => {
             count_deleted(ledger, rows, now);
             (ledger.progress.clear_at, *row_holds) = (serial.filter(|_| holds.is_empty()), holds);
@@ -106,7 +130,9 @@ pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) 
                 blockers.lasting.append(row_holds);
             }
         }
-        Observation::ColumnLost { error: error @ Error::NoSuchColumn { .. }, .. } if ledger.step == Wait => {
+        Observation::ColumnLost { error: error @ Error::NoSuchColumn { .. }, .. }
+            if ledger.step == Wait && ledger.progress.columns.is_empty() && blockers.is_empty() =>
+        {
             checks = Some(vec![error.to_string()]);
         }
         // A scrub needs no column.
@@ -177,6 +203,12 @@ pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) 
     request
 }
 
+/// A forget's selector, for those of its columns that this table has had.
+pub(crate) fn narrowed(selector: &Selector, ledger: &LedgerEntry) -> Selector {
+    let had = &ledger.progress.columns;
+    if had.is_empty() { selector.clone() } else { selector.in_columns(had) }
+}
+
 fn count_deleted(ledger: &mut LedgerEntry, rows: u64, now: Timestamp) {
     if rows > 0 {
         (ledger.new_rows, ledger.progress.deleted_at) = (ledger.new_rows + rows, Some(now));
@@ -192,7 +224,9 @@ impl Request {
     pub(crate) fn new(mut ledger: LedgerEntry, selector: Option<Selector>) -> Self {
         ledger.selector = None;
         let lasting = Vec::from_iter(ledger.progress.rows_are_back.then(Notice::rows_are_back));
-        Self { ledger, blockers: Blockers { lasting, ..Blockers::default() }, selector, row_holds: Vec::new() }
+        let columns = selector.iter().flat_map(Selector::columns).cloned().collect();
+        let selector = selector.map(|selector| narrowed(&selector, &ledger));
+        Self { ledger, blockers: Blockers { lasting, ..Blockers::default() }, selector, columns, row_holds: Vec::new() }
     }
 
     /// [`next`], in place and by the real clock.

@@ -5,6 +5,7 @@
 //! - [`ledger`] holds the table's requests meanwhile, and stores their progress.
 
 pub(crate) mod blockers;
+pub(crate) mod columns;
 pub(crate) mod covered;
 pub(crate) mod driver;
 pub(crate) mod ledger;

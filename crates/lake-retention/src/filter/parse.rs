@@ -110,7 +110,7 @@ fn literal(expression: &Expr) -> Result<Literal, String> {
         }
         Expr::TypedString(typed) => {
             let time = typed.value.value.clone().into_string().and_then(|text| Literal::time_in(&text));
-            time.map(Literal::Time).ok_or_else(|| format!("needs a time such as '2026-01-02 03:04:05' {}", place()))
+            time.ok_or_else(|| format!("needs a time such as '2026-01-02 03:04:05' {}", place()))
         }
         Expr::Nested(inner) => literal(inner),
         _ => Err(format!("needs a value {}; text goes between quotes, as in 'free'", place())),

@@ -158,6 +158,12 @@ pub fn expired_by(expired: &[ExpiredRows]) -> String {
     )
 }
 
+/// Such as "the column `a`".
+pub fn columns(names: &[String]) -> String {
+    let quoted: Vec<_> = names.iter().map(|name| format!("`{name}`")).collect();
+    format!("the column{} {}", if names.len() == 1 { "" } else { "s" }, list(&quoted))
+}
+
 /// The one of `names` that `typed` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |name: &'a str| (strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()), name);

@@ -19,11 +19,15 @@ pub fn erasure_state(receipt: &Receipt) -> String {
 
 pub fn receipt_fields(receipt: &Receipt) -> Vec<(&'static str, String)> {
     let (record, details) = (&receipt.record, &receipt.record.details);
-    let chosen = details.column.as_ref().zip(details.values);
     let fields = [
         ("Reference", details.reference.clone()),
         ("Requested", Some(format!("{} by {}", time(record.requested_at), record.requested_by))),
-        ("Covers", chosen.map(|(column, values)| format!("{} in the column `{column}`", count(values, "value")))),
+        (
+            "Covers",
+            details
+                .values
+                .map(|values| format!("{} in {}", count(values, "value"), super::columns(details.all_columns()))),
+        ),
         ("Deadline", Some(time(record.deadline))),
         ("Done", record.done_at.map(time)),
         ("Rows deleted", Some(number(record.rows_deleted))),
@@ -55,8 +59,8 @@ pub fn dataset_progress(dataset: &ErasureDataset) -> Vec<String> {
 
 pub fn forget_search(forecast: &ForgetReport) -> String {
     format!(
-        "Searched the column `{}` of {} for {}, and found {}.",
-        forecast.column,
+        "Searched {} of {} for {}, and found {}.",
+        super::columns(&forecast.columns),
         count(forecast.datasets.len() as u64, "dataset"),
         count(forecast.values, "value"),
         count(forecast.datasets.iter().map(|dataset| dataset.rows_found).sum(), "live row"),

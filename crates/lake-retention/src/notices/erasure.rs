@@ -136,7 +136,30 @@ impl Notice {
     }
 
     pub(crate) fn not_searched(table: &str, error: &str) -> Self {
-        Self::new(NoticeKind::NotSearched, format!("{table} is not registered, and was not searched: {error}"))
+        Self::new(NoticeKind::NotSearched, format!("{table} could not be read, and is searched once it can: {error}"))
+    }
+
+    pub(crate) fn not_covered(tables: &[String]) -> Option<Self> {
+        let message = format!(
+            "these tables are in a followed directory, but are not registered and so are not searched: {}",
+            format::list(tables)
+        );
+        (!tables.is_empty()).then(|| Self::new(NoticeKind::NotSearched, message))
+    }
+
+    pub(crate) fn column_renamed((old, new): &(String, String)) -> Self {
+        let message = format!(
+            "the column `{old}` has been renamed to `{new}`; rename it back, or forget the values in `{new}` and waive this request"
+        );
+        Self::new(NoticeKind::ColumnLost, message)
+    }
+
+    pub(crate) fn near_misses(rows: u64) -> Option<Self> {
+        let message = format!(
+            "the forget leaves {} whose value differs from one of the request's only in case or spaces; to erase such a row too, give its spelling as well",
+            count(rows, "row")
+        );
+        (rows > 0).then(|| Self::new(NoticeKind::NearMiss, message))
     }
 
     pub(crate) fn hidden_character(position: usize) -> Self {

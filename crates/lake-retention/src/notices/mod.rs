@@ -84,8 +84,14 @@ pub enum NoticeKind {
     RowsAreBack,
     /// The table has lost the column by which an erasure finds its rows.
     ColumnLost,
-    /// A table in a followed directory could not be registered, so a forget does not cover it.
+    /// A forget has not searched a table in a followed directory, which cannot be read or is not registered.
     NotSearched,
+    /// Some rows have a value that differs from one of a forget's only in case or spaces.
+    NearMiss,
+    /// A new hold with a filter keeps no row.
+    HoldKeepsNothing,
+    /// The rows of a hold count towards a cap, which takes others in their place.
+    HoldShiftsCap,
     /// The reference of a forget contains one of its values.
     ValueInReference,
     /// A value of a forget has a character that is hard to see, so it may not match the rows that were meant.

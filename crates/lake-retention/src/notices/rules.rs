@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use lake_catalog::{Dataset, DatasetId, Hold};
-use lake_engine::{Facts, Keeper};
+use lake_engine::{Facts, Keeper, RowFilter};
 
 use super::{Notice, NoticeKind};
 use crate::Unaffected;
+use crate::filter::hold_label;
 use crate::format::{self, bytes, count, list};
 
 impl Notice {
@@ -23,8 +24,10 @@ impl Notice {
 
     pub(crate) fn columns_absent(columns: &BTreeSet<String>) -> Option<Self> {
         let names: Vec<_> = columns.iter().map(|column| format!("`{column}`")).collect();
-        let message =
-            format!("the rules and holds that name {} do not apply, since the table has never had that", list(&names));
+        let message = format!(
+            "the table has never had {}, so a hold or a longer rule does without that condition, and a shorter rule that has it does not apply",
+            list(&names)
+        );
         (!names.is_empty()).then(|| Self::new(NoticeKind::FilterDoesNotApply, message))
     }
 
@@ -41,9 +44,50 @@ impl Notice {
     }
 
     /// One notice for each hold that keeps some rows of a forget. `counts` is in the order of the dataset's holds.
+    ///
+    /// It leaves out the filter, which may have the very value that is to be forgotten.
     pub(crate) fn rows_held(dataset: &Dataset, counts: &[u64]) -> Vec<Self> {
         let notice = |(hold, rows): (&Hold, &u64)| {
-            Self::new(NoticeKind::RowsHeld, format!("{} kept by {}", count(*rows, "row"), format::filtered_hold(hold)))
+            Self::new(
+                NoticeKind::RowsHeld,
+                format!("{} kept by {}: {}", count(*rows, "row"), hold_label(hold), hold.reason),
+            )
+        };
+        dataset.filtered_holds().zip(counts).filter(|(_, rows)| **rows > 0).map(notice).collect()
+    }
+
+    /// `nearest` is a column, and its value that is most like the filter's.
+    pub(crate) fn hold_keeps_nothing(nearest: Option<(String, String)>) -> Self {
+        let nearest =
+            nearest.map(|(column, value)| format!("; the nearest value in `{column}` is '{}'", value.escape_debug()));
+        Self::new(NoticeKind::HoldKeepsNothing, format!("the filter matches no row{}", nearest.unwrap_or_default()))
+    }
+
+    pub(crate) fn hold_shifts_cap(datasets: &[String]) -> Option<Self> {
+        let message = format!(
+            "the held rows count towards the cap of {}, which then takes other rows in their place; raise it to keep those",
+            list(datasets)
+        );
+        (!datasets.is_empty()).then(|| Self::new(NoticeKind::HoldShiftsCap, message))
+    }
+
+    /// A hold of the environment that keeps nothing in a table, which has none of its columns.
+    pub(crate) fn hold_lacks_columns(hold: &RowFilter) -> Self {
+        let columns: Vec<_> = hold.columns().map(ToString::to_string).collect();
+        let message =
+            format!("{} keeps none of its rows, since the table lacks {}", hold.label(), format::columns(&columns));
+        Self::new(NoticeKind::FilterDoesNotApply, message)
+    }
+
+    /// One notice for each hold that matches expired rows which a purge would destroy.
+    pub(crate) fn expired_rows_held(dataset: &Dataset, counts: &[u64]) -> Vec<Self> {
+        let notice = |(hold, rows): (&Hold, &u64)| {
+            let message = format!(
+                "{} matches {} that a purge would destroy; put them back with `lake undo`, or release the hold",
+                hold_label(hold),
+                count(*rows, "expired row")
+            );
+            Self::new(NoticeKind::RowsHeld, message)
         };
         dataset.filtered_holds().zip(counts).filter(|(_, rows)| **rows > 0).map(notice).collect()
     }

@@ -3,14 +3,20 @@
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Hold, Target};
-use lake_engine::Capability;
+use lake_engine::{Capability, ColumnPath, RowFilter, RowRules, wall_clock};
 use serde::Serialize;
 
 use crate::config::filters::{CheckedFilter, Unaffected};
+use crate::filter::parse;
+use crate::format::nearest;
 use crate::notices::Notice;
 use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
+use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
+
+/// How many of a column's values are compared with one that matches no row.
+const TEXTS_COMPARED: usize = 100_000;
 
 /// What [`Retention::add_hold`] or [`Retention::release_hold`] did.
 #[derive(Clone, Debug, Serialize)]
@@ -32,6 +38,12 @@ pub struct FilteredHoldReport {
     pub id: u64,
     /// The hold.
     pub hold: Hold,
+    /// The live rows that an added hold keeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows_held: Option<u64>,
+    /// The expired rows that it matches, and that an undo could still put back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows_expired: Option<u64>,
     /// The datasets of the environment to which an added hold does not apply.
     pub does_not_apply_to: Vec<Unaffected>,
     /// What the operator should know.
@@ -41,7 +53,14 @@ pub struct FilteredHoldReport {
 
 impl FilteredHoldReport {
     fn new(hold: Hold, CheckedFilter { unaffected, notices, .. }: CheckedFilter) -> Self {
-        Self { id: hold.id.unwrap_or_default(), hold, does_not_apply_to: unaffected, notices }
+        Self {
+            id: hold.id.unwrap_or_default(),
+            hold,
+            rows_held: None,
+            rows_expired: None,
+            does_not_apply_to: unaffected,
+            notices,
+        }
     }
 }
 
@@ -69,13 +88,58 @@ impl Retention {
     /// Keeps the rows that match `filter` from expiry, a cap and a forget. It waits for the sweeps that are working on the
     /// target, and changes no table.
     pub async fn add_filtered_hold(&self, target: &Target, filter: &str, reason: &str) -> Result<FilteredHoldReport> {
-        let (mut checked, mut change) = (self.check_filter(target, filter).await?, self.change().await?);
+        let (mut checked, mut change) = (self.check_filter(target, filter, true).await?, self.change().await?);
         checked.note_columns(&mut change, target).await?;
         let hold = change.add_filtered_hold(target, filter, reason).await?;
         change.commit().await?;
         self.catalog.wait_for_sweeps(target).await?;
+        let (live, expired) = self.count_held(target, filter, &mut checked.notices).await?;
         checked.notices.push(Notice::hold_is_in_this_catalog_only());
-        Ok(FilteredHoldReport::new(hold, checked))
+        Ok(FilteredHoldReport {
+            rows_held: Some(live),
+            rows_expired: Some(expired),
+            ..FilteredHoldReport::new(hold, checked)
+        })
+    }
+
+    /// The live and the expired rows of a hold's filter, in the tables that can be read.
+    async fn count_held(&self, target: &Target, text: &str, notices: &mut Vec<Notice>) -> Result<(u64, u64)> {
+        let (filter, mut rules) = (parse("the filter".to_owned(), text)?, RowRules::default());
+        (rules.optional_columns, rules.holds) = (filter.columns().map(ColumnPath::key).collect(), vec![filter.clone()]);
+        let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
+        datasets.extend(self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new);
+        let rules = &rules;
+        let count = |dataset| async move {
+            Ok::<_, Error>(
+                self.open_with(dataset, None, None).await?.rules().ok_or(Capability::Rules)?.held_rows(rules).await?,
+            )
+        };
+        let counts: Vec<_> = datasets.iter().map(count).collect();
+        let counts: Vec<_> = stream::iter(counts).buffered(READS_AT_ONCE).collect().await;
+        let (mut live, mut expired, mut capped) = (0, 0, Vec::new());
+        for (dataset, held) in
+            datasets.iter().zip(&counts).filter_map(|(dataset, held)| Some((dataset, held.as_ref().ok()?)))
+        {
+            (live, expired) = (live + held.live[0], expired + held.expired[0]);
+            capped.extend(dataset.policy.max_bytes.filter(|_| held.live[0] > 0).map(|_| dataset.id.to_string()));
+        }
+        notices.extend(Notice::hold_shifts_cap(&capped));
+        if live + expired == 0 && counts.iter().all(Result::is_ok) {
+            notices.push(Notice::hold_keeps_nothing(self.nearest_value(&datasets, &filter).await));
+        }
+        Ok((live, expired))
+    }
+
+    /// A column of the filter, and the text in it that the filter's own is most likely a misspelling of.
+    async fn nearest_value(&self, datasets: &[Dataset], filter: &RowFilter) -> Option<(String, String)> {
+        let ((column, typed), mut texts) = (filter.condition().first_text()?, Vec::new());
+        for dataset in datasets {
+            let room = TEXTS_COMPARED.checked_sub(texts.len()).filter(|room| *room > 0);
+            let Some(room) = room else { break };
+            texts.extend(self.open_with(dataset, None, None).await.ok()?.rules()?.texts_in(column, room).await.ok()?);
+        }
+        let likely = nearest(typed, texts.iter().map(String::as_str)).filter(|text| *text != typed)?;
+        Some((column.to_string(), likely.to_owned()))
     }
 
     /// Ends one of the target's own holds with a filter.

@@ -53,9 +53,19 @@ pub struct Purge {
     /// The earlier request that the purge continues. It then deletes and rewrites nothing.
     pub continues: Option<u64>,
     #[serde(skip)]
+    reference: Option<String>,
+    #[serde(skip)]
     planned_for: Dataset,
     #[serde(skip)]
     policy: TablePolicy,
+}
+
+impl Purge {
+    /// Gives its request the operator's own name for it, such as a ticket's number. A request that it continues keeps its own.
+    pub fn with_reference(self, reference: Option<String>) -> Result<Self> {
+        super::forget::check_reference(reference.as_deref())?;
+        Ok(Self { reference, ..self })
+    }
 }
 
 /// What [`Retention::purge`] did.
@@ -111,7 +121,12 @@ impl Retention {
         let policy = TablePolicy::for_dataset(&dataset, now, grace)?.without_cap();
         let Assessment { facts, policy, brake, .. } =
             assess(table.as_mut(), Some(&dataset), policy, Options::default()).await?;
-        let is_refused = policy.is_held(&facts) || brake.is_some();
+        let mut row_holds = Vec::new();
+        if let Some(rules) = policy.row_rules.as_ref().filter(|rules| !rules.holds.is_empty()) {
+            let held = table.rules().ok_or(Capability::Rules)?.held_rows(rules).await?;
+            row_holds = Notice::expired_rows_held(&dataset, &held.expired);
+        }
+        let is_refused = policy.is_held(&facts) || brake.is_some() || !row_holds.is_empty();
         let continued =
             if is_refused { None } else { self.purge_to_continue(&dataset, table.as_mut(), &facts, &policy).await? };
 
@@ -122,7 +137,7 @@ impl Retention {
         let removed =
             Fate::of(&snapshots, policy.grace, wall_clock()).into_iter().filter(|fate| *fate == Fate::Removed);
         let notices = match is_refused {
-            true => holds::notices(&dataset, &facts).into_iter().chain(brake).collect(),
+            true => holds::notices(&dataset, &facts).into_iter().chain(brake).chain(row_holds).collect(),
             false => Blockers::in_snapshots(&snapshots, policy.grace).into_notices(),
         };
         let to_scrub = if continued.is_some() { Facts::default() } else { facts };
@@ -137,6 +152,7 @@ impl Retention {
             continues: continued.map(|entry| entry.erasure),
             notices,
             indices: to_scrub.indices,
+            reference: None,
             planned_for: dataset,
             policy,
         })
@@ -298,7 +314,7 @@ async fn request(erasures: &mut Erasures<'_>, purge: &Purge, actor: &str) -> Res
                 scope: Target::Dataset(dataset.id.clone()),
                 requested_at: wall_clock(),
                 deadline: finished_by(wall_clock(), policy.grace.max(Duration::from_secs(dataset.grace_seconds))),
-                details: ErasureDetails::default(),
+                details: ErasureDetails { reference: purge.reference.clone(), ..ErasureDetails::default() },
                 selector: None,
             };
             erasures.open(&new, ErasureStep::Scrub).await?

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::assess::{Options, assess};
 use crate::erasure::ledger::selector_of;
-use crate::erasure::machine::{Observation, Request};
+use crate::erasure::machine::{Observation, Request, narrowed};
 use crate::format::grace;
 use crate::plan::table_policy::TablePolicy;
 use crate::retention::{READS_AT_ONCE, provenance_of};
@@ -155,11 +155,11 @@ impl Retention {
             }
         };
         let forgotten = self.reopen_erasures(&dataset).await?;
-        let rows_restored = table.undoing().ok_or(Capability::Undo)?.undo(&undo.expired, &forgotten).await?;
+        let rules = policy.row_rules.clone().unwrap_or_default();
+        let rows_restored = table.undoing().ok_or(Capability::Undo)?.undo(&undo.expired, &forgotten, &rules).await?;
         // A sweep may have moved the requests on, or a forget may have begun, while the rows were being put back.
         let forgotten_now = self.reopen_erasures(&dataset).await?;
         if forgotten_now.len() > forgotten.len() {
-            let rules = policy.row_rules.clone().unwrap_or_default();
             table
                 .forgetting()
                 .ok_or(Capability::Forget)?
@@ -189,7 +189,7 @@ impl Retention {
     async fn reopen_erasures(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
         let (mut change, mut forgotten) = (self.change().await?, Vec::new());
         for entry in change.unfinished_erasures(&dataset.registration.uri).await? {
-            forgotten.extend(selector_of(&entry)?);
+            forgotten.extend(selector_of(&entry)?.map(|selector| narrowed(&selector, &entry)));
             let (step, mut request) = (entry.step, Request::new(entry, None));
             request.observe(Observation::Undone);
             if request.ledger.is_active() && request.ledger.step != step {

@@ -266,6 +266,7 @@ impl EnvironmentEdit {
         if tier != before.cold_tier.as_deref() {
             change.set_cold_tier(name, tier).await?;
         }
+        change.set_subject_columns(name, &self.spec.subject_columns).await?;
         change.replace_policy(&target, settings.policy).await?;
         change.replace_rules(&target, &settings.rules).await?;
         for root in &self.follow {

@@ -63,7 +63,8 @@ fn spec_of(environment: &Environment, stored: &Stored) -> EnvironmentSpec {
         ..TableSettings::default()
     };
     let (name, cold_tier) = (environment.name.clone(), environment.cold_tier.clone().map(|uri| (uri, 0)));
-    EnvironmentSpec { name, line: 0, system: environment.system, cold_tier, settings, entries }
+    let subject_columns = environment.subject_columns.clone();
+    EnvironmentSpec { name, line: 0, system: environment.system, cold_tier, subject_columns, settings, entries }
 }
 
 impl Retention {
@@ -139,10 +140,11 @@ fn write_environment(text: &mut String, spec: &EnvironmentSpec) {
     let path = format!("env.{}", if is_bare { name.to_owned() } else { serde_json::json!(name).to_string() });
     let system = spec.system.then_some(("system", true.into()));
     let tier = spec.cold_tier.clone().map(|(uri, _)| ("cold_tier", uri.into()));
+    let subjects = (!spec.subject_columns.is_empty()).then(|| ("subject_columns", spec.subject_columns.clone().into()));
     write_table(
         text,
         &format!("[{path}]"),
-        system.into_iter().chain(format::file_settings(&spec.settings)).chain(tier),
+        system.into_iter().chain(format::file_settings(&spec.settings)).chain(tier).chain(subjects),
     );
     write_rules(text, &path, &spec.settings);
     for EntrySpec { path: location, exclude, entry, .. } in &spec.entries {

@@ -35,6 +35,7 @@ struct EnvironmentSpec {
     system: bool,
     /// With its line.
     cold_tier: Option<(String, usize)>,
+    subject_columns: Vec<String>,
     /// Only the policy, the grace period and the rules are set.
     settings: TableSettings,
     entries: Vec<EntrySpec>,

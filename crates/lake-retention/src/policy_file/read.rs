@@ -17,7 +17,7 @@ use crate::datasets::entries::pattern;
 use crate::{Error, filter, parse};
 
 const SHARED_KEYS: [&str; 6] = ["keep", "hot", "grace", "erase_within", "max_bytes", "rules"];
-const ENVIRONMENT_KEYS: [&str; 3] = ["cold_tier", "system", "tables"];
+const ENVIRONMENT_KEYS: [&str; 4] = ["cold_tier", "system", "subject_columns", "tables"];
 const ENTRY_KEYS: [&str; 12] = [
     "path",
     "match",
@@ -182,6 +182,7 @@ impl Reader<'_> {
         Ok(EnvironmentSpec {
             line: fields.line,
             system: fields.flag("system")?.unwrap_or_default(),
+            subject_columns: fields.texts("subject_columns")?.unwrap_or_default(),
             cold_tier: self.location(&fields, "cold_tier")?.map(|uri| (uri, fields.line_of("cold_tier"))),
             entries: fields
                 .tables("tables")?

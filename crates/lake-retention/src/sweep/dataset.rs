@@ -139,7 +139,7 @@ impl DatasetSweep {
             table.holds().ok_or(Capability::Holds)?.hold(name).await?;
         }
         // From now on the table must keep the columns that it has of its environment's filters.
-        let row_rules = policy.row_rules.as_ref().filter(|_| policy.expiry().is_some());
+        let row_rules = policy.row_rules.as_ref();
         let present = row_rules.map(|rules| &rules.optional_columns - &facts.absent_columns).unwrap_or_default();
         let needs_no_confirmation =
             self.dataset.sweep_state.has_unconfirmed_time_forms && !assessment.has_unconfirmed_times;

@@ -5,50 +5,95 @@ use std::time::Duration;
 use lake_catalog::{Dataset, Root, Target};
 
 use super::isolate::isolated;
-use super::report::DatasetReport;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
-use crate::datasets::table_identity::{known_places, place_of};
+use crate::datasets::table_identity::{known_places, path_from, place_of};
 use crate::{Result, Retention};
+
+/// What was found in the followed directories.
+#[derive(Default)]
+pub(crate) struct Followed {
+    pub(crate) new: Vec<Dataset>,
+    /// Each table or directory that could not be read, as a dataset that is not registered, and the error.
+    pub(crate) unreadable: Vec<(Dataset, String)>,
+}
+
+fn is_in_scope(root: &Root, scope: Option<&Target>) -> bool {
+    scope.is_none_or(|scope| *scope == Target::Environment(root.environment.clone()))
+}
 
 impl Retention {
     /// Registers the new tables under the roots within `scope`, or in a dry run only describes them.
-    ///
-    /// Returns them, and a report for each root or table that could not be read.
     pub(crate) async fn follow_roots(
         &self,
         scope: Option<&Target>,
         dry_run: bool,
         timeout: Duration,
-    ) -> Result<(Vec<Dataset>, Vec<DatasetReport>)> {
-        let (mut found, mut failures) = (Vec::new(), Vec::new());
-        let roots = self.catalog.view().await?.roots().await?;
-        let in_scope = |root: &&Root| scope.is_none_or(|scope| *scope == Target::Environment(root.environment.clone()));
-        for root in roots.iter().filter(in_scope) {
-            let known = known_places(&mut self.catalog.view().await?).await?;
+    ) -> Result<Followed> {
+        let (mut followed, roots) = (Followed::default(), self.catalog.view().await?.roots().await?);
+        let mut listed = Vec::new();
+        for root in roots.iter().filter(|root| is_in_scope(root, scope)) {
+            let mut view = self.catalog.view().await?;
+            let (known, environment) = (known_places(&mut view).await?, view.environment(&root.environment).await?);
+            drop(view);
             let (this, owned_root, roots) = (self.clone(), root.clone(), roots.clone());
             let search = async move { this.new_tables(&owned_root, &roots, &known).await };
-            let failure = |name: &str, error| DatasetReport::failed(format!("{}/{name}", root.environment), error);
+            let newcomers = isolated(timeout, search).await;
+            listed.extend(newcomers.is_ok().then(|| place_of(&root.uri)));
             let mut candidates = Vec::new();
-            match isolated(timeout, search).await {
-                Err(error) => failures.push(failure("", format!("could not look for new tables: {error}"))),
-                Ok(newcomers) => {
-                    for newcomer in newcomers {
-                        match newcomer {
-                            Ok(candidate) => candidates.push(candidate),
-                            Err(Unreadable { table, error }) => failures.push(failure(&table.name, error)),
-                        }
-                    }
+            for newcomer in newcomers.unwrap_or_else(|error| vec![Err(Unreadable::directory(root, &error))]) {
+                match newcomer {
+                    Ok(candidate) => candidates.push(candidate),
+                    Err(table) => followed.unreadable.push((table.as_dataset(&environment)?, table.error)),
                 }
             }
             if !candidates.is_empty() {
-                found.extend(if dry_run {
+                followed.new.extend(if dry_run {
                     self.describe_candidates(root, candidates).await?
                 } else {
                     self.register_candidates(root, candidates).await?
                 });
             }
         }
-        Ok((found, failures))
+        if !dry_run && !listed.is_empty() {
+            self.close_unsearched(&listed, &followed).await?;
+        }
+        Ok(followed)
+    }
+
+    /// Ends a forget's wait for the places in the `listed` directories that have no unreadable table any more.
+    async fn close_unsearched(&self, listed: &[String], followed: &Followed) -> Result<()> {
+        let uris = self.catalog.view().await?.unsearched_uris().await?;
+        for uri in uris {
+            let (place, mut unreadable) = (place_of(&uri), followed.unreadable.iter());
+            let overlaps = |other: String| path_from(&place, &other).or(path_from(&other, &place)).is_some();
+            if listed.iter().any(|root| path_from(root, &place).is_some())
+                && !unreadable.any(|(table, _)| overlaps(place_of(&table.registration.uri)))
+            {
+                let mut change = self.change().await?;
+                if change.dataset_at(&uri).await?.is_none() {
+                    change.close_unsearched(&uri).await?;
+                }
+                change.commit().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The URIs of the tables in the scope's followed directories that are excluded or were unregistered. `covered` are the others.
+    pub(crate) async fn tables_left_out(&self, scope: &Target, covered: Vec<&Dataset>) -> Result<Vec<String>> {
+        let mut view = self.catalog.view().await?;
+        let (roots, others) = (view.roots().await?, view.datasets(None).await?);
+        let has_ignored_tables = view.known_uris().await?.len() > others.len();
+        drop(view);
+        let known = covered.into_iter().chain(&others).map(|dataset| place_of(&dataset.registration.uri)).collect();
+        let may_leave_out = |root: &&Root| has_ignored_tables || !root.exclude.is_empty() || !root.entries.is_empty();
+        let mut uris = Vec::new();
+        for root in roots.iter().filter(|root| is_in_scope(root, Some(scope))).filter(may_leave_out) {
+            // A directory that cannot be listed blocks the request by itself.
+            let tables = self.tables_under(&root.uri, &roots, &known).await.unwrap_or_default();
+            uris.extend(tables.into_iter().map(|table| table.location.to_string()));
+        }
+        Ok(uris)
     }
 
     async fn describe_candidates(&self, root: &Root, candidates: Vec<Candidate>) -> Result<Vec<Dataset>> {

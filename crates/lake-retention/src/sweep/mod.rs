@@ -5,7 +5,7 @@
 pub(crate) mod alerts;
 mod dataset;
 mod erasure;
-mod follow;
+pub(crate) mod follow;
 pub(crate) mod isolate;
 mod lease_batch;
 pub(crate) mod options;

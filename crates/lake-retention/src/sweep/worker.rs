@@ -12,10 +12,12 @@ use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
 use super::dataset::{DatasetSweep, SweepState};
+use super::follow::Followed;
 use super::isolate::isolated;
 use super::lease_batch::LeaseBatch;
 use super::options::SweepOptions;
 use super::report::{DatasetReport, DatasetStatus};
+use crate::datasets::new_tables::DIRECTORY;
 use crate::notices::{Notice, NoticeKind};
 use crate::{Result, Retention};
 
@@ -53,7 +55,12 @@ impl Worker {
     ) -> Result<Vec<DatasetReport>> {
         let SweepOptions { scope, dry_run, timeout, .. } = &self.options;
         let followed = self.unless_stopped(self.retention.follow_roots(scope.as_ref(), *dry_run, *timeout)).await;
-        let (new_datasets, mut reports) = followed.transpose()?.unwrap_or_default();
+        let Followed { new: new_datasets, unreadable } = followed.transpose()?.unwrap_or_default();
+        let failure = |(Dataset { id, .. }, error): (Dataset, String)| match id.name() {
+            DIRECTORY => DatasetReport::failed(format!("{}/", id.environment()), error),
+            _ => DatasetReport::failed(id.to_string(), error),
+        };
+        let mut reports: Vec<_> = unreadable.into_iter().map(failure).collect();
         let mut datasets = self.retention.catalog.view().await?.datasets(scope.as_ref()).await?;
         if *dry_run {
             datasets.extend(new_datasets.iter().cloned());

@@ -34,7 +34,7 @@ async fn change(setup: &Setup, table: &Location, step: i64, dice: u64) -> i64 {
         }
         8 => setup.memory.delete(table, &[number]).await.unwrap(),
         10 => {
-            let request = ForgetRequest::new(target, "id", vec![number.to_string()]);
+            let request = ForgetRequest::new(target, ["id"], vec![number.to_string()]);
             retention.forget(retention.plan_forget(request, None).await.unwrap()).await.unwrap();
         }
         9 => return 20 + number,

@@ -66,7 +66,10 @@ struct NewErasure {
     /// `ENV` or `ENV/NAME`.
     scope: String,
     /// The column that has the values, or its path if it is nested.
-    column: String,
+    column: Option<String>,
+    /// Further columns. With neither, the policy file's `subject_columns` are searched.
+    #[serde(default)]
+    columns: Vec<String>,
     /// Text, integers or UUIDs.
     #[schema(value_type = Vec<String>)]
     values: Value,
@@ -93,9 +96,9 @@ pub(super) async fn open_erasure(
     Query(confirm): Query<Confirm>,
     bytes: Bytes,
 ) -> Result<(StatusCode, Json<ForgetReport>)> {
-    let NewErasure { scope, column, values, within_days, reference } = body(&bytes)?;
+    let NewErasure { scope, column, columns, values, within_days, reference } = body(&bytes)?;
     let values = texts(values).ok_or_else(|| Problem::bad_request("`values` must be a list of strings or integers"))?;
-    let mut request = ForgetRequest::new(scope.parse()?, column, values);
+    let mut request = ForgetRequest::new(scope.parse()?, column.into_iter().chain(columns), values);
     request.within = within_days.map_or(request.within, |days| Duration::from_secs(u64::from(days) * 86_400));
     request.reference = reference;
     match caller.forget(request, &confirm.agreement()).await? {

@@ -188,7 +188,19 @@ impl Change<'_> {
         let reason = self.form.text("reason");
         if let Some(filter) = given(self.form.text("hold_where")) {
             let report = self.retention.add_filtered_hold(self.target, filter, reason).await?;
-            return self.done(&with_warnings(&format!("Added hold {}.", report.id), &report.notices), None).await;
+            return self
+                .done(
+                    &with_warnings(
+                        &format!(
+                            "Added hold {}. It keeps {}.",
+                            report.id,
+                            format::count(report.rows_held.unwrap_or_default(), "live row")
+                        ),
+                        &report.notices,
+                    ),
+                    None,
+                )
+                .await;
         }
         if let Some(hold) =
             self.retention.catalog().view().await?.hold(self.target).await?.filter(|hold| hold.reason != reason)

@@ -79,7 +79,7 @@ async fn forget(visitor: &Visitor, layout: Layout, form: &Fields) -> Result<Resp
         )));
     }
     let values = form.text("values").split(['\n', '\r']).filter_map(given).map(str::to_owned).collect();
-    let mut request = ForgetRequest::new(scope, form.text("column"), values);
+    let mut request = ForgetRequest::new(scope, given(form.text("column")), values);
     let within = given(form.text("within")).map(parse::days_or_duration).transpose();
     request.within = within
         .map_err(|rule| Problem::bad_request(format!("the deadline cannot be used: {rule}")))?

@@ -104,7 +104,7 @@ async fn run(
             }
         }
         Command::Forget(_) => {
-            let mut request = ForgetRequest::new(target, "owner", vec![owner.to_owned()]);
+            let mut request = ForgetRequest::new(target, ["owner"], vec![owner.to_owned()]);
             request.reference = Some(reference_of(owner));
             let report = lake.forget(lake.plan_forget(request, None).await?).await?;
             let failure = report.datasets[0].notices.iter().find(|notice| notice.kind == NoticeKind::StepFailed);

@@ -7,6 +7,7 @@ use lake_engine::{Fault, Inspection, Orphan, Timestamp};
 use self::expected_files::{BaseUri, ExpectedFiles, compare};
 use crate::cold::prefix_records::all_prefixes;
 use crate::failure::AttemptResult;
+use crate::storage::debris::is_written_by_lance;
 use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::{History, TableStore};
 use crate::table::LanceTable;
@@ -137,7 +138,9 @@ impl LanceTable {
 
 fn orphan(place: &str, path: &str, bytes: u64, modified: Timestamp) -> Orphan {
     let mut orphan = Orphan::default();
-    orphan.may_hold_rows = DIRS_WITH_ROWS.iter().any(|directory| path.starts_with(directory));
+    // Somebody's copy of a data file, such as `x.lance.bak`, has rows too.
+    orphan.may_hold_rows = DIRS_WITH_ROWS.iter().any(|directory| path.starts_with(directory))
+        && (is_written_by_lance(path) || path.contains(".lance"));
     (orphan.path, orphan.bytes, orphan.due) = (format!("{place}/{path}"), bytes, modified + ORPHAN_MIN_AGE);
     orphan
 }

@@ -9,13 +9,15 @@ mod rows;
 
 use std::sync::Arc;
 
-use lake_engine::{Error, Expired, Provenance, Selector};
+use lake_engine::{Error, Expired, HeldRows, Provenance, RowRules, Selector};
 use lance::dataset::transaction::Operation;
 use lance_table::format::Fragment;
+use roaring::RoaringTreemap;
 
 use self::columns::ColumnLineage;
 use self::rows::RemovedRows;
 use crate::failure::{AttemptResult, Failure, stale};
+use crate::filter::held_among;
 use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, CommitKind};
 use crate::versions::loaded::LoadedVersion;
@@ -128,7 +130,25 @@ impl LanceTable {
         Ok(expiries)
     }
 
-    pub(crate) async fn try_undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> AttemptResult<u64> {
+    pub(crate) async fn try_held_rows(&mut self, rules: &RowRules) -> AttemptResult<HeldRows> {
+        let ((latest, log), mut held) = (self.read_log().await?, HeldRows::default());
+        held.live = Box::pin(held_among(&latest.dataset, rules, None)).await?.iter().map(RoaringTreemap::len).collect();
+        held.expired = vec![0; rules.holds.len()];
+        for mut found in expiries_in(&log).into_iter().filter(|found| !found.expired.undone) {
+            let removed = Self::removed(&latest, &log, &mut found).await?;
+            for (rows, _) in removed.iter().filter(|_| found.expired.obstacle.is_none()) {
+                held.expired.iter_mut().zip(rows.held(rules).await?).for_each(|(count, rows)| *count += rows.len());
+            }
+        }
+        Ok(held)
+    }
+
+    pub(crate) async fn try_undo(
+        &mut self,
+        expired: &Expired,
+        forgotten: &[Selector],
+        rules: &RowRules,
+    ) -> AttemptResult<u64> {
         self.load_for_commit().await?;
         let (latest, log) = self.read_log().await?;
         let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
@@ -137,7 +157,7 @@ impl LanceTable {
             return Err(self.refusal(reason));
         }
         for (rows, _) in removed.iter_mut().filter(|_| !forgotten.is_empty()) {
-            rows.leave_out(forgotten).await.map_err(|failure| match failure {
+            rows.leave_out(forgotten, rules).await.map_err(|failure| match failure {
                 Failure::Final(error @ (Error::NoSuchColumn { .. } | Error::BadSelector { .. })) => self.refusal(
                     format!("the expired rows cannot be checked against an erasure request: at that time, {error}"),
                 ),

@@ -1,13 +1,13 @@
 //! Finds the rows that a delete removed, and copies them to new files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_array::{BooleanArray, RecordBatch};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use lake_engine::Selector;
+use lake_engine::{ColumnPath, RowFilter, RowRules, Selector};
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
 use lance::deps::datafusion::arrow::compute::filter_record_batch;
@@ -16,10 +16,11 @@ use lance::deps::datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::BlobHandling;
 use lance_table::format::Fragment;
-use roaring::{MultiOps, RoaringBitmap};
+use roaring::{MultiOps, RoaringBitmap, RoaringTreemap};
 
 use super::columns::ColumnLineage;
 use crate::failure::AttemptResult;
+use crate::filter::held_among;
 use crate::operations::compact::rewrite::batch_rows;
 use crate::operations::compact::split::write_fragments;
 use crate::select;
@@ -61,10 +62,21 @@ impl RemovedRows {
         self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
     }
 
-    pub(super) async fn leave_out(&mut self, selectors: &[Selector]) -> AttemptResult<()> {
+    /// Those of them that each hold of `rules` matches. A column that the table lacked then drops out.
+    pub(super) async fn held(&self, rules: &RowRules) -> AttemptResult<Vec<RoaringTreemap>> {
+        let mut rules = rules.clone();
+        rules.optional_columns = rules.holds.iter().flat_map(RowFilter::columns).map(ColumnPath::key).collect();
+        let by_id: BTreeMap<_, _> =
+            self.offsets.iter().map(|(fragment, offsets)| (fragment.id as u32, offsets.clone())).collect();
+        Box::pin(held_among(&self.before, &rules, Some(&RoaringTreemap::from_bitmaps(by_id)))).await
+    }
+
+    /// Leaves out the rows that `selectors` choose, unless a hold keeps them.
+    pub(super) async fn leave_out(&mut self, selectors: &[Selector], rules: &RowRules) -> AttemptResult<()> {
         let open = |(fragment, _): &(Fragment, _)| FileFragment::new(self.before.clone(), fragment.clone());
         let fragments: Vec<_> = self.offsets.iter().map(open).collect();
-        let chosen = select::scan(self.before.schema(), &fragments, selectors).await?.union();
+        let chosen =
+            select::scan(self.before.schema(), &fragments, selectors).await?.union() - self.held(rules).await?.union();
         let chosen: HashMap<_, _> = chosen.bitmaps().map(|(id, offsets)| (u64::from(id), offsets)).collect();
         for (fragment, offsets) in &mut self.offsets {
             chosen.get(&fragment.id).into_iter().for_each(|chosen| *offsets -= *chosen);

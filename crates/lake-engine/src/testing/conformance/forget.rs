@@ -88,7 +88,11 @@ impl Suite<'_> {
         Step::Forget(6).run(table.as_mut()).await?;
         let expiries = table.undoing().ok_or(Capability::Undo)?.expiries().await?;
         assert_eq!(expiries.len(), 1, "forget must not be listed as an expiry");
-        let count = table.undoing().ok_or(Capability::Undo)?.undo(&expiries[0], &[with_ids(&[1, 4, 6])]).await?;
+        let count = table
+            .undoing()
+            .ok_or(Capability::Undo)?
+            .undo(&expiries[0], &[with_ids(&[1, 4, 6])], &RowRules::default())
+            .await?;
         let found = (count, self.fixture.ids(&location).await?);
         assert_eq!(found, (3, vec![0, 2, 3, 5, 7]), "undo must leave out the forgotten rows, and no others");
         Ok(())

@@ -133,6 +133,8 @@ impl Suite<'_> {
         let (location, mut table) = self.table("rules_forget", &[rows(0..4)]).await?;
         let holds = vec![one_of("id", &[0]), one_of("id", &[1, 3])];
         let rules = RowRules { holds, ..RowRules::default() };
+        let held = table.rules().ok_or(Capability::Rules)?.held_rows(&rules).await?;
+        assert_eq!((held.live, held.expired), (vec![1, 2], vec![0, 0]), "held_rows must count each hold's rows");
         let selectors = [with_ids(&[1, 2])];
         assert_eq!(
             table.forgetting().ok_or(Capability::Forget)?.find_held(&selectors[0], &rules).await?,

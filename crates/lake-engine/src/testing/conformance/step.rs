@@ -56,7 +56,9 @@ impl Step {
             Self::Adopt => return table.cold_tier().ok_or(Capability::ColdTier)?.adopt(&provenance()).await,
             Self::CleanUp => table.clean_up(Duration::ZERO).await?,
             Self::Reconcile => table.reconcile().await?,
-            Self::Undo(expired) => return Ok(table.undoing().ok_or(Capability::Undo)?.undo(expired, &[]).await? > 0),
+            Self::Undo(expired) => {
+                return Ok(table.undoing().ok_or(Capability::Undo)?.undo(expired, &[], &RowRules::default()).await? > 0);
+            }
             Self::Scrub => table.erasure().ok_or(Capability::Erasure)?.scrub(&provenance()).await?,
             Self::Forget(id) => {
                 return Ok(table

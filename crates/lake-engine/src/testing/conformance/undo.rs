@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::step::Step;
 use super::suite::{Suite, day, facts, rows};
-use crate::{Capability, Error, Expired, Group, Result, Table, wall_clock};
+use crate::{Capability, Error, Expired, Group, Result, RowRules, Table, wall_clock};
 
 /// Expires the rows before this day, and returns the run that did.
 pub(super) async fn expired_run(table: &mut dyn Table, cutoff: i64) -> Result<Expired> {
@@ -65,7 +65,7 @@ impl Suite<'_> {
         self.fixture.append(&location, &rows(10..11)).await?;
         let old = facts(table.as_mut()).await?;
 
-        let count = table.undoing().ok_or(Capability::Undo)?.undo(&first, &[]).await?;
+        let count = table.undoing().ok_or(Capability::Undo)?.undo(&first, &[], &RowRules::default()).await?;
         let ids = self.fixture.ids(&location).await?;
         assert_eq!(ids, [0, 2, 3, 6, 7, 8, 10], "undo must put back exactly the rows that the run expired");
         assert_eq!(count, 3, "undo must count the rows that it puts back");
@@ -82,7 +82,7 @@ impl Suite<'_> {
         self.assert_idle(&location, other.as_mut(), &Step::Undo(first)).await?;
 
         assert_eq!(
-            other.undoing().ok_or(Capability::Undo)?.undo(&second, &[]).await?,
+            other.undoing().ok_or(Capability::Undo)?.undo(&second, &[], &RowRules::default()).await?,
             2,
             "undoing one run must leave another undoable"
         );
@@ -104,7 +104,7 @@ impl Suite<'_> {
 
         // A count of zero would tell the caller that the rows are back already.
         let old = self.state(&location).await?;
-        let result = table.undoing().ok_or(Capability::Undo)?.undo(&run, &[]).await;
+        let result = table.undoing().ok_or(Capability::Undo)?.undo(&run, &[], &RowRules::default()).await;
         assert!(matches!(result, Err(Error::Refused { .. })), "undo must refuse when the rows are gone: {result:?}");
         assert_eq!(self.state(&location).await?, old, "a refused undo must change nothing");
         Ok(())

@@ -5,9 +5,9 @@ use crate::testing::Row;
 use crate::{Error, Key, KeyType, Result, Selector, Traces};
 
 pub(super) fn check(selectors: &[Selector]) -> Result<()> {
-    selectors.iter().try_for_each(|selector| match selector.column() {
-        "id" => selector.keys(&KeyType::Integer(i64::MIN.into()..=i64::MAX.into())).map(drop),
-        column => Err(Error::NoSuchColumn { column: column.to_owned() }),
+    selectors.iter().try_for_each(|selector| match selector.columns().iter().find(|column| *column != "id") {
+        None => selector.keys(&KeyType::Integer(i64::MIN.into()..=i64::MAX.into())).map(drop),
+        Some(column) => Err(Error::NoSuchColumn { column: column.clone() }),
     })
 }
 

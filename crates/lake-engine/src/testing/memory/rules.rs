@@ -7,8 +7,8 @@ use super::forget::is_chosen;
 use super::history::{Change, History, Run};
 use crate::testing::{Row, TIME_COLUMN};
 use crate::{
-    Classifier, ColumnPath, Error, Expiry, Facts, Keeper, PartId, Provenance, Result, RowFilter, RowRules, Selector,
-    Share, TimeRange, Timestamp, Value, ValueType,
+    Classifier, ColumnPath, Error, Expiry, Facts, HeldRows, Keeper, PartId, Provenance, Result, RowFilter, RowRules,
+    Selector, Share, TimeRange, Timestamp, Value, ValueType,
 };
 
 type ReadValue = fn(&Row) -> Option<i128>;
@@ -18,7 +18,7 @@ fn column(path: &ColumnPath) -> Option<(ReadValue, ValueType, String)> {
     let time: ReadValue = |row| Some(row.time?.timestamp_nanos_opt()?.into());
     match path.key().as_str() {
         "id" => Some((id, ValueType::Decimal(0), "integer".to_owned())),
-        TIME_COLUMN => Some((time, ValueType::Time, "timestamp".to_owned())),
+        TIME_COLUMN => Some((time, ValueType::Time { unit: 1, is_zoned: false }, "timestamp".to_owned())),
         _ => None,
     }
 }
@@ -106,12 +106,20 @@ impl Judge {
 
     pub(super) fn find_held(&self, history: &History, selector: &Selector) -> Result<Vec<u64>> {
         history.find(selector)?;
+        Ok(self.count_held(history.live_rows().filter(|row| is_chosen(row, std::slice::from_ref(selector)))))
+    }
+
+    pub(super) fn held_rows(&self, history: &History) -> HeldRows {
+        HeldRows { live: self.count_held(history.live_rows()), expired: self.count_held(history.expired_rows().iter()) }
+    }
+
+    fn count_held<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> Vec<u64> {
         let mut counts = vec![0; self.rules.holds.len()];
-        for row in history.live_rows().filter(|row| is_chosen(row, std::slice::from_ref(selector))) {
+        for row in rows {
             if let Keeper::Hold(position) = self.matched(row) {
                 counts[position] += 1;
             }
         }
-        Ok(counts)
+        counts
     }
 }

@@ -10,9 +10,9 @@ use super::facts::columns;
 use super::history::History;
 use super::rules::{Judge, check_filter};
 use crate::{
-    Changes, ColdTier, Column, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate, Group, Holds,
-    Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules, Selector, Share, Table,
-    Timestamp, Traces, Undo, Work,
+    Changes, ColdTier, Column, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate, Group, HeldRows,
+    Holds, Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules, Selector, Share,
+    Table, Timestamp, Traces, Undo, Work,
 };
 
 pub(super) struct MemoryTable {
@@ -144,8 +144,9 @@ impl Undo for MemoryTable {
         self.with(|history| history.expiries())
     }
 
-    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector]) -> Result<u64> {
-        self.step(|history| history.undo(expired, forgotten)).await
+    async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
+        let judge = Judge::new(Arc::new(rules.clone()))?;
+        self.step(|history| history.undo(expired, forgotten, |row| judge.is_held(row))).await
     }
 }
 
@@ -174,6 +175,10 @@ impl Forget for MemoryTable {
         self.with(|history| history.find(selector))?
     }
 
+    async fn has_column(&mut self, column: &str) -> Result<bool> {
+        Ok(column == "id")
+    }
+
     async fn find_held(&mut self, selector: &Selector, rules: &RowRules) -> Result<Vec<u64>> {
         self.with(|history| Judge::new(Arc::new(rules.clone()))?.find_held(history, selector))?
     }
@@ -192,6 +197,11 @@ impl Forget for MemoryTable {
 impl Rules for MemoryTable {
     async fn check_filter(&mut self, filter: &RowFilter) -> Result<()> {
         check_filter(filter)
+    }
+
+    async fn held_rows(&mut self, rules: &RowRules) -> Result<HeldRows> {
+        let judge = Judge::new(Arc::new(rules.clone()))?;
+        self.with(|history| judge.held_rows(history))
     }
 
     async fn due_times(

@@ -37,17 +37,27 @@ impl History {
         runs
     }
 
+    /// The rows that an undo could put back.
+    pub(super) fn expired_rows(&self) -> Vec<Row> {
+        self.runs().into_iter().filter(|(expired, _)| !expired.undone).flat_map(|(_, rows)| rows).collect()
+    }
+
     pub(super) fn expiries(&self) -> Vec<Expired> {
         self.runs().into_iter().map(|(expired, rows)| Expired { rows: rows.len() as u64, ..expired }).collect()
     }
 
-    pub(super) fn undo(&mut self, wanted: &Expired, forgotten: &[Selector]) -> Result<u64> {
+    pub(super) fn undo(
+        &mut self,
+        wanted: &Expired,
+        forgotten: &[Selector],
+        is_held: impl Fn(&Row) -> bool,
+    ) -> Result<u64> {
         forget::check(forgotten)?;
         let run = Run { id: wanted.run_id.clone(), cutoff: wanted.cutoff };
         let found = self.runs().into_iter().find(|(expired, _)| is_of(expired, &run));
         let (expired, mut rows) =
             found.ok_or_else(|| self.refusal("no version shows the rows of that run any more"))?;
-        rows.retain(|row| !forget::is_chosen(row, forgotten));
+        rows.retain(|row| !forget::is_chosen(row, forgotten) || is_held(row));
         if expired.undone || rows.is_empty() {
             return Ok(0);
         }

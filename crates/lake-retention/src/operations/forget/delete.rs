@@ -1,9 +1,9 @@
 //! Puts a forget on the ledger, and deletes its live rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, ErasureDetails, ErasureKind, LedgerEntry, NewErasure};
+use lake_catalog::{Dataset, DatasetId, ErasureDetails, ErasureKind, ErasureStep, LedgerEntry, NewErasure};
 use lake_engine::{FactsOptions, wall_clock};
 use serde_json::json;
 
@@ -20,7 +20,7 @@ impl Retention {
     /// Opens the request, and then deletes its live rows. Sweeps do the rest, and whatever a kill leaves undone.
     pub async fn forget(&self, forget: Forget) -> Result<ForgetReport> {
         let (id, mut entries) = self.open_request(&forget).await?;
-        let Forget { forecast: mut report, selector, tables, .. } = forget;
+        let Forget { forecast: mut report, selector, tables, unreadable, .. } = forget;
         (report.erasure, report.dry_run) = (Some(id), false);
 
         let mut work = Vec::new();
@@ -29,7 +29,8 @@ impl Retention {
                 None => (one.rows_deleted, one.notices) = (0, vec![Notice::lease_lost()]),
                 Some((dataset, entry)) => {
                     report.deadline = entry.deadline;
-                    if one.rows_found > 0 || !one.notices.is_empty() {
+                    let is_readable = !unreadable.iter().any(|table| table.registration.uri == *uri);
+                    if is_readable && (one.rows_found > 0 || !one.notices.is_empty()) {
                         work.push(self.delete_from(dataset, Request::new(entry, Some(selector.clone())), one));
                     }
                 }
@@ -49,6 +50,7 @@ impl Retention {
         let details = ErasureDetails {
             reference: forecast.reference.clone(),
             column: Some(forecast.column.clone()),
+            columns: if forecast.columns.len() > 1 { forecast.columns.clone() } else { Vec::new() },
             values: Some(forecast.values),
             datasets_without_column: forecast.datasets_without_column.iter().map(DatasetId::to_string).collect(),
             tables_not_searched: forget.tables_not_searched.clone(),
@@ -64,9 +66,22 @@ impl Retention {
         let steps: HashMap<_, _> = forget.tables.iter().cloned().collect();
         let mut change = self.change().await?;
         let mut datasets = change.datasets(Some(&forecast.scope)).await?;
-        datasets.retain(|dataset| steps.contains_key(&dataset.registration.uri));
-        let parts: Vec<_> = datasets.iter().map(|dataset| (dataset, steps[&dataset.registration.uri])).collect();
-        let entries = change.open_erasure(&new, &parts).await?;
+        let registered: HashSet<_> = datasets.iter().map(|dataset| dataset.registration.uri.clone()).collect();
+        let lacking: HashSet<_> = forecast.datasets_without_column.iter().collect();
+        datasets.retain(|dataset| !lacking.contains(&dataset.id));
+        datasets
+            .extend(forget.unreadable.iter().filter(|table| !registered.contains(&table.registration.uri)).cloned());
+        // A dataset that was registered since the search is left to the next sweep.
+        let step = |dataset: &Dataset| steps.get(&dataset.registration.uri).copied().unwrap_or(ErasureStep::Wait);
+        let parts: Vec<_> = datasets.iter().map(|dataset| (dataset, step(dataset))).collect();
+        let mut entries = change.open_erasure(&new, &parts).await?;
+        for (dataset, entry) in
+            datasets.iter().zip(&mut entries).filter(|(one, _)| !registered.contains(&one.registration.uri))
+        {
+            let own = forecast.datasets.iter().filter(|one| one.dataset == dataset.id).flat_map(|one| &one.notices);
+            entry.progress.blockers = own.map(Notice::to_stored).collect();
+            change.save_erasure(entry).await?;
+        }
         let gone = || Error::CannotForget {
             scope: forecast.scope.clone(),
             reason: "the datasets were unregistered meanwhile".to_owned(),
@@ -75,7 +90,7 @@ impl Retention {
         let record = json!({
             "erasure": id,
             "reference": forecast.reference,
-            "column": forecast.column,
+            "column": forecast.columns.join(", "),
             "values": forecast.values,
             "deadline": new.deadline,
         });

@@ -1,4 +1,4 @@
-//! Erases the rows that have some values in one column, such as one person's, from every dataset of a scope.
+//! Erases the rows that have some values in some columns, such as one person's, from every dataset of a scope.
 //!
 //! [`search`] finds the live rows and changes nothing. [`delete`] opens the request and deletes them.
 
@@ -8,7 +8,7 @@ mod search;
 use std::time::Duration;
 
 use chrono::TimeDelta;
-use lake_catalog::{DatasetId, ErasureState, ErasureStep, RetentionWindow, Target};
+use lake_catalog::{Dataset, DatasetId, ErasureState, ErasureStep, RetentionWindow, Target};
 use lake_engine::{Selector, Timestamp};
 use serde::Serialize;
 
@@ -16,6 +16,15 @@ use crate::Result;
 use crate::notices::Notice;
 
 const MAX_REFERENCE_CHARS: usize = 1000;
+const MAX_COLUMNS: usize = 100;
+
+pub(crate) fn check_reference(reference: Option<&str>) -> Result<(), lake_catalog::Error> {
+    let message = format!("a reference has at most {MAX_REFERENCE_CHARS} characters");
+    match reference.is_some_and(|text| text.chars().count() > MAX_REFERENCE_CHARS) {
+        true => Err(lake_catalog::Error::Invalid { message }),
+        false => Ok(()),
+    }
+}
 
 /// Which rows to erase. It does not implement `Debug`, so that its values cannot reach a log.
 #[derive(Clone)]
@@ -23,8 +32,8 @@ const MAX_REFERENCE_CHARS: usize = 1000;
 pub struct ForgetRequest {
     /// The environment or the dataset to search.
     pub scope: Target,
-    /// The column's name, or its path if it is nested.
-    pub column: String,
+    /// Each column's name, or its path if it is nested. With none, the environment's subject columns are searched.
+    pub columns: Vec<String>,
     /// Text, integers or UUIDs, as the column has them.
     pub values: Vec<String>,
     /// The time until the deadline.
@@ -38,12 +47,14 @@ impl ForgetRequest {
     pub const MAX_VALUES: usize = 1_000_000;
 
     /// A request with no reference, and a deadline in 30 days.
-    pub fn new(scope: Target, column: impl Into<String>, values: Vec<String>) -> Self {
-        Self { scope, column: column.into(), values, within: Duration::from_secs(30 * 86_400), reference: None }
+    pub fn new(scope: Target, columns: impl IntoIterator<Item = impl Into<String>>, values: Vec<String>) -> Self {
+        let columns = columns.into_iter().map(Into::into).collect();
+        Self { scope, columns, values, within: Duration::from_secs(30 * 86_400), reference: None }
     }
 
     /// Returns the time until the deadline.
     fn check(&self) -> Result<TimeDelta> {
+        check_reference(self.reference.as_deref())?;
         let (max_values, max_days) = (Self::MAX_VALUES, RetentionWindow::MAX_DAYS);
         let within = TimeDelta::from_std(self.within).ok().filter(|within| *within <= TimeDelta::days(max_days.into()));
         let message = match (self.values.len(), within) {
@@ -51,9 +62,7 @@ impl ForgetRequest {
             (count, _) if count > max_values => format!("a request takes at most {max_values} values, not {count}"),
             // Most likely a variable that was not set. It would match every row that has no owner.
             _ if self.values.iter().any(String::is_empty) => "a value must not be empty".to_owned(),
-            _ if self.reference.as_ref().is_some_and(|text| text.chars().count() > MAX_REFERENCE_CHARS) => {
-                format!("a reference has at most {MAX_REFERENCE_CHARS} characters")
-            }
+            _ if self.columns.len() > MAX_COLUMNS => format!("a request takes at most {MAX_COLUMNS} columns"),
             (_, None) => format!("the deadline must be within {max_days} days"),
             (_, Some(within)) => return Ok(within),
         };
@@ -69,6 +78,9 @@ pub struct Forget {
     within: TimeDelta,
     /// The table of each dataset in the forecast, and the step that its entry starts at.
     tables: Vec<(String, ErasureStep)>,
+    /// The tables of followed directories that could not be read. They are in the forecast too.
+    unreadable: Vec<Dataset>,
+    /// Those that are excluded, or were unregistered.
     tables_not_searched: Vec<String>,
     has_new_tables: bool,
 }
@@ -90,8 +102,10 @@ pub struct ForgetReport {
     pub dry_run: bool,
     /// The environment or the dataset that was searched.
     pub scope: Target,
-    /// The column that was searched.
+    /// The first of `columns`.
     pub column: String,
+    /// The columns that were searched.
+    pub columns: Vec<String>,
     /// How many different values were given.
     pub values: u64,
     /// The operator's own name for the request.
@@ -102,9 +116,9 @@ pub struct ForgetReport {
     pub state: ErasureState,
     /// The sum over its datasets.
     pub rows_deleted: u64,
-    /// Each dataset that has the column, or that could not be read.
+    /// Each dataset that has or has had one of the columns, or that could not be read.
     pub datasets: Vec<ForgottenDataset>,
-    /// The datasets that lack the column, and that the request does not cover.
+    /// The datasets that lack the columns, and that the request does not cover.
     pub datasets_without_column: Vec<DatasetId>,
     /// What the operator should know.
     #[serde(flatten, serialize_with = "crate::notices::as_warnings")]

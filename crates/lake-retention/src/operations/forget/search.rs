@@ -8,10 +8,13 @@ use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
 use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Table, Traces, wall_clock};
 
 use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
+use crate::erasure::columns::FoundColumns;
+use crate::format;
 use crate::notices::{Notice, NoticeKind};
 use crate::plan::erasure::finished_by;
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
+use crate::sweep::follow::Followed;
 use crate::sweep::isolate::isolated;
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
@@ -38,8 +41,11 @@ enum Found {
         rows: u64,
         free: u64,
         holds: Vec<Notice>,
+        near_misses: u64,
     },
     NoColumn,
+    /// It lacks the columns, but has had one. That may block the request.
+    LostColumn(Option<Notice>),
     BadValues(EngineError),
 }
 
@@ -49,23 +55,32 @@ impl Retention {
     /// It fails if no dataset has the column, or if a dataset's column cannot hold one of the values.
     pub async fn plan_forget(&self, request: ForgetRequest, grace: Option<Duration>) -> Result<Forget> {
         let (within, now) = (request.check()?, wall_clock());
-        let ForgetRequest { scope, column, values, reference, .. } = request;
+        let ForgetRequest { scope, mut columns, values, reference, .. } = request;
+        if columns.is_empty() {
+            columns = self.catalog.view().await?.environment(scope.environment()).await?.subject_columns;
+        }
+        let mut seen = HashSet::new();
+        columns.retain(|column| seen.insert(column.clone()));
+        let Some(column) = columns.first().cloned() else {
+            let reason = "no column was given, and the policy file has no `subject_columns`".to_owned();
+            return Err(Error::CannotForget { scope, reason });
+        };
         let is_quoted =
             |value: &String| value.len() >= TELLING_VALUE_BYTES && reference.iter().any(|text| text.contains(value));
         let mut notices = Vec::from_iter(values.iter().any(is_quoted).then(Notice::value_in_reference));
         notices.extend(values.iter().position(|value| value.contains(is_hard_to_see)).map(Notice::hidden_character));
         let count = values.iter().collect::<HashSet<_>>().len() as u64;
-        let selector = Selector::new(&column, values);
+        let selector = Selector::new(&column, values).in_columns(&columns);
 
         let (mut datasets, timeout) =
             (self.catalog.view().await?.datasets(Some(&scope)).await?, SweepOptions::new(now).timeout);
-        let (new_datasets, unreadable) = self.follow_roots(Some(&scope), true, timeout).await?;
+        let Followed { new: new_datasets, unreadable } = self.follow_roots(Some(&scope), true, timeout).await?;
         let has_new_tables = !new_datasets.is_empty();
         datasets.extend(new_datasets);
         self.require(Capability::Forget, &datasets).await?;
-        notices.extend(
-            unreadable.iter().filter_map(|table| Some(Notice::not_searched(&table.dataset, table.error.as_ref()?))),
-        );
+        let covered = datasets.iter().chain(unreadable.iter().map(|(table, _)| table));
+        let tables_not_searched = self.tables_left_out(&scope, covered.collect()).await?;
+        notices.extend(Notice::not_covered(&tables_not_searched));
         let grace = grace
             .or(datasets.iter().map(|dataset| Duration::from_secs(dataset.grace_seconds)).max())
             .unwrap_or_default();
@@ -73,15 +88,18 @@ impl Retention {
             notices.push(Notice::grace_outlasts_deadline(grace, now + within));
         }
 
+        let selectors = [selector.clone(), selector.loosened()];
         let search = |dataset: Dataset| {
-            let (this, owned, selector) = (self.clone(), dataset.clone(), selector.clone());
-            async move { (dataset, isolated(timeout, async move { this.find(&owned, &selector).await }).await) }
+            let (this, owned, selectors) = (self.clone(), dataset.clone(), selectors.clone());
+            async move { (dataset, isolated(timeout, async move { this.find(&owned, &selectors).await }).await) }
         };
         let mut searches = stream::iter(datasets).map(search).buffered(SEARCHES_AT_ONCE);
         let (mut covered, mut tables, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
+        let mut all_near_misses = 0;
         while let Some((dataset, found)) = searches.next().await {
             let (rows_found, rows_free, blockers, step) = match found {
-                Ok(Found::Rows { rows, free, holds }) => {
+                Ok(Found::Rows { rows, free, holds, near_misses }) => {
+                    all_near_misses += near_misses;
                     // The step becomes a scrub whenever a row is deleted, as after a hold's release.
                     let is_all_filtered = free == 0 && holds.iter().all(|hold| hold.kind == NoticeKind::RowsHeld);
                     (
@@ -91,6 +109,7 @@ impl Retention {
                         if rows == 0 || is_all_filtered { ErasureStep::Search } else { ErasureStep::Scrub },
                     )
                 }
+                Ok(Found::LostColumn(blocker)) => (0, 0, Vec::from_iter(blocker), ErasureStep::Wait),
                 Err(error) => (0, 0, vec![Notice::step_failed(error)], ErasureStep::Wait),
                 Ok(Found::BadValues(source)) => {
                     return Err(Error::CannotForget { scope: Target::Dataset(dataset.id), reason: source.to_string() });
@@ -111,15 +130,22 @@ impl Retention {
         if covered.is_empty() {
             return Err(Error::CannotForget {
                 scope: scope.clone(),
-                reason: format!("no dataset has the column `{column}`"),
+                reason: format!("no dataset has {}", format::columns(&columns)),
             });
         }
         drop(searches);
+        notices.extend(Notice::near_misses(all_near_misses));
+        for (table, error) in &unreadable {
+            let notices = vec![Notice::not_searched(&table.registration.uri, error)];
+            covered.push(ForgottenDataset { dataset: table.id.clone(), rows_found: 0, rows_deleted: 0, notices });
+            tables.push((table.registration.uri.clone(), ErasureStep::Wait));
+        }
         let mut forecast = ForgetReport {
             erasure: None,
             dry_run: true,
             scope,
             column,
+            columns,
             values: count,
             reference,
             deadline: now + within,
@@ -130,18 +156,34 @@ impl Retention {
             notices,
         };
         forecast.add_up();
-        let tables_not_searched = unreadable.into_iter().map(|table| table.dataset).collect();
-        Ok(Forget { forecast, selector, within, tables, tables_not_searched, has_new_tables })
+        let unreadable = unreadable.into_iter().map(|(table, _)| table).collect();
+        Ok(Forget { forecast, selector, within, tables, unreadable, tables_not_searched, has_new_tables })
     }
 
-    async fn find(&self, dataset: &Dataset, selector: &Selector) -> Result<Found> {
+    /// The second selector is the first, [loosened](Selector::loosened).
+    async fn find(&self, dataset: &Dataset, selectors: &[Selector; 2]) -> Result<Found> {
         // The search needs no cache, and an empty one spares the check that the table exists.
         let mut table = self.open_with(dataset, Some(Cache::new(Vec::new())), None).await?;
-        let rows = match forgetting(table.as_mut())?.find(selector).await {
-            Err(EngineError::NoSuchColumn { .. }) => return Ok(Found::NoColumn),
+        let mut counts = forgetting(table.as_mut())?.find_each(selectors).await;
+        let (mut selectors, mut renamed) = (selectors.clone(), None);
+        if matches!(counts, Err(EngineError::NoSuchColumn { .. })) {
+            let found = FoundColumns::read(table.as_mut(), selectors[0].columns(), true).await?;
+            renamed = found.renamed.as_ref().map(Notice::column_renamed);
+            if found.present.is_empty() {
+                return Ok(if found.has_dropped_one || renamed.is_some() {
+                    Found::LostColumn(renamed)
+                } else {
+                    Found::NoColumn
+                });
+            }
+            selectors = selectors.map(|selector| selector.in_columns(&found.present));
+            counts = forgetting(table.as_mut())?.find_each(&selectors).await;
+        }
+        let counts = match counts {
             Err(error @ EngineError::BadSelector { .. }) => return Ok(Found::BadValues(error)),
-            rows => rows?,
+            counts => counts?,
         };
+        let (selector, rows, near_misses) = (&selectors[0], counts[0], counts[1].saturating_sub(counts[0]));
         let (policy, mut holds) = (TablePolicy::for_dataset(dataset, wall_clock(), None)?, Vec::new());
         if rows > 0 || policy.held {
             holds = holds::notices(dataset, &table.facts(&FactsOptions::default()).await?);
@@ -153,10 +195,12 @@ impl Retention {
         {
             holds.clear();
         }
-        if rows == 0 || !holds.is_empty() || dataset.filtered_holds().next().is_none() {
-            return Ok(Found::Rows { rows, free: if holds.is_empty() { rows } else { 0 }, holds });
+        let mut free = if holds.is_empty() { rows } else { 0 };
+        if free > 0 && dataset.filtered_holds().next().is_some() {
+            let held = forgetting(table.as_mut())?.find_held(selector, &policy.row_rules.unwrap_or_default()).await?;
+            (free, holds) = (rows.saturating_sub(held.iter().sum()), Notice::rows_held(dataset, &held));
         }
-        let held = forgetting(table.as_mut())?.find_held(selector, &policy.row_rules.unwrap_or_default()).await?;
-        Ok(Found::Rows { rows, free: rows.saturating_sub(held.iter().sum()), holds: Notice::rows_held(dataset, &held) })
+        holds.extend(renamed);
+        Ok(Found::Rows { rows, free, holds, near_misses })
     }
 }

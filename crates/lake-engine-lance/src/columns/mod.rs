@@ -1,13 +1,19 @@
 //! Finds a column in a schema or in a batch, and reads a fragment's columns.
 
+mod cells;
+mod resolve;
+
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
-use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::DataType;
 use futures::{StreamExt, TryStreamExt};
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance_core::ROW_ADDR;
-use lance_core::datatypes::{Field, Schema, format_field_path_minimal, parse_field_path};
+use lance_core::datatypes::{Field, Schema};
+
+pub(crate) use self::cells::{Cells, json_at, member};
+pub(crate) use self::resolve::Resolved;
 
 const BATCH_ROWS: u32 = 65_536;
 pub(crate) const SCANS_AT_ONCE: usize = 8;
@@ -25,39 +31,6 @@ pub(crate) fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
         }
     }
     leaves
-}
-
-/// Prefers the column with exactly this name. Otherwise it reads the name as a path, whose levels may be in backticks.
-pub(crate) fn position_of(leaves: &[(Vec<&str>, &Field)], name: &str) -> Option<usize> {
-    let quoted = parse_field_path(name).unwrap_or_default();
-    (leaves.iter().position(|(path, _)| format_field_path_minimal(path) == name))
-        .or_else(|| leaves.iter().position(|(path, _)| path.join(".") == name))
-        .or_else(|| leaves.iter().position(|(path, _)| *path == quoted))
-}
-
-/// The column at `path` in a batch, and the structs that contain it. A row is null if it is null in any of them.
-pub(crate) fn levels_at(batch: &RecordBatch, path: &[String]) -> lance::Result<(ArrayRef, Vec<ArrayRef>)> {
-    let missing = || lance::Error::internal(format!("a scan came back without the column {}", path.join(".")));
-    let mut levels: Vec<ArrayRef> = Vec::new();
-    for name in path {
-        let level = match levels.last() {
-            None => batch.column_by_name(name),
-            Some(parent) => parent.as_struct_opt().and_then(|parent| parent.column_by_name(name)),
-        };
-        levels.push(level.ok_or_else(missing)?.clone());
-    }
-    Ok((levels.pop().ok_or_else(missing)?, levels))
-}
-
-/// The structs that contain a batch's first column, and then that column. Each struct has only one field.
-pub(crate) fn only_levels(batch: &RecordBatch) -> Vec<ArrayRef> {
-    std::iter::successors(Some(batch.column(0).clone()), |level| {
-        level
-            .as_struct_opt()
-            .filter(|inner| inner.num_columns() > 0 && !inner.is_empty())
-            .map(|inner| inner.column(0).clone())
-    })
-    .collect()
 }
 
 /// Calls `visit` with each batch of some of a fragment's columns, and with the addresses of its rows.
