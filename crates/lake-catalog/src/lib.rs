@@ -37,6 +37,7 @@ pub use settings::policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use settings::policy_change::PolicyChange;
 pub use settings::rule::{Filters, Rule};
 pub use settings::table_entry::{RuleTexts, TableEntry, TableSettings};
+pub use settings::table_id::{IdOwner, Retired};
 pub use settings::token::{Role, Secret, Token};
 pub use sweeps::daily_pass::SCHEDULE;
 pub use sweeps::lease::{Claim, LEASE_TIME, Release};

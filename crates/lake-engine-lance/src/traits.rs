@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, Changes, ColdTier, Column, ColumnPath, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget,
-    Group, HeldRows, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance, Result, RowFilter, RowRules,
-    Rules, Selector, Share, SweepGroups, SweepMarks, Table, Timestamp, Traces, Undo, Work,
+    Cache, CapRow, Changes, ColdTier, Column, ColumnPath, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions,
+    Forget, Group, HeldRows, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance, Result, RowFilter,
+    RowRules, Rules, Selector, Share, SweepGroups, SweepMarks, Table, Traces, Undo, Work,
 };
 
 use crate::columns::Resolved;
@@ -19,7 +19,7 @@ use crate::operations::expire::BusyFragments;
 use crate::table::LanceTable;
 use crate::time::column;
 use crate::time::field::GivenRules;
-use crate::versions::{clones, swept_mark};
+use crate::versions::{clones, swept_mark, table_id};
 
 impl LanceTable {
     /// Tries the fragments that other writers keep changing last, so that they do not hold up the rest.
@@ -244,14 +244,8 @@ impl Rules for LanceTable {
         retrying!(self, filter::texts_in(&latest.dataset, column, limit))
     }
 
-    async fn due_times(
-        &mut self,
-        part: PartId,
-        expiry: &Expiry,
-        rules: &Arc<RowRules>,
-        older_than: Timestamp,
-    ) -> Result<Vec<Timestamp>> {
-        retrying!(self, self.try_due_times(part, expiry, &GivenRules::new(rules), older_than))
+    async fn cap_rows(&mut self, part: PartId, expiry: &Expiry, rules: &Arc<RowRules>) -> Result<Vec<CapRow>> {
+        retrying!(self, self.try_cap_rows(part, expiry, &GivenRules::new(rules)))
     }
 
     async fn expire_by_rules(
@@ -277,8 +271,15 @@ impl Inspect for LanceTable {
 
 #[async_trait]
 impl Copies for LanceTable {
-    async fn lineage(&mut self) -> Result<Vec<u64>> {
-        retrying!(self, self.try_lineage())
+    async fn id(&mut self) -> Result<Option<String>> {
+        retrying!(self, self.list_refs())?;
+        Ok(self.id.clone())
+    }
+
+    async fn renew_id(&mut self) -> Result<String> {
+        let files = retrying!(self, self.list_refs())?;
+        let id = table_id::renew(&self.store, &files).await;
+        id.map_err(|error| Failure::from(error).into_error(&self.store.location))
     }
 
     async fn sources(&mut self) -> Result<Vec<Location>> {
@@ -300,6 +301,12 @@ impl Copies for LanceTable {
 impl SweepMarks for LanceTable {
     async fn mark_as_swept(&mut self) -> Result<()> {
         swept_mark::write(&self.store).await.map_err(|error| Failure::from(error).into_error(&self.store.location))
+    }
+
+    async fn unmark(&mut self) -> Result<()> {
+        let marks = retrying!(self, self.list_refs())?.into_iter().filter(swept_mark::is_left_by_a_sweep);
+        self.store.discard(marks.map(|file| file.location).collect()).await;
+        Ok(())
     }
 
     async fn record_sweep_groups(&mut self, groups: &SweepGroups) -> Result<()> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::{
-    Changes, ColumnPath, Expired, Expiry, HeldRows, Inspection, Location, LostColumn, PartId, Provenance, Result,
-    RowFilter, RowRules, Selector, Share, SweepGroups, Table, Timestamp, Traces, Work,
+    CapRow, Changes, ColumnPath, Expired, Expiry, HeldRows, Inspection, Location, LostColumn, PartId, Provenance,
+    Result, RowFilter, RowRules, Selector, Share, SweepGroups, Table, Traces, Work,
 };
 
 /// The name of a trait that some setting or command needs, as [`Error::Unsupported`](crate::Error::Unsupported) gives it.
@@ -199,17 +199,10 @@ pub trait Rules: Send {
         Ok(Vec::new())
     }
 
-    /// The due time of each row that a cap may take from a part: those that are not due or held, and whose own time, if
-    /// they have one, is before `older_than`.
+    /// The live rows of a part that are not due.
     ///
     /// It reads the snapshot of the last facts with [overhead](crate::FactsOptions::overhead). If it cannot, it fails.
-    async fn due_times(
-        &mut self,
-        part: PartId,
-        expiry: &Expiry,
-        rules: &Arc<RowRules>,
-        older_than: Timestamp,
-    ) -> Result<Vec<Timestamp>>;
+    async fn cap_rows(&mut self, part: PartId, expiry: &Expiry, rules: &Arc<RowRules>) -> Result<Vec<CapRow>>;
 
     /// Deletes the rows that are due by `rules`. It also returns those rows by their keepers, as `due_rows` and
     /// `capped_rows`.
@@ -237,9 +230,11 @@ pub trait Inspect: Send {
 /// For a format in which a table can be copied, or can read the files of another.
 #[async_trait]
 pub trait Copies: Send {
-    /// Numbers that a renamed or copied table shares with its original, and no other table has, such as hashes of its
-    /// files' names. Those that will last longest come first.
-    async fn lineage(&mut self) -> Result<Vec<u64>>;
+    /// The id that lake has stored in the table, if it has. A rename or a copy of the table keeps it.
+    async fn id(&mut self) -> Result<Option<String>>;
+
+    /// Stores a new random id in place of any other, and returns it. It makes no snapshot.
+    async fn renew_id(&mut self) -> Result<String>;
 
     /// The other tables whose files some snapshot of this one may read, as those of a shallow clone do.
     async fn sources(&mut self) -> Result<Vec<Location>>;
@@ -254,6 +249,9 @@ pub trait Copies: Send {
 pub trait SweepMarks: Send {
     /// Records that sweeps visit the table, which [`Facts::sweep_mark`](crate::Facts::sweep_mark) then shows.
     async fn mark_as_swept(&mut self) -> Result<()>;
+
+    /// Removes that mark, and the groups.
+    async fn unmark(&mut self) -> Result<()>;
 
     /// Records how a sweep has grouped the table's rows.
     async fn record_sweep_groups(&mut self, groups: &SweepGroups) -> Result<()>;

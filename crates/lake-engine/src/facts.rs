@@ -47,6 +47,8 @@ pub struct Facts {
     /// If a sweep has [marked](crate::SweepMarks::mark_as_swept) the table: the mark's path in it. The table's grace period
     /// is then in some catalog, and maintenance that has no catalog removes no snapshot.
     pub sweep_mark: Option<String>,
+    /// The table's [id](crate::Copies::id).
+    pub table_id: Option<String>,
     /// When the current snapshot was made.
     pub changed_at: Option<Timestamp>,
     /// With [`FactsOptions::unfinished_writes`]: when a file was last written that is newer than the current snapshot.
@@ -149,6 +151,10 @@ pub struct Part {
     pub can_split: bool,
     /// With [`FactsOptions::overhead`]: the share of `bytes` that holds no value, and that a merge would save.
     pub overhead_bytes: u64,
+    /// With [`FactsOptions::overhead`]: the share of `bytes` in columns that were dropped.
+    pub dropped_bytes: u64,
+    /// With [`FactsOptions::overhead`]: a time by which all its rows had been written, if the engine knows one.
+    pub written_at: Option<Timestamp>,
     /// With an expiry and [row rules](crate::RowRules): its live rows by what keeps them, in the order of their keepers.
     /// `null_times` and `unreadable_times` then count the rows that are in no share.
     pub shares: Vec<Share>,

@@ -52,8 +52,8 @@ pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, MergeCosts, Merger, Split};
 pub use notice::Notice;
 pub use rules::{
-    CapCutoff, Classifier, ColumnPath, Comparison, Condition, HeldRows, Keeper, Literal, RowFilter, RowRule, RowRules,
-    Share, Value, ValueType,
+    CapCutoff, CapRow, Classifier, ColumnPath, Comparison, Condition, HeldRows, Keeper, Literal, RowFilter, RowRule,
+    RowRules, Share, Value, ValueType,
 };
 pub use selector::{Key, KeyType, LostColumn, Selector, Traces};
 pub use sweep_groups::SweepGroups;

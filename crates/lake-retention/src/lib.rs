@@ -38,7 +38,9 @@ mod retention;
 
 pub use config::cold_tier::{ColdTierReport, SetColdTier};
 pub use config::consent::{Consent, Edit};
-pub use config::discover::{DiscoveredTable, Discovery, DiscoveryOptions, DiscoveryReport, DiscoveryStatus};
+pub use config::discover::{
+    DiscoveredTable, Discovery, DiscoveryOptions, DiscoveryReport, DiscoveryStatus, ForgetRoot,
+};
 pub use config::environment::{EnvironmentDetails, SetGrace};
 pub use config::filters::Unaffected;
 pub use config::guard::{Expected, Guarded};
@@ -59,7 +61,7 @@ pub use operations::erasures::Receipt;
 pub use operations::estimate::{Estimate, EstimateOptions, TableEstimate, Usage, estimate};
 pub use operations::explain::{Explanation, KeptBecause, VersionStatus};
 pub use operations::forget::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
-pub use operations::hold::{FilteredHoldReport, HoldFailure, HoldReport};
+pub use operations::hold::{FilteredHoldReport, HoldFailure, HoldReport, ReleaseFilteredHold, ReleaseHold};
 pub use operations::purge::{Purge, PurgeReport};
 pub use operations::recall::RecallReport;
 pub use operations::status::{Status, TableStatus};

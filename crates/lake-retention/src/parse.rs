@@ -31,7 +31,17 @@ pub fn days(text: &str) -> Result<i64, String> {
 pub struct OrNone<T>(pub Option<T>);
 
 pub fn size_or_off(text: &str) -> Result<OrNone<u64>, String> {
-    (text != "off").then(|| size(text)).transpose().map(OrNone)
+    (text != "off").then(|| cap(text)).transpose().map(OrNone)
+}
+
+/// A small number with no unit is refused, since `50` is most likely a slip for `50GB`.
+pub fn cap(text: &str) -> Result<u64, String> {
+    match size(text)? {
+        1..100_000 if !text.contains(char::is_alphabetic) => {
+            Err(format!("a cap of {text} bytes would empty a table; give a unit, such as {text}GB"))
+        }
+        bytes => Ok(bytes),
+    }
 }
 
 pub fn duration_or_inherit(text: &str) -> Result<OrNone<Duration>, String> {

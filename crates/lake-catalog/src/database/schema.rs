@@ -23,6 +23,10 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (14, "pings", include_str!("../../migrations/0014_pings.sql")),
     (15, "sweep states", include_str!("../../migrations/0015_sweep_states.sql")),
     (16, "one reading", include_str!("../../migrations/0016_one_reading.sql")),
+    (17, "subject columns", include_str!("../../migrations/0017_subject_columns.sql")),
+    (18, "agreed rows", include_str!("../../migrations/0018_agreed_rows.sql")),
+    (19, "gained columns", include_str!("../../migrations/0019_gained_columns.sql")),
+    (20, "table ids", include_str!("../../migrations/0020_table_ids.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -158,6 +158,12 @@ pub struct Dataset {
     /// The columns of its filters that the table is known to have had. It must keep those.
     #[serde(skip)]
     pub seen_columns: BTreeSet<String>,
+    /// The id that its table had when lake last looked. It has none until then, or if its engine has no ids.
+    #[serde(skip)]
+    pub table_id: Option<String>,
+    /// Whether it is to get the expires column of its followed directory, once its table has that.
+    #[serde(skip)]
+    pub may_gain_expires_column: bool,
     /// What earlier sweeps recorded for the brake and for erasure.
     #[serde(skip)]
     pub sweep_state: SweepState,
@@ -180,6 +186,8 @@ impl Dataset {
             inherited_filters: environment.filters.clone(),
             own_filters: Arc::default(),
             seen_columns: BTreeSet::new(),
+            table_id: None,
+            may_gain_expires_column: false,
             sweep_state: SweepState::default(),
         }
     }
@@ -210,8 +218,8 @@ impl Dataset {
     pub fn has_the_settings_of(&self, other: &Self) -> bool {
         let (last_swept_at, last_error, sweep_state) =
             (other.last_swept_at, other.last_error.clone(), other.sweep_state);
-        Self { last_swept_at, last_error, sweep_state, seen_columns: other.seen_columns.clone(), ..self.clone() }
-            == *other
+        let (seen_columns, table_id) = (other.seen_columns.clone(), other.table_id.clone());
+        Self { last_swept_at, last_error, sweep_state, seen_columns, table_id, ..self.clone() } == *other
     }
 }
 
@@ -224,7 +232,7 @@ macro_rules! select_datasets {
             ", d.*, e.grace_seconds, e.cold_tier, e.hold AS inherited_hold, e.filters_hash AS inherited_filters,
                     l.swept_at, l.last_error, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
                     l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
-                    l.unconfirmed_time_forms,
+                    l.unconfirmed_time_forms, l.agreed_rows,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1) AS active_erasures,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'scrub')
                         AS awaits_scrub,
@@ -273,6 +281,8 @@ async fn dataset(connection: &mut AnyConnection, row: &AnyRow) -> Result<Dataset
         inherited_filters: filters_in(connection, row, "inherited_filters", &id.environment).await?,
         own_filters: filters_in(connection, row, "filters_hash", &id).await?,
         seen_columns: row.json("seen_columns")?,
+        table_id: row.try_get("table_id")?,
+        may_gain_expires_column: row.flag("may_gain_expires_column")?,
         sweep_state: SweepState::in_row(row)?,
         id,
     })
@@ -392,12 +402,12 @@ impl Change {
         if before.as_ref().is_some_and(|before| before.time_column != registration.time_column) {
             self.confirm_time_forms(id).await?;
         }
-        sqlx::query("DELETE FROM ignored_tables WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        self.stop_ignoring(uri).await?;
         let has_other_times = |before: &Registration| {
             before.time_column != registration.time_column || before.expires_column != registration.expires_column
         };
         if before.as_ref().is_some_and(has_other_times) {
-            self.confirm_due_rows(&Target::Dataset(id.clone()), true).await?;
+            self.confirm_due_rows(&Target::Dataset(id.clone())).await?;
             let forget = sqlx::query("DELETE FROM measures WHERE environment = $1 AND name = $2");
             forget.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
         }
@@ -410,19 +420,47 @@ impl Change {
         self.audit(action, &Target::Dataset(id.clone()), before, registration).await
     }
 
+    /// Sets [`Dataset::may_gain_expires_column`].
+    pub async fn await_expires_column(&mut self, id: &DatasetId, awaits: bool) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE datasets SET may_gain_expires_column = $3 WHERE environment = $1 AND name = $2");
+        query.bind(id.environment.as_str()).bind(id.name()).bind(i64::from(awaits)).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Gives a dataset the expires column that it [may gain](Dataset::may_gain_expires_column). The brake stays as it is.
+    pub async fn take_up_expires_column(&mut self, id: &DatasetId, column: &TimeColumnSetting) -> Result<()> {
+        let before = self.dataset(id).await?.registration;
+        let query = sqlx::query(
+            "UPDATE datasets SET expires_column = $3, expires_unit = $4, may_gain_expires_column = 0
+             WHERE environment = $1 AND name = $2 AND may_gain_expires_column = 1 AND expires_column IS NULL",
+        );
+        let query = query.bind(id.environment.as_str()).bind(id.name()).bind(&column.name).bind(column.unit.as_deref());
+        query.execute(self.connection()).await?;
+        let after = self.dataset(id).await?.registration;
+        self.audit("dataset.updated", &Target::Dataset(id.clone()), before, after).await.map(drop)
+    }
+
     /// Unregisters a dataset. Its table stays [known](View::known_uris), so only an operator can register it again.
     pub async fn unregister(&mut self, id: &DatasetId) -> Result<Dataset> {
         let before = self.dataset(id).await?;
         if let Some(hold) = before.holds.last().or(before.filtered_holds().last()) {
             return Err(Error::Held { scope: hold.scope.clone() });
         }
-        let uri = before.registration.uri.as_str();
-        self.store_filters(&Target::Dataset(id.clone()), &Filters::default()).await?;
-        sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
-        sqlx::query("INSERT INTO ignored_tables (uri) VALUES ($1)").bind(uri).execute(self.connection()).await?;
-        self.stale_totals.insert(id.environment.clone());
-        self.suspend_erasures(uri).await?;
-        self.audit("dataset.unregistered", &Target::Dataset(id.clone()), &before, ()).await?;
+        let query =
+            sqlx::query("UPDATE table_ids SET environment = NULL, name = NULL WHERE environment = $1 AND name = $2");
+        query.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
+        self.ignore(&before.registration.uri, before.table_id.as_deref()).await?;
+        self.remove_dataset(&before, "dataset.unregistered").await?;
         Ok(before)
+    }
+
+    pub(super) async fn remove_dataset(&mut self, dataset: &Dataset, action: &str) -> Result<()> {
+        let (target, uri) = (Target::Dataset(dataset.id.clone()), dataset.registration.uri.as_str());
+        self.store_filters(&target, &Filters::default()).await?;
+        sqlx::query("DELETE FROM datasets WHERE uri = $1").bind(uri).execute(self.connection()).await?;
+        self.stale_totals.insert(dataset.id.environment.clone());
+        self.suspend_erasures(uri).await?;
+        self.audit(action, &target, dataset, ()).await.map(drop)
     }
 }

@@ -115,10 +115,6 @@ impl Change {
         let hold = filters.holds.extract_if(.., |hold| hold.id == Some(id)).next();
         let hold = hold.ok_or_else(|| Error::UnknownHold { scope: target.to_string(), id })?;
         self.store_filters(target, &filters).await?;
-        // Its rows may have been due for long, and that must not trip the brake.
-        for dataset in self.datasets(Some(target)).await? {
-            self.confirm_due_rows(&Target::Dataset(dataset.id), false).await?;
-        }
         self.audit(&format!("{}.hold_released", target.kind()), target, &hold, ()).await?;
         Ok(hold)
     }

@@ -10,4 +10,5 @@ pub(crate) mod policy;
 pub(crate) mod policy_change;
 pub(crate) mod rule;
 pub(crate) mod table_entry;
+pub(crate) mod table_id;
 pub(crate) mod token;

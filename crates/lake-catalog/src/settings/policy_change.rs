@@ -155,7 +155,7 @@ impl Change {
     pub(crate) async fn audit_policy(&mut self, target: &Target, verb: &str, before: Policy) -> Result<bool> {
         let after = self.policy(target).await?;
         if after.window.cold_days() < before.window.cold_days() {
-            self.confirm_due_rows(target, true).await?;
+            self.confirm_due_rows(target).await?;
         }
         if after.erase_after_days != before.erase_after_days {
             self.update_policy_erasures(target.environment()).await?;

@@ -13,9 +13,7 @@ use sqlx::{AnyConnection, Row};
 use crate::database::dialect::Dialect;
 use crate::database::row::Columns;
 use crate::settings::dataset::{datasets_in, select_datasets};
-use crate::{
-    Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp, sweeps::lineage,
-};
+use crate::{Baseline, Catalog, Dataset, DatasetId, DatasetOutcome, Measure, Result, Run, Target, Timestamp};
 
 /// How long a run's leases outlast its last [heartbeat](Run::heartbeat).
 pub const LEASE_TIME: Duration = Duration::from_secs(30);
@@ -49,8 +47,6 @@ pub struct Release {
     pub cache: Option<Vec<u8>>,
     /// The table's size, if that may have changed.
     pub measure: Option<Measure>,
-    /// The table's lineage, if that may have changed.
-    pub lineage: Option<Vec<u64>>,
     /// What the brake should compare the next sweep with.
     pub baseline: Option<Baseline>,
     /// Whether the outcome's error is that the brake skipped the dataset. It is ignored if there is no error.
@@ -227,17 +223,27 @@ impl Run {
                 .filter(|_| release.is_idle() && self.catalog.dialect == Dialect::Sqlite)
             {
                 None => self.release(id, release).await?,
-                Some((at, Baseline { at: seen_at, gap, cutoff, rows: seen_rows })) => {
+                Some((at, Baseline { at: seen_at, gap, cutoff, rows: seen_rows, agreed_rows })) => {
                     let [at, seen_at, cutoff] =
                         [Some(at), Some(seen_at), cutoff].map(|time| Some(time?.timestamp_micros()));
-                    rows.push(json!([id.environment, id.name(), at, seen_at, gap.num_seconds(), cutoff, seen_rows]));
+                    rows.push(json!([
+                        id.environment,
+                        id.name(),
+                        at,
+                        seen_at,
+                        gap.num_seconds(),
+                        cutoff,
+                        seen_rows,
+                        agreed_rows
+                    ]));
                 }
             }
         }
         if !rows.is_empty() {
             let record = "UPDATE sweep_states
                  SET last_error = NULL, braked = 0, swept_at = r.value ->> 2, succeeded_at = r.value ->> 2,
-                     seen_at = r.value ->> 3, seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6
+                     seen_at = r.value ->> 3, seen_gap = r.value ->> 4, seen_cutoff = r.value ->> 5, seen_rows = r.value ->> 6,
+                     agreed_rows = r.value ->> 7
                  FROM json_each($2) r WHERE environment = r.value ->> 0 AND name = r.value ->> 1 AND EXISTS (
                      SELECT 1 FROM leases l WHERE l.environment = r.value ->> 0 AND l.name = r.value ->> 1 AND +held_by = $1)";
             let free = "UPDATE leases SET held_by = NULL, done_for = (SELECT value FROM counters WHERE name = 'runs')
@@ -254,7 +260,7 @@ impl Run {
 
     /// Frees a dataset's lease. If another run has taken the lease over, only the outcome is recorded.
     pub async fn release(&self, id: &DatasetId, release: &Release) -> Result<()> {
-        let Release { finished_at, outcome, cache, measure, lineage, baseline, braked } = release;
+        let Release { finished_at, outcome, cache, measure, baseline, braked } = release;
         let free = sqlx::query(match finished_at {
             None => "UPDATE leases SET held_by = NULL WHERE held_by = $1 AND environment = $2 AND name = $3",
             Some(_) => {
@@ -272,7 +278,7 @@ impl Run {
                 "UPDATE sweep_states
                  SET swept_at = $3, last_error = $4, succeeded_at = COALESCE($5, succeeded_at), braked = $6,
                      seen_at = COALESCE($7, seen_at), seen_gap = COALESCE($8, seen_gap), seen_rows = COALESCE($9, seen_rows),
-                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END
+                     seen_cutoff = CASE WHEN $7 IS NULL THEN seen_cutoff ELSE $10 END, agreed_rows = COALESCE($11, agreed_rows)
                  WHERE environment = $1 AND name = $2",
             )
             .bind(id.environment.as_str())
@@ -285,6 +291,7 @@ impl Run {
             .bind(baseline.map(|seen| seen.gap.num_seconds()))
             .bind(baseline.map(|seen| seen.rows.cast_signed()))
             .bind(baseline.and_then(|seen| seen.cutoff).map(|cutoff| cutoff.timestamp_micros()))
+            .bind(baseline.map(|seen| seen.agreed_rows.cast_signed()))
             .execute(&mut *transaction)
             .await?;
         }
@@ -301,9 +308,6 @@ impl Run {
         }
         if let Some(measure) = measure.as_ref().filter(|_| was_held) {
             measure.store(&mut transaction, id).await?;
-        }
-        if let Some(lineage) = lineage.as_ref().filter(|_| was_held) {
-            lineage::store(&mut transaction, id, lineage).await?;
         }
         if let Some(outcome) = outcome {
             self.insert(&mut transaction, outcome).await?;

@@ -2,7 +2,6 @@
 
 pub(crate) mod daily_pass;
 pub(crate) mod lease;
-pub(crate) mod lineage;
 pub(crate) mod liveness;
 pub(crate) mod maintainer;
 pub(crate) mod run;

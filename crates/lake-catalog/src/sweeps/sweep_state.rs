@@ -19,6 +19,8 @@ pub struct Baseline {
     pub cutoff: Option<Timestamp>,
     /// The live rows after that sweep.
     pub rows: u64,
+    /// How many rows that are long due the operator has [agreed to](Change::agree_to_rows) since.
+    pub agreed_rows: u64,
 }
 
 /// How far a table's history has been checked for other programs' deletes.
@@ -58,7 +60,8 @@ impl SweepState {
     pub(crate) fn in_row(row: &AnyRow) -> Result<Self> {
         let baseline = |at| {
             let gap = TimeDelta::seconds(row.try_get("seen_gap")?);
-            Ok::<_, crate::Error>(Baseline { at, gap, cutoff: row.time("seen_cutoff")?, rows: row.count("seen_rows")? })
+            let (cutoff, rows) = (row.time("seen_cutoff")?, row.count("seen_rows")?);
+            Ok::<_, crate::Error>(Baseline { at, gap, cutoff, rows, agreed_rows: row.count("agreed_rows")? })
         };
         let baseline = row.time("seen_at")?.map(baseline).transpose()?;
         let checked = row.try_get::<Option<i64>, _>("watched_serial")?.zip(row.time("watched_at")?);
@@ -80,16 +83,24 @@ impl Change {
     /// Marks the rows that are due as confirmed, so that they do not trip the brake. It covers every dataset that the
     /// target's policy governs.
     ///
-    /// With `confirm_clock`, the brake also treats the time of this change as the time of their last sweep.
-    pub async fn confirm_due_rows(&mut self, target: &Target, confirm_clock: bool) -> Result<()> {
+    /// The brake also treats the time of this change as the time of their last sweep.
+    pub async fn confirm_due_rows(&mut self, target: &Target) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE sweep_states SET seen_cutoff = NULL, seen_at = COALESCE($3, seen_at)
+            "UPDATE sweep_states SET seen_cutoff = NULL, seen_at = $3
              WHERE environment = $1 AND seen_at IS NOT NULL AND name IN (
                  SELECT name FROM datasets
                  WHERE environment = $1 AND (name = $2 OR $2 IS NULL AND (cold_days IS NULL OR inherits_cold = 1)))",
         );
-        let at = confirm_clock.then(|| self.at.timestamp_micros());
+        let at = self.at.timestamp_micros();
         query.bind(target.environment().as_str()).bind(target.name()).bind(at).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Lets this many more rows pass the brake than the time explains. It confirms no other row.
+    pub async fn agree_to_rows(&mut self, id: &DatasetId, rows: u64) -> Result<()> {
+        let sql = "UPDATE sweep_states SET agreed_rows = agreed_rows + $3 WHERE environment = $1 AND name = $2";
+        let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name()).bind(rows.cast_signed());
+        query.execute(self.connection()).await?;
         Ok(())
     }
 

@@ -81,7 +81,7 @@ pub(crate) enum Command {
         #[arg(value_name = "ENV/NAME")]
         dataset: DatasetId,
     },
-    /// Remove a dataset from the catalog; its table is not touched, and no sweep registers it again
+    /// Remove a dataset from the catalog; its table keeps every version, and no sweep registers it again
     Unregister {
         /// The dataset
         #[arg(value_name = "ENV/NAME")]
@@ -171,7 +171,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
         Command::Unregister { dataset, force } => {
             let uri = retention.unregister(&dataset, force).await?.registration.uri;
             ui.show(&json!({ "unregistered": dataset, "uri": uri }), |out| {
-                out.line(format!("Unregistered {dataset}. The table at {uri} was not touched."));
+                out.line(format!("Unregistered {dataset}. The table at {uri} keeps its rows."));
             });
         }
     }

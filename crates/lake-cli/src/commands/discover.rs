@@ -39,7 +39,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()> {
     if args.forget {
-        let root = retention.forget_root(&args.env, &args.root).await?;
+        let root = confirm::apply(ui, retention, &retention.root_to_forget(args.env, &args.root).await).await?;
         let document = json!({ "forgotten": root.as_str() });
         ui.show(&document, |out| out.line(format!("Sweeps no longer look for new tables in {root}.")));
         return Ok(());

@@ -41,7 +41,7 @@ pub(crate) enum Command {
         /// The environment's name
         env: EnvName,
     },
-    /// Delete an environment and unregister its datasets; no table is touched
+    /// Delete an environment and unregister its datasets; no table loses a row
     Delete {
         /// The environment's name
         env: EnvName,
@@ -83,7 +83,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let unregistered = retention.delete_environment(&env, force).await?;
             ui.show(&json!({ "deleted": env, "unregistered": unregistered }), |out| {
                 let datasets = format::count(unregistered, "dataset");
-                out.line(format!("Deleted environment {env} and unregistered {datasets}. No table was touched."));
+                out.line(format!("Deleted environment {env} and unregistered {datasets}. No table lost a row."));
             });
         }
     }

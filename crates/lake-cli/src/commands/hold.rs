@@ -1,13 +1,13 @@
 use clap::Subcommand;
 use lake_catalog::{EnvName, Hold, Target};
-use lake_retention::{FilteredHoldReport, HoldReport};
+use lake_retention::{FilteredHoldReport, HoldReport, ReleaseFilteredHold, ReleaseHold};
 use serde_json::json;
 
 use super::filter::FilterArgs;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
-use crate::format;
 use crate::ui::{Text, Ui};
+use crate::{confirm, format};
 
 /// Stop deletion from a dataset or an environment, of all rows or of some, until the hold is released
 #[derive(Debug, Subcommand)]
@@ -32,7 +32,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         filter: FilterArgs,
     },
-    /// End a hold and remove its tag; the next sweep deletes what has come due
+    /// End a hold and remove its tag; it asks first if rows have come due, since the next sweep deletes them
     Release {
         /// What the hold was placed on
         #[arg(value_name = "ENV[/NAME]")]
@@ -73,13 +73,14 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             })
         }
         Command::Release { target, id: Some(id) } => {
-            let report = retention.release_filtered_hold(&target, id).await?;
+            let report = confirm::apply(ui, retention, &ReleaseFilteredHold(target, id)).await?;
             show_filtered(ui, &report, "Released", "The next sweep deletes what has come due.");
             Ok(())
         }
         Command::Release { target, id: None } => {
-            let report =
-                ui.with_spinner("Waiting for sweeps, and removing tags", retention.release_hold(&target)).await?;
+            let untag =
+                retention.remove_hold_tags(&target, confirm::apply(ui, retention, &ReleaseHold(target.clone())).await?);
+            let report = ui.with_spinner("Waiting for sweeps, and removing tags", untag).await?;
             let holds = retention.catalog().view().await?.holds(Some(target.environment())).await?;
             let is_near = |hold: &&Hold| {
                 hold.is_of_environment() || matches!(target, Target::Environment(_)) || hold.scope == target.to_string()

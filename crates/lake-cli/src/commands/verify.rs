@@ -42,6 +42,7 @@ fn show(out: &mut Text, found: &Verification) {
         out.line(format!("{}: {}", problem.dataset, problem.problem));
         out.line(format!("  To fix it, {}.", problem.mend));
     }
+    found.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));
     for orphans in found.orphans.chunk_by(|a, b| a.dataset == b.dataset) {
         let (files, bytes) =
             (format::count(orphans.len() as u64, "orphaned file"), orphans.iter().map(|file| file.bytes).sum());

@@ -35,6 +35,7 @@ use crate::versions::index_coverage::IndexCoverage;
 use crate::versions::refs::{Ref, refs};
 use crate::versions::scrub_mark::ScrubMark;
 use crate::versions::swept_mark;
+use crate::versions::table_id;
 use crate::versions::writers::SeenWriters;
 
 /// What a fragment adds to each commit, as bytes to rewrite: 85 bytes of manifest, and its share of a scan that comes once
@@ -130,6 +131,7 @@ impl LanceTable {
         self.cache.facts = Some(cached);
         if options.overhead {
             Box::pin(pages::add_overhead(dataset, &mut facts.parts)).await?;
+            Box::pin(pages::add_history(dataset, &files, &mut facts.parts)).await?;
         }
         if options.usage {
             let files = files.with_cold(cold.sizes);
@@ -276,6 +278,7 @@ impl LanceTable {
     fn facts_of_the_moment(&self, history: &History) -> Facts {
         let mut facts = Facts::default();
         facts.sweep_mark = self.is_swept.then(|| swept_mark::MARK.to_owned());
+        facts.table_id.clone_from(&self.id);
         facts.unattended_blocker = self.unattended_blocker();
         (facts.merge_costs.per_part, facts.merge_costs.per_merge) = (FRAGMENT_COST, COMPACTION_COST);
         facts.shows_writes_coming = self.store.shows_writes_coming();
@@ -323,8 +326,8 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
 pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(request.as_bytes());
-    // Nothing that is cached depends on a sweep's marks.
-    let refs = refs.iter().filter(|file| !swept_mark::is_left_by_a_sweep(file));
+    // Nothing that is cached depends on a sweep's marks, or on the id.
+    let refs = refs.iter().filter(|file| !swept_mark::is_left_by_a_sweep(file) && !table_id::is_id(file));
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());

@@ -1,5 +1,6 @@
 //! Reads the sizes of a data file's pages.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,9 +11,11 @@ use lance_file::reader::CachedFileMetadata;
 use lance_file::version::ConcreteFileVersion;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::DataFile;
+use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 use object_store::path::Path;
 
 use crate::columns::SCANS_AT_ONCE;
+use crate::versions::files::FileListing;
 
 /// A fragment cannot be read whole if the largest pages of its columns add up to more than this.
 pub(crate) const MAX_PAGES_BYTES: u64 = 128 << 20;
@@ -62,6 +65,26 @@ pub(super) async fn add_overhead(dataset: &Dataset, parts: &mut [Part]) -> lance
     let sizes: Vec<_> = stream::iter(reads).buffered(SCANS_AT_ONCE).try_collect().await?;
     for (part, pages) in parts.iter_mut().filter(|part| is_small(part)).zip(sizes) {
         part.overhead_bytes = part.bytes.saturating_sub(pages.iter().flatten().sum());
+    }
+    Ok(())
+}
+
+/// Fills in when each fragment was written, and the bytes of its dropped columns.
+pub(super) async fn add_history(dataset: &Dataset, files: &FileListing, parts: &mut [Part]) -> lance::Result<()> {
+    let live: HashSet<_> = dataset.schema().fields_pre_order().map(|field| field.id).collect();
+    let is_dead = |id: &i32| *id == TOMBSTONE_FIELD_ID || *id >= 0 && !live.contains(id);
+    for (fragment, part) in dataset.get_fragments().iter().zip(parts) {
+        let own = &fragment.metadata().files;
+        part.written_at = own.iter().filter_map(|file| files.data_file(file)).map(|stored| stored.modified).min();
+        for file in own.iter().filter(|file| is_paged(dataset) && file.fields.iter().any(is_dead)) {
+            let metadata = file_metadata(fragment, file).await?;
+            let dead = file.fields.iter().zip(file.column_indices.iter()).filter(|(id, _)| is_dead(id));
+            let columns = dead.filter_map(|(_, column)| metadata.column_infos.get(usize::try_from(*column).ok()?));
+            let buffers = columns
+                .flat_map(|column| column.page_infos.iter())
+                .flat_map(|page| page.buffer_offsets_and_sizes.iter());
+            part.dropped_bytes += buffers.map(|(_, size)| size).sum::<u64>();
+        }
     }
     Ok(())
 }

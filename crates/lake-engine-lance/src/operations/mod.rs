@@ -4,6 +4,7 @@
 //! repeats the attempt if it loses a race.
 
 mod adopt;
+mod cap_rows;
 pub(crate) mod check_tier;
 mod clean_up;
 mod collect_cold;
@@ -11,14 +12,12 @@ pub(crate) mod compact;
 mod delete_rows;
 mod discard;
 pub(crate) mod discover;
-mod due_times;
 pub(crate) mod expire;
 mod forget;
 mod history;
 mod hold;
 mod indices;
 mod inspect;
-mod lineage;
 mod lost_column;
 mod move_to_tier;
 mod recall;

@@ -1,17 +1,12 @@
 //! Finds the places where a deleted row's values can survive both a scrub and the removal of the older versions.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, make_array};
-use arrow_schema::DataType;
-use futures::TryStreamExt;
 use lance::Dataset;
-use lance::deps::datafusion::arrow::util::display::array_value_to_string;
-use lance_core::datatypes::Field;
 use object_store::ObjectStoreExt;
 
-use crate::cold::{self};
+use super::compact::dictionaries;
+use crate::cold;
 use crate::failure::AttemptResult;
 use crate::layout::TANTIVY_INDEX;
 use crate::layout::cold::is_cold_base;
@@ -66,10 +61,9 @@ impl LanceTable {
 /// The deleted values in a version that a rewrite copies along with the live ones.
 pub(super) async fn kept_by_rewrites(table: &TableStore, dataset: &Dataset) -> AttemptResult<Vec<Remains>> {
     let mut remains = Vec::new();
-    for column in dataset.schema().fields.iter().filter(|field| has_dictionary(field)) {
-        if Box::pin(has_unused_values(dataset, &column.name)).await? {
-            remains.push(Remains::UnusedDictionaryValues { column: column.name.clone() });
-        }
+    if !ScrubMark::of(dataset.manifest()).has_pruned_dictionaries {
+        let columns = Box::pin(dictionaries::with_unused_values(dataset)).await?;
+        remains.extend(columns.into_iter().map(|(column, _)| Remains::UnusedDictionaryValues { column }));
     }
     for ((base, path), used) in cold::managed_bytes(dataset).await? {
         let store = match base {
@@ -81,30 +75,4 @@ pub(super) async fn kept_by_rewrites(table: &TableStore, dataset: &Dataset) -> A
         }
     }
     Ok(remains)
-}
-
-fn has_dictionary(field: &Field) -> bool {
-    matches!(field.data_type(), DataType::Dictionary(..)) || field.children.iter().any(has_dictionary)
-}
-
-/// Whether the column's dictionary has values that no live row uses. A rewrite copies a dictionary whole, whichever
-/// rows it drops.
-async fn has_unused_values(dataset: &Dataset, column: &str) -> lance::Result<bool> {
-    let (mut stored, mut used) = (HashSet::new(), HashSet::new());
-    let mut batches = dataset.scan().project(&[format!("`{}`", column.replace('`', "``"))])?.try_into_stream().await?;
-    while let Some(batch) = batches.try_next().await? {
-        let mut arrays = batch.columns().to_vec();
-        while let Some(array) = arrays.pop() {
-            let Some(dictionary) = array.as_any_dictionary_opt().filter(|found| !found.values().is_empty()) else {
-                arrays.extend(array.to_data().child_data().iter().cloned().map(make_array));
-                continue;
-            };
-            let (values, keys) = (dictionary.values(), dictionary.normalized_keys());
-            let in_use: HashSet<_> = (0..keys.len()).filter(|row| array.is_valid(*row)).map(|row| keys[row]).collect();
-            for key in (0..values.len()).filter(|key| values.is_valid(*key)) {
-                if in_use.contains(&key) { &mut used } else { &mut stored }.insert(array_value_to_string(values, key)?);
-            }
-        }
-    }
-    Ok(!stored.is_subset(&used))
 }

@@ -10,7 +10,7 @@ use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 
 use crate::failure::{AttemptResult, stale};
 use crate::notices::Remains;
-use crate::operations::compact::{COMPACTION_ROUNDS, RewriteScope};
+use crate::operations::compact::{COMPACTION_ROUNDS, RewriteScope, dictionaries};
 use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, CommitKind};
 use crate::versions::loaded::{LoadedVersion, stored_indices};
@@ -78,8 +78,18 @@ impl LanceTable {
         {
             return Err(stale(newest.version.number, "the table was replaced or restored during the scrub").into());
         }
+        // Another program's compaction copies a dictionary whole.
+        let is_others_rewrite = |commit: &Commit| commit.run_id.is_none() && commit.is_rewrite;
+        if dictionaries::can_prune(&start.dataset) && since[1..].iter().any(is_others_rewrite) {
+            return Err(stale(newest.version.number, "another program compacted the table during the scrub").into());
+        }
         let whole = since[1..].iter().all(|commit| leaves_no_trace(commit, indices_from));
-        let mark = ScrubMark { below: newest.version.number + 1, indices_from, whole };
+        let mark = ScrubMark {
+            below: newest.version.number + 1,
+            indices_from,
+            whole,
+            has_pruned_dictionaries: dictionaries::can_prune(&start.dataset),
+        };
         let segments = stored_indices(&newest.dataset).await?;
         let is_trained = |name: &&String| {
             let mut own = segments.iter().filter(|segment| segment.name == **name);
@@ -93,7 +103,8 @@ impl LanceTable {
     /// Whether no row has been removed since the last scrub began. False if the remaining versions cannot prove that.
     pub(super) async fn is_scrubbed(&mut self, latest: &LoadedVersion) -> AttemptResult<bool> {
         let mark = ScrubMark::of(latest.dataset.manifest());
-        let Some(history) = self.history.clone().filter(|_| mark.whole) else { return Ok(false) };
+        let is_complete = mark.whole && (mark.has_pruned_dictionaries || !dictionaries::can_prune(&latest.dataset));
+        let Some(history) = self.history.clone().filter(|_| is_complete) else { return Ok(false) };
         let since = self.commit_log.read(latest, &history, mark.below).await?;
         Ok(since.first().is_some_and(|first| first.version.number == mark.below)
             && since.iter().all(|commit| leaves_no_trace(commit, mark.indices_from))
@@ -108,7 +119,12 @@ impl LanceTable {
         provenance: &Provenance,
         total: &mut Work,
     ) -> AttemptResult<()> {
-        let wanted = fragments_with_deleted_data(&start.dataset);
+        let mut wanted = fragments_with_deleted_data(&start.dataset);
+        if dictionaries::can_prune(&start.dataset) {
+            wanted.extend(
+                Box::pin(dictionaries::with_unused_values(&start.dataset)).await?.into_iter().flat_map(|(_, ids)| ids),
+            );
+        }
         let mut fruitless_rounds = 0;
         while fruitless_rounds < COMPACTION_ROUNDS {
             let latest = self.load_latest().await?;

@@ -9,6 +9,7 @@ use lance::dataset::fragment::FileFragment;
 use lance::dataset::transaction::Operation;
 use lance_table::format::Fragment;
 
+use super::compact::dictionaries;
 use super::scrub::has_replaced_values;
 use crate::failure::{AttemptResult, Failure};
 use crate::select;
@@ -30,6 +31,13 @@ impl LanceTable {
         let latest = self.load_latest_in(&history).await?;
         let (mut traces, mut searched) = (vec![Traces::Absent; selectors.len()], HashSet::new());
         search(&latest.dataset, selectors, &mut searched, &mut traces).await?;
+        // A dictionary's unused value may be all that is left of a row, and a scrub takes it out.
+        if dictionaries::can_prune(&latest.dataset)
+            && !self.is_scrubbed(&latest).await?
+            && !Box::pin(dictionaries::with_unused_values(&latest.dataset)).await?.is_empty()
+        {
+            traces.iter_mut().for_each(|found| *found = Traces::Possible.max(*found));
+        }
         if self.has_never_lost_a_row(&latest, &history).await? {
             return Ok(traces);
         }

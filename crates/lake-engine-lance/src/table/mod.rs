@@ -21,7 +21,7 @@ use crate::time::range_cache::TimeRangeCache;
 use crate::versions::commit_log::CommitLog;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
-use crate::versions::{swept_mark, writers};
+use crate::versions::{swept_mark, table_id, writers};
 
 pub(crate) struct LanceTable {
     pub(crate) store: TableStore,
@@ -47,6 +47,8 @@ pub(crate) struct LanceTable {
     pub(crate) has_prefix_records: bool,
     /// Whether it had the mark of a sweep then.
     pub(crate) is_swept: bool,
+    /// The id that it had then.
+    pub(crate) id: Option<String>,
     /// Whether the writers in the cache have been checked against the table since it was opened.
     pub(crate) has_read_writers: bool,
     /// When the running call last found the table ready for a change, if it has.
@@ -82,6 +84,7 @@ impl LanceTable {
             recorded_writer: None,
             has_prefix_records: false,
             is_swept: false,
+            id: None,
             has_read_writers: false,
             changing_since: None,
         })
@@ -108,6 +111,7 @@ impl LanceTable {
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
         self.is_swept = files.iter().any(swept_mark::is_mark);
+        self.id = table_id::among(&files);
         Ok(files)
     }
 

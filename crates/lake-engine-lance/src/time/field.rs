@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use lake_engine::{Error, Keeper, RowRules, TimeColumn, Timestamp};
+use lake_engine::{CapCutoff, CapRow, Error, Keeper, RowRules, TimeColumn, Timestamp};
 use lance_core::datatypes::Schema;
 use lance_table::format::Manifest;
 
 use super::column::TimeSource;
-use super::value::{TimeValue, nanos_in, nanos_of};
+use super::value::{TimeValue, nanos_in, nanos_of, timestamp_of};
 use crate::filter::Filters;
 
 /// The row rules that a caller has given.
@@ -38,8 +38,7 @@ impl GivenRules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DueBy {
     pub(super) now: i128,
-    /// The cap takes the rows that are due before the first time, unless their own time is the second or later.
-    pub(super) cap: Option<(i128, i128)>,
+    pub(super) cap: Option<CapCutoff>,
     pub(super) has_rules: bool,
 }
 
@@ -48,7 +47,7 @@ impl DueBy {
         let rules = given.map(|given| &given.rules);
         Self {
             now: nanos_of(cutoff) + rules.map_or(0, |rules| nanos_in(rules.lifetime)),
-            cap: rules.and_then(|rules| rules.cap).map(|cap| (nanos_of(cap.due_before), nanos_of(cap.older_than))),
+            cap: rules.and_then(|rules| rules.cap),
             has_rules: rules.is_some(),
         }
     }
@@ -64,9 +63,12 @@ pub(crate) struct RowTimes {
 }
 
 impl RowTimes {
-    /// Whether a cap may take it, which spares the rows from `older_than` on.
-    pub(crate) fn is_old_enough(&self, older_than: i128) -> bool {
-        !matches!(self.time, TimeValue::At(time) if time >= older_than)
+    /// The low half of its `address` is its offset in its fragment. The result has no weight yet.
+    pub(crate) fn for_cap(&self, address: u64) -> CapRow {
+        let (mut row, at) =
+            (CapRow::default(), |time| if let TimeValue::At(at) = time { timestamp_of(at) } else { None });
+        (row.position, row.due, row.time) = (address as u32, at(self.due), at(self.time));
+        row
     }
 }
 

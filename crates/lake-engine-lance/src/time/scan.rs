@@ -23,7 +23,12 @@ pub(crate) async fn scan(
     let add = |batch: &RecordBatch, addresses: &[u64]| {
         let rows = field.read(batch)?;
         // The low half of an address is the row's offset in its fragment.
-        due.extend(rows.iter().zip(addresses).filter(|(row, _)| tally.add(row)).map(|(_, address)| *address as u32));
+        due.extend(
+            rows.iter()
+                .zip(addresses)
+                .filter(|(row, address)| tally.add(row, **address))
+                .map(|(_, address)| *address as u32),
+        );
         Ok(())
     };
     for_each_batch(fragment, &field.projection, config, add).await?;

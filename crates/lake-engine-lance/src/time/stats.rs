@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lake_engine::{Keeper, Share, TimeRange, Timestamp};
+use lake_engine::{Keeper, PartId, Share, TimeRange, Timestamp};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
@@ -111,7 +111,7 @@ impl TimeStats {
             }
             false => (self.range, false),
         };
-        let latest = by.cap.map_or(by.now, |(due_before, _)| due_before.max(by.now));
+        let latest = by.cap.map_or(by.now, |cap| (nanos_of(cap.due_before) + 1).max(by.now));
         match range.map(|(min, max)| (nanos_of(min), nanos_of(max))) {
             Some((_, max)) if max < by.now && self.nulls + self.unreadable == 0 && !has_held_rows => Some(DueRows::All),
             Some((min, _)) if min < latest => None,
@@ -169,12 +169,12 @@ impl Tally {
     }
 
     /// Returns whether the row is due.
-    pub(crate) fn add(&mut self, row: &RowTimes) -> bool {
+    pub(crate) fn add(&mut self, row: &RowTimes, address: u64) -> bool {
         self.times.add(row.time);
         let (is_due, is_capped) = match row.due {
             TimeValue::At(due) if due < self.by.now => (true, false),
-            TimeValue::At(due) => {
-                let is_capped = self.by.cap.is_some_and(|(before, older)| due < before && row.is_old_enough(older));
+            TimeValue::At(_) => {
+                let is_capped = self.by.cap.is_some_and(|cap| cap.takes(PartId(address >> 32), &row.for_cap(address)));
                 (is_capped, is_capped)
             }
             _ if matches!(row.keeper, Keeper::Hold(_)) => (false, false),

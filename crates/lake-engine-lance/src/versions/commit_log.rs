@@ -16,6 +16,7 @@ const READS_AT_ONCE: usize = 16;
 pub(crate) struct Commit {
     pub(crate) version: Version,
     pub(crate) kind: CommitKind,
+    pub(crate) is_rewrite: bool,
     /// The run that made the commit, or `None` if another program made it.
     pub(crate) run_id: Option<String>,
     pub(crate) cutoff: Option<Timestamp>,
@@ -62,6 +63,7 @@ impl Commit {
             _ => None,
         };
         Self {
+            is_rewrite: transaction.is_some_and(|transaction| matches!(transaction.operation, Rewrite { .. })),
             restored_version,
             version,
             kind,

@@ -104,10 +104,6 @@ impl FileListing {
         self.0.contains_key(entry)
     }
 
-    pub(crate) fn data_file_names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().filter_map(|entry| entry.strip_prefix("data/")).filter(|name| name.ends_with(".lance"))
-    }
-
     /// The directory is `_mem_wal`, or since Lance 15 `_ID_mem_wal`.
     pub(crate) fn has_write_ahead_log(&self) -> bool {
         self.0.keys().any(|entry| entry.split_once('/').is_some_and(|(directory, _)| directory.ends_with("_mem_wal")))

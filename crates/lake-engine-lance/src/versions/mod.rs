@@ -16,5 +16,6 @@ pub(crate) mod manifest_file;
 pub(crate) mod refs;
 pub(crate) mod scrub_mark;
 pub(crate) mod swept_mark;
+pub(crate) mod table_id;
 mod wire;
 pub(crate) mod writers;

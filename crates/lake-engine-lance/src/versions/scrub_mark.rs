@@ -18,6 +18,9 @@ pub(crate) struct ScrubMark {
     pub(crate) indices_from: u64,
     /// False if another writer removed rows while the scrub ran, so that the scrub missed them.
     pub(crate) whole: bool,
+    /// Whether the scrub has left no dictionary value that no row used.
+    #[serde(default)]
+    pub(crate) has_pruned_dictionaries: bool,
 }
 
 impl ScrubMark {

@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 
 pub use self::classifier::{Classifier, Value, ValueType};
 pub use self::filter::{ColumnPath, Comparison, Condition, Literal, RowFilter};
-use crate::{TimeColumn, TimeRange, Timestamp};
+use crate::{PartId, TimeColumn, TimeRange, Timestamp};
 
 /// What decides when each row goes, in place of one cutoff for all. See [`Rules`](crate::Rules).
 ///
@@ -60,15 +60,40 @@ impl RowRule {
 pub struct CapCutoff {
     /// Their due time is before this.
     pub due_before: Timestamp,
+    /// Of the rows that are due at that very time, those up to this part and [position](CapRow::position) go too.
+    pub last_tied: Option<(PartId, u32)>,
     /// Their own time is before this, if they have one.
     pub older_than: Timestamp,
+    /// If they have none, they are in a part before this one.
+    pub first_new_part: PartId,
 }
 
 impl CapCutoff {
     /// The rows that would be due before `due_before`, except those from `older_than` on.
     pub fn new(due_before: Timestamp, older_than: Timestamp) -> Self {
-        Self { due_before, older_than }
+        Self { due_before, last_tied: None, older_than, first_new_part: PartId(u64::MAX) }
     }
+
+    /// Whether it takes a row of this part.
+    pub fn takes(&self, part: PartId, row: &CapRow) -> bool {
+        let is_early =
+            |due| due < self.due_before || due == self.due_before && Some((part, row.position)) <= self.last_tied;
+        row.due.is_some_and(is_early) && row.time.map_or(part < self.first_new_part, |time| time < self.older_than)
+    }
+}
+
+/// A live row, as a cap sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct CapRow {
+    /// A number that tells it from the other rows of its part, and that deleting those does not change.
+    pub position: u32,
+    /// Its due time. A held row has none.
+    pub due: Option<Timestamp>,
+    /// Its own time.
+    pub time: Option<Timestamp>,
+    /// The fraction of its part's [bytes](crate::Part::bytes) that it takes.
+    pub weight: f64,
 }
 
 /// What decides when a row goes. A later variant outranks an earlier one.

@@ -9,7 +9,7 @@ use lake_engine::testing::MemoryEngine;
 use lake_engine::{
     Cache, Changes, ColdTier, ColdTiers, Column, Discovered, Erasure, Expired, Expiry, Facts, FactsOptions, Forget,
     Group, Holds, Inspect, Inspection, Location, OpenOptions, PartId, Provenance, Result, RowFilter, RowRules, Rules,
-    Selector, Share, Table, TableEngine, Timestamp, Traces, Undo, Work, async_trait,
+    Selector, Share, Table, TableEngine, Traces, Undo, Work, async_trait,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -339,14 +339,13 @@ impl Rules for FlawedTable {
         self.inner.rules().unwrap().held_rows(rules).await
     }
 
-    async fn due_times(
+    async fn cap_rows(
         &mut self,
         part: PartId,
         expiry: &Expiry,
         rules: &Arc<RowRules>,
-        older_than: Timestamp,
-    ) -> Result<Vec<Timestamp>> {
-        self.inner.rules().unwrap().due_times(part, expiry, rules, older_than).await
+    ) -> Result<Vec<lake_engine::CapRow>> {
+        self.inner.rules().unwrap().cap_rows(part, expiry, rules).await
     }
 
     async fn expire_by_rules(

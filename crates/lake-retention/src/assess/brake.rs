@@ -1,14 +1,16 @@
 //! Stops a sweep that would expire far more than the time since the last one explains.
 //!
-//! It is normal for a row to have come due since the last sweep. Two kinds of due row are suspect: those that were
-//! already due then and yet are still there, and those that are due only if a very long gap between the sweeps is real.
+//! It is normal for a row to have come due since the last sweep. Three kinds of due row are suspect: those that were
+//! already due then and yet are still there, those that are due only if a very long gap between the sweeps is real, and
+//! those that a cap takes beyond what ordinary days add.
 
 use chrono::TimeDelta;
 use lake_catalog::{Baseline, Dataset};
-use lake_engine::{Facts, Table, Timestamp};
+use lake_engine::{Facts, Table, TimeRange, Timestamp};
 
 use crate::Result;
 use crate::notices::{BrakeCause, Notice};
+use crate::plan::shares_of;
 use crate::plan::table_policy::TablePolicy;
 
 /// A gap between two sweeps is believed up to this length, or up to twice the last gap if that is longer. A fortnightly
@@ -18,6 +20,9 @@ pub(crate) const BELIEVED_GAP: TimeDelta = TimeDelta::days(15);
 const SHARE: u64 = 10;
 /// Old rows that were added beside the others most likely arrived late. Up to this many never trip the brake.
 const FEW_LATE_ROWS: u64 = 1000;
+
+/// A cap may take the rows of this many ordinary days for each day since the last sweep.
+const BUSY_DAY: f64 = 2.0;
 
 /// A table's due rows.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +52,18 @@ fn suspect(due: Due, rows: u64, rows_before: u64) -> Option<Suspect> {
     }
 }
 
+/// How many rows the table has gained on an average day, judged by the times of those that the last sweep left.
+fn rows_of_a_day(facts: &Facts, policy: &TablePolicy, baseline: &Baseline) -> f64 {
+    let due = facts.parts.iter().filter_map(|part| policy.due_range(part)).reduce(TimeRange::union);
+    let span = facts.oldest().map(|oldest| baseline.at - oldest).or(due.map(|due| due.max - due.min));
+    baseline.rows as f64 / days_in(span.unwrap_or_default())
+}
+
+/// At least one.
+fn days_in(span: TimeDelta) -> f64 {
+    (span.as_seconds_f64() / 86_400.0).max(1.0)
+}
+
 /// Why the dataset must not be swept by this policy, if it must not. It reads the table only if many rows are due.
 pub(super) async fn check(
     table: &mut dyn Table,
@@ -62,12 +79,14 @@ pub(super) async fn check(
     else {
         return Ok(None);
     };
+    let capped: u64 = shares_of(facts).iter().map(|share| share.capped_rows).sum();
+    let by_time = all - capped;
     let mut due_at = async |now: Timestamp| match now < policy.now {
         true => table
-            .facts(&TablePolicy { now, ..policy.clone() }.facts_options())
+            .facts(&TablePolicy { now, ..policy.clone() }.without_cap().facts_options())
             .await
             .map(|facts| facts.total(|part| part.due_rows)),
-        false => Ok(all),
+        false => Ok(by_time),
     };
     let already = match baseline.cutoff {
         // Longer cold days do not change when a rule's rows came due.
@@ -76,16 +95,25 @@ pub(super) async fn check(
         None => 0,
     };
     let too_soon = match policy.now - baseline.at > BELIEVED_GAP.max(baseline.gap * 2) {
-        true => all.saturating_sub(due_at(baseline.at + baseline.gap).await?.max(already)),
+        true => by_time.saturating_sub(due_at(baseline.at + baseline.gap).await?.max(already)),
         false => 0,
     };
 
-    let cause = suspect(Due { all, already, too_soon }, rows, baseline.rows).map(|suspect| match suspect {
+    let agreed = baseline.agreed_rows.min(already);
+    let (already, agreed_for_cap) = (already - agreed, baseline.agreed_rows - agreed);
+    // The days that a dataset spends braked explain nothing, or the brake would release itself.
+    let days = days_in(if dataset.sweep_state.braked { baseline.gap } else { policy.now - baseline.at });
+    let ordinary = (BUSY_DAY * days * rows_of_a_day(facts, policy, &baseline)) as u64;
+    let is_cap_suspect = baseline.cutoff.is_some() && capped.saturating_sub(ordinary + agreed_for_cap) > rows / SHARE;
+
+    let due = Due { all: by_time.saturating_sub(agreed), already, too_soon };
+    let cause = suspect(due, rows.saturating_sub(agreed), baseline.rows).map(|suspect| match suspect {
         Suspect::Clock => BrakeCause::Clock { last_sweep: baseline.at },
         Suspect::TimeColumn => {
             BrakeCause::TimeColumn { rows_already_due: already, has_rules: policy.row_rules.is_some() }
         }
     });
+    let cause = cause.or(is_cap_suspect.then_some(BrakeCause::Cap { rows: capped }));
     Ok(cause.map(|cause| Notice::braked(&dataset.id, all, rows, cause, policy.now)))
 }
 
@@ -94,6 +122,7 @@ pub(crate) fn baseline(dataset: &Dataset, left: &Facts, policy: &TablePolicy, cl
     let (old, mut new) = (dataset.sweep_state.baseline, Baseline::default());
     let is_clear = left.total(|part| part.due_rows) == 0 && left.unread_parts.is_none();
     new.cutoff = if is_clear { policy.cutoff() } else { old.and_then(|old| old.cutoff) };
+    new.agreed_rows = old.filter(|_| !is_clear).map_or(0, |old| old.agreed_rows);
     // A sweep by hand between two monthly ones must not make a month look suspicious.
     new.gap = old.map_or(TimeDelta::zero(), |old| (clock - old.at).max(old.gap / 2));
     (new.at, new.rows) = (clock, left.total(|part| part.rows));

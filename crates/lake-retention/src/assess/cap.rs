@@ -1,16 +1,16 @@
 //! Finds the rows that a dataset's cap takes.
 
-use lake_engine::{CapCutoff, Capability, Facts, Table, Timestamp};
+use lake_engine::{CapCutoff, Capability, Facts, Part, PartId, Table, Timestamp};
 
 use crate::Result;
-use crate::plan::cap::{Eviction, FRESH, bytes_not_due, settled_parts, target};
+use crate::plan::cap::{Eviction, bytes_not_due, settled_parts, target};
 use crate::plan::table_policy::TablePolicy;
 
 #[derive(Default)]
 pub(super) struct Cap {
     /// The rows that it takes, if it takes any.
     pub(super) cutoff: Option<CapCutoff>,
-    /// By how much the rows that it may not take exceed it.
+    /// If it cannot be met: by how much the table exceeds it.
     pub(super) bytes_over: u64,
 }
 
@@ -23,28 +23,34 @@ pub(super) async fn measure(table: &mut dyn Table, facts: &Facts, policy: &Table
     };
     let mut with_overhead = policy.facts_options();
     with_overhead.overhead = true;
-    let parts = settled_parts(&table.facts(&with_overhead).await?, policy);
-    let settled: u64 = parts.iter().map(|part| part.bytes_of(part.rows)).sum();
+    let facts = table.facts(&with_overhead).await?;
+    let (parts, table) = (settled_parts(&facts, policy), table.rules().ok_or(Capability::Rules)?);
+    let mut settled: u64 = parts.iter().map(|part| part.bytes_of(part.rows)).sum();
+    // The rows that a part has lost may have been far wider than those that stay.
+    for part in parts.iter().filter(|part| part.deleted_rows > 0) {
+        if settled > cap {
+            let weight: f64 = table.cap_rows(part.id, &expiry, row_rules).await?.iter().map(|row| row.weight).sum();
+            settled = settled - part.bytes_of(part.rows) + (weight * part.bytes as f64) as u64;
+        }
+    }
     if settled <= cap {
         return Ok(Cap::default());
     }
 
-    let (older_than, mut eviction) = (policy.now - FRESH, Eviction::new(settled - target(cap)));
-    let may_lose_rows = parts
-        .iter()
-        .filter(|part| policy.expires_column.is_some() || part.time.is_some_and(|time| time.min < older_than));
-    let mut by_first_due: Vec<_> = may_lose_rows.filter_map(|part| Some((policy.due_range(part)?.min, part))).collect();
-    by_first_due.sort_by_key(|(first_due, _)| *first_due);
-    let table = table.rules().ok_or(Capability::Rules)?;
+    let mut eviction = Eviction::new(settled - target(cap), &facts.parts, policy.now);
+    let may_lose_rows = |part: &&Part| eviction.may_take_from(part, policy.expires_column.is_some());
+    let mut by_first_due: Vec<_> =
+        parts.iter().filter(may_lose_rows).filter_map(|part| Some((policy.due_range(part)?.min, part))).collect();
+    by_first_due.sort_by_key(|(first_due, part)| (*first_due, part.id));
     for (first_due, part) in by_first_due {
-        if eviction.take_before(first_due) {
+        if eviction.take_before(first_due, part.id) {
             break;
         }
-        eviction.add(part, table.due_times(part.id, &expiry, row_rules, older_than).await?);
+        eviction.add(part, &table.cap_rows(part.id, &expiry, row_rules).await?);
     }
-    eviction.take_before(Timestamp::MAX_UTC);
-    Ok(Cap {
-        cutoff: eviction.due_before().map(|due_before| CapCutoff::new(due_before, older_than)),
-        bytes_over: eviction.shortfall().saturating_sub(cap - target(cap)),
+    eviction.take_before(Timestamp::MAX_UTC, PartId::default());
+    Ok(match eviction.shortfall() > cap - target(cap) {
+        true => Cap { cutoff: None, bytes_over: settled - cap },
+        false => Cap { cutoff: eviction.cutoff(), bytes_over: 0 },
     })
 }

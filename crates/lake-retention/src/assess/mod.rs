@@ -65,17 +65,15 @@ pub(crate) async fn assess(
     if let Some(rules) = policy.row_rules.as_ref().filter(|_| policy.expiry().is_none()) {
         facts.absent_columns = absent_columns(table, rules).await?;
     }
+    let cap = cap::measure(table, &facts, &policy).await?;
+    policy = policy.with_cap(cap.cutoff, cap.bytes_over);
+    if cap.cutoff.is_some() {
+        facts = table.facts(&wanted(&policy)).await?;
+    }
+
     let (mut brake, mut history) = (None, dataset.map(HistoryScan::of).unwrap_or_default());
     if let Some(dataset) = dataset.filter(|_| !options.releases_brake) {
         brake = brake::check(table, dataset, &facts, &policy).await?;
-    }
-
-    if brake.is_none() {
-        let cap = cap::measure(table, &facts, &policy).await?;
-        policy = policy.with_cap(cap.cutoff, cap.bytes_over);
-        if cap.cutoff.is_some() {
-            facts = table.facts(&wanted(&policy)).await?;
-        }
     }
     let other_forms = time_forms::find(table, dataset, &facts, &policy).await?;
     if let (OtherForms::Due, Some((dataset, column))) = (other_forms, dataset.zip(policy.time_column.as_ref())) {

@@ -10,9 +10,10 @@ use lake_engine::{Capability, Location, Timestamp};
 
 use super::cold_tier::CONSEQUENCES;
 use super::expiry_terms::ExpiryTerms;
+use super::exposure::{Exposed, Loosened};
 use super::question::{Answer, Question, hash_of};
 use super::settings::{SettingChange, Settings};
-use crate::datasets::table_identity::known_places;
+use crate::datasets::places::known_places;
 use crate::notices::Notice;
 use crate::{Error, Result, Retention};
 
@@ -85,6 +86,12 @@ impl State {
         Ok(Self { environments, datasets, roots: view.roots().await? })
     }
 
+    /// The datasets whose tables `other` does not have.
+    fn datasets_beyond(&self, other: &Self) -> Vec<&Dataset> {
+        let uris: HashSet<_> = other.datasets.iter().map(|dataset| &dataset.registration.uri).collect();
+        self.datasets.iter().filter(|dataset| !uris.contains(&dataset.registration.uri)).collect()
+    }
+
     fn roots_of(&self, environment: &Environment) -> Vec<Root> {
         self.roots.iter().filter(|root| root.environment == environment.name).cloned().collect()
     }
@@ -135,6 +142,7 @@ struct Effect {
     after: State,
     /// The terms that make some rows go sooner.
     tightened: BTreeMap<Subject, ExpiryTerms>,
+    exposed: Vec<Exposed>,
 }
 
 impl Effect {
@@ -143,11 +151,6 @@ impl Effect {
             !self.before.environments.iter().any(|old| old.name == now.name && old.cold_tier == now.cold_tier)
         };
         self.after.environments.iter().filter(is_new).find_map(|environment| environment.cold_tier.as_ref())
-    }
-
-    fn new_datasets(&self) -> Vec<&Dataset> {
-        let old: HashSet<_> = self.before.datasets.iter().map(|dataset| &dataset.id).collect();
-        self.after.datasets.iter().filter(|dataset| !old.contains(&dataset.id)).collect()
     }
 
     fn erasure_notices(&self) -> Vec<Notice> {
@@ -168,6 +171,7 @@ impl Effect {
             _ => true,
         };
         !self.tightened.is_empty()
+            || !self.exposed.is_empty()
             || self.new_tier().is_some()
             || before.graces().iter().any(is_shorter_or_gone)
             || deadlines.iter().flat_map(BTreeMap::keys).filter(|name| after.reaches_a_table(name)).any(changes_erasure)
@@ -203,23 +207,22 @@ impl Retention {
             }
         }
         let agreed_to = self.agreed_settings(edit, consent).await?;
-        let mut change = self.change().await?;
-        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        let (change, report, effect) = self.begin(edit, now).await?;
         if matches!(consent, Consent::Anything) || !effect.needs_a_yes(consent) || agreed_to == Some(effect.hash()) {
             change.commit().await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
             }
-            self.tag_held_tables(effect.new_datasets()).await;
+            self.unmark_tables(effect.before.datasets_beyond(&effect.after)).await;
+            self.mark_tables(effect.after.datasets_beyond(&effect.before)).await;
             return Ok(report);
         }
         Err(Error::NeedsConfirmation { question: Box::new(self.question(effect, change, now).await?) })
     }
 
     /// The question about an edit as of `now`, and whether it needs a yes. It changes nothing.
-    pub(crate) async fn review(&self, edit: &impl Edit, now: Timestamp) -> Result<(Question, bool)> {
-        let mut change = self.change().await?;
-        let (_, effect) = self.effect_of(edit, &mut change).await?;
+    pub async fn review(&self, edit: &impl Edit, now: Timestamp) -> Result<(Question, bool)> {
+        let (change, _, effect) = self.begin(edit, now).await?;
         let needs_a_yes = effect.needs_a_yes(&Consent::None);
         Ok((self.question(effect, change, now).await?, needs_a_yes))
     }
@@ -233,6 +236,25 @@ impl Retention {
         };
         let (question, _) = self.review(edit, answer.asked_at()).await?;
         Ok(answer.covers(&question).then_some(question.settings))
+    }
+
+    /// Makes the edit in a transaction that is yet to be committed.
+    async fn begin<E: Edit>(&self, edit: &E, now: Timestamp) -> Result<(Change, E::Report, Effect)> {
+        let mut change = self.change().await?;
+        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        let Effect { before, after, .. } = &effect;
+        let loosened = Loosened::between((&before.datasets, &before.roots), (&after.datasets, &after.roots));
+        if loosened.is_empty() {
+            return Ok((change, report, effect));
+        }
+        // The catalog is unlocked while the tables are read.
+        drop(change);
+        let (exposed, mut change) = (self.exposed_by(&loosened, &after.roots, now).await?, self.change().await?);
+        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        for Exposed { impact, .. } in exposed.iter().filter(|exposed| exposed.is_overdue) {
+            change.agree_to_rows(&impact.dataset, impact.rows_due).await?;
+        }
+        Ok((change, report, Effect { exposed, ..effect }))
     }
 
     async fn effect_of<E: Edit>(&self, edit: &E, change: &mut Change) -> Result<(E::Report, Effect)> {
@@ -249,15 +271,17 @@ impl Retention {
         }
         let (old, mut tightened) = (before.terms(), after.terms());
         tightened.retain(|subject, terms| !old.get(subject).is_some_and(|old| old.covers(terms)));
-        // The rows that a change of rules makes due are agreed to, so they must not trip the brake.
+        // The rows that a change of rules or a lower cap makes due are agreed to, so they must not trip the brake.
         for dataset in &mut after.datasets {
             let subject = subject_of(dataset);
-            if tightened.get(&subject).zip(old.get(&subject)).is_some_and(|(new, old)| new.has_other_rules_than(old)) {
-                change.confirm_due_rows(&Target::Dataset(dataset.id.clone()), true).await?;
+            let differs =
+                |(new, old): (&ExpiryTerms, _)| new.has_other_rules_than(old) || new.has_a_lower_cap_than(old);
+            if tightened.get(&subject).zip(old.get(&subject)).is_some_and(differs) {
+                change.confirm_due_rows(&Target::Dataset(dataset.id.clone())).await?;
                 *dataset = change.dataset(&dataset.id).await?;
             }
         }
-        Ok((report, Effect { before, after, tightened }))
+        Ok((report, Effect { before, after, tightened, exposed: Vec::new() }))
     }
 
     /// Undoes the change, so that the catalog is unlocked while the tables are read.
@@ -274,7 +298,12 @@ impl Retention {
             datasets.extend(self.unregistered_expiring(environment, &roots, &after.roots, &known).await);
             all_tightened.extend(roots);
         }
-        let mut question = Question::new(self.impacts(&datasets, now).await, now, effect.hash());
+        let mut impacts = self.impacts(&datasets, now).await;
+        let counted: HashSet<_> = datasets.iter().map(|dataset| &dataset.id).collect();
+        impacts.extend(
+            effect.exposed.iter().map(|one| &one.impact).filter(|one| !counted.contains(&one.dataset)).cloned(),
+        );
+        let mut question = Question::new(impacts, now, effect.hash());
         (question.changes, question.roots, question.notices) =
             (effect.changes(), all_tightened, effect.erasure_notices());
         question.cold_tier = effect.new_tier().cloned();

@@ -7,9 +7,10 @@ use serde::Serialize;
 use super::consent::Edit;
 use super::impact::Impact;
 use crate::datasets::entries::with_time_column;
-use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
+use crate::datasets::new_tables::{Candidate, Unreadable};
+use crate::datasets::origin::{Finder, Origin};
+use crate::datasets::places::{datasets_by_place, place_of};
 use crate::datasets::row_rules::note_columns;
-use crate::datasets::table_identity::{datasets_by_place, place_of};
 use crate::datasets::time_column::{self, setting_of};
 use crate::{Result, Retention};
 
@@ -110,7 +111,7 @@ impl Retention {
         if column.is_some() && !root.entries.is_empty() {
             root.entries.push(with_time_column(root.time_column.as_ref()));
         }
-        let tables = self.new_tables(&root, &roots, &HashSet::new()).await?;
+        let tables = self.new_tables(&root, &roots, &HashSet::new(), Finder::Discover).await?;
 
         // A column that suits none of the tables is most likely mistyped, so it is an error and not a flag on each.
         if let Some(column) = column
@@ -141,13 +142,30 @@ impl Retention {
         Ok(DiscoveryReport { dry_run: true, due: Some(self.impacts(&datasets, now).await), ..report })
     }
 
-    /// Stops following a root, which need not exist any more. Its datasets stay registered.
-    pub async fn forget_root(&self, environment: &EnvName, uri: &str) -> Result<Location> {
+    /// The root need not exist any more.
+    pub async fn root_to_forget(&self, environment: EnvName, uri: &str) -> ForgetRoot {
         let location = self.engine.locate(uri).await.unwrap_or_else(|_| Location::new(uri.trim_end_matches('/')));
-        let mut change = self.change().await?;
-        change.forget_root(environment, location.as_str()).await?;
-        change.commit().await?;
-        Ok(location)
+        ForgetRoot { environment, location }
+    }
+}
+
+/// Stops following a root, whose datasets stay registered. Made by [`Retention::root_to_forget`].
+#[derive(Clone, Debug)]
+pub struct ForgetRoot {
+    environment: EnvName,
+    location: Location,
+}
+
+impl Edit for ForgetRoot {
+    type Report = Location;
+
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![&self.environment]
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<Location> {
+        change.forget_root(&self.environment, self.location.as_str()).await?;
+        Ok(self.location.clone())
     }
 }
 
@@ -208,7 +226,17 @@ impl Edit for Discovery {
 async fn register(change: &mut Change, candidate: &Candidate, known: Option<Dataset>) -> Result<DiscoveredTable> {
     let found = &candidate.registration;
     let (id, registration, status) = match known {
-        None => (free_name(change, candidate.id.clone()).await?, found.clone(), DiscoveryStatus::Registered),
+        None => {
+            let changed = || lake_catalog::Error::Taken {
+                message: format!("the original of {} has changed meanwhile", found.uri),
+            };
+            let status = if matches!(candidate.origin, Origin::Renamed(_)) {
+                DiscoveryStatus::Known
+            } else {
+                DiscoveryStatus::Registered
+            };
+            (candidate.add(change).await?.ok_or_else(changed)?, found.clone(), status)
+        }
         Some(mut known)
             if known.id.environment() == candidate.id.environment()
                 && known.registration.time_column.is_none()
@@ -221,11 +249,7 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
         }
         Some(known) => (known.id, known.registration, DiscoveryStatus::Known),
     };
-    if status == DiscoveryStatus::Registered {
-        candidate.store(change, &id).await?;
-    }
     change.register(&id, &registration).await?;
-    change.set_lineage(&id, &candidate.lineage).await?;
     note_columns(change, &id, &candidate.columns).await?;
     Ok(DiscoveredTable {
         dataset: id.to_string(),

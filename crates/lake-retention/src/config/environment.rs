@@ -45,7 +45,7 @@ impl Retention {
         Ok(created)
     }
 
-    /// Deletes an environment and unregisters its datasets, whose count it returns. It touches no table.
+    /// Deletes an environment and unregisters its datasets, whose count it returns. It changes no version of a table.
     ///
     /// Unless forced, it refuses while any has data in a cold tier.
     pub async fn delete_environment(&self, name: &EnvName, force: bool) -> Result<u64> {
@@ -53,8 +53,10 @@ impl Retention {
             self.refuse_cold_data(&Target::Environment(name.clone())).await?;
         }
         let mut change = self.change().await?;
+        let datasets = change.datasets(Some(&Target::Environment(name.clone()))).await?;
         let unregistered = change.delete_environment(name).await?;
         change.commit().await?;
+        self.unmark_tables(datasets.iter().collect()).await;
         Ok(unregistered)
     }
 

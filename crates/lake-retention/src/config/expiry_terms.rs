@@ -56,6 +56,11 @@ impl ExpiryTerms {
         self.filters != other.filters
     }
 
+    /// Whether it has a cap that `other` lacks, or a lower one.
+    pub(super) fn has_a_lower_cap_than(&self, other: &Self) -> bool {
+        self.max_bytes.is_some_and(|cap| other.max_bytes.is_none_or(|old| cap < old))
+    }
+
     fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.filters.iter().flat_map(|filters| &filters.rules)
     }
@@ -73,7 +78,7 @@ impl ExpiryTerms {
     /// Whether these terms already delete every row that `new` would, and no later. It assumes that any two different
     /// filters can match the same row, or different ones.
     pub(super) fn covers(&self, new: &Self) -> bool {
-        let keeps_as_many_bytes = new.max_bytes.is_none_or(|cap| self.max_bytes.is_some_and(|old| old <= cap));
+        let keeps_as_many_bytes = !new.has_a_lower_cap_than(self);
         let reads_the_same =
             self.time_column == new.time_column && self.has_unconfirmed_time_forms == new.has_unconfirmed_time_forms;
         let keeps_as_long = new.time_column.is_none() || reads_the_same && self.ages_cover(new);

@@ -13,6 +13,7 @@ use crate::filter::parse;
 use crate::format::nearest;
 use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
+use crate::sweep::follow::add_new;
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
@@ -46,7 +47,10 @@ impl Retention {
     pub(crate) async fn check_filter(&self, target: &Target, text: &str, is_hold: bool) -> Result<CheckedFilter> {
         let filter = parse("the filter".to_owned(), text)?;
         let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
-        datasets.extend(self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new);
+        add_new(
+            &mut datasets,
+            &self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new,
+        );
         let fits: Vec<_> = datasets.iter().map(|dataset| self.lacking(dataset, &filter)).collect();
         let fits: Vec<_> = stream::iter(fits).buffered(READS_AT_ONCE).collect().await;
 

@@ -10,7 +10,8 @@ use utoipa::ToSchema;
 
 use crate::assess::{Assessment, Options};
 use crate::datasets::new_tables::Unreadable;
-use crate::datasets::table_identity::known_places;
+use crate::datasets::origin::Finder;
+use crate::datasets::places::known_places;
 use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention};
 
@@ -112,10 +113,10 @@ impl Retention {
     ) -> Vec<Dataset> {
         let mut datasets = Vec::new();
         for root in roots {
-            let newcomers = self.new_tables(root, all_roots, known).await;
+            let newcomers = self.new_tables(root, all_roots, known, Finder::Sweep).await;
             for newcomer in newcomers.unwrap_or_else(|error| vec![Err(Unreadable::directory(root, &error))]) {
                 datasets.extend(match newcomer {
-                    Ok(found) => found.registration.expires_rows().then(|| found.into_dataset(environment)),
+                    Ok(found) => found.into_dataset(environment).filter(|dataset| dataset.registration.expires_rows()),
                     // Its count is then unknown, and not zero.
                     Err(unreadable) => unreadable.as_dataset(environment).ok(),
                 });

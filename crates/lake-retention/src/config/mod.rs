@@ -7,6 +7,7 @@ pub(crate) mod consent;
 pub(crate) mod discover;
 pub(crate) mod environment;
 mod expiry_terms;
+mod exposure;
 pub(crate) mod filters;
 pub(crate) mod guard;
 pub(crate) mod impact;

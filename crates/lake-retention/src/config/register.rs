@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::consent::Edit;
 use crate::assess::Options;
-use crate::datasets::clones::{is_clone, lineage};
+use crate::datasets::clones::is_clone;
+use crate::datasets::places::datasets_by_place;
 use crate::datasets::row_rules::{keys_of, missing_columns, note_columns};
-use crate::datasets::table_identity::datasets_by_place;
 use crate::datasets::time_column::{self, setting_of};
 use crate::filter::parsed;
 use crate::notices::Notice;
@@ -89,8 +89,6 @@ pub struct Register {
     column_keys: BTreeSet<String>,
     suggestions: Vec<String>,
     is_clone: bool,
-    /// None if the table was not read.
-    lineage: Option<Vec<u64>>,
     confirms_time_forms: bool,
     notices: Vec<Notice>,
 }
@@ -123,7 +121,7 @@ impl Retention {
         let (all, stored) = (table.columns().await?, self.catalog.view().await?.dataset_at(location.as_str()).await?);
         let (suggestions, column_keys) = (time_column::suggestions(&all), keys_of(&all));
         let columns = settings.check(table.as_mut()).await?;
-        let (is_clone, lineage) = (is_clone(table.as_mut()).await?, Some(lineage(table.as_mut()).await?));
+        let is_clone = is_clone(table.as_mut()).await?;
         let confirms_time_forms = self.confirms_time_forms(&settings, stored.as_ref()).await;
         let mut notices = Vec::new();
         for hold in &parsed(&environment.filters)?.holds {
@@ -139,7 +137,6 @@ impl Retention {
             column_keys,
             suggestions,
             is_clone,
-            lineage,
             confirms_time_forms,
             notices,
         })
@@ -162,7 +159,6 @@ impl Retention {
             column_keys: BTreeSet::new(),
             suggestions: Vec::new(),
             is_clone: false,
-            lineage: None,
             notices: Vec::new(),
             confirms_time_forms,
         })
@@ -178,7 +174,7 @@ impl Retention {
             .map_or(true, |found| found.has_unconfirmed_times)
     }
 
-    /// Forgets a dataset without touching its table. No sweep registers that table again.
+    /// Forgets a dataset and changes no version of its table. No sweep registers that table again.
     ///
     /// Unless forced, it refuses one that has data in a cold tier.
     pub async fn unregister(&self, id: &DatasetId, force: bool) -> Result<Dataset> {
@@ -188,6 +184,7 @@ impl Retention {
         let mut change = self.change().await?;
         let dataset = change.unregister(id).await?;
         change.commit().await?;
+        self.unmark_tables(vec![&dataset]).await;
         Ok(dataset)
     }
 }
@@ -240,11 +237,8 @@ impl Edit for Register {
         if self.confirms_time_forms {
             let target = Target::Dataset(self.id.clone());
             change.confirm_time_forms(&self.id).await?;
-            change.confirm_due_rows(&target, true).await?;
+            change.confirm_due_rows(&target).await?;
             change.record("dataset.time_forms_confirmed", &target, ()).await?;
-        }
-        if let Some(lineage) = &self.lineage {
-            change.set_lineage(&self.id, lineage).await?;
         }
         note_columns(change, &self.id, &self.column_keys).await?;
         let dataset = change.dataset(&self.id).await?;

@@ -10,12 +10,6 @@ pub(crate) async fn is_clone(table: &mut dyn Table) -> lake_engine::Result<bool>
     Ok(!table.sources().await?.is_empty())
 }
 
-/// It is empty if the engine cannot recognise copies.
-pub(crate) async fn lineage(table: &mut dyn Table) -> lake_engine::Result<Vec<u64>> {
-    let Some(table) = table.copies() else { return Ok(Vec::new()) };
-    table.lineage().await
-}
-
 /// Records the table in each table of which it is a shallow clone. Returns a notice for each where that failed.
 pub(crate) async fn protect_sources(table: &mut dyn Table) -> lake_engine::Result<Vec<Notice>> {
     let Some(table) = table.copies() else { return Ok(Vec::new()) };

@@ -4,7 +4,7 @@ use glob::Pattern;
 use lake_catalog::{Registration, Root, TableEntry, TableSettings, TimeColumnSetting};
 use lake_engine::{Column, ColumnKind, Error, Table};
 
-use super::table_identity::path_from;
+use super::places::path_from;
 use super::time_column::{self, column_of, setting_of};
 use crate::Result;
 

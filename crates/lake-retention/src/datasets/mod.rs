@@ -2,9 +2,10 @@
 //! time columns, recognising copies, and protecting clones. Nothing here writes to the catalog.
 
 pub(crate) mod clones;
-mod copies;
 pub(crate) mod entries;
+pub(crate) mod identity;
 pub(crate) mod new_tables;
+pub(crate) mod origin;
+pub(crate) mod places;
 pub(crate) mod row_rules;
-pub(crate) mod table_identity;
 pub(crate) mod time_column;

@@ -10,10 +10,11 @@ use lake_catalog::{
 };
 use lake_engine::{Discovered, Location};
 
-use super::clones::{is_clone, lineage};
+use super::clones::is_clone;
 use super::entries::{self, Choice, TablePath, entries_of, pattern, set_plain_settings};
+use super::origin::{Finder, Origin};
+use super::places::{path_from, place_of};
 use super::row_rules::{keys_of, note_columns};
-use super::table_identity::{path_from, place_of};
 use super::time_column;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
@@ -30,16 +31,21 @@ pub(crate) struct Candidate {
     pub(crate) rules: RuleTexts,
     pub(crate) suggestions: Vec<String>,
     pub(crate) is_clone: bool,
-    pub(crate) lineage: Vec<u64>,
+    pub(crate) table_id: Option<String>,
+    pub(crate) origin: Origin,
     /// The keys of its columns.
     pub(crate) columns: BTreeSet<String>,
+    /// Why it cannot use the expires column that it has.
+    pub(crate) expires_refusal: Option<String>,
+    /// Whether its settings name an expires column, whether or not it has one.
+    pub(crate) wants_expires_column: bool,
 }
 
 impl Candidate {
     /// It has the settings that need no look at the table.
     pub(crate) fn new(id: DatasetId, mut registration: Registration, settings: &TableSettings) -> Self {
         set_plain_settings(&mut registration, settings);
-        let (suggestions, is_clone, lineage, columns) = Default::default();
+        let (suggestions, is_clone, table_id, origin, columns) = Default::default();
         Self {
             id,
             registration,
@@ -47,22 +53,82 @@ impl Candidate {
             rules: settings.rules.clone(),
             suggestions,
             is_clone,
-            lineage,
+            table_id,
+            origin,
             columns,
+            expires_refusal: None,
+            wants_expires_column: settings.expires_columns.iter().flatten().next().is_some(),
         }
     }
 
-    pub(crate) fn into_dataset(self, environment: &Environment) -> Dataset {
-        Dataset::unregistered(self.id, self.registration, environment).with_own(self.policy, &self.rules)
+    /// The dataset that it would be. A table that is to stay unregistered is none.
+    pub(crate) fn into_dataset(self, environment: &Environment) -> Option<Dataset> {
+        match self.origin {
+            Origin::Unregistered => None,
+            Origin::Renamed(mut dataset) => {
+                dataset.registration = self.registration;
+                Some(*dataset)
+            }
+            Origin::Copy(mut dataset) => {
+                (dataset.id, dataset.registration, dataset.table_id) = (self.id, self.registration, None);
+                (dataset.sweep_state, dataset.last_swept_at, dataset.last_error) = Default::default();
+                Some(*dataset)
+            }
+            _ => {
+                Some(Dataset::unregistered(self.id, self.registration, environment).with_own(self.policy, &self.rules))
+            }
+        }
+    }
+
+    /// Registers a table that the catalog has no dataset for at its path, as its origin says. Returns its dataset, if any.
+    pub(crate) async fn add(&self, change: &mut Change) -> Result<Option<DatasetId>> {
+        let uri = &self.registration.uri;
+        // The original may have changed while the tables were being read. The next sweep then looks again.
+        if let Origin::Renamed(original) | Origin::Copy(original) = &self.origin {
+            let now = change.find_dataset(&original.id).await?;
+            let at_old_path = |mut now: Dataset| {
+                now.registration.uri.clone_from(&original.registration.uri);
+                now
+            };
+            if now.map(at_old_path).is_none_or(|now| !now.has_the_settings_of(original)) {
+                return Ok(None);
+            }
+        }
+        let id = match &self.origin {
+            Origin::Unregistered => return Ok(change.ignore(uri, self.table_id.as_deref()).await.map(|()| None)?),
+            Origin::Renamed(dataset) => {
+                return Ok(change.move_dataset(&dataset.id, uri).await.map(|()| Some(dataset.id.clone()))?);
+            }
+            _ => free_name(change, self.id.clone()).await?,
+        };
+        self.store(change, &id).await?;
+        match (&self.origin, &self.table_id) {
+            (Origin::Returned, Some(table_id)) => change.set_table_id(&id, table_id).await?,
+            (Origin::Copy(original), _) => {
+                let target = Target::Dataset(id.clone());
+                for hold in
+                    original.holds.iter().filter(|hold| !hold.is_of_environment()).chain(&original.own_filters.holds)
+                {
+                    match &hold.filter {
+                        Some(filter) => change.add_filtered_hold(&target, filter, &hold.reason).await?,
+                        None => change.add_hold(&target, &hold.reason).await?,
+                    };
+                }
+                let dataset = change.dataset(&id).await?;
+                change.join_open_forgets(&dataset, Some(original)).await?;
+            }
+            _ => {}
+        }
+        Ok(Some(id))
     }
 
     /// Gives the dataset `id` all of its settings, and no others.
     pub(crate) async fn store(&self, change: &mut Change, id: &DatasetId) -> Result<()> {
         let target = Target::Dataset(id.clone());
         change.register(id, &self.registration).await?;
-        if !self.lineage.is_empty() {
-            change.set_lineage(id, &self.lineage).await?;
-        }
+        change
+            .await_expires_column(id, self.wants_expires_column && self.registration.expires_column.is_none())
+            .await?;
         change.replace_policy(&target, self.policy).await?;
         change.replace_rules(&target, &self.rules).await?;
         note_columns(change, id, &self.columns).await
@@ -122,6 +188,7 @@ impl Retention {
         root: &Root,
         roots: &[Root],
         known: &HashSet<String>,
+        finder: Finder,
     ) -> Result<Vec<Result<Candidate, Unreadable>>> {
         let excluded = root.exclude.iter().map(|glob| pattern(glob)).collect::<Result<Vec<_>, _>>()?;
         let (entries, root_place, mut seen, mut looks) =
@@ -148,10 +215,10 @@ impl Retention {
             });
         }
         let mut found: Vec<_> = stream::iter(looks).buffered(READS_AT_ONCE).collect().await;
-        if found.iter().flatten().any(|candidate| candidate.registration.expires_rows()) {
+        if found.iter().any(Result::is_ok) {
             let environments = self.catalog.view().await?.environments().await?;
             let environment = environments.iter().find(|environment| environment.name == root.environment);
-            self.flag_copies(environment, found.iter_mut().flatten().collect()).await?;
+            self.find_origins(environment, (finder, Some(root)), found.iter_mut().flatten().collect()).await?;
         }
         Ok(found)
     }
@@ -185,12 +252,15 @@ impl Retention {
             let columns = table.columns().await?;
             candidate.suggestions = time_column::suggestions(&columns);
             candidate.columns = keys_of(&columns);
-            (candidate.is_clone, candidate.lineage) = (is_clone(table.as_mut()).await?, lineage(table.as_mut()).await?);
+            candidate.is_clone = is_clone(table.as_mut()).await?;
+            if let Some(table) = table.copies() {
+                candidate.table_id = table.id().await?;
+            }
             let time = time.make(table.as_mut(), &columns).await?;
             let has_expires = columns.iter().any(|found| expires.names.contains(&found.name));
             Ok(match expires.make(table.as_mut(), &columns).await? {
                 // Without their own expiry, its rows might go by their age too soon.
-                Err(refusal) if has_expires => (Err(refusal), None),
+                Err(refusal) if has_expires => (Err(candidate.expires_refusal.insert(refusal).clone()), None),
                 expires => (time, expires.unwrap_or_default()),
             })
         };

@@ -1,5 +1,6 @@
 //! Checks a time column against a table's rows, and suggests one.
 
+use chrono::TimeDelta;
 use lake_catalog::TimeColumnSetting;
 use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
 
@@ -10,6 +11,34 @@ pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
 pub(crate) fn column_of(setting: &TimeColumnSetting) -> Result<TimeColumn, lake_catalog::Error> {
     let unit = setting.unit.as_deref().map(str::parse).transpose();
     Ok(TimeColumn::new(&setting.name, unit.map_err(|message| lake_catalog::Error::Invalid { message })?))
+}
+
+/// Whether a name says that its column holds the time at which a row was made.
+pub(crate) fn names_a_creation(name: &str) -> bool {
+    const WHOLE_NAMES: [&str; 9] =
+        ["ts", "time", "timestamp", "datetime", "epoch", "at", "eventtime", "eventts", "eventtimestamp"];
+    const VERBS: [&str; 9] =
+        ["creat", "insert", "ingest", "logged", "written", "received", "recorded", "added", "sent"];
+    let last = name.rsplit('.').next().unwrap_or(name).to_lowercase();
+    let letters: String = last.chars().filter(char::is_ascii_alphabetic).collect();
+    let without_unit = ["ms", "us", "ns", "s", "utc"].iter().filter_map(|unit| letters.strip_suffix(unit));
+    without_unit.chain([&letters[..]]).any(|word| WHOLE_NAMES.contains(&word))
+        || VERBS.iter().any(|verb| letters.starts_with(verb))
+}
+
+/// Whether a column plausibly says when each row was made: by its name, or since it ends when the table was last written.
+pub(crate) async fn is_plausible(table: &mut dyn Table, column: &TimeColumn) -> Result<bool> {
+    const OTHER_EVENTS: [&str; 9] = ["born", "birth", "dob", "releas", "publish", "expir", "due", "deadline", "until"];
+    let name = column.name.to_lowercase();
+    if names_a_creation(&name) || OTHER_EVENTS.iter().any(|word| name.contains(word)) {
+        return Ok(names_a_creation(&name));
+    }
+    let mut options = FactsOptions::default();
+    options.expiry = Some(Expiry::new(column.clone(), Timestamp::MIN_UTC));
+    let facts = table.facts(&options).await?;
+    let newest = facts.parts.iter().filter_map(|part| part.time).map(|time| time.max).max();
+    let commits = facts.snapshots.iter().filter_map(|snapshot| snapshot.superseded_at).chain(facts.changed_at);
+    Ok(newest.is_some_and(|newest| commits.into_iter().any(|at| (newest - at).abs() < TimeDelta::days(3))))
 }
 
 /// The columns most likely to hold a row's time, the likeliest first.
@@ -26,7 +55,7 @@ pub(crate) fn suggestions(columns: &[Column]) -> Vec<String> {
             _ => false,
         })
         .collect();
-    likely.sort_by_key(|column| column.kind);
+    likely.sort_by_key(|column| (!names_a_creation(&column.name), column.kind));
     likely.into_iter().map(|column| column.name.clone()).collect()
 }
 

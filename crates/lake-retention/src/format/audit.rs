@@ -50,7 +50,7 @@ fn seconds(value: &Value) -> String {
 /// A key of a record, its name in a sentence, and how its value reads.
 type Setting = (&'static str, &'static str, fn(&Value) -> String);
 
-const SETTINGS: [Setting; 16] = [
+const SETTINGS: [Setting; 17] = [
     ("cold_days", "the cold days", days),
     ("hot_days", "the hot days", days),
     ("erase_after_days", "erasure", days),
@@ -66,6 +66,7 @@ const SETTINGS: [Setting; 16] = [
     ("refresh_indices", "refreshing indices", text),
     ("engine_options", "the options", text),
     ("exclude", "the names left out", text),
+    ("subject_columns", "the subject columns", text),
     ("copy_of", "waiting as a copy of", text),
 ];
 
@@ -119,7 +120,7 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
         (_, "deleted") => "Deleted the environment".to_owned(),
         (_, "lake_retention_set") => format!("Set the policy{}", differences(before, after)),
         (_, "lake_retention_cleared") => format!("Cleared the policy{}", differences(before, after)),
-        (_, "updated" | "grace_set" | "cold_tier_set" | "cold_tier_cleared") => {
+        (_, "updated" | "grace_set" | "cold_tier_set" | "cold_tier_cleared" | "subject_columns_set") => {
             format!("Changed the settings{}", differences(before, after))
         }
         (_, "root_followed") if before.is_null() => {
@@ -132,6 +133,9 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
         (_, "file_applied") => format!("Applied {}, whose SHA-256 is {}", text(&after["file"]), text(&after["sha256"])),
         (_, "registered") => format!("Registered the table {}{}", text(&after["uri"]), by_column()),
         (_, "unregistered") => format!("Unregistered the table {}", text(&before["uri"])),
+        (_, "moved") => format!("Followed the table from {} to {}", text(&before["uri"]), text(&after["uri"])),
+        (_, "retired") => format!("Retired the dataset, whose table {} was dropped", text(&before["uri"])),
+        (_, "time_forms_confirmed") => "Agreed that rows expire by every form of time that lake reads".to_owned(),
         (_, "rule_added") if before.is_null() => format!("Added the rule {}", rule(after)),
         (_, "rule_added") => format!("Replaced the rule {}, with {}", rule(before), rule(after)),
         (_, "rule_removed") => format!("Removed the rule {}", rule(before)),

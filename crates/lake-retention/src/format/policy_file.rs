@@ -15,9 +15,12 @@ pub fn exact_bytes(bytes: u64) -> String {
         (1_000_000, "MB"),
         (1 << 20, "MiB"),
         (1000, "kB"),
+        (1, "B"),
     ];
     // A size with a unit is read as a float.
-    let unit = units.into_iter().find(|(unit, _)| bytes.is_multiple_of(*unit) && bytes < 1 << 53);
+    let unit = units
+        .into_iter()
+        .find(|(unit, _)| bytes.is_multiple_of(*unit) && bytes < if *unit == 1 { 100_000 } else { 1 << 53 });
     unit.map_or_else(|| bytes.to_string(), |(unit, name)| format!("{}{name}", bytes / unit))
 }
 

@@ -74,8 +74,10 @@ pub enum NoticeKind {
     LeaseLost,
     /// The engine stopped a step, such as for a hold's tag that appeared meanwhile.
     Stopped,
-    /// A new table in a followed directory seems to be a copy of one that keeps its rows longer, so nothing is deleted.
+    /// The table may belong to other settings than the dataset's, as after a swap, so nothing is deleted.
     CopyWaits,
+    /// The table was dropped from its followed directory, so its dataset has retired.
+    Dropped,
     /// A change has turned erasure on for some datasets, whose old versions will go.
     ErasureTurnedOn,
     /// A restore has taken a scrub back, or a forgotten value was written again. The next sweep scrubs again.
@@ -192,6 +194,8 @@ pub(crate) enum BrakeCause {
     Clock { last_sweep: Timestamp },
     /// This many due rows are from before the last sweep's cutoff.
     TimeColumn { rows_already_due: u64, has_rules: bool },
+    /// The cap takes this many rows.
+    Cap { rows: u64 },
 }
 
 impl Notice {
@@ -222,12 +226,29 @@ impl Notice {
         Some(Self::new(NoticeKind::CopyWaits, message))
     }
 
+    pub(crate) fn other_table() -> Self {
+        let message =
+            "another table has taken the place of the dataset's own, so nothing is deleted; a sweep says how to go on";
+        Self::new(NoticeKind::CopyWaits, message)
+    }
+
+    pub(crate) fn dropped(dataset: &Dataset) -> Self {
+        let cold = dataset.cold_tier.as_ref().map(|tier| format!(". Any files that it had in {tier} stay there"));
+        let message =
+            "the table has been dropped, so the dataset retires; its settings apply again if the table returns";
+        Self::new(NoticeKind::Dropped, format!("{message}{}", cold.unwrap_or_default()))
+    }
+
     pub(crate) fn braked(dataset: &DatasetId, rows_due: u64, rows: u64, cause: BrakeCause, now: Timestamp) -> Self {
         let cause = match cause {
             BrakeCause::Clock { last_sweep } => {
                 let days = count((now - last_sweep).num_days().unsigned_abs(), "day");
                 format!("by the clock the last sweep was {days} ago, on {}. Check the clock", time(last_sweep))
             }
+            BrakeCause::Cap { rows } => format!(
+                "the cap takes {} of them, far more than a day adds. Check the cap, and what was written last",
+                number(rows)
+            ),
             BrakeCause::TimeColumn { rows_already_due, has_rules } => format!(
                 "{} of them are from before the last sweep's cutoff, and should have gone then. Check the time column{}",
                 number(rows_already_due),

@@ -100,15 +100,15 @@ impl Notice {
     pub(crate) fn over_cap(excess: u64, cap: u64, can_expire: bool, facts: &Facts) -> Self {
         let shares = || facts.parts.iter().flat_map(|part| &part.shares);
         let held: u64 = shares().filter(|share| matches!(share.keeper, Keeper::Hold(_))).map(|share| share.rows).sum();
-        let fresh = shares().map(|share| share.rows - share.due_rows).sum::<u64>() - held;
         let timeless = facts.total(|part| part.null_times + part.unreadable_times);
-        let kinds = [(held, "on hold"), (fresh, "under a day old"), (timeless, "with no time")];
-        let kinds =
-            kinds.into_iter().filter(|(rows, _)| *rows > 0).map(|(rows, why)| format!("{} {why}", count(rows, "row")));
+        let kinds = [(held, "on hold"), (timeless, "with no time")].into_iter().filter(|(rows, _)| *rows > 0);
+        let kinds = kinds
+            .map(|(rows, why)| format!("{} {why}", count(rows, "row")))
+            .chain(["any row under a day old".to_owned()]);
         let why = match (facts.unread_parts.is_some(), can_expire) {
             (true, _) => "the cap waits until its cold tier can be read".to_owned(),
             (_, false) => "it has no time column, so the cap takes no row".to_owned(),
-            _ => format!("the cap spares {}", list(&kinds.collect::<Vec<_>>())),
+            _ => format!("the cap spares {}, so it cannot be met and takes no row", list(&kinds.collect::<Vec<_>>())),
         };
         Self::new(
             NoticeKind::OverCap,

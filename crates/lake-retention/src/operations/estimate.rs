@@ -152,13 +152,16 @@ pub async fn estimate(
     Estimate { keep_days: options.keep_days, grace_seconds, usage, errors, tables }
 }
 
-/// The first of `names` that holds times, in whatever unit suits it.
+/// The first of `names` that plausibly holds its rows' times, in whatever unit suits it.
 async fn likeliest(table: &mut dyn Table, names: &[String]) -> Option<TimeColumn> {
     for name in names {
         for unit in [None].into_iter().chain(TimeUnit::ALL.iter().copied().map(Some)) {
             let column = TimeColumn::new(name, unit);
             if time_column::check(table, &column).await.is_ok() {
-                return Some(column);
+                if time_column::is_plausible(table, &column).await.is_ok_and(|is_plausible| is_plausible) {
+                    return Some(column);
+                }
+                break;
             }
         }
     }

@@ -2,23 +2,25 @@
 //! leave too much held, but never too little.
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, DatasetId, Hold, Target};
+use lake_catalog::{Change, Dataset, DatasetId, EnvName, Hold, Target};
 use lake_engine::{Capability, ColumnPath, RowFilter, RowRules, wall_clock};
 use serde::Serialize;
 
+use crate::config::consent::Edit;
 use crate::config::filters::{CheckedFilter, Unaffected};
 use crate::filter::parse;
 use crate::format::nearest;
 use crate::notices::Notice;
 use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
+use crate::sweep::follow::add_new;
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
 /// How many of a column's values are compared with one that matches no row.
 const TEXTS_COMPARED: usize = 100_000;
 
-/// What [`Retention::add_hold`] or [`Retention::release_hold`] did.
+/// What [`Retention::add_hold`] or [`Retention::remove_hold_tags`] did.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct HoldReport {
@@ -30,7 +32,7 @@ pub struct HoldReport {
     pub errors: Vec<HoldFailure>,
 }
 
-/// What [`Retention::add_filtered_hold`] or [`Retention::release_filtered_hold`] did.
+/// What [`Retention::add_filtered_hold`] or [`ReleaseFilteredHold`] did.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FilteredHoldReport {
@@ -61,6 +63,38 @@ impl FilteredHoldReport {
             does_not_apply_to: unaffected,
             notices,
         }
+    }
+}
+
+/// Ends the target's own whole hold in the catalog. [`Retention::remove_hold_tags`] must follow.
+#[derive(Clone, Debug)]
+pub struct ReleaseHold(pub Target);
+
+impl Edit for ReleaseHold {
+    type Report = Option<Hold>;
+
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.0.environment()]
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<Option<Hold>> {
+        Ok(change.release_hold(&self.0).await?)
+    }
+}
+
+/// Ends the one of the target's own holds with a filter that has this id.
+#[derive(Clone, Debug)]
+pub struct ReleaseFilteredHold(pub Target, pub u64);
+
+impl Edit for ReleaseFilteredHold {
+    type Report = FilteredHoldReport;
+
+    fn environments(&self) -> Vec<&EnvName> {
+        vec![self.0.environment()]
+    }
+
+    async fn write(&self, change: &mut Change) -> Result<FilteredHoldReport> {
+        Ok(FilteredHoldReport::new(change.release_filtered_hold(&self.0, self.1).await?, CheckedFilter::default()))
     }
 }
 
@@ -107,7 +141,10 @@ impl Retention {
         let (filter, mut rules) = (parse("the filter".to_owned(), text)?, RowRules::default());
         (rules.optional_columns, rules.holds) = (filter.columns().map(ColumnPath::key).collect(), vec![filter.clone()]);
         let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
-        datasets.extend(self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new);
+        add_new(
+            &mut datasets,
+            &self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new,
+        );
         let rules = &rules;
         let count = |dataset| async move {
             Ok::<_, Error>(
@@ -142,34 +179,9 @@ impl Retention {
         Some((column.to_string(), likely.to_owned()))
     }
 
-    /// Ends one of the target's own holds with a filter.
-    pub async fn release_filtered_hold(&self, target: &Target, id: u64) -> Result<FilteredHoldReport> {
-        let mut change = self.change().await?;
-        let hold = change.release_filtered_hold(target, id).await?;
-        change.commit().await?;
-        Ok(FilteredHoldReport::new(hold, CheckedFilter::default()))
-    }
-
-    /// Ends the target's own whole hold. It removes the hold's tag even if the catalog has no such hold.
-    pub async fn release_hold(&self, target: &Target) -> Result<HoldReport> {
-        let mut change = self.change().await?;
-        let hold = change.release_hold(target).await?;
-        change.commit().await?;
-        self.set_tags(target, hold, false).await
-    }
-
-    /// Gives newly registered tables the tag of their environment's hold, which binds programs that have no catalog.
-    /// Where that fails, the next sweep sets the tag.
-    pub(crate) async fn tag_held_tables(&self, datasets: Vec<&Dataset>) {
-        for dataset in datasets.into_iter().filter(|dataset| !dataset.holds.is_empty()) {
-            let tag = async {
-                let mut table = self.open(dataset).await?;
-                Ok::<_, Error>(table.holds().ok_or(Capability::Holds)?.hold(tag_name(true)).await?)
-            };
-            if let Err(error) = tag.await {
-                tracing::warn!(dataset = %dataset.id, %error, "could not tag the table as held");
-            }
-        }
+    /// Completes a [`ReleaseHold`] of a whole hold. It removes the hold's tag even if the catalog had no such hold.
+    pub async fn remove_hold_tags(&self, target: &Target, released: Option<Hold>) -> Result<HoldReport> {
+        self.set_tags(target, released, false).await
     }
 
     async fn set_tags(&self, target: &Target, hold: Option<Hold>, held: bool) -> Result<HoldReport> {

@@ -176,7 +176,7 @@ impl Retention {
             let (mut change, target) = (self.change().await?, Target::Dataset(dataset.id));
             change.record("dataset.undone", &target, &report).await?;
             // The operator has been told that these old rows would expire again, so they must not trip the brake.
-            change.confirm_due_rows(&target, false).await?;
+            change.agree_to_rows(&report.undo.dataset, rows_restored).await?;
             change.commit().await?;
             self.measure_again(&report.undo.dataset).await;
         }

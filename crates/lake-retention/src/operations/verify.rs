@@ -5,12 +5,13 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, ErasureKind, Target};
-use lake_engine::{Capability, Timestamp};
+use lake_engine::{Capability, RowFilter, Timestamp};
 use serde::Serialize;
 
 use crate::assess::{Assessment, Options, assess};
 use crate::erasure::ledger::Erasures;
 use crate::format::{count, time};
+use crate::notices::Notice;
 use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
@@ -33,6 +34,9 @@ pub struct Verification {
     pub orphaned_bytes: u64,
     /// The files that no version names. They are not problems: a writer may be about to commit them.
     pub orphans: Vec<OrphanedFile>,
+    /// What the operator should know, although it is no problem.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    pub notices: Vec<Notice>,
 }
 
 /// Something that is wrong with a dataset.
@@ -91,6 +95,7 @@ impl Retention {
             all.orphaned_bytes += one.orphans.iter().map(|orphan| orphan.bytes).sum::<u64>();
             all.problems.extend(one.problems);
             all.orphans.extend(one.orphans);
+            all.notices.extend(one.notices);
             all
         };
         Ok(stream::iter(datasets)
@@ -144,6 +149,9 @@ impl Retention {
             Err(Error::Engine { source: lake_engine::Error::Damaged { .. } }) if has_faults => return Ok(()),
             assessment => assessment?,
         };
+        let is_idle = |hold: &&RowFilter| hold.columns().all(|column| facts.absent_columns.contains(&column.key()));
+        let idle = policy.row_rules.iter().flat_map(|rules| &rules.holds).filter(is_idle);
+        found.notices.extend(idle.map(|hold| Notice::hold_lacks_columns(hold).about(&dataset.id)));
         for name in holds::missing_tags(dataset, &facts) {
             report(
                 format!("the hold on its {name} has no tag in the table"),

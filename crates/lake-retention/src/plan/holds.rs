@@ -9,8 +9,17 @@ use crate::notices::{Notice, UnknownHoldTag};
 impl TablePolicy {
     /// Whether nothing may be deleted. A hold in the catalog is enough, and so is a hold's tag in the table.
     pub(crate) fn is_held(&self, facts: &Facts) -> bool {
-        self.held || facts.is_held()
+        self.held || facts.is_held() || self.has_other_table(facts)
     }
+
+    pub(crate) fn has_other_table(&self, facts: &Facts) -> bool {
+        is_another(self.table_id.as_ref(), facts)
+    }
+}
+
+/// Whether the table has another id than expected, and so may have settings of its own.
+fn is_another(expected: Option<&String>, facts: &Facts) -> bool {
+    expected.zip(facts.table_id.as_ref()).is_some_and(|(expected, found)| expected != found)
 }
 
 /// What a hold is called in a table. These names are a stored format.
@@ -40,5 +49,6 @@ pub(crate) fn unknown_tags(dataset: &Dataset, facts: &Facts) -> Vec<UnknownHoldT
 pub(crate) fn notices(dataset: &Dataset, facts: &Facts) -> Vec<Notice> {
     let unknown = unknown_tags(dataset, facts);
     let holds = dataset.holds.iter().map(Notice::held).chain(unknown.iter().map(Notice::unknown_hold_tag));
-    holds.chain(Notice::copy_waits(dataset)).collect()
+    let other = is_another(dataset.table_id.as_ref(), facts).then(Notice::other_table);
+    holds.chain(Notice::copy_waits(dataset)).chain(other).collect()
 }

@@ -40,13 +40,15 @@ pub struct TablePolicy {
     /// The deadline for erasure. Without it, expired rows stay in the files until their versions are removed.
     pub erasure: Option<Erasure>,
     pub(crate) requested: Requested,
+    /// The id of the table that the policy is for.
+    pub(crate) table_id: Option<String>,
     /// The column with each row's own expiry.
     pub(crate) expires_column: Option<TimeColumn>,
     /// What gives rows other due times, if one cutoff does not serve all its rows.
     pub(crate) row_rules: Option<Arc<RowRules>>,
     /// The cap.
     pub(crate) max_bytes: Option<u64>,
-    /// Once the cap has been applied: by how much the rows that it may not take exceed it.
+    /// Once the cap has been applied: by how much the table exceeds it, if it cannot be met.
     pub(crate) bytes_over_cap: u64,
 }
 
@@ -64,6 +66,7 @@ impl TablePolicy {
             held: false,
             erasure: None,
             requested: Requested::default(),
+            table_id: None,
             expires_column: None,
             row_rules: None,
             max_bytes: None,
@@ -87,6 +90,7 @@ impl TablePolicy {
                 orphans: false,
             },
             erasure: Erasure::of(dataset),
+            table_id: dataset.table_id.clone(),
             expires_column: row_rules.as_ref().and_then(|rules| rules.expires_column.clone()),
             row_rules,
             max_bytes: dataset.policy.max_bytes,
@@ -153,6 +157,7 @@ impl TablePolicy {
     /// What the dataset's operator should know about its settings and its table, whatever a sweep goes on to do.
     pub(crate) fn notices(&self, dataset: &Dataset, facts: &Facts) -> Vec<Notice> {
         let mut notices = holds::notices(dataset, facts);
+        notices.retain(|notice| *notice != Notice::other_table() || self.has_other_table(facts));
         let flag = dataset.registration.flag.as_deref().filter(|_| dataset.registration.copy_of.is_none());
         notices.extend(flag.map(Notice::no_time_column));
         notices.extend(facts.notices.iter().cloned().map(Notice::from));

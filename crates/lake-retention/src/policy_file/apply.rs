@@ -17,11 +17,12 @@ use crate::config::impact::Impact;
 use crate::config::question::Question;
 use crate::config::settings::SettingChange;
 use crate::datasets::new_tables::{Candidate, free_name};
+use crate::datasets::origin::Finder;
+use crate::datasets::places::{path_from, place_of};
 use crate::datasets::row_rules::note_columns;
-use crate::datasets::table_identity::place_of;
 use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention};
+use crate::{Error, Result, Retention, format};
 
 /// Gives the environments of a policy file its settings. Made by [`Retention::policy_file`].
 #[derive(Clone, Debug)]
@@ -210,6 +211,7 @@ impl Retention {
 
         let (mut unfit, mut fit, mut unaffected) = (BTreeMap::new(), HashSet::new(), Vec::new());
         let (mut flagged, mut expiring, mut new) = (BTreeMap::new(), HashSet::new(), Vec::new());
+        let mut expires_columns = BTreeMap::new();
         for (wanted, (table, is_new)) in read.into_iter().zip(tables) {
             let Wanted { candidate, is_stored, notices: own, fits } = match wanted {
                 Ok(wanted) => wanted,
@@ -219,6 +221,13 @@ impl Retention {
                 }
             };
             notices.extend(own);
+            let is_changed =
+                table.has_own_entry || table.root.as_ref().is_some_and(|root| changed_roots.contains(root));
+            if let Some(names) = table.settings.expires_columns.as_ref().filter(|names| !names.is_empty()) {
+                let (_, suits_one, is_new) = expires_columns.entry(names).or_insert((table.line, false, false));
+                (*suits_one, *is_new) =
+                    (*suits_one || candidate.registration.expires_column.is_some(), *is_new || is_changed);
+            }
             for (filter, lacks) in fits {
                 let Some(lacking) = lacks else {
                     fit.insert(filter);
@@ -242,11 +251,18 @@ impl Retention {
         if let Some((_, (line, flag))) = flagged.into_iter().find(|(root, _)| !expiring.contains(root)) {
             return Err(file.mistake(line, flag));
         }
+        if let Some((names, (line, ..))) =
+            expires_columns.into_iter().find(|(_, (_, suits_one, is_new))| *is_new && !suits_one)
+        {
+            return Err(
+                file.mistake(line, format!("`expires_column`: none of its tables can use {}", format::columns(names)))
+            );
+        }
         if let Some((filter, reason)) = unfit.into_iter().find(|(filter, _)| !fit.contains(filter)) {
             return Err(file.mistake(file.filter_lines.get(&filter).copied().unwrap_or(layout.spec.line), reason));
         }
         notices.extend(Notice::filter_leaves_out(&unaffected));
-        self.flag_copies(environment, new.iter_mut().collect()).await?;
+        self.find_origins(environment, (Finder::PolicyFile, None), new.iter_mut().collect()).await?;
         edit.store.append(&mut new);
         Ok(())
     }
@@ -323,6 +339,14 @@ impl Edit for ApplyFile {
         for edit in &self.environments {
             edit.write(change).await?;
             change.note_policy_file(&edit.spec.name, &self.mark).await?;
+        }
+        // A file ignores a path, whatever table is there.
+        let mut roots = change.roots().await?;
+        roots.retain(|root| self.environments().contains(&&root.environment));
+        for (uri, _) in change.ignored_ids().await? {
+            if roots.iter().any(|root| path_from(&place_of(&root.uri), &place_of(&uri)).is_some()) {
+                change.ignore(&uri, None).await?;
+            }
         }
         Ok(())
     }

@@ -14,10 +14,10 @@ use toml::Value;
 use super::layout::{Stored, canonical};
 use super::{EntrySpec, EnvironmentSpec, PolicyFile};
 use crate::datasets::entries::entries_of;
-use crate::datasets::table_identity::{path_from, place_of};
+use crate::datasets::places::{path_from, place_of};
 use crate::{Result, Retention, format};
 
-pub(super) fn settings_of(dataset: &Dataset) -> TableSettings {
+pub(crate) fn settings_of(dataset: &Dataset) -> TableSettings {
     let registration = &dataset.registration;
     let names = |column: &Option<TimeColumnSetting>| column.as_ref().map(|column| vec![column.name.clone()]);
     let unit = |column: &Option<TimeColumnSetting>| column.as_ref().and_then(|column| column.unit.clone());

@@ -9,7 +9,7 @@ use lake_engine::{Error as EngineError, Location};
 
 use super::{EntrySpec, EnvironmentSpec, PolicyFile};
 use crate::datasets::entries::{self, TablePath, entries_of, pattern, with_time_column};
-use crate::datasets::table_identity::{datasets_by_place, known_places, path_from, place_of};
+use crate::datasets::places::{datasets_by_place, known_places, path_from, place_of};
 use crate::notices::Notice;
 use crate::{Error, Result, Retention};
 

@@ -4,7 +4,7 @@
 //! works out their settings. [`apply`] makes the catalog match, and [`export`] writes the file that matches the catalog.
 
 pub(crate) mod apply;
-mod export;
+pub(crate) mod export;
 mod fields;
 mod layout;
 mod read;

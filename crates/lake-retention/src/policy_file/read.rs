@@ -67,7 +67,7 @@ fn limit<T>(
 fn policy(fields: &Fields<'_>) -> Result<OwnPolicy> {
     let deadline = |text: &str| if parse::days(text)? == 0 { Ok(0) } else { days(text) };
     let cap = |text: &str| {
-        let bytes = Some(parse::size(text)?).filter(|bytes| (1..=i64::MAX.cast_unsigned()).contains(bytes));
+        let bytes = Some(parse::cap(text)?).filter(|bytes| (1..=i64::MAX.cast_unsigned()).contains(bytes));
         bytes.ok_or_else(|| "a cap must be at least 1 byte and under 9 EB, or \"off\"".to_owned())
     };
     let own = OwnPolicy {

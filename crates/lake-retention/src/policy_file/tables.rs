@@ -92,6 +92,10 @@ impl Retention {
             },
         };
         let registration = &candidate.registration;
+        // Its rows would go on expiring by their age.
+        if let Some(refusal) = candidate.expires_refusal.as_ref().filter(|_| registration.time_column.is_some()) {
+            return Err(file.mistake(table.line, refusal.replace("--time-unit", "expires_unit =")));
+        }
         if let Some(flag) = registration.flag.as_ref().filter(|_| registration.copy_of.is_none()) {
             if table.has_own_time_column {
                 return Err(file.mistake(table.line, flag));
@@ -135,6 +139,9 @@ impl Retention {
         let is_stored = stored.is_some_and(|stored| {
             (&stored.registration, stored.policy.own, &old_rules)
                 == (&candidate.registration, candidate.policy, &candidate.rules)
+                && (stored.may_gain_expires_column
+                    || !candidate.wants_expires_column
+                    || stored.registration.expires_column.is_some())
         });
         Ok(Ok(Wanted { candidate, is_stored, notices, fits }))
     }
@@ -150,7 +157,10 @@ impl Retention {
         let mut found = (None, None, None);
         if !is_settled(&time, old.time_column.as_ref()) || !is_settled(&expires, old.expires_column.as_ref()) {
             match self.candidate(stored.id.clone(), &table.location, &table.settings).await {
-                Ok(Candidate { registration: new, .. }) => found = (new.time_column, new.expires_column, new.flag),
+                Ok(Candidate { registration: new, expires_refusal, .. }) => {
+                    (found, candidate.expires_refusal) =
+                        ((new.time_column, new.expires_column, new.flag), expires_refusal);
+                }
                 Err(error) => notices.push(Notice::table_unreadable(&stored.id, error)),
             }
         }

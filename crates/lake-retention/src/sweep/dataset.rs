@@ -9,9 +9,8 @@ use lake_engine::{Cache, Capability, Facts, Provenance, Table, Work, async_trait
 use super::report::{DatasetReport, DatasetStatus};
 use super::table_size;
 use super::worker::Worker;
-use crate::Result;
 use crate::assess::{Assessment, Options, assess, brake};
-use crate::datasets::clones::{lineage, protect_sources};
+use crate::datasets::clones::protect_sources;
 use crate::datasets::row_rules::note_columns;
 use crate::erasure::ledger::Erasures;
 use crate::gate::{Lease, StepGate};
@@ -21,6 +20,7 @@ use crate::plan::erasure::Requested;
 use crate::plan::reasons::expired_rows;
 use crate::plan::table_policy::TablePolicy;
 use crate::plan::{Plan, holds, plan};
+use crate::{Error, Result};
 
 /// The sweep of one dataset.
 pub(super) struct DatasetSweep {
@@ -37,7 +37,6 @@ pub(super) struct SweepState {
     pub(super) cache: Option<Cache>,
     pub(super) measure: Option<Measure>,
     pub(super) baseline: Option<Baseline>,
-    pub(super) lineage: Option<Vec<u64>>,
 }
 
 impl DatasetSweep {
@@ -64,6 +63,12 @@ impl DatasetSweep {
             false => Erasures::new(retention, &self.dataset, Vec::new()),
         };
         let swept = self.sweep(cache, &mut erasures).await;
+        if let Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) = &swept
+            && self.worker.retire(&self.dataset).await?
+        {
+            self.report().notices.push(Notice::dropped(&self.dataset));
+            return Ok(SweepState::default());
+        }
         if let Err(error) = &swept {
             erasures.block(&[Notice::step_failed(error)]);
         }
@@ -76,9 +81,19 @@ impl DatasetSweep {
     }
 
     async fn sweep(&self, cache: Option<Cache>, erasures: &mut Erasures<'_>) -> Result<SweepState> {
-        let mut table = self.worker.retention.open_with(&self.dataset, cache.clone(), Some(self.gate.clone())).await?;
+        let mut table = self.worker.retention.open_with(&self.dataset, cache, Some(self.gate.clone())).await?;
         let table = table.as_mut();
-        let mut assessment = self.assess(table, self.worker.options.now_is_confirmed).await?;
+        let releases_brake = self.worker.options.now_is_confirmed;
+        let mut assessment = self.assess(table, releases_brake, self.dataset.table_id.clone()).await?;
+        if let Some(swap) = self.identify(table, &assessment.facts).await? {
+            erasures.block(std::slice::from_ref(&swap));
+            self.report().notices.push(swap);
+            self.report().status = DatasetStatus::Held;
+            return Ok(SweepState::default());
+        }
+        if assessment.policy.has_other_table(&assessment.facts) {
+            assessment = self.assess(table, releases_brake, None).await?;
+        }
         if self.is_braked(&assessment, erasures) {
             return Ok(SweepState::default());
         }
@@ -95,7 +110,7 @@ impl DatasetSweep {
         if rows > 0 {
             self.report().note_forgotten(rows);
             // The cap must not take other rows for the room that these took.
-            assessment = self.assess(table, true).await?;
+            assessment = self.assess(table, true, None).await?;
             if self.is_braked(&assessment, erasures) {
                 return Ok(SweepState::default());
             }
@@ -109,12 +124,28 @@ impl DatasetSweep {
             false => self.execute(run, table, &assessment, &plan, erasures).await?,
         };
         self.conclude(&assessment, erasures);
-        Ok(self.state_after(table, &assessment, after, cache).await)
+        Ok(self.state_after(table, &assessment, after).await)
     }
 
-    async fn assess(&self, table: &mut dyn Table, releases_brake: bool) -> Result<Assessment> {
+    /// Says so if another dataset's table has taken the place of this one's.
+    async fn identify(&self, table: &mut dyn Table, facts: &Facts) -> Result<Option<Notice>> {
+        let (Worker { retention, run, .. }, found) = (&*self.worker, facts.table_id.as_deref());
+        if run.is_some() && facts.change_blocker.is_none() {
+            return Ok(retention.identify(table, &self.dataset, found).await?.as_ref().and_then(Notice::copy_waits));
+        }
+        let other = retention.other_owner(&self.dataset, found).await?;
+        Ok(other.filter(|_| self.dataset.table_id.is_some()).map(|_| Notice::other_table()))
+    }
+
+    /// A table with another id than `table_id` counts as held.
+    async fn assess(
+        &self,
+        table: &mut dyn Table,
+        releases_brake: bool,
+        table_id: Option<String>,
+    ) -> Result<Assessment> {
         let Worker { options, run, .. } = &*self.worker;
-        let policy = TablePolicy::for_dataset(&self.dataset, options.now, options.grace)?;
+        let policy = TablePolicy { table_id, ..TablePolicy::for_dataset(&self.dataset, options.now, options.grace)? };
         assess(
             table,
             Some(&self.dataset),
@@ -254,14 +285,7 @@ impl DatasetSweep {
         }
     }
 
-    /// `cache` is the one that the sweep began with.
-    async fn state_after(
-        &self,
-        table: &mut dyn Table,
-        assessment: &Assessment,
-        after: Option<Facts>,
-        cache: Option<Cache>,
-    ) -> SweepState {
+    async fn state_after(&self, table: &mut dyn Table, assessment: &Assessment, after: Option<Facts>) -> SweepState {
         let (Assessment { facts, policy, .. }, options) = (assessment, &self.worker.options);
         let is_regrouped = |after: &&Facts| {
             after.change_blocker.is_none() && (facts.sweep_mark.is_none() || after.parts != facts.parts)
@@ -272,13 +296,11 @@ impl DatasetSweep {
         {
             tracing::info!(%error, "could not record the sweep's groups, so a watcher may merge across them");
         }
-        let lineage = if cache.is_none() || table.cache() != cache { lineage(table).await.ok() } else { None };
         let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
         SweepState {
             cache: table.cache(),
             measure: after.as_ref().map(|facts| table_size::measure(facts, policy)),
             baseline: after.as_ref().map(|facts| brake::baseline(&self.dataset, facts, policy, clock)),
-            lineage,
         }
     }
 }

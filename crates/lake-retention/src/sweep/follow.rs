@@ -1,12 +1,15 @@
 //! Registers the tables that have appeared under the followed directories since the last sweep.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use lake_catalog::{Dataset, Root, Target};
+use lake_engine::Location;
 
 use super::isolate::isolated;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
-use crate::datasets::table_identity::{known_places, path_from, place_of};
+use crate::datasets::origin::{Finder, Origin};
+use crate::datasets::places::{known_places, path_from, place_of};
 use crate::{Result, Retention};
 
 /// What was found in the followed directories.
@@ -15,6 +18,13 @@ pub(crate) struct Followed {
     pub(crate) new: Vec<Dataset>,
     /// Each table or directory that could not be read, as a dataset that is not registered, and the error.
     pub(crate) unreadable: Vec<(Dataset, String)>,
+}
+
+/// Adds the datasets that a dry run has found. A renamed one takes the place of its old self.
+pub(crate) fn add_new(datasets: &mut Vec<Dataset>, new: &[Dataset]) {
+    let ids: HashSet<_> = new.iter().map(|dataset| &dataset.id).collect();
+    datasets.retain(|dataset| !ids.contains(&dataset.id));
+    datasets.extend(new.iter().cloned());
 }
 
 fn is_in_scope(root: &Root, scope: Option<&Target>) -> bool {
@@ -33,12 +43,24 @@ impl Retention {
         let mut listed = Vec::new();
         for root in roots.iter().filter(|root| is_in_scope(root, scope)) {
             let mut view = self.catalog.view().await?;
-            let (known, environment) = (known_places(&mut view).await?, view.environment(&root.environment).await?);
+            let (mut known, environment) = (known_places(&mut view).await?, view.environment(&root.environment).await?);
+            let ignored = view.ignored_ids().await?;
             drop(view);
+            for uri in self.made_again(root, ignored).await {
+                known.remove(&place_of(&uri));
+                if !dry_run {
+                    let mut change = self.change().await?;
+                    change.stop_ignoring(&uri).await?;
+                    change.commit().await?;
+                }
+            }
             let (this, owned_root, roots) = (self.clone(), root.clone(), roots.clone());
-            let search = async move { this.new_tables(&owned_root, &roots, &known).await };
+            let search = async move { this.new_tables(&owned_root, &roots, &known, Finder::Sweep).await };
             let newcomers = isolated(timeout, search).await;
             listed.extend(newcomers.is_ok().then(|| place_of(&root.uri)));
+            if !dry_run {
+                self.take_up_expires_columns(root).await?;
+            }
             let mut candidates = Vec::new();
             for newcomer in newcomers.unwrap_or_else(|error| vec![Err(Unreadable::directory(root, &error))]) {
                 match newcomer {
@@ -58,6 +80,21 @@ impl Retention {
             self.close_unsearched(&listed, &followed).await?;
         }
         Ok(followed)
+    }
+
+    /// Those of the `ignored` paths under `root` that now have another table than the one with the given id.
+    async fn made_again(&self, root: &Root, ignored: Vec<(String, String)>) -> Vec<String> {
+        let (place, mut uris) = (place_of(&root.uri), Vec::new());
+        for (uri, id) in ignored.into_iter().filter(|(uri, _)| path_from(&place, &place_of(uri)).is_some()) {
+            // A table that cannot be read stays ignored.
+            if let Ok(mut table) = self.engine.open(&Location::new(&uri), None).await
+                && let Some(table) = table.copies()
+                && table.id().await.is_ok_and(|found| found != Some(id))
+            {
+                uris.push(uri);
+            }
+        }
+        uris
     }
 
     /// Ends a forget's wait for the places in the `listed` directories that have no unreadable table any more.
@@ -101,8 +138,10 @@ impl Retention {
         let environment = view.environment(&root.environment).await?;
         let mut datasets = Vec::new();
         for mut candidate in candidates {
-            candidate.id = free_name(&mut view, candidate.id).await?;
-            datasets.push(candidate.into_dataset(&environment));
+            if !matches!(candidate.origin, Origin::Renamed(_)) {
+                candidate.id = free_name(&mut view, candidate.id).await?;
+            }
+            datasets.extend(candidate.into_dataset(&environment));
         }
         Ok(datasets)
     }
@@ -119,9 +158,9 @@ impl Retention {
             for candidate in
                 candidates.into_iter().filter(|candidate| !known.contains(&place_of(&candidate.registration.uri)))
             {
-                let id = free_name(&mut change, candidate.id.clone()).await?;
-                candidate.store(&mut change, &id).await?;
-                datasets.push(change.dataset(&id).await?);
+                if let Some(id) = candidate.add(&mut change).await? {
+                    datasets.push(change.dataset(&id).await?);
+                }
             }
         }
         change.commit().await?;

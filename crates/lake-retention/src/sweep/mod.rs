@@ -4,8 +4,10 @@
 
 pub(crate) mod alerts;
 mod dataset;
+mod dropped;
 mod erasure;
 pub(crate) mod follow;
+mod gained_columns;
 pub(crate) mod isolate;
 mod lease_batch;
 pub(crate) mod options;
@@ -74,6 +76,7 @@ impl Retention {
             run: run.map(Arc::new),
             rewrite_budget,
             is_cut_short: false.into(),
+            mounted: Default::default(),
         }))
     }
 }

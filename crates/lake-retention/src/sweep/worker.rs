@@ -1,6 +1,6 @@
 //! One sweep's share of a pass. It claims datasets until none is left, and keeps one dataset's failure from the others.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
 use super::dataset::{DatasetSweep, SweepState};
-use super::follow::Followed;
+use super::follow::{Followed, add_new};
 use super::isolate::isolated;
 use super::lease_batch::LeaseBatch;
 use super::options::SweepOptions;
@@ -37,6 +37,8 @@ pub(super) struct Worker {
     pub(super) rewrite_budget: Mutex<Option<u64>>,
     /// Whether the catalog has failed, so that some of the pass is left for another run.
     pub(super) is_cut_short: AtomicBool,
+    /// For each followed directory that was listed: the directories in it that have a table.
+    pub(super) mounted: tokio::sync::Mutex<HashMap<String, HashSet<String>>>,
 }
 
 impl Worker {
@@ -63,7 +65,7 @@ impl Worker {
         let mut reports: Vec<_> = unreadable.into_iter().map(failure).collect();
         let mut datasets = self.retention.catalog.view().await?.datasets(scope.as_ref()).await?;
         if *dry_run {
-            datasets.extend(new_datasets.iter().cloned());
+            add_new(&mut datasets, &new_datasets);
         }
 
         let finished = Mutex::new(BTreeMap::new());
@@ -158,13 +160,13 @@ impl Worker {
 
     async fn sweep_and_release(self: &Arc<Self>, leases: &LeaseBatch<'_>, claim: Claim) -> DatasetReport {
         let id = claim.dataset.id.clone();
-        let (mut report, SweepState { cache, measure, baseline, lineage }) =
+        let (mut report, SweepState { cache, measure, baseline }) =
             self.sweep_isolated(claim.dataset, claim.cache.clone()).await;
         let mut release = Release::default();
         let was_stopped = report.notices.iter().any(|notice| notice.kind == NoticeKind::StopRequested);
         release.finished_at = (!was_stopped).then(wall_clock);
         release.braked = report.braked;
-        (release.baseline, release.lineage) = (baseline, lineage);
+        release.baseline = baseline;
         release.outcome = report.outcome();
         release.cache = cache.map(|cache| cache.as_bytes().to_vec()).filter(|new| Some(new) != claim.cache.as_ref());
         // A table that leaves its cache as it was has not changed, but its rows still come due.

@@ -1,7 +1,9 @@
 use chrono::TimeDelta;
-use lake_retention::{DatasetReport, SweepOptions};
+use lake_catalog::Target;
+use lake_engine::testing::{Fixture, Row};
+use lake_retention::{Consent, DatasetReport, ReleaseFilteredHold, SweepOptions};
 
-use crate::setup::{NOW, Setup, keep};
+use crate::setup::{NOW, Setup, keep, release};
 
 async fn sweep(setup: &Setup, day: i64, confirmed: bool) -> DatasetReport {
     let mut options = SweepOptions::new(NOW + TimeDelta::days(day));
@@ -50,8 +52,40 @@ async fn neither_a_confirmed_change_nor_the_end_of_a_long_hold_trips_it() {
     for week in 1..8 {
         assert_eq!(sweep(&setup, 7 * week, false).await.work.rows_expired, 0);
     }
-    setup.retention.release_hold(&held).await.unwrap();
+    release(&setup.retention, &held).await;
     assert_eq!(sweep(&setup, 50, false).await.work.rows_expired, 49);
     setup.force(&keep("prod", 5)).await;
     assert_eq!(sweep(&setup, 51, false).await.work.rows_expired, 41);
+}
+
+#[tokio::test]
+async fn a_holds_release_asks_for_the_rows_that_it_exposes_and_releases_the_brake_for_no_other() {
+    let setup = Setup::new().await;
+    let (table, target) = (setup.dataset("a", 0..120).await, "prod/a".parse::<Target>().unwrap());
+    let hold = async |filter| setup.retention.add_filtered_hold(&target, filter, "a case").await.unwrap().id;
+    let (old, young) = (ReleaseFilteredHold(target.clone(), hold("id > 90").await), hold("id = 5").await);
+    sweep(&setup, 0, false).await;
+    assert!(setup.question(&ReleaseFilteredHold(target.clone(), young), Consent::None).await.is_none());
+    assert_eq!(setup.question(&old, Consent::None).await.unwrap().rows_deleted(), 29);
+
+    let backfill: Vec<_> = (1000..3000).map(|id| Row { id: -id, time: Some(NOW - TimeDelta::days(id)) }).collect();
+    setup.memory.append(&table, &backfill).await.unwrap();
+    setup.force(&old).await;
+    assert_eq!((sweep(&setup, 0, false).await.braked, setup.rows(&table).await), (true, 2120));
+}
+
+#[tokio::test]
+async fn an_undo_releases_the_brake_for_its_own_rows_and_no_other() {
+    let setup = Setup::new().await;
+    let (table, id) = (setup.dataset("a", 0..2000).await, "prod/a".parse().unwrap());
+    let undo =
+        async || setup.retention.undo(setup.retention.plan_undo(&id, None, NOW).await.unwrap(), NOW).await.unwrap();
+    sweep(&setup, 0, false).await;
+    undo().await;
+    assert_eq!(sweep(&setup, 0, false).await.work.rows_expired, 1909);
+
+    let backfill: Vec<_> = (1000..4000).map(|id| Row { id: -id, time: Some(NOW - TimeDelta::days(id)) }).collect();
+    setup.memory.append(&table, &backfill).await.unwrap();
+    undo().await;
+    assert!(sweep(&setup, 0, false).await.braked);
 }

@@ -6,7 +6,7 @@ use lake_engine::{Capability, Location};
 use lake_retention::{Consent, DatasetSettings, Error, Result, Retention, SetPolicy, SweepOptions};
 
 use crate::minimal_engine::MinimalEngine;
-use crate::setup::{NOW, Setup, keep, time_column, worker};
+use crate::setup::{NOW, Setup, keep, release, time_column, worker};
 
 /// The same catalog, with an engine that has no capability and an empty table `db/a`.
 async fn minimal(setup: &Setup) -> Retention {
@@ -74,7 +74,7 @@ async fn an_engine_with_no_capability_sweeps() {
     let swept = retention.sweep(options, |_, _| ()).await.unwrap().datasets.remove(0);
     assert_eq!((swept.error, swept.work.rows_expired, swept.work.versions_removed > 0), (None, 2, true));
     assert_eq!(engine.ids(&table).await.unwrap(), [0, 1]);
-    assert!(retention.release_hold(&"prod".parse().unwrap()).await.unwrap().errors.is_empty());
+    assert!(release(&retention, &"prod".parse().unwrap()).await.errors.is_empty());
 
     let rule = retention.rule("prod/a".parse().unwrap(), "r", "id = 1", 500).await;
     assert_eq!(lacking(rule), Some(Capability::Rules), "it would expire the rows that the rule keeps");

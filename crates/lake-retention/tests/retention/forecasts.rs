@@ -10,7 +10,7 @@ use lake_engine::testing::{Fixture, Row};
 use lake_engine::{Location, TableEngine};
 use lake_retention::{ForgetRequest, SetPolicy, SweepOptions, format};
 
-use crate::setup::{NOW, Setup, keep};
+use crate::setup::{NOW, Setup, keep, release};
 
 /// Makes one random change. It returns the days by which the clock goes on.
 async fn change(setup: &Setup, table: &Location, step: i64, dice: u64) -> i64 {
@@ -18,7 +18,7 @@ async fn change(setup: &Setup, table: &Location, step: i64, dice: u64) -> i64 {
         (&setup.retention, Target::Dataset("prod/a".parse().unwrap()), (dice >> 8) as i64 % 40);
     match dice % 13 {
         0 => drop(retention.add_hold(&target, "a case").await.unwrap()),
-        1 | 2 => drop(retention.release_hold(&target).await.unwrap()),
+        1 | 2 => drop(release(retention, &target).await),
         3 => setup.memory.open(table, None).await.unwrap().holds().unwrap().hold("dataset").await.unwrap(),
         4 => setup.memory.tag(table, &format!("tag{step}")).await.unwrap(),
         5 => drop(setup.force(&keep("prod", 5 + 2 * number)).await),

@@ -7,6 +7,7 @@ mod capabilities;
 mod compaction;
 mod consent;
 mod discover;
+mod estate;
 mod forecasts;
 mod inheritance;
 mod layout;

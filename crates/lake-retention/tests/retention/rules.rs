@@ -1,7 +1,7 @@
 use lake_engine::testing::Fixture;
 use lake_retention::{AddRule, Consent, NoticeKind, Reason, RemoveRule, SetPolicy};
 
-use crate::setup::{Setup, keep};
+use crate::setup::{Setup, keep, release};
 
 async fn rule(setup: &Setup, target: &str, name: &str, filter: &str, days: i64) -> AddRule {
     setup.retention.rule(target.parse().unwrap(), name, filter, days).await.unwrap()
@@ -49,10 +49,10 @@ async fn a_hold_with_a_filter_keeps_its_rows_until_it_is_released_by_its_id() {
     let setup = Setup::new().await;
     let (table, target) = (setup.dataset("a", 0..100).await, "prod/a".parse().unwrap());
     let hold = setup.retention.add_filtered_hold(&target, "id >= 98", "a case").await.unwrap();
-    setup.retention.release_hold(&target).await.unwrap();
+    release(&setup.retention, &target).await;
     setup.sweep(false).await;
     assert_eq!(setup.memory.ids(&table).await.unwrap()[90..], [90, 98, 99]);
-    setup.retention.release_filtered_hold(&target, hold.id).await.unwrap();
+    setup.force(&lake_retention::ReleaseFilteredHold(target.clone(), hold.id)).await;
     assert_eq!(setup.sweep(false).await.datasets[0].work.rows_expired, 2);
 }
 

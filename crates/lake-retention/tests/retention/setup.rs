@@ -91,3 +91,10 @@ pub(crate) fn time_column() -> Option<TimeColumn> {
 pub(crate) fn keep(target: &str, cold_days: i64) -> SetPolicy {
     SetPolicy::new(target.parse().unwrap(), RetentionWindow::new(1, cold_days).unwrap())
 }
+
+/// Ends a whole hold, whatever that exposes.
+pub(crate) async fn release(retention: &Retention, target: &lake_catalog::Target) -> lake_retention::HoldReport {
+    let edit = lake_retention::ReleaseHold(target.clone());
+    let released = retention.apply(&edit, &Consent::Anything, lake_engine::wall_clock()).await.unwrap();
+    retention.remove_hold_tags(target, released).await.unwrap()
+}

@@ -3,9 +3,12 @@ use axum::body::Bytes;
 use axum::extract::Query;
 use axum::response::{IntoResponse, Response};
 use lake_catalog::{Hold, Target};
+use lake_engine::wall_clock;
+use lake_retention::{ReleaseFilteredHold, ReleaseHold};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::input::Confirm;
 use super::input::{EnvironmentFilter, Paging, body_without};
 use crate::access::Caller;
 use crate::problem::Result;
@@ -73,17 +76,27 @@ pub(super) struct WhichHold {
     scope: String,
     /// The id of a hold with a filter. Without it, the scope's whole hold is released, and no other.
     id: Option<u64>,
+    /// Agrees to the deletion of whatever rows have come due under the hold.
+    confirm: Option<bool>,
+    /// The `answer` of a 409. It agrees only to what that problem showed.
+    answer: Option<String>,
 }
 
 /// Release a hold
 #[utoipa::path(delete, path = "/holds", params(WhichHold), responses(
     (status = OK, body = Object, description = "What `lake hold release --json` prints")
 ))]
-pub(super) async fn release_hold(caller: Caller, Query(WhichHold { scope, id }): Query<WhichHold>) -> Result<Response> {
-    let target: Target = scope.parse()?;
+pub(super) async fn release_hold(caller: Caller, Query(which): Query<WhichHold>) -> Result<Response> {
+    let WhichHold { scope, id, confirm, answer } = which;
+    let (target, consent) = (scope.parse::<Target>()?, Confirm { confirm, answer }.agreement().consent());
     let retention = caller.changing(Some(target.environment()))?;
     Ok(match id {
-        Some(id) => Json(retention.release_filtered_hold(&target, id).await?).into_response(),
-        None => Json(retention.release_hold(&target).await?).into_response(),
+        Some(id) => {
+            Json(retention.apply(&ReleaseFilteredHold(target, id), &consent, wall_clock()).await?).into_response()
+        }
+        None => {
+            let released = retention.apply(&ReleaseHold(target.clone()), &consent, wall_clock()).await?;
+            Json(retention.remove_hold_tags(&target, released).await?).into_response()
+        }
     })
 }

@@ -46,9 +46,9 @@ impl DatasetPath {
 #[serde(deny_unknown_fields)]
 pub(super) struct Confirm {
     /// Agrees to whatever the change deletes or moves.
-    confirm: Option<bool>,
+    pub(super) confirm: Option<bool>,
     /// The `answer` of a 409. It agrees only to what that problem showed, and asks again if that has changed.
-    answer: Option<String>,
+    pub(super) answer: Option<String>,
 }
 
 impl Confirm {
@@ -123,6 +123,9 @@ impl NewPolicy {
 
     pub(super) fn checked(&self) -> Result<PolicyChange> {
         let parse = |days: &Value| if days.is_null() { "off".parse() } else { days.to_string().parse() };
+        self.max_bytes.flatten().map(|bytes| lake_retention::parse::cap(&bytes.to_string())).transpose().map_err(
+            |_| Problem::bad_request("`max_bytes` is a number of bytes, and under 100,000 it would empty a table"),
+        )?;
         let mut change = PolicyChange::default();
         (change.hot_days, change.cold_days) = (self.hot_days, self.cold_days.or(self.keep_days));
         (change.erase_after, change.max_bytes) =

@@ -5,7 +5,8 @@ use axum::response::Response;
 use lake_catalog::{EraseAfter, PolicyChange, RetentionWindow, Target};
 use lake_engine::wall_clock;
 use lake_retention::{
-    ClearPolicy, Edit, Expected, Guarded, HoldReport, RemoveRule, Retention, SetPolicy, SettingsPart, format, parse,
+    ClearPolicy, Consent, Edit, Expected, Guarded, HoldReport, ReleaseFilteredHold, ReleaseHold, RemoveRule, Retention,
+    SetPolicy, SettingsPart, format, parse,
 };
 
 use super::confirmation::Confirmation;
@@ -222,27 +223,27 @@ impl Change<'_> {
         if self.form.get("seen").is_some_and(|seen| seen != key) {
             return Err(Problem::new(StatusCode::CONFLICT, "that hold has been released or replaced meanwhile"));
         }
+        let (target, now) = (self.target.clone(), wall_clock());
+        let (question, _) = match id {
+            Some(id) => self.retention.review(&ReleaseFilteredHold(target.clone(), id), now).await?,
+            None => self.retention.review(&ReleaseHold(target.clone()), now).await?,
+        };
         if !self.form.agreement().covers(&key) {
             let mut page = self.confirmation("Release the hold?");
             page.lines.extend(hold.map(|hold| format!("{}.", format::hold(hold))));
-            page.lines.push(
-                "The next sweep then deletes those of its rows that are due, unless another hold keeps them."
-                    .to_owned(),
-            );
+            let unknown = if question.datasets.iter().any(|one| one.error.is_some()) { "at least " } else { "" };
+            page.lines.push(format!(
+                "The next sweep then deletes those of its rows that are due and that no other hold keeps: {unknown}{} as of now.",
+                format::count(question.rows_deleted(), "row")
+            ));
             return Ok(page.ask(key));
         }
-        match id {
-            Some(id) => {
-                self.done(
-                    &format!("Released hold {}.", self.retention.release_filtered_hold(self.target, id).await?.id),
-                    None,
-                )
-                .await
-            }
-            None => {
-                self.done(&with_failures("Released the hold.", &self.retention.release_hold(self.target).await?), None)
-                    .await
-            }
-        }
+        let Some(id) = id else {
+            let released = self.retention.apply(&ReleaseHold(target), &Consent::Anything, now).await?;
+            let report = self.retention.remove_hold_tags(self.target, released).await?;
+            return self.done(&with_failures("Released the hold.", &report), None).await;
+        };
+        self.retention.apply(&ReleaseFilteredHold(target, id), &Consent::Anything, now).await?;
+        self.done(&format!("Released hold {id}."), None).await
     }
 }

@@ -14,7 +14,8 @@ use lake_engine::{TimeColumn, Timestamp};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
 use lake_retention::maintenance::{Event, PausedMaintainer};
 use lake_retention::{
-    Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, RemoveRule, Retention, SetPolicy, SweepOptions,
+    Consent, DatasetSettings, Edit, ForgetRequest, NoticeKind, ReleaseFilteredHold, ReleaseHold, RemoveRule, Retention,
+    SetPolicy, SweepOptions,
 };
 use tempfile::TempDir;
 
@@ -115,7 +116,10 @@ async fn run(
         Command::Hold => {
             outcome.error = lake.add_hold(&target, "a case").await?.errors.pop().map(|failed| failed.error)
         }
-        Command::Release => outcome.error = lake.release_hold(&target).await?.errors.pop().map(|failed| failed.error),
+        Command::Release => {
+            let released = lake.apply(&ReleaseHold(target.clone()), &Consent::Anything, now).await?;
+            outcome.error = lake.remove_hold_tags(&target, released).await?.errors.pop().map(|failed| failed.error);
+        }
     }
     Ok(outcome)
 }
@@ -211,7 +215,9 @@ impl World {
             let hold = lake.add_filtered_hold(&target, &rows.filter(), "a case").await.unwrap();
             self.model.holds.insert(hold.id, rows);
         } else if let Some((hold, _)) = self.model.holds.pop_first() {
-            lake.release_filtered_hold(&target, hold).await.unwrap();
+            lake.apply(&ReleaseFilteredHold(target.clone(), hold), &Consent::Anything, lake_engine::wall_clock())
+                .await
+                .unwrap();
         }
     }
 

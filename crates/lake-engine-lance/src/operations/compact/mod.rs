@@ -1,5 +1,6 @@
 //! Compacts the groups of fragments that a plan chose. Lance does the rewriting, but its planner is not used.
 
+pub(crate) mod dictionaries;
 mod isolate;
 mod legacy_text;
 pub(crate) mod pieces;
@@ -182,6 +183,7 @@ impl LanceTable {
             let split = group.split.as_ref().filter(|_| may_split);
             let rules = group.row_rules.as_ref().filter(|_| split.is_some()).map(GivenRules::new);
             rewrite.splitter = split.and_then(|split| Splitter::new(&base.dataset, split, rules.as_ref()));
+            rewrite.prunes_dictionaries = scope == RewriteScope::All && dictionaries::can_prune(&base.dataset);
             let bytes = rewrite.bytes() + segments.iter().map(|segment| files.segment_bytes(segment)).sum::<u64>();
             let Some(room) = self.store.reserve(bytes) else {
                 work.bytes_awaiting_room += rewrite.bytes();

@@ -1,6 +1,6 @@
 //! Writes the live rows of a group of fragments to a new fragment, in bounded memory. It commits nothing.
 
-use std::mem::take;
+use std::mem::{swap, take};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,12 +13,12 @@ use lance_table::format::{DeletionFile, Fragment};
 use lance_table::io::deletion::relative_deletion_file_path;
 use roaring::RoaringTreemap;
 
-use super::slices;
 use super::split::{Piece, Splitter};
+use super::{dictionaries, slices};
 use crate::failure::message_of;
 use crate::storage::bucket;
 use crate::storage::table_store::TableStore;
-use crate::versions::files::FileListing;
+use crate::versions::files::{FileListing, data_entry};
 use crate::versions::loaded::LoadedVersion;
 
 /// Lance sizes its batches in rows, so wide rows need a smaller count to stay near this many bytes.
@@ -48,6 +48,7 @@ pub(crate) struct Rewrite {
     sources: Vec<(Fragment, u64)>,
     options: CompactionOptions,
     pub(super) splitter: Option<Splitter>,
+    pub(super) prunes_dictionaries: bool,
 }
 
 impl Rewrite {
@@ -73,7 +74,7 @@ impl Rewrite {
             ..options.clone()
         };
         let sources = fragments.into_iter().zip(sizes).collect();
-        Self { base: base.clone(), store: store.clone(), sources, options, splitter: None }
+        Self { base: base.clone(), store: store.clone(), sources, options, splitter: None, prunes_dictionaries: false }
     }
 
     pub(crate) fn into_sources(self) -> Vec<Fragment> {
@@ -85,7 +86,14 @@ impl Rewrite {
         let halves = self.sources.split_at(self.sources.len() / 2);
         let half = |sources: &[(Fragment, u64)]| {
             let (base, store, options) = (self.base.clone(), self.store.clone(), self.options.clone());
-            Self { base, store, sources: sources.to_vec(), options, splitter: None }
+            Self {
+                base,
+                store,
+                sources: sources.to_vec(),
+                options,
+                splitter: None,
+                prunes_dictionaries: self.prunes_dictionaries,
+            }
         };
         (!halves.0.is_empty()).then(|| [half(halves.0), half(halves.1)])
     }
@@ -184,12 +192,32 @@ impl Rewrite {
         let (read_version, options) = (self.base.version.number, self.options.clone());
         let task = CompactionTask { task: TaskData { fragments }, read_version, options };
         let result = Box::pin(task.execute(&self.base.dataset)).await?;
+        let earlier = done.new_fragments.len();
         done.new_fragments.extend(result.new_fragments);
+        for fragment in done.new_fragments[earlier..].iter_mut().filter(|_| self.prunes_dictionaries) {
+            Box::pin(self.prune(fragment)).await?;
+        }
         done.row_addrs = match (done.row_addrs.take(), result.row_addrs) {
             (Some(earlier), Some(more)) => Some(union(&earlier, &more)?),
             (earlier, more) => earlier.or(more),
         };
         Ok(result.original_fragments)
+    }
+
+    /// Gives a new fragment a file whose dictionaries have only the values of its rows, and deletes the other.
+    async fn prune(&self, fragment: &mut Fragment) -> lance::Result<()> {
+        let mut copies =
+            dictionaries::prune(&self.base.dataset, fragment, self.options.batch_size.unwrap_or(1)).await?;
+        let swapped = match &mut copies[..] {
+            [copy] if copy.physical_rows == fragment.physical_rows => {
+                swap(&mut copy.files, &mut fragment.files);
+                Ok(())
+            }
+            _ => Err(lance::Error::internal("a fragment with pruned dictionaries has other rows")),
+        };
+        let unused = copies.iter().flat_map(|copy| &copy.files).filter_map(data_entry);
+        self.store.discard(unused.filter_map(|path| self.store.path_of(&path).ok()).collect()).await;
+        swapped
     }
 }
 

@@ -22,6 +22,9 @@ use crate::time::field::{GivenRules, RowTimes, TimeField};
 use crate::time::stats::{Tally, TimeStats};
 use crate::time::value::{TimeValue, nanos_in, nanos_of};
 
+/// The same limit on a file's size as in a merge.
+pub(crate) const FILE_BYTES: usize = 512 << 20;
+
 pub(crate) struct Splitter {
     pub(super) field: TimeField,
     is_by_lifetime: bool,
@@ -77,7 +80,8 @@ impl Splitter {
                         writers.spawn(async move { (number, written.await) });
                         (sender, Tally::new(self.field.due_by(Timestamp::MIN_UTC)))
                     });
-                    tally.add(row);
+                    // Only the times are kept, so the address does not matter.
+                    tally.add(row, 0);
                     masks.entry(number).or_insert_with(|| vec![false; batch.num_rows()])[position] = true;
                 }
                 for (number, (sender, _)) in &mut pieces {
@@ -114,22 +118,20 @@ async fn write_piece(
     schema: SchemaRef,
     batches: mpsc::Receiver<RecordBatch>,
 ) -> lance::Result<Vec<Fragment>> {
-    write_fragments(dataset, Box::pin(RecordBatchStreamAdapter::new(schema, batches.map(Ok)))).await
+    write_fragments(dataset, Box::pin(RecordBatchStreamAdapter::new(schema, batches.map(Ok))), Some(FILE_BYTES)).await
 }
 
-/// Writes rows as new fragments of `dataset`, and commits nothing.
+/// Writes rows as new fragments of `dataset`, and commits nothing. With no limit on a file's bytes, it makes only one.
 pub(crate) async fn write_fragments(
     dataset: Arc<Dataset>,
     rows: SendableRecordBatchStream,
+    file_bytes: Option<usize>,
 ) -> lance::Result<Vec<Fragment>> {
-    /// The same limit on a file's size as in a merge.
-    const FILE_BYTES: usize = 512 << 20;
-    let params = WriteParams {
-        mode: WriteMode::Append,
-        max_bytes_per_file: FILE_BYTES,
-        auto_cleanup: None,
-        ..WriteParams::default()
-    };
+    let mut params = WriteParams { mode: WriteMode::Append, auto_cleanup: None, ..WriteParams::default() };
+    match file_bytes {
+        Some(bytes) => params.max_bytes_per_file = bytes,
+        None => (params.max_bytes_per_file, params.max_rows_per_file) = (usize::MAX, u32::MAX as usize),
+    }
     match Box::pin(InsertBuilder::new(dataset).with_params(&params).execute_uncommitted_stream(rows)).await?.operation {
         Operation::Append { fragments } => Ok(fragments),
         _ => Err(lance::Error::internal("writing new fragments gave no append")),

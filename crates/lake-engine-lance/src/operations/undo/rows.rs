@@ -22,7 +22,7 @@ use super::columns::ColumnLineage;
 use crate::failure::AttemptResult;
 use crate::filter::held_among;
 use crate::operations::compact::rewrite::batch_rows;
-use crate::operations::compact::split::write_fragments;
+use crate::operations::compact::split::{FILE_BYTES, write_fragments};
 use crate::select;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
@@ -114,7 +114,7 @@ impl RemovedRows {
             stream::iter([Ok(first)]).chain(batches).try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         let source: SendableRecordBatchStream =
             Box::pin(RecordBatchStreamAdapter::new(schema, batches.map_err(Into::into)));
-        let fragments = write_fragments(latest.dataset.clone(), source).await?;
+        let fragments = write_fragments(latest.dataset.clone(), source, Some(FILE_BYTES)).await?;
         if fragments.iter().filter_map(Fragment::num_rows).sum::<usize>() as u64 != count {
             return Err(lance::Error::internal("the number of copied rows differs from the number that expired"));
         }

@@ -113,15 +113,16 @@ impl Suite<'_> {
         let mut rules = ten_days([(one_of("id", &[5]), 30), (one_of("id", &[11]), 5)]);
         rules.holds = vec![one_of("id", &[6])];
         let part = facts_by(table.as_mut(), &rules).await?.parts[0].id;
-        let mut times = table
-            .rules()
-            .ok_or(Capability::Rules)?
-            .due_times(part, &before(day(5)), &Arc::new(rules.clone()), day(10))
-            .await?;
-        times.sort_unstable();
-        assert_eq!(times, [17, 18, 19, 35].map(day), "due_times must leave out due, held and fresh rows");
+        let mut found =
+            table.rules().ok_or(Capability::Rules)?.cap_rows(part, &before(day(5)), &Arc::new(rules.clone())).await?;
+        found.sort_by_key(|row| row.due);
+        let times: Vec<_> = found.iter().map(|row| row.due).collect();
+        let expected = [None, Some(16), Some(17), Some(18), Some(19), Some(20), Some(35)].map(|due| due.map(day));
+        assert_eq!(times, expected, "cap_rows must give every row that is not due, and no due time for a held one");
 
-        rules.cap = Some(CapCutoff::new(day(19), day(10)));
+        let mut cutoff = CapCutoff::new(day(18), day(10));
+        cutoff.last_tied = Some((part, found[3].position));
+        rules.cap = Some(cutoff);
         let due = due_by_keeper(facts_by(table.as_mut(), &rules).await?.parts.into_iter().flat_map(|part| part.shares));
         assert_eq!(due, [(Keeper::Lifetime, 3, 2)], "the facts must count the rows that a cap takes");
         expire_by(table.as_mut(), &rules, 5).await?;

@@ -39,6 +39,7 @@ impl History {
         Ok(Facts {
             parts: current.parts.iter().map(|(id, stored)| self.part(*id, stored, options)).collect(),
             snapshots: self.snapshots(expiry),
+            table_id: self.id.clone(),
             holds: self.holds.keys().cloned().collect(),
             last_scrub: Some(current.scrubbed_at).filter(|serial| *serial > 0),
             indices: current.has_index.then(|| "id_idx".to_owned()).into_iter().collect(),

@@ -19,6 +19,7 @@ pub(super) struct History {
     pub(super) holds: BTreeMap<String, u64>,
     /// Where the table was when it last took its cold files as its own.
     pub(super) cold_owner: Option<Location>,
+    pub(super) id: Option<String>,
     next_part: u64,
     next_file: u64,
 }
@@ -102,6 +103,7 @@ impl History {
             orphans: Vec::new(),
             holds: BTreeMap::new(),
             cold_owner: None,
+            id: None,
             next_part: 0,
             next_file: 0,
         }

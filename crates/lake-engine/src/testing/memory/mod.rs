@@ -38,6 +38,19 @@ struct Storage {
 }
 
 impl MemoryEngine {
+    /// Copies a table whole, over any that is at `to`.
+    pub fn copy_table(&self, from: &Location, to: &Location) -> Result<()> {
+        let mut history = self.with(from, |history| history.clone())?;
+        history.location = to.clone();
+        self.storage().tables.insert(to.clone(), history);
+        Ok(())
+    }
+
+    /// Removes a table, if there is one.
+    pub fn drop_table(&self, table: &Location) {
+        self.storage().tables.remove(table);
+    }
+
     fn storage(&self) -> MutexGuard<'_, Storage> {
         self.storage.lock().unwrap_or_else(PoisonError::into_inner)
     }

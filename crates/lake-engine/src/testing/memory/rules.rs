@@ -1,5 +1,6 @@
 //! Row rules. Filters can name both columns, and only the time column can be a row's own expiry.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::facts::check_time_column;
@@ -7,8 +8,8 @@ use super::forget::is_chosen;
 use super::history::{Change, History, Run};
 use crate::testing::{Row, TIME_COLUMN};
 use crate::{
-    Classifier, ColumnPath, Error, Expiry, Facts, HeldRows, Keeper, PartId, Provenance, Result, RowFilter, RowRules,
-    Selector, Share, TimeRange, Timestamp, Value, ValueType,
+    CapRow, Classifier, ColumnPath, Error, Expiry, Facts, HeldRows, Keeper, PartId, Provenance, Result, RowFilter,
+    RowRules, Selector, Share, TimeRange, Timestamp, Value, ValueType,
 };
 
 type ReadValue = fn(&Row) -> Option<i128>;
@@ -53,19 +54,20 @@ impl Judge {
         matches!(self.matched(row), Keeper::Hold(_))
     }
 
-    fn is_older(&self, row: &Row, than: Timestamp) -> bool {
-        self.rules.expires_column.is_some() || row.time < Some(than)
+    fn cap_row(&self, row: &Row, due: Option<Timestamp>) -> CapRow {
+        let time = row.time.filter(|_| self.rules.expires_column.is_none());
+        CapRow { position: row.id as u32, due, time, weight: 0.0 }
     }
 
     /// The row as a share of its own, unless it has no due time.
-    fn share(&self, row: &Row, expiry: &Expiry) -> Option<Share> {
+    fn share(&self, part: PartId, row: &Row, expiry: &Expiry) -> Option<Share> {
         let (keeper, due) = match self.matched(row) {
             keeper @ Keeper::Hold(_) => return Some(Share { keeper, rows: 1, ..Share::default() }),
             _ if self.rules.expires_column.is_some() => (Keeper::OwnExpiry, row.time?),
             keeper => (keeper, row.time? + self.rules.lifetime_of(keeper)?),
         };
         let is_due = due < expiry.cutoff + self.rules.lifetime;
-        let is_capped = self.rules.cap.is_some_and(|cap| due < cap.due_before && self.is_older(row, cap.older_than));
+        let is_capped = self.rules.cap.is_some_and(|cap| cap.takes(part, &self.cap_row(row, Some(due))));
         let (due_rows, capped_rows) = ((is_due || is_capped).into(), (!is_due && is_capped).into());
         Some(Share { keeper, rows: 1, due_rows, capped_rows, due: Some(TimeRange { min: due, max: due }) })
     }
@@ -74,7 +76,7 @@ impl Judge {
     pub(super) fn describe(&self, history: &History, expiry: &Expiry, facts: &mut Facts) {
         facts.absent_columns.clone_from(self.classifier.absent_columns());
         for (part, stored) in facts.parts.iter_mut().zip(history.current().parts.values()) {
-            part.shares = Share::sum(stored.live.iter().filter_map(|row| self.share(row, expiry)));
+            part.shares = Share::sum(stored.live.iter().filter_map(|row| self.share(part.id, row, expiry)));
             part.due_rows = part.shares.iter().map(|share| share.due_rows).sum();
             part.null_times = part.rows - part.shares.iter().map(|share| share.rows).sum::<u64>();
             part.time = part.time.filter(|_| self.rules.expires_column.is_none());
@@ -84,24 +86,24 @@ impl Judge {
     pub(super) fn expire(&self, history: &mut History, expiry: &Expiry, provenance: &Provenance) -> Result<Vec<Share>> {
         check_time_column(expiry)?;
         history.stop_if_held()?;
-        let due = |row: &Row| self.share(row, expiry).filter(|share| share.due_rows > 0);
-        let expired = Share::sum(history.live_rows().filter_map(due));
+        let parts = history.current().parts.iter();
+        let rows = parts.flat_map(|(id, part)| part.live.iter().map(|row| (*id, *row)));
+        let due = |(part, row)| Some((self.share(part, &row, expiry).filter(|share| share.due_rows > 0)?, row));
+        let (shares, due): (Vec<_>, Vec<_>) = rows.filter_map(due).unzip();
+        let (expired, due) = (Share::sum(shares), BTreeSet::from_iter(due.iter().map(|row| (row.id, row.time))));
         let run = Run { id: provenance.run_id.clone(), cutoff: expiry.cutoff };
-        history.delete(|row| due(row).is_some(), |rows| Change::Expire(run, rows));
+        history.delete(|row| due.contains(&(row.id, row.time)), |rows| Change::Expire(run, rows));
         Ok(expired)
     }
 
-    pub(super) fn due_times(
-        &self,
-        history: &History,
-        part: PartId,
-        expiry: &Expiry,
-        older_than: Timestamp,
-    ) -> Result<Vec<Timestamp>> {
-        let part = history.current().parts.get(&part).ok_or_else(|| history.refusal("the part is gone"))?;
-        let shares =
-            part.live.iter().filter(|row| self.is_older(row, older_than)).filter_map(|row| self.share(row, expiry));
-        Ok(shares.filter(|share| share.due_rows == 0).filter_map(|share| Some(share.due?.min)).collect())
+    pub(super) fn cap_rows(&self, history: &History, id: PartId, expiry: &Expiry) -> Result<Vec<CapRow>> {
+        let part = history.current().parts.get(&id).ok_or_else(|| history.refusal("the part is gone"))?;
+        let weight = 1.0 / part.stored_rows().count() as f64;
+        let staying = |row| {
+            let share = self.share(id, row, expiry).unwrap_or_default();
+            (share.due_rows == 0).then(|| CapRow { weight, ..self.cap_row(row, share.due.map(|due| due.min)) })
+        };
+        Ok(part.live.iter().filter_map(staying).collect())
     }
 
     pub(super) fn find_held(&self, history: &History, selector: &Selector) -> Result<Vec<u64>> {

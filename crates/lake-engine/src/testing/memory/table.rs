@@ -10,9 +10,9 @@ use super::facts::columns;
 use super::history::History;
 use super::rules::{Judge, check_filter};
 use crate::{
-    Changes, ColdTier, Column, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate, Group, HeldRows,
-    Holds, Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules, Selector, Share,
-    Table, Timestamp, Traces, Undo, Work,
+    CapRow, Changes, ColdTier, Column, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate,
+    Group, HeldRows, Holds, Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules,
+    Selector, Share, Table, Traces, Undo, Work,
 };
 
 pub(super) struct MemoryTable {
@@ -98,6 +98,10 @@ impl Table for MemoryTable {
     }
 
     fn rules(&mut self) -> Option<&mut dyn Rules> {
+        Some(self)
+    }
+
+    fn copies(&mut self) -> Option<&mut dyn Copies> {
         Some(self)
     }
 
@@ -204,14 +208,8 @@ impl Rules for MemoryTable {
         self.with(|history| judge.held_rows(history))
     }
 
-    async fn due_times(
-        &mut self,
-        part: PartId,
-        expiry: &Expiry,
-        rules: &Arc<RowRules>,
-        older_than: Timestamp,
-    ) -> Result<Vec<Timestamp>> {
-        self.with(|history| Judge::new(rules.clone())?.due_times(history, part, expiry, older_than))?
+    async fn cap_rows(&mut self, part: PartId, expiry: &Expiry, rules: &Arc<RowRules>) -> Result<Vec<CapRow>> {
+        self.with(|history| Judge::new(rules.clone())?.cap_rows(history, part, expiry))?
     }
 
     async fn expire_by_rules(
@@ -230,5 +228,24 @@ impl Rules for MemoryTable {
 impl Inspect for MemoryTable {
     async fn inspect(&mut self) -> Result<Inspection> {
         self.with(|history| history.inspect())
+    }
+}
+
+#[async_trait]
+impl Copies for MemoryTable {
+    async fn id(&mut self) -> Result<Option<String>> {
+        self.with(|history| history.id.clone())
+    }
+
+    async fn renew_id(&mut self) -> Result<String> {
+        self.with(|history| history.id.insert(uuid::Uuid::new_v4().to_string()).clone())
+    }
+
+    async fn sources(&mut self) -> Result<Vec<Location>> {
+        Ok(Vec::new())
+    }
+
+    async fn protect_source(&mut self, _source: &Location) -> Result<()> {
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::notices::{Notice, NoticeKind};
 use crate::plan::erasure::finished_by;
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
-use crate::sweep::follow::Followed;
+use crate::sweep::follow::{Followed, add_new};
 use crate::sweep::isolate::isolated;
 use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
@@ -76,7 +76,7 @@ impl Retention {
             (self.catalog.view().await?.datasets(Some(&scope)).await?, SweepOptions::new(now).timeout);
         let Followed { new: new_datasets, unreadable } = self.follow_roots(Some(&scope), true, timeout).await?;
         let has_new_tables = !new_datasets.is_empty();
-        datasets.extend(new_datasets);
+        add_new(&mut datasets, &new_datasets);
         self.require(Capability::Forget, &datasets).await?;
         let covered = datasets.iter().chain(unreadable.iter().map(|(table, _)| table));
         let tables_not_searched = self.tables_left_out(&scope, covered.collect()).await?;

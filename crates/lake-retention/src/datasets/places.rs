@@ -20,6 +20,10 @@ pub(crate) fn path_from<'a>(outer: &str, inner: &'a str) -> Option<&'a str> {
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix(SEPARATORS) }
 }
 
+pub(crate) fn parent_of(place: &str) -> &str {
+    place.rsplit_once(SEPARATORS).map_or("", |(parent, _)| parent)
+}
+
 /// The places of the tables that are registered or were unregistered. No sweep may register them again.
 pub(crate) async fn known_places(view: &mut View) -> Result<HashSet<String>> {
     Ok(view.known_uris().await?.iter().map(|uri| place_of(uri)).collect())
