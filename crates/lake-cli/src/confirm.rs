@@ -48,7 +48,8 @@ fn describe(out: &mut Text, question: &Question) {
 pub(crate) fn describe_effects(out: &mut Text, question: &Question) {
     if !question.datasets.is_empty() {
         out.line(format!(
-            "This starts or shortens expiry for {}. The next sweep would delete {}.",
+            "This {} {}. The next sweep would delete {}.",
+            if question.changes.is_empty() { "lets rows go from" } else { "starts or shortens expiry for" },
             format::count(question.datasets.len() as u64, "dataset"),
             format::count(question.rows_deleted(), "row"),
         ));

@@ -31,6 +31,7 @@ mod filter;
 #[expect(missing_docs, reason = "each function is named for what it prints")]
 pub mod format;
 mod gate;
+mod isolate;
 mod notices;
 #[expect(missing_docs, reason = "each function is named for what it reads")]
 pub mod parse;

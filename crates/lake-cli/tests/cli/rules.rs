@@ -13,7 +13,7 @@ fn rules_and_holds_say_which_rows_they_keep() {
         "explain prod/events",
         "sweep",
         "hold release prod/events",
-        "hold release prod/events --id 1",
+        "hold release prod/events --id 1 --yes",
         "rule remove prod oldest --yes",
     ]));
     assert_eq!(ids(&table), Vec::from_iter((0..10).chain(20..30).chain([40, 57, 58, 59])));

@@ -15,6 +15,7 @@ fn an_operator_undoes_a_sweep_holds_the_rows_and_later_erases_them() {
         "purge prod/events",
         "dataset unregister prod/events",
         "hold release prod/events",
+        "hold release prod/events --yes",
         "purge prod/events --yes",
         "purge prod/events --grace 0s --yes",
         "undo prod/events --run 1",

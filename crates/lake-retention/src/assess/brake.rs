@@ -107,12 +107,15 @@ pub(super) async fn check(
     let is_cap_suspect = baseline.cutoff.is_some() && capped.saturating_sub(ordinary + agreed_for_cap) > rows / SHARE;
 
     let due = Due { all: by_time.saturating_sub(agreed), already, too_soon };
-    let cause = suspect(due, rows.saturating_sub(agreed), baseline.rows).map(|suspect| match suspect {
-        Suspect::Clock => BrakeCause::Clock { last_sweep: baseline.at },
-        Suspect::TimeColumn => {
-            BrakeCause::TimeColumn { rows_already_due: already, has_rules: policy.row_rules.is_some() }
-        }
-    });
+    // Once it has tripped, neither new rows nor longer days make the rest pass for late arrivals.
+    let still_tripped = (dataset.sweep_state.braked && already > rows / SHARE).then_some(Suspect::TimeColumn);
+    let cause =
+        suspect(due, rows.saturating_sub(agreed), baseline.rows).or(still_tripped).map(|suspect| match suspect {
+            Suspect::Clock => BrakeCause::Clock { last_sweep: baseline.at },
+            Suspect::TimeColumn => {
+                BrakeCause::TimeColumn { rows_already_due: already, has_rules: policy.row_rules.is_some() }
+            }
+        });
     let cause = cause.or(is_cap_suspect.then_some(BrakeCause::Cap { rows: capped }));
     Ok(cause.map(|cause| Notice::braked(&dataset.id, all, rows, cause, policy.now)))
 }

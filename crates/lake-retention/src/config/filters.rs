@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Change, Dataset, DatasetId, Target};
-use lake_engine::{Capability, ColumnPath, Error as EngineError, RowFilter, wall_clock};
+use lake_engine::{Capability, ColumnPath, Error as EngineError, RowFilter};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -13,8 +13,6 @@ use crate::filter::parse;
 use crate::format::nearest;
 use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::follow::add_new;
-use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
 /// A dataset to which a filter of its environment does not apply.
@@ -46,11 +44,7 @@ impl Retention {
     /// A hold applies to a table that has any of its columns, and a rule is only sure to if the table has all.
     pub(crate) async fn check_filter(&self, target: &Target, text: &str, is_hold: bool) -> Result<CheckedFilter> {
         let filter = parse("the filter".to_owned(), text)?;
-        let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
-        add_new(
-            &mut datasets,
-            &self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new,
-        );
+        let datasets = self.datasets_and_new_tables(target).await?;
         let fits: Vec<_> = datasets.iter().map(|dataset| self.lacking(dataset, &filter)).collect();
         let fits: Vec<_> = stream::iter(fits).buffered(READS_AT_ONCE).collect().await;
 

@@ -1,7 +1,7 @@
 //! Works out a table's settings from the entries of its followed directory.
 
 use glob::Pattern;
-use lake_catalog::{Registration, Root, TableEntry, TableSettings, TimeColumnSetting};
+use lake_catalog::{Dataset, Registration, Root, TableEntry, TableSettings, TimeColumnSetting};
 use lake_engine::{Column, ColumnKind, Error, Table};
 
 use super::places::path_from;
@@ -55,6 +55,25 @@ pub(crate) fn with_time_column(column: Option<&TimeColumnSetting>) -> TableEntry
     entry.settings.time_columns = column.map(|column| vec![column.name.clone()]);
     entry.settings.time_unit = column.and_then(|column| column.unit.clone());
     entry
+}
+
+/// The settings of an entry that would give a table all that this dataset has.
+pub(crate) fn settings_of(dataset: &Dataset) -> TableSettings {
+    let registration = &dataset.registration;
+    let names = |column: &Option<TimeColumnSetting>| column.as_ref().map(|column| vec![column.name.clone()]);
+    let unit = |column: &Option<TimeColumnSetting>| column.as_ref().and_then(|column| column.unit.clone());
+    TableSettings {
+        time_columns: names(&registration.time_column),
+        time_unit: unit(&registration.time_column),
+        expires_columns: names(&registration.expires_column),
+        expires_unit: unit(&registration.expires_column),
+        policy: dataset.policy.own,
+        grace_seconds: registration.own_grace_seconds,
+        refresh_indices: (!registration.refresh_indices).then_some(false),
+        options: registration.engine_options.clone(),
+        rules: dataset.own_filters.rule_texts(),
+        ignore: None,
+    }
 }
 
 /// The settings that need no look at the table.

@@ -4,9 +4,13 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, IdOwner};
 use lake_engine::{Capability, FactsOptions, Table};
 
-use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
 use crate::{Error, Result, Retention};
+
+/// What a hold is called in a table. These names are a stored format.
+pub(crate) fn tag_name(is_of_environment: bool) -> &'static str {
+    if is_of_environment { "environment" } else { "dataset" }
+}
 
 impl Retention {
     /// If the table's id belongs to another dataset, or to a table that was unregistered or dropped: whose it is.

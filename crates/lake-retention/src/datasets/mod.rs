@@ -1,8 +1,10 @@
 //! How tables become datasets: finding them under a followed directory, telling one from another, checking their
-//! time columns, recognising copies, and protecting clones. Nothing here writes to the catalog.
+//! time columns, recognising copies, and protecting clones.
 
 pub(crate) mod clones;
 pub(crate) mod entries;
+pub(crate) mod follow;
+mod gained_columns;
 pub(crate) mod identity;
 pub(crate) mod new_tables;
 pub(crate) mod origin;

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use lake_catalog::{Dataset, Environment, IdOwner, Retired, Root};
 use lake_engine::{Error as EngineError, Location};
 
+use super::entries::settings_of;
 use super::new_tables::Candidate;
 use super::places::place_of;
 use crate::format::count;
-use crate::policy_file::export::settings_of;
 use crate::{Error, Result, Retention};
 
 #[derive(Clone, Debug, Default)]

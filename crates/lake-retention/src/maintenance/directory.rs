@@ -7,9 +7,9 @@ use lake_engine::{Discovered, MaintainOptions, MaintainReport, TableEngine};
 use serde::Serialize;
 
 use crate::datasets::clones::protect_sources;
+use crate::isolate::{TIMEOUT, isolated};
 use crate::notices::Notice;
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::isolate::isolated;
 use crate::sweep::options::SweepOptions;
 use crate::sweep::report::WorkReport;
 
@@ -50,7 +50,7 @@ pub(super) async fn protect_clones(engine: &Arc<dyn TableEngine>, tables: &[Disc
     let protect = |table: &Discovered| {
         let (engine, location) = (engine.clone(), table.location.clone());
         let work = async move { Ok(protect_sources(engine.open(&location, None).await?.as_mut()).await?) };
-        async { isolated(SweepOptions::new(Default::default()).timeout, work).await.unwrap_or_default() }
+        async { isolated(TIMEOUT, work).await.unwrap_or_default() }
     };
     stream::iter(tables.iter().map(protect).collect::<Vec<_>>()).buffered(READS_AT_ONCE).collect().await
 }

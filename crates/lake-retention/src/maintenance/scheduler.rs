@@ -13,7 +13,7 @@ use super::pace::{Intervals, retry_in};
 use super::source::{Source, Watched};
 use super::table::TableWatch;
 use crate::Error;
-use crate::sweep::isolate::isolated;
+use crate::isolate::isolated;
 use crate::sweep::worker::WIND_DOWN;
 
 /// Looks that are due this close together share one wake-up.

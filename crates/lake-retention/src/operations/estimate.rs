@@ -15,13 +15,12 @@ use crate::Result;
 use crate::assess::{Assessment, Options, assess};
 use crate::datasets::entries::Choice;
 use crate::datasets::time_column::{self, column_of};
+use crate::isolate::{TIMEOUT, isolated};
 use crate::notices::Notice;
 use crate::plan::cap::live_bytes;
 use crate::plan::table_policy::TablePolicy;
 use crate::plan::{Plan, plan};
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::isolate::isolated;
-use crate::sweep::options::SweepOptions;
 
 /// The policy to estimate for. With neither days nor a column, no row expires.
 #[derive(Clone, Debug, Default)]
@@ -138,7 +137,7 @@ pub async fn estimate(
         let (engine, options, location) = (engine.clone(), options.clone(), found.location.clone());
         let work = async move { of_table(engine.open(&location, None).await?.as_mut(), &options, now).await };
         async move {
-            let estimate = isolated(SweepOptions::new(now).timeout, work).await;
+            let estimate = isolated(TIMEOUT, work).await;
             let estimate =
                 estimate.unwrap_or_else(|error| TableEstimate { error: Some(error), ..TableEstimate::default() });
             TableEstimate { table: found.name, uri: found.location.to_string(), ..estimate }

@@ -3,18 +3,16 @@
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Change, Dataset, DatasetId, EnvName, Hold, Target};
-use lake_engine::{Capability, ColumnPath, RowFilter, RowRules, wall_clock};
+use lake_engine::{Capability, ColumnPath, RowFilter, RowRules};
 use serde::Serialize;
 
 use crate::config::consent::Edit;
 use crate::config::filters::{CheckedFilter, Unaffected};
+use crate::datasets::identity::tag_name;
 use crate::filter::parse;
 use crate::format::nearest;
 use crate::notices::Notice;
-use crate::plan::holds::tag_name;
 use crate::retention::READS_AT_ONCE;
-use crate::sweep::follow::add_new;
-use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
 /// How many of a column's values are compared with one that matches no row.
@@ -140,11 +138,7 @@ impl Retention {
     async fn count_held(&self, target: &Target, text: &str, notices: &mut Vec<Notice>) -> Result<(u64, u64)> {
         let (filter, mut rules) = (parse("the filter".to_owned(), text)?, RowRules::default());
         (rules.optional_columns, rules.holds) = (filter.columns().map(ColumnPath::key).collect(), vec![filter.clone()]);
-        let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
-        add_new(
-            &mut datasets,
-            &self.follow_roots(Some(target), true, SweepOptions::new(wall_clock()).timeout).await?.new,
-        );
+        let datasets = self.datasets_and_new_tables(target).await?;
         let rules = &rules;
         let count = |dataset| async move {
             Ok::<_, Error>(

@@ -4,6 +4,7 @@ use lake_catalog::Dataset;
 use lake_engine::Facts;
 
 use super::table_policy::TablePolicy;
+use crate::datasets::identity::tag_name;
 use crate::notices::{Notice, UnknownHoldTag};
 
 impl TablePolicy {
@@ -20,11 +21,6 @@ impl TablePolicy {
 /// Whether the table has another id than expected, and so may have settings of its own.
 fn is_another(expected: Option<&String>, facts: &Facts) -> bool {
     expected.zip(facts.table_id.as_ref()).is_some_and(|(expected, found)| expected != found)
-}
-
-/// What a hold is called in a table. These names are a stored format.
-pub(crate) fn tag_name(is_of_environment: bool) -> &'static str {
-    if is_of_environment { "environment" } else { "dataset" }
 }
 
 fn expected_tags(dataset: &Dataset) -> impl Iterator<Item = &'static str> {

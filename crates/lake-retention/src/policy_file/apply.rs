@@ -16,6 +16,7 @@ use crate::config::filters::Unaffected;
 use crate::config::impact::Impact;
 use crate::config::question::Question;
 use crate::config::settings::SettingChange;
+use crate::datasets::entries::settings_of;
 use crate::datasets::new_tables::{Candidate, free_name};
 use crate::datasets::origin::Finder;
 use crate::datasets::places::{path_from, place_of};
@@ -159,8 +160,7 @@ impl Retention {
                 continue;
             };
             notices.push(Notice::stays_registered(&dataset.id, why));
-            let mut idle =
-                Candidate::new(dataset.id.clone(), dataset.registration.clone(), &super::export::settings_of(dataset));
+            let mut idle = Candidate::new(dataset.id.clone(), dataset.registration.clone(), &settings_of(dataset));
             (idle.registration.time_column, idle.registration.expires_column) = (None, None);
             edit.store.push(idle);
         }

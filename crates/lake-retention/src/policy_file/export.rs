@@ -6,34 +6,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
-use lake_catalog::{
-    DEFAULT_GRACE, Dataset, EnvName, Environment, PolicyFileMark, TableEntry, TableSettings, TimeColumnSetting,
-};
+use lake_catalog::{DEFAULT_GRACE, EnvName, Environment, PolicyFileMark, TableEntry, TableSettings};
 use toml::Value;
 
 use super::layout::{Stored, canonical};
 use super::{EntrySpec, EnvironmentSpec, PolicyFile};
-use crate::datasets::entries::entries_of;
+use crate::datasets::entries::{entries_of, settings_of};
 use crate::datasets::places::{path_from, place_of};
 use crate::{Result, Retention, format};
-
-pub(crate) fn settings_of(dataset: &Dataset) -> TableSettings {
-    let registration = &dataset.registration;
-    let names = |column: &Option<TimeColumnSetting>| column.as_ref().map(|column| vec![column.name.clone()]);
-    let unit = |column: &Option<TimeColumnSetting>| column.as_ref().and_then(|column| column.unit.clone());
-    TableSettings {
-        time_columns: names(&registration.time_column),
-        time_unit: unit(&registration.time_column),
-        expires_columns: names(&registration.expires_column),
-        expires_unit: unit(&registration.expires_column),
-        policy: dataset.policy.own,
-        grace_seconds: registration.own_grace_seconds,
-        refresh_indices: (!registration.refresh_indices).then_some(false),
-        options: registration.engine_options.clone(),
-        rules: dataset.own_filters.rule_texts(),
-        ignore: None,
-    }
-}
 
 /// A path below a directory's URI, before any query.
 fn joined(uri: &str, path: &str) -> String {

@@ -94,26 +94,28 @@ impl DatasetSweep {
         if assessment.policy.has_other_table(&assessment.facts) {
             assessment = self.assess(table, releases_brake, None).await?;
         }
-        if self.is_braked(&assessment, erasures) {
-            return Ok(SweepState::default());
-        }
         let Some(run) = &self.worker.run else {
-            let plan = self.plan(&assessment, assessment.policy.requested);
-            self.report().forecast(&self.dataset, &plan);
-            self.conclude(&assessment, erasures);
+            if !self.is_braked(&assessment, erasures) {
+                let plan = self.plan(&assessment, assessment.policy.requested);
+                self.report().forecast(&self.dataset, &plan);
+                self.conclude(&assessment, erasures);
+            }
             return Ok(SweepState::default());
         };
 
         self.protect(table, &assessment).await?;
+        // A forget is the one cause that the brake lets pass.
         let executor = self.executor(run, &assessment.policy);
         let rows = erasures.before_steps(table, &assessment.facts, &assessment.policy, &executor).await?;
         if rows > 0 {
             self.report().note_forgotten(rows);
+        }
+        if rows > 0 && assessment.brake.is_none() {
             // The cap must not take other rows for the room that these took.
             assessment = self.assess(table, true, None).await?;
-            if self.is_braked(&assessment, erasures) {
-                return Ok(SweepState::default());
-            }
+        }
+        if self.is_braked(&assessment, erasures) {
+            return Ok(SweepState::default());
         }
         if !assessment.is_held() {
             erasures.record_owed(&assessment).await?;

@@ -5,8 +5,8 @@ use lake_engine::Location;
 
 use super::worker::Worker;
 use crate::Result;
+use crate::datasets::entries::settings_of;
 use crate::datasets::places::{parent_of, path_from, place_of};
-use crate::policy_file::export::settings_of;
 
 /// Whether somebody is owed an answer about its rows.
 fn must_stay(dataset: &Dataset) -> bool {

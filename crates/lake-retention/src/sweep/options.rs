@@ -50,7 +50,7 @@ pub struct SweepOptions {
 impl SweepOptions {
     /// A real sweep of every dataset as of `now`, four at a time and for at most six hours each.
     pub fn new(now: Timestamp) -> Self {
-        let (jobs, timeout) = (NonZeroUsize::MIN.saturating_add(3), Duration::from_secs(6 * 60 * 60));
+        let (jobs, timeout) = (NonZeroUsize::MIN.saturating_add(3), crate::isolate::TIMEOUT);
         Self {
             now,
             now_is_confirmed: false,

@@ -12,12 +12,12 @@ use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
 use super::dataset::{DatasetSweep, SweepState};
-use super::follow::{Followed, add_new};
-use super::isolate::isolated;
 use super::lease_batch::LeaseBatch;
 use super::options::SweepOptions;
 use super::report::{DatasetReport, DatasetStatus};
+use crate::datasets::follow::{Followed, add_new};
 use crate::datasets::new_tables::DIRECTORY;
+use crate::isolate::isolated;
 use crate::notices::{Notice, NoticeKind};
 use crate::{Result, Retention};
 

@@ -41,6 +41,7 @@ struct Estate {
     /// Each request that is not done yet, and its id.
     forgets: BTreeMap<u64, i64>,
     forgotten: BTreeSet<i64>,
+    releases_brakes: bool,
     story: Vec<String>,
 }
 
@@ -153,15 +154,20 @@ impl Estate {
             }
         }
         self.tables.insert(table, model);
-        Some(shown)
+        // Longer days may leave too few rows due for the brake.
+        Some(shown).filter(|_| !dataset.sweep_state.braked)
     }
 
     /// Sweeps, checks every table against its model, and returns how many rows have gone.
     async fn sweep(&mut self) -> u64 {
         self.story.push("sweep".to_owned());
         let mut options = SweepOptions::new(self.now);
+        options.now_is_confirmed = self.releases_brakes;
         (options.grace, options.jobs) = (Some(Duration::ZERO), std::num::NonZeroUsize::MIN);
-        self.setup.retention.sweep(options, |_, _| ()).await.unwrap();
+        for swept in self.setup.retention.sweep(options, |_, _| ()).await.unwrap().datasets {
+            self.story.extend(swept.error.iter().map(|error| format!("  {}: {error}", swept.dataset)));
+            self.story.extend(swept.notices.iter().map(|notice| format!("  {}: {:?}", swept.dataset, notice.kind)));
+        }
         let mut gone = 0;
         for (table, mut model) in self.tables.clone() {
             let live = self.setup.memory.ids(&table).await.unwrap();
@@ -197,9 +203,17 @@ impl Estate {
         options.time_column = time_column();
         setup.force(&keep("prod", ENVIRONMENT_DAYS)).await;
         setup.force(&setup.retention.discovery("prod".parse().unwrap(), "db", options).await.unwrap()).await;
-        let (tables, forgets, forgotten) = Default::default();
-        let mut estate =
-            Self { setup, dice: seed, now: NOW, tables, forgets, forgotten, story: vec![format!("seed {seed}")] };
+        let (tables, forgets, forgotten, releases_brakes) = Default::default();
+        let mut estate = Self {
+            setup,
+            dice: seed,
+            now: NOW,
+            tables,
+            forgets,
+            forgotten,
+            releases_brakes,
+            story: vec![format!("seed {seed}")],
+        };
         for name in ["t0", "t1", "t2"] {
             estate.create(name).await;
         }
@@ -229,6 +243,7 @@ impl Estate {
         for dataset in self.datasets().await {
             self.release(&dataset).await;
         }
+        self.releases_brakes = true;
         for _ in 0..3 {
             self.sweep().await;
         }

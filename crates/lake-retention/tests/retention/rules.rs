@@ -61,9 +61,20 @@ async fn a_cap_takes_the_rows_that_come_due_first_and_spares_held_and_fresh_ones
     let setup = Setup::new().await;
     let table = setup.dataset("a", 0..50).await;
     setup.retention.add_filtered_hold(&"prod".parse().unwrap(), "id = 40", "a case").await.unwrap();
-    setup.force(&cap(1)).await;
+    setup.force(&cap(350)).await;
     let swept = setup.sweep(false).await.datasets.remove(0);
     assert_eq!(setup.memory.ids(&table).await.unwrap(), [0, 1, 40]);
     assert_eq!((&swept.rows_expired_by[0].reason, swept.rows_expired_by[0].rows), (&Reason::Cap, 47));
-    assert!(swept.notices.iter().any(|notice| notice.kind == NoticeKind::OverCap), "{swept:?}");
+}
+
+#[tokio::test]
+async fn a_cap_that_cannot_be_met_takes_nothing_and_raising_it_does_not_slip_past_the_brake() {
+    let setup = Setup::new().await;
+    let table = setup.dataset("a", 0..50).await;
+    setup.force(&cap(1)).await;
+    let unmet = setup.sweep(false).await.datasets.remove(0);
+    assert!(unmet.notices.iter().any(|notice| notice.kind == NoticeKind::OverCap), "{unmet:?}");
+    setup.force(&cap(350)).await;
+    assert!(setup.sweep(false).await.datasets[0].braked);
+    assert_eq!(setup.memory.ids(&table).await.unwrap().len(), 50);
 }

@@ -10,10 +10,10 @@ use serde_json::json;
 use super::{Forget, ForgetReport, ForgottenDataset};
 use crate::erasure::ledger::Erasures;
 use crate::erasure::machine::Request;
+use crate::isolate::TIMEOUT;
 use crate::notices::Notice;
 use crate::plan::table_policy::TablePolicy;
 use crate::retention::{READS_AT_ONCE, provenance_of};
-use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
 impl Retention {
@@ -45,7 +45,7 @@ impl Retention {
     async fn open_request(&self, forget: &Forget) -> Result<(u64, HashMap<String, (Dataset, LedgerEntry)>)> {
         let (forecast, now) = (&forget.forecast, wall_clock());
         if forget.has_new_tables {
-            self.follow_roots(Some(&forecast.scope), false, SweepOptions::new(now).timeout).await?;
+            self.follow_roots(Some(&forecast.scope), false, TIMEOUT).await?;
         }
         let details = ErasureDetails {
             reference: forecast.reference.clone(),

@@ -8,15 +8,14 @@ use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
 use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Table, Traces, wall_clock};
 
 use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
+use crate::datasets::follow::{Followed, add_new};
 use crate::erasure::columns::FoundColumns;
 use crate::format;
+use crate::isolate::{TIMEOUT, isolated};
 use crate::notices::{Notice, NoticeKind};
 use crate::plan::erasure::finished_by;
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
-use crate::sweep::follow::{Followed, add_new};
-use crate::sweep::isolate::isolated;
-use crate::sweep::options::SweepOptions;
 use crate::{Error, Result, Retention};
 
 /// A search reads one column, so many can run at once.
@@ -72,8 +71,7 @@ impl Retention {
         let count = values.iter().collect::<HashSet<_>>().len() as u64;
         let selector = Selector::new(&column, values).in_columns(&columns);
 
-        let (mut datasets, timeout) =
-            (self.catalog.view().await?.datasets(Some(&scope)).await?, SweepOptions::new(now).timeout);
+        let (mut datasets, timeout) = (self.catalog.view().await?.datasets(Some(&scope)).await?, TIMEOUT);
         let Followed { new: new_datasets, unreadable } = self.follow_roots(Some(&scope), true, timeout).await?;
         let has_new_tables = !new_datasets.is_empty();
         add_new(&mut datasets, &new_datasets);

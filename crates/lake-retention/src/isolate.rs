@@ -4,6 +4,9 @@ use tokio::task::JoinSet;
 
 use crate::Result;
 
+/// How long the work on one table or directory may take, unless the operator says otherwise.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(6 * 60 * 60);
+
 /// Runs `work` as a task of its own, so that its failure, panic or hang comes back as a message.
 pub(crate) async fn isolated<T: Send + 'static>(
     timeout: Duration,

@@ -6,10 +6,10 @@ use std::time::Duration;
 use lake_catalog::{Dataset, Root, Target};
 use lake_engine::Location;
 
-use super::isolate::isolated;
 use crate::datasets::new_tables::{Candidate, Unreadable, free_name};
 use crate::datasets::origin::{Finder, Origin};
 use crate::datasets::places::{known_places, path_from, place_of};
+use crate::isolate::{TIMEOUT, isolated};
 use crate::{Result, Retention};
 
 /// What was found in the followed directories.
@@ -32,6 +32,13 @@ fn is_in_scope(root: &Root, scope: Option<&Target>) -> bool {
 }
 
 impl Retention {
+    /// The target's datasets, and those that its next sweep would register.
+    pub(crate) async fn datasets_and_new_tables(&self, target: &Target) -> Result<Vec<Dataset>> {
+        let mut datasets = self.catalog.view().await?.datasets(Some(target)).await?;
+        add_new(&mut datasets, &self.follow_roots(Some(target), true, TIMEOUT).await?.new);
+        Ok(datasets)
+    }
+
     /// Registers the new tables under the roots within `scope`, or in a dry run only describes them.
     pub(crate) async fn follow_roots(
         &self,
