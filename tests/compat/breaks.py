@@ -17,6 +17,10 @@ class Break:
     flags: str = ""
 
 
+RELEASE = "`lake hold release` needs a yes"
+DROPPED = "A table that has dropped the column is scrubbed"
+WITHIN = "--env prod --dataset prod/events --since 2000-01-01 --until 2200-01-01 --before 999"
+
 ACCEPTED = [
     Break(
         "Without a terminal it no longer asks, and exits 0",
@@ -26,6 +30,22 @@ ACCEPTED = [
     ),
     Break(
         "following a directory, where erasure is on", "settings", "lake dataset discover prod followed", flags="--yes"
+    ),
+    Break(RELEASE, "safety", "lake hold release prod/events", flags="--yes"),
+    Break(RELEASE, "safety", "lake hold release prod", flags="--yes"),
+    Break(RELEASE, "rules", "lake hold release prod --id 2", flags="--yes"),
+    Break(RELEASE, "api_actions", "DELETE /api/v1/holds?scope=prod/events&id=1", flags="&confirm=true"),
+    Break(DROPPED, "forget", "lake sweep --grace 0s", ("key datasets[].status is 'idle'",)),
+    *(
+        Break(DROPPED, "forget", f"lake {command}", (f"key {parent}datasets_without_column[] is string",))
+        for command, parent in [
+            ("forget prod --column id --value 980 --dry-run", ""),
+            ("forget prod --column id --value 980", "plan."),
+            ("forget prod --column id --value 990 --yes", ""),
+            ("erasures --kind forget --state blocked", "erasures[]."),
+            ("erasures 2 --waive Settled --yes", "erasures[]."),
+            (f"erasures {WITHIN} --all", "erasures[]."),
+        ]
     ),
 ]
 

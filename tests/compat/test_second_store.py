@@ -26,7 +26,7 @@ def test_rules_and_an_expires_column_take_their_rows_and_holds_keep_theirs_until
     assert store.has_days("cache", [42])
 
     holds = {hold["reason"]: hold["id"] for hold in lake("hold list tenants")["holds"]}
-    lake(f"hold release tenants/ruled --id {holds['Case 115']}")
+    lake(f"hold release tenants/ruled --id {holds['Case 115']} --yes")
     store.sweep("tenants/ruled")
     assert ids(store.uri("ruled")) == [row for row in kept if row not in [2, 202]]
 
@@ -50,7 +50,7 @@ def test_open_forgets_know_their_values_and_end(store, lake, place):
         assert ids(store.uri(name)) == [row for row in rows.of_days([38, 39]) if row != 391]
 
     (hold,) = lake("hold list people")["holds"]
-    lake(f"hold release people/orders --id {hold['id']}")
+    lake(f"hold release people/orders --id {hold['id']} --yes")
     assert sweep() == {"DSR-1": "done", "DSR-2": "done"}
     assert stored("orders") == [390]
 

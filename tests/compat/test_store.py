@@ -83,7 +83,7 @@ def test_a_hold_keeps_due_rows_and_old_versions_until_it_is_released(store, lake
     assert store.has_days(name, [0, 39])
     assert store.dataset(name).versions()[0]["version"] == 1
 
-    assert lake(f"hold release {held}")["tables"] == 1
+    assert lake(f"hold release {held} --yes")["tables"] == 1
     assert store.dataset(name).tags.list() == {}
     store.sweep(dataset)
     assert store.has_days(name, [39])

@@ -55,7 +55,10 @@ def test_the_brake_a_waiting_table_and_an_overdue_erasure_are_told(lake, hook, u
     lake("dataset", "discover", "prod", tmp_path / "db", "--time-column", "ts", "--yes")
     lake("retention", "set", "prod/<!channel> & t", "--keep", 60)
     lake("sweep")
-    shutil.copytree(uri, tmp_path / "db" / "backup.lance")
+    lake("env", "create", "other")
+    lake("retention", "set", "other", "--keep", 30)
+    shutil.copytree(uri, tmp_path / "elsewhere" / "backup.lance")
+    lake("dataset", "discover", "other", tmp_path / "elsewhere", "--time-column", "ts", "--yes")
     lake("sweep")
     assert hook.kinds() == ["table_waits"]
     lance.dataset(uri).update({"ts": "TIMESTAMP '2001-01-01 00:00:00'"})

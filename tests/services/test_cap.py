@@ -6,8 +6,8 @@ import lance
 import pyarrow as pa
 from reports import kinds
 from tables import PER_DAY, ids, rows, write
-from watching import idle
 from tenants import add_hold, add_rule, by_reason, events, plan
+from watching import idle
 
 ALL = range(20 * PER_DAY)
 

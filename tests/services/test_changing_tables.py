@@ -71,7 +71,8 @@ def test_a_table_that_is_dropped_from_a_bucket_stays_gone(lake, bucket, s3, writ
     write(uri := f"{bucket}/t.lance", appends(range(2)))
     lake.register(uri)
     s3.rule = lambda request: drop(uri) if request.method == "PUT" and written in request.target else None
-    lake("sweep", code=1, AWS_ENDPOINT=s3.url)
+    # A sweep's groups are its last write, and only save work.
+    lake("sweep", code=0 if "_refs" in written else 1, AWS_ENDPOINT=s3.url)
     assert files(uri) == {}
 
 

@@ -164,7 +164,11 @@ def test_the_grace_period_a_tag_and_a_young_orphan_are_each_named(lake, uri, exp
 
 def test_what_a_rewrite_cannot_remove_is_named(lake, uri, tmp_path):
     table = rows(range(2990, 3010))
-    write(uri, [table.append_column("kind", pa.array(["plain"] * 19 + [MARKER]).dictionary_encode())], enable_stable_row_ids=True)
+    write(
+        uri,
+        [table.append_column("kind", pa.array(["plain"] * 19 + [MARKER]).dictionary_encode())],
+        enable_stable_row_ids=True,
+    )
     lake.register(uri)
     assert "the dictionary of the column `kind`" in purge(lake, "--grace", "0s", code=1)["blockers"][0]
     assert holders(uri)

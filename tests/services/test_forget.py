@@ -122,7 +122,8 @@ def test_a_list_of_100000_is_read_from_a_file_and_from_standard_input(lake, uri,
     path = tmp_path / "ids.csv"
     path.write_text("Name;WHO\n" + "".join(f"a;{n}\n" for n in range(1_000_000, 1_100_000)), "utf-16", newline="\r\n")
     arguments = ["forget", "prod/t", "--column", "who", "--yes", "--values-from"]
-    assert lake(*arguments, path)["rows_deleted"] == 100_000
+    assert "--csv-column" in lake(*arguments, path, code=2)["hint"]
+    assert lake(*arguments, path, "--csv-column", "WHO")["rows_deleted"] == 100_000
     process = lake.start(*arguments, "-", stdin=subprocess.PIPE)
     process.communicate("\ufeff1100000\r\n\r\n 1100001 \r\n", timeout=300)
     assert (process.returncode, ids(uri)[0]) == (0, 100_002)

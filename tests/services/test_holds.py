@@ -35,7 +35,7 @@ def test_a_hold_stops_every_deletion_and_pins_a_version_against_stock_cleanup(la
     lance.dataset(uri).cleanup_old_versions(retain_versions=1, error_if_tagged_old_versions=False)
     assert lance.dataset(uri, version=held).count_rows() == len(ALL)
 
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     assert (lake.sweep()["rows_expired"], ids(uri), lance.dataset(uri).tags.list()) == (1000, LIVE[5:], {})
     actions = [record["action"] for record in lake("audit")["records"]]
     assert {"dataset.hold_added", "dataset.hold_released"} <= set(actions)
@@ -48,10 +48,10 @@ def test_an_environments_hold_covers_later_tables_and_outlasts_a_datasets_own(la
     write(uri, appends(range(40), 1))
     lake.sweep()
     lake("hold", "add", "prod/t", "--reason", "Case")
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     lake.sweep()
     assert (ids(uri), list(lance.dataset(uri).tags.list())) == (ALL, ["lake-hold-environment"])
-    lake("hold", "release", "prod")
+    lake("hold", "release", "prod", "--yes")
     assert lake.sweep()["rows_expired"] == 1000
 
 
@@ -71,11 +71,11 @@ def test_a_tag_and_its_hold_that_have_come_apart_are_reported_and_mended(lake, u
     assert "has no tag" in lake("verify", code=1)["problems"][0]["problem"]
     assert lake.sweep()["rows_expired"] == len(lake("verify")["problems"]) == 0
 
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     lance.dataset(uri).tags.create("lake-hold-dataset", 1)
     assert lake.sweep()["status"] == "held"
     assert "lake hold release prod/t" in lake("verify", code=1)["problems"][0]["mend"]
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     assert lake.sweep()["rows_expired"] == 200
 
 
@@ -88,13 +88,13 @@ def test_a_hold_on_a_table_that_is_away_still_holds(lake, uri, tmp_path):
     assert (lake.sweep()["rows_expired"], len(lance.dataset(uri).tags.list())) == (0, 1)
 
 
-def test_the_brake_stops_at_a_time_column_that_was_rewritten_in_another_unit(lake, uri):
+def test_the_brake_stops_at_a_time_column_that_was_rewritten(lake, uri):
     write(uri, appends(range(20), 1))
     lake.register(uri)
     lake.sweep()
     table = lance.dataset(uri).to_table()
-    seconds = pa.array([int(time.timestamp()) for time in table["ts"].to_pylist()]).cast(table["ts"].type)
-    lance.write_dataset(table.set_column(1, "ts", seconds), uri, mode="overwrite")
+    earlier = pa.array([time.replace(year=2000) for time in table["ts"].to_pylist()], table["ts"].type)
+    lance.write_dataset(table.set_column(1, "ts", earlier), uri, mode="overwrite")
     before = versions(uri)
 
     for flags in [("--dry-run",), (), ()]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import lance
 import pyarrow as pa
 import pytest
-from tables import appends, files, ids, rows, unmarked, write
+from tables import appends, ids, rows, unmarked, write
 
 
 def test_indices_survive_on_a_table_whose_writer_deferred_a_remap(lake, uri):
@@ -32,7 +32,7 @@ def test_fragments_whose_dictionaries_would_overflow_their_keys_stay_apart(lake,
     pieces = [labelled(rows(range(start, start + 100))) for start in range(-400, 0, 100)]
     labels = write(uri, pieces, data_storage_version=version).to_table()["label"].to_pylist()
     lake.register(uri)
-    before = files(uri)
+    before = unmarked(uri)
 
     assert lake.sweep()["fragments_compacted"] == compacted
     assert lance.dataset(uri).to_table()["label"].to_pylist() == labels

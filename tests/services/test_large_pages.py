@@ -115,7 +115,7 @@ def test_a_failed_slice_leaves_nothing_and_a_delete_between_slices_holds(lake, b
     write(uri, [wide(BULK)]).delete("id % 5 = 0")
     lake.env["AWS_ENDPOINT"] = s3.url
     lake.register(uri)
-    before = files(uri)
+    before = unmarked(uri)
 
     def at_the_second_slice(act):
         masks = []

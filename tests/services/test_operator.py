@@ -70,7 +70,7 @@ def test_a_yes_covers_what_was_shown_and_no_more(site, page):
     keep(lake, 7, 30)
     press(page, "Confirm")
     shows(page, "here is the question again", "will delete 0 rows", "1,000 rows once its hold is released")
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     press(page, "Confirm")
     shows(page, "will delete 1,000 rows", "from 1 dataset")
     assert lake("runs")["runs"] == []
@@ -306,7 +306,7 @@ def test_the_list_is_searched_filtered_and_sorted(lake, server, page, tmp_path):
         lake.register(tmp_path / f"{name}.lance", name)
     lake("hold", "add", "prod/tagged", "--reason", "a case")
     (tag,) = lance.dataset(tmp_path / "tagged.lance").tags.list()
-    lake("hold", "release", "prod/tagged")
+    lake("hold", "release", "prod/tagged", "--yes")
     lance.dataset(tmp_path / "tagged.lance").tags.create(tag, 1)
     sign_in(page, server, path="/environments/prod/datasets")
     for search, state, order, names in [

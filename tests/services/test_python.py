@@ -69,7 +69,7 @@ def test_a_question_and_a_failure_are_exceptions_that_carry_the_report(lake, uri
     assert [one["dataset"] for one in lance_lake.status(db)["datasets"]] == ["prod/t", "prod/u"]
     assert [one["rows_expired"] for one in lance_lake.sweep(db.open_table("t"))["datasets"]] == [200]
     assert len(ids(other)) == 400
-    shutil.rmtree(other)
+    shutil.rmtree(Path(other, "data"))
     with pytest.raises(lance_lake.LakeError, match="prod/u") as failed:
         lance_lake.sweep("prod", grace=timedelta(0))
     assert (failed.value.report["swept"], failed.value.report["errors"]) == (1, 1)

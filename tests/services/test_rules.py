@@ -160,7 +160,7 @@ def test_each_hold_keeps_its_rows_while_the_rest_expire_and_old_versions_go(lake
     first, second = add_hold(lake, "tenant = 't1'"), add_hold(lake, "tenant = 't2'", "prod")
     assert "hold_in_catalog_only" in lake.last_output
     lake("hold", "add", "prod/t", "--reason", "an audit")
-    lake("hold", "release", "prod/t")
+    lake("hold", "release", "prod/t", "--yes")
     assert [hold["id"] for hold in lake("hold", "list")["holds"]] == [second, first]
     assert lake.sweep(LAKE_LANCE_RETAIN_VERSIONS="1")["versions_removed"] > 0
     assert ids(table) == [i for i in ALL if age(i) < 30 or tenant(i) in ("t1", "t2")]
@@ -168,7 +168,7 @@ def test_each_hold_keeps_its_rows_while_the_rest_expire_and_old_versions_go(lake
     lake("dataset", "unregister", "prod/t", "--yes", code=2)
 
     lake("hold", "release", "prod", "--id", first, code=2)
-    lake("hold", "release", "prod/t", "--id", first)
+    lake("hold", "release", "prod/t", "--id", first, "--yes")
     lake.sweep()
     assert ids(table) == [i for i in ALL if age(i) < 30 or tenant(i) == "t2"]
 
@@ -182,7 +182,7 @@ def test_a_forget_deletes_the_rows_that_no_hold_keeps_and_the_others_after_its_r
     lake.sweep()
     request = receipt(lake, report["erasure"])
     assert (request["state"], "a lawsuit" in json.dumps(request), 2 in ids(uri)) == ("blocked", True, True)
-    lake("hold", "release", "prod/t", "--id", hold)
+    lake("hold", "release", "prod/t", "--id", hold, "--yes")
     lake.sweep()
     assert (state(lake, report["erasure"]), files_with(ANN, uri)) == ("done", [])
 

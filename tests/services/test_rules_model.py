@@ -86,7 +86,7 @@ class World:
 
     def release_hold(self):
         for number in list(self.holds)[:1]:
-            self.lake("hold", "release", "prod/t", "--id", number)
+            self.lake("hold", "release", "prod/t", "--id", number, "--yes")
             del self.holds[number]
 
     def reason_if_due(self, row):

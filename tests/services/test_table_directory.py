@@ -9,7 +9,7 @@ import lance
 import lance_namespace
 import pytest
 from reports import kinds
-from tables import LIVE, appends, files, ids, rows, unmarked, versions, write
+from tables import LIVE, appends, ids, rows, unmarked, versions, write
 from tiers import ONE, age, set_tier
 
 
@@ -152,7 +152,7 @@ def test_no_row_moves_under_a_tantivy_index_until_a_setting_allows_it(lake, uri)
     lake.register(uri)
     (index,) = plant(uri, "_indices/fts/meta.json")
     age(uri, 8)
-    before = files(uri)
+    before = unmarked(uri)
 
     report = lake.sweep("--yes")
     assert (kinds(report), report["rows_expired"]) == ({"tantivy_index"}, 0)

@@ -125,8 +125,8 @@ def test_a_files_expires_column_must_suit_a_table_and_is_used_once_a_table_gains
     old_rows(tmp_path / "db/other.lance", until=[later] * 4)
     old_rows(uri)
     assert "`untill`" in apply("untill", code=2)["error"]
-    apply("until")
     assert "until" in apply("until", "ms", code=2)["error"]
+    apply("until")
     lance.dataset(uri).add_columns({"until": str(later)})
     lake("sweep")
     assert lake("dataset", "show", "prod/t")["expires_column"] == "until"
@@ -141,7 +141,9 @@ def test_a_table_that_cannot_be_read_makes_the_count_unknown(lake, uri, tmp_path
     assert "cannot be counted" in lake("apply", tmp_path / "lake.toml", "--yes", "--max-rows-due", 9, code=2)["error"]
 
 
-@pytest.mark.parametrize(("names", "proposed"), [(["born", "created_at"], "created_at"), (["release_date", "day"], None)])
+@pytest.mark.parametrize(
+    ("names", "proposed"), [(["born", "created_at"], "created_at"), (["release_date", "day"], None)]
+)
 def test_an_estimate_proposes_only_a_column_that_says_when_a_row_was_made(lake, uri, names, proposed):
     lance.write_dataset(pa.table(dict.fromkeys(names, rows(OLD)["ts"])), uri)
     assert lake("estimate", uri, "--keep", "30d")["tables"][0]["time_column"] == proposed

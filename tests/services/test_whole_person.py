@@ -133,7 +133,7 @@ def test_neither_a_holds_filter_nor_a_finished_requests_hashes_are_kept(lake, db
         assert ANN not in json.dumps([forget(lake, code=1), lake("sweep"), lake("erasures", 1)])
         with closing(sqlite3.connect(lake.home / "catalog.db")) as catalog:
             (stored,) = catalog.execute("SELECT selector FROM erasures").fetchone()
-        lake("hold", "release", "prod/t", "--id", hold)
+        lake("hold", "release", "prod/t", "--id", hold, "--yes")
         assert state_after_sweeps(lake) == "done"
         assert not any(stored[1:33] in file.read_bytes() for file in lake.home.rglob("*") if file.is_file())
 
@@ -149,7 +149,9 @@ def test_a_dictionary_loses_the_values_that_no_row_uses(lake, uri, version, shap
     def piece(numbers):
         keys = pa.array([None if number == 5 else 1 + (number == 3) for number in numbers], pa.int8())
         kind = pa.DictionaryArray.from_arrays(keys, ["unused", "plain", ANN])
-        return rows(numbers).append_column("kind", kind if shape == "plain" else pa.ListArray.from_arrays(range(11), kind))
+        return rows(numbers).append_column(
+            "kind", kind if shape == "plain" else pa.ListArray.from_arrays(range(11), kind)
+        )
 
     dataset = write(uri, [piece(range(10)), piece(range(10, 20))], data_storage_version=version)
     dataset.create_scalar_index("id", "BTREE")

@@ -22,7 +22,9 @@ class Client:
         """`request` is a method and a path. `case` says what sets it apart, if its path does not."""
         connection = http.client.HTTPConnection(urlsplit(self.server.url).netloc, timeout=60)
         try:
-            connection.request(*request.split(), body, self.headers | headers)
+            connection.request(
+                *(request + self.notes.added_flags.get(request, "")).split(), body, self.headers | headers
+            )
             response = connection.getresponse()
             text = response.read().decode()
         finally:

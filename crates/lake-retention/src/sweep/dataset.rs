@@ -289,9 +289,8 @@ impl DatasetSweep {
 
     async fn state_after(&self, table: &mut dyn Table, assessment: &Assessment, after: Option<Facts>) -> SweepState {
         let (Assessment { facts, policy, .. }, options) = (assessment, &self.worker.options);
-        let is_regrouped = |after: &&Facts| {
-            after.change_blocker.is_none() && (facts.sweep_mark.is_none() || after.parts != facts.parts)
-        };
+        let is_first = facts.sweep_mark.is_none() || self.dataset.sweep_state.baseline.is_none();
+        let is_regrouped = |after: &&Facts| after.change_blocker.is_none() && (is_first || after.parts != facts.parts);
         if let Some(groups) = after.as_ref().filter(is_regrouped).and_then(|after| sweep_groups(after, policy))
             && let Some(marks) = table.sweep_marks()
             && let Err(error) = marks.record_sweep_groups(&groups).await
