@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,6 +88,14 @@ impl Context {
     /// Opens the catalog on first use.
     pub(crate) async fn retention(&self) -> Result<&Retention> {
         self.retention.get_or_try_init(|| self.open_retention()).await
+    }
+
+    /// The catalog if there is one already. It creates none.
+    pub(crate) async fn existing_retention(&self) -> Result<Option<&Retention>> {
+        match self.catalog_url.as_ref().filter(|url| url.path().is_none_or(Path::exists)) {
+            Some(_) => self.retention().await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Opens the catalog with connections of its own.

@@ -99,7 +99,7 @@ impl From<lake_engine::Error> for Failure {
             BadFilter { .. } => Self::usage(error)
                 .hint("a filter compares columns with values, as in: plan = 'free' AND level IN (1, 2)"),
             TooNew { .. } => Self::failed(error).hint("upgrade lake; the table was left as it is"),
-            Damaged { .. } => Self::failed(error).hint("restore the file, or an older version of the table"),
+            Damaged { .. } => Self::failed(error).hint("`lake verify` with the same path lists all the damage"),
             Refused { .. } => Self::failed(error).hint("no row was lost"),
             Conflict { .. } => Self::failed(error).hint("run the command again"),
             _ => Self::failed(error).hint("-vv shows more of the cause"),

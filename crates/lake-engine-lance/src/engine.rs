@@ -7,9 +7,9 @@ use lake_engine::{Cache, ColdTiers, Discovered, Location, OpenOptions, Result, T
 
 use crate::LanceMaintenancePolicy;
 use crate::clients::{ClientOptions, namespace};
-use crate::failure::Failure;
+use crate::failure::{AttemptResult, Failure};
 use crate::operations::check_tier;
-use crate::operations::discover;
+use crate::operations::discover::{self, Wanted};
 use crate::storage::clients::StoreClients;
 use crate::storage::engine_state::EngineState;
 use crate::storage::rate_limit::RateLimit;
@@ -68,6 +68,15 @@ impl LanceEngine {
     pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
         Self(EngineState { delete_rate: RateLimit::new(per_second), ..self.0 })
     }
+
+    async fn search(&self, root: &Location, known: &HashSet<String>, wanted: Wanted) -> AttemptResult<Vec<Discovered>> {
+        Ok(match self.0.clients.parse(root.as_str())? {
+            None => discover::local::tables_under(root, known.clone(), wanted).await?,
+            Some(remote) => {
+                discover::bucket::tables_under(&self.0.clients.bucket(&remote).await?, &remote, known, wanted).await?
+            }
+        })
+    }
 }
 
 #[async_trait]
@@ -81,16 +90,12 @@ impl TableEngine for LanceEngine {
     }
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
-        let search = async {
-            let found = match self.0.clients.parse(root.as_str())? {
-                None => discover::local::tables_under(root, known.clone()).await?,
-                Some(remote) => {
-                    discover::bucket::tables_under(&self.0.clients.bucket(&remote).await?, &remote, known).await?
-                }
-            };
-            namespace::as_listed(&self.0, found).await
-        };
+        let search = async { namespace::as_listed(&self.0, self.search(root, known, Wanted::Tables).await?).await };
         search.await.map_err(|failure: Failure| failure.into_error(root))
+    }
+
+    async fn discover_remnants(&self, root: &Location) -> Result<Vec<Discovered>> {
+        self.search(root, &HashSet::new(), Wanted::Remnants).await.map_err(|failure| failure.into_error(root))
     }
 
     async fn change_mark(&self, location: &Location) -> Result<Option<String>> {

@@ -261,6 +261,8 @@ pub(crate) enum Remains {
     TantivyIndex,
     /// lake removes neither a detached version nor its files.
     DetachedVersion { manifest: String },
+    /// A repair has set files aside, which stay for the grace period.
+    SetAside { path: String },
     /// The table's branches have files of their own.
     Branches,
     /// The column's dictionary has values that no live row uses.
@@ -275,6 +277,9 @@ impl fmt::Display for Remains {
                     f,
                     "the index `{name}` was built from a version before the scrub; the next sweep or purge rebuilds it"
                 )
+            }
+            Self::SetAside { path } => {
+                write!(f, "a repair has set files aside in {path}, which stay until the grace period is over")
             }
             Self::Orphan { path, due } => write!(
                 f,

@@ -7,8 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lake_engine::{
     Cache, CapRow, Changes, ColdTier, Column, ColumnPath, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions,
-    Forget, Group, HeldRows, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance, Result, RowFilter,
-    RowRules, Rules, Selector, Share, SweepGroups, SweepMarks, Table, Traces, Undo, Work,
+    Forget, Group, HeldRows, HistoryEntry, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance,
+    Recovery, Repair, RepairOptions, Result, Rollback, RollbackOptions, RowFilter, RowRules, Rules, Selector, Share,
+    SweepGroups, SweepMarks, Table, Traces, Undo, Work,
 };
 
 use crate::columns::Resolved;
@@ -124,6 +125,10 @@ impl Table for LanceTable {
     }
 
     fn inspection(&mut self) -> Option<&mut dyn Inspect> {
+        Some(self)
+    }
+
+    fn recovery(&mut self) -> Option<&mut dyn Recovery> {
         Some(self)
     }
 
@@ -261,11 +266,34 @@ impl Rules for LanceTable {
 #[async_trait]
 impl Inspect for LanceTable {
     async fn inspect(&mut self) -> Result<Inspection> {
-        retrying!(self, self.try_inspect())
+        retrying!(self, Box::pin(self.try_inspect(false)))
+    }
+
+    async fn inspect_deeply(&mut self) -> Result<Inspection> {
+        retrying!(self, Box::pin(self.try_inspect(true)))
     }
 
     async fn index_builds(&mut self) -> Result<BTreeMap<String, bool>> {
         retrying!(self, self.try_index_builds())
+    }
+}
+
+#[async_trait]
+impl Recovery for LanceTable {
+    async fn history(&mut self, before: u64, limit: usize, folds: bool) -> Result<Vec<HistoryEntry>> {
+        retrying!(self, self.try_log(before, limit, folds))
+    }
+
+    async fn repair(&mut self, options: &RepairOptions, provenance: &Provenance) -> Result<Repair> {
+        retrying!(self, Box::pin(self.try_repair(options, provenance)))
+    }
+
+    async fn roll_back(&mut self, options: &RollbackOptions, provenance: &Provenance) -> Result<Rollback> {
+        retrying!(self, Box::pin(self.try_roll_back(options, provenance)))
+    }
+
+    async fn mark_forget(&mut self, request: &str) -> Result<()> {
+        retrying!(self, self.try_mark_forget(request))
     }
 }
 

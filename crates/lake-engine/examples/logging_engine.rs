@@ -12,7 +12,7 @@ use std::time::Duration;
 use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{
     Cache, Capability, ColdTier, ColdTiers, Column, Copies, Discovered, Erasure, Expiry, Facts, FactsOptions, Forget,
-    Group, Holds, Inspect, Location, MaintainOptions, MaintainReport, OpenOptions, Provenance, Result, Rules,
+    Group, Holds, Inspect, Location, MaintainOptions, MaintainReport, OpenOptions, Provenance, Recovery, Result, Rules,
     SweepMarks, Table, TableEngine, Undo, Work, async_trait,
 };
 
@@ -31,6 +31,10 @@ impl TableEngine for LoggingEngine {
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
         self.0.discover_new(root, known).await
+    }
+
+    async fn discover_remnants(&self, root: &Location) -> Result<Vec<Discovered>> {
+        self.0.discover_remnants(root).await
     }
 
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>> {
@@ -135,6 +139,10 @@ impl Table for LoggingTable {
 
     fn rules(&mut self) -> Option<&mut dyn Rules> {
         self.inner.rules()
+    }
+
+    fn recovery(&mut self) -> Option<&mut dyn Recovery> {
+        self.inner.recovery()
     }
 
     fn inspection(&mut self) -> Option<&mut dyn Inspect> {

@@ -29,12 +29,22 @@ pub enum Capability {
     Forget,
     /// [`Rules`]
     Rules,
+    /// [`Recovery`](crate::Recovery)
+    Recovery,
 }
 
 impl Capability {
     /// Every capability that this version of the crate knows.
-    pub const ALL: &[Self] =
-        &[Self::ColdTier, Self::Holds, Self::Undo, Self::Erasure, Self::Inspection, Self::Forget, Self::Rules];
+    pub const ALL: &[Self] = &[
+        Self::ColdTier,
+        Self::Holds,
+        Self::Undo,
+        Self::Erasure,
+        Self::Inspection,
+        Self::Forget,
+        Self::Rules,
+        Self::Recovery,
+    ];
 
     /// Whether the table's accessor hands it out.
     pub fn is_in(self, table: &mut dyn Table) -> bool {
@@ -46,6 +56,7 @@ impl Capability {
             Self::Inspection => table.inspection().is_some(),
             Self::Forget => table.forgetting().is_some(),
             Self::Rules => table.rules().is_some(),
+            Self::Recovery => table.recovery().is_some(),
         }
     }
 }
@@ -60,6 +71,7 @@ impl fmt::Display for Capability {
             Self::Inspection => "inspection",
             Self::Forget => "deleting rows by value",
             Self::Rules => "rules, filters and caps",
+            Self::Recovery => "history, rollback and repair",
         })
     }
 }
@@ -219,6 +231,11 @@ pub trait Rules: Send {
 pub trait Inspect: Send {
     /// Checks, without writing, that each snapshot has its files.
     async fn inspect(&mut self) -> Result<Inspection>;
+
+    /// The same, and it also reads every live row and compares the indices with them.
+    async fn inspect_deeply(&mut self) -> Result<Inspection> {
+        Err(Capability::Inspection.into())
+    }
 
     /// A name for each build of an index that has files, and whether the current snapshot uses it. A watcher learns from
     /// them that another program is building an index, or has just failed to commit one.

@@ -112,6 +112,12 @@ pub trait TableEngine: Send + Sync {
         Ok(tables)
     }
 
+    /// The places under `root` that have some files of a table and none of its snapshots, as a drop that was cut short leaves.
+    async fn discover_remnants(&self, root: &Location) -> Result<Vec<Discovered>> {
+        let _ = root;
+        Ok(Vec::new())
+    }
+
     /// Opens a table without writing to it. With a cache, a missing table may go unnoticed until the first call.
     async fn open(&self, location: &Location, cache: Option<Cache>) -> Result<Box<dyn Table>>;
 

@@ -56,7 +56,7 @@ pub enum Error {
         reason: String,
     },
     /// A file of the table is missing or corrupt. Its old versions may be the only good ones, so remove none.
-    #[snafu(display("{location} is damaged: {reason}"))]
+    #[snafu(display("{location} is damaged: {reason}. Run `lake repair {location}`"))]
     Damaged {
         /// The table.
         location: String,

@@ -22,12 +22,16 @@ pub struct Fault {
     pub what: String,
     /// How to fix it.
     pub mend: String,
+    /// The live rows that cannot be read or searched because of it.
+    pub rows: u64,
+    /// Whether a [repair](crate::Recovery::repair) ends it, perhaps by dropping those rows.
+    pub is_repairable: bool,
 }
 
 impl Fault {
     /// What is wrong, and how to fix it.
     pub fn new(what: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { what: what.into(), mend: mend.into() }
+        Self { what: what.into(), mend: mend.into(), rows: 0, is_repairable: false }
     }
 }
 

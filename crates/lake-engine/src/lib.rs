@@ -27,6 +27,7 @@ pub mod internal;
 mod maintain;
 mod merge;
 mod notice;
+mod recovery;
 mod rules;
 mod selector;
 mod sweep_groups;
@@ -51,6 +52,7 @@ pub use inspection::{Fault, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, MergeCosts, Merger, Split};
 pub use notice::Notice;
+pub use recovery::{HistoryEntry, Point, Recovery, Repair, RepairAction, RepairOptions, Rollback, RollbackOptions};
 pub use rules::{
     CapCutoff, CapRow, Classifier, ColumnPath, Comparison, Condition, HeldRows, Keeper, Literal, RowFilter, RowRule,
     RowRules, Share, Value, ValueType,

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::{
     Cache, ColdTier, Column, Copies, Erasure, Expiry, Facts, FactsOptions, Forget, Group, Holds, Inspect, Provenance,
-    Result, Rules, SweepMarks, Undo, Work,
+    Recovery, Result, Rules, SweepMarks, Undo, Work,
 };
 
 /// An open table that other programs may be writing to.
@@ -90,6 +90,11 @@ pub trait Table: Send {
 
     /// Checking the table's files.
     fn inspection(&mut self) -> Option<&mut dyn Inspect> {
+        None
+    }
+
+    /// The table's history, a rollback and a repair.
+    fn recovery(&mut self) -> Option<&mut dyn Recovery> {
         None
     }
 

@@ -65,6 +65,10 @@ pub use operations::forget::{Forget, ForgetReport, ForgetRequest, ForgottenDatas
 pub use operations::hold::{FilteredHoldReport, HoldFailure, HoldReport, ReleaseFilteredHold, ReleaseHold};
 pub use operations::purge::{Purge, PurgeReport};
 pub use operations::recall::RecallReport;
+pub use operations::recovery::TableRef;
+pub use operations::recovery::history::{HistoryLine, HistoryPage, HistoryReport};
+pub use operations::recovery::repair::{Action, RepairRequest, TableRepair};
+pub use operations::recovery::rollback::RollbackReport;
 pub use operations::status::{Status, TableStatus};
 pub use operations::undo::{Undo, UndoReport, UndoState};
 pub use operations::verify::{OrphanedFile, Problem, Verification};

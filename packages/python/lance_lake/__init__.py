@@ -6,6 +6,7 @@ Each function runs the `lake` program, and returns the report that it prints wit
 from ._commands import apply, estimate, forget, maintain, plan, status, sweep
 from ._errors import LakeError, NeedsConfirmation, UsageError
 from ._process import Report
+from ._recovery import history, repair, rollback, verify
 from ._watch import Watcher, watch
 
 __all__ = [
@@ -17,9 +18,13 @@ __all__ = [
     "apply",
     "estimate",
     "forget",
+    "history",
     "maintain",
     "plan",
+    "repair",
+    "rollback",
     "status",
     "sweep",
+    "verify",
     "watch",
 ]

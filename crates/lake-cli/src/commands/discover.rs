@@ -85,6 +85,7 @@ fn show(out: &mut Text, report: &DiscoveryReport) {
             .for_each(|flag| out.line(format!("{}: maintained, but no row expires: {flag}", table.dataset)));
         table.error.iter().for_each(|error| out.line(format!("{}: {error}", table.dataset)));
     }
+    report.notices.iter().for_each(|notice| out.line(format!("Note: {notice}")));
     for impact in report.due.iter().flatten() {
         out.line(format!("{}: due: {}", impact.dataset, format::due(impact)));
     }

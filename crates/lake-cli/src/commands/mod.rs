@@ -17,6 +17,7 @@ mod explain;
 mod export;
 mod filter;
 mod forget;
+mod history;
 mod hold;
 mod maintain;
 mod plan;
@@ -24,13 +25,16 @@ mod purge;
 mod recall;
 mod record_filter;
 mod reference;
+mod repair;
 mod retention;
+mod rollback;
 mod rule;
 mod runs;
 mod serve;
 mod status;
 mod sweep;
 mod table_path;
+mod target;
 mod token;
 mod undo;
 mod verify;
@@ -74,6 +78,9 @@ pub(crate) enum Command {
     Forget(forget::Args),
     Erasures(erasures::Args),
     Verify(verify::Args),
+    Repair(repair::Args),
+    History(history::Args),
+    Rollback(rollback::Args),
     Maintain(maintain::Args),
     #[command(subcommand)]
     Catalog(catalog::Command),
@@ -123,6 +130,9 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Forget(args) => forget::run(args, context, ui).await,
         Command::Erasures(args) => erasures::run(args, context, ui).await,
         Command::Verify(args) => verify::run(args, context, ui).await,
+        Command::Repair(args) => repair::run(args, context, ui).await,
+        Command::History(args) => history::run(args, context, ui).await,
+        Command::Rollback(args) => rollback::run(args, context, ui).await,
         Command::Maintain(args) => maintain::run(args, context, ui).await,
         Command::Catalog(command) => catalog::run(command, context, ui).await,
         Command::Completions(args) => completions::run(&args, ui),

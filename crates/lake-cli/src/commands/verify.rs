@@ -1,35 +1,38 @@
 use std::time::Duration;
 
-use lake_catalog::Target;
-use lake_engine::wall_clock;
-use lake_retention::{OrphanedFile, Verification};
+use lake_engine::{Discovered, wall_clock};
+use lake_retention::{OrphanedFile, Problem, TableRef, Verification};
 
+use super::target::{self, Resolved};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::{Text, Ui};
 use crate::{format, parse};
 
-/// Check files, overdue rows and erasures, external records and holds, and write nothing
+/// Check the files of tables, and for datasets their overdue rows, erasures and holds too; writes nothing
 ///
-/// Every file of every version must exist with its recorded size, in either tier. Orphans (files that no version names)
-/// are listed too, but are not a problem. If there is a problem, lake says how to fix it and exits 1.
+/// It finds the files of any version that are missing, short, empty or full of zeros, in either tier. A path needs no
+/// catalog. Orphans (files that no version names) are listed too, but are not a problem. If there is a problem, lake says
+/// how to fix it and exits 1.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake verify
+  lake verify /data/lancedb --deep
   lake verify prod/events --json
   lake verify --overdue-after 8d")]
 pub(crate) struct Args {
-    /// Only this environment or dataset
-    #[arg(value_name = "ENV[/NAME]")]
-    target: Option<Target>,
+    /// ENV[/NAME], or the path or URI of a table or a directory of tables [default: every dataset]
+    target: Option<String>,
+    /// Also read every live row, and compare the indices with a scan
+    #[arg(long)]
+    deep: bool,
     /// A row or an erasure counts as overdue once it has been due for this long
     #[arg(long, value_name = "D", default_value = "36h", value_parser = parse::duration)]
     overdue_after: Duration,
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let verify = context.retention().await?.verify(args.target.as_ref(), wall_clock(), args.overdue_after);
-    let found = ui.with_spinner("Reading every version", verify).await?;
+    let found = ui.with_spinner("Reading every version", verify(&args, context)).await?;
     ui.show(&found, |out| show(out, &found));
     match found.problems.len() as u64 {
         0 => Ok(()),
@@ -37,9 +40,28 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     }
 }
 
+async fn verify(args: &Args, context: &Context) -> Result<Verification> {
+    let scope = match &args.target {
+        None => None,
+        Some(text) => match target::resolve(text, context).await? {
+            Resolved::Datasets(target) => Some(target),
+            Resolved::Path(tables, remnants) => {
+                let mut all = TableRef::verify_all(&tables, args.deep).await;
+                let problem = |found: &Discovered| {
+                    Problem::new(&found.name, format::remnant(found), format::MEND_A_REMNANT.to_owned())
+                };
+                all.problems.extend(remnants.iter().map(problem));
+                return Ok(all);
+            }
+        },
+    };
+    Ok(context.retention().await?.verify(scope.as_ref(), wall_clock(), args.overdue_after, args.deep).await?)
+}
+
 fn show(out: &mut Text, found: &Verification) {
     for problem in &found.problems {
-        out.line(format!("{}: {}", problem.dataset, problem.problem));
+        let rows = if problem.rows > 0 { format!(" ({})", format::count(problem.rows, "row")) } else { String::new() };
+        out.line(format!("{}: {}{rows}", problem.dataset, problem.problem));
         out.line(format!("  To fix it, {}.", problem.mend));
     }
     found.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{UInt8Type, UInt32Type, UInt64Type};
-use arrow_array::{Array, StructArray};
+use arrow_array::{Array, StructArray, UInt32Array};
 use futures::TryStreamExt;
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
+use lance::deps::datafusion::arrow::compute::take;
+use lance_core::ROW_ADDR;
 use lance_core::datatypes::{BlobKind, Field};
 use lance_core::utils::blob::blob_path;
 use lance_table::format::DataFile;
+use roaring::RoaringBitmap;
 
 /// A file that holds blobs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,12 +58,17 @@ pub(crate) async fn managed_bytes(dataset: &Dataset) -> lance::Result<BTreeMap<(
 
 /// The sidecar files that a fragment's live rows need, each with its base, its path and its minimum size.
 pub(crate) async fn sidecars(fragment: &FileFragment) -> lance::Result<Vec<(Option<u32>, String, u64)>> {
+    spans(fragment, WantedBlobs::Sidecars).await.map(with_sizes)
+}
+
+/// The same for its managed blobs.
+pub(crate) async fn managed_files(fragment: &FileFragment) -> lance::Result<Vec<(Option<u32>, String, u64)>> {
+    spans(fragment, WantedBlobs::Managed).await.map(with_sizes)
+}
+
+fn with_sizes(files: Spans) -> Vec<(Option<u32>, String, u64)> {
     let end = |spans: BTreeSet<(u64, u64)>| spans.iter().map(|(position, size)| position + size).max().unwrap_or(0);
-    Ok(spans(fragment, WantedBlobs::Sidecars)
-        .await?
-        .into_iter()
-        .map(|(blob, spans)| (blob.base, blob.path, end(spans)))
-        .collect())
+    files.into_iter().map(|(blob, spans)| (blob.base, blob.path, end(spans))).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +93,32 @@ async fn spans(fragment: &FileFragment, wanted: WantedBlobs) -> lance::Result<Sp
         }
     }
     Ok(blobs)
+}
+
+/// The offsets of a fragment's live rows that have a blob in a file whose path `is_wanted`.
+pub(crate) async fn rows_using(
+    fragment: &FileFragment,
+    is_wanted: impl Fn(&str) -> bool,
+) -> lance::Result<RoaringBitmap> {
+    let mut rows = RoaringBitmap::new();
+    for column in &fragment.dataset().schema().fields {
+        let Some(file) = blob_field(column).and_then(|field| fragment.data_file_for_field(field.id as u32)) else {
+            continue;
+        };
+        let name = format!("`{}`", column.name.replace('`', "``"));
+        let mut batches = fragment.scan().project(&[name])?.with_row_address().try_into_stream().await?;
+        while let Some(batch) = batches.try_next().await? {
+            for (row, address) in batch[ROW_ADDR].as_primitive::<UInt64Type>().values().iter().enumerate() {
+                let (value, mut blobs) =
+                    (take(batch.column(0), &UInt32Array::from(vec![row as u32]), None)?, Spans::new());
+                for wanted in [WantedBlobs::Managed, WantedBlobs::Sidecars] {
+                    collect(column, &value, file, wanted, &mut blobs)?;
+                }
+                rows.extend(blobs.keys().any(|blob| is_wanted(&blob.path)).then_some(*address as u32));
+            }
+        }
+    }
+    Ok(rows)
 }
 
 /// The managed blobs of a version, each with the URI of its base. Fragments in `seen` are skipped, and the others are

@@ -7,6 +7,7 @@ use roaring::{MultiOps, RoaringTreemap};
 
 use crate::failure::AttemptResult;
 use crate::filter::held_among;
+use crate::layout::FORGET_PREDICATE;
 use crate::notices::Remains;
 use crate::select;
 use crate::table::LanceTable;
@@ -54,7 +55,7 @@ impl LanceTable {
             let rows = rows.collect::<Option<_>>().ok_or_else(|| lance::Error::internal("a row has no fragment"))?;
             // A delete with no cutoff is not taken for an expiry, so no undo reverses it.
             let provenance = Provenance::new(&provenance.run_id, None);
-            self.delete_rows(&latest, rows, "the rows of an erasure request".to_owned(), &provenance).await?;
+            self.delete_rows(&latest, rows, FORGET_PREDICATE.to_owned(), &provenance).await?;
         }
         Ok(chosen.iter().map(RoaringTreemap::len).collect())
     }

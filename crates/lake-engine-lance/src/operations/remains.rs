@@ -6,10 +6,11 @@ use lance::Dataset;
 use object_store::ObjectStoreExt;
 
 use super::compact::dictionaries;
+use super::survey::Survey;
 use crate::cold;
 use crate::failure::AttemptResult;
-use crate::layout::TANTIVY_INDEX;
 use crate::layout::cold::is_cold_base;
+use crate::layout::{SET_ASIDE, TANTIVY_INDEX};
 use crate::notices::Remains;
 use crate::storage::table_store::TableStore;
 use crate::table::LanceTable;
@@ -21,13 +22,13 @@ const MAX_NAMED_FILES: usize = 10;
 
 impl LanceTable {
     pub(crate) async fn try_remains(&mut self) -> AttemptResult<Vec<Remains>> {
-        let inspection = self.try_inspect().await?;
+        let orphans = Box::pin(Survey::of(&self.store)).await?.orphans;
         let latest = self.load_latest().await?;
         let segments = stored_indices(&latest.dataset).await?;
         let stale = ScrubMark::of(latest.dataset.manifest()).stale_index(&segments);
         let mut remains = Vec::from_iter(stale.map(|name| Remains::StaleIndex { name: name.to_owned() }));
 
-        let orphans = inspection.orphans.into_iter().filter(|orphan| orphan.may_hold_rows);
+        let orphans = orphans.into_iter().filter(|orphan| orphan.may_hold_rows);
         let mut files: Vec<_> = orphans.map(|orphan| Remains::Orphan { path: orphan.path, due: orphan.due }).collect();
         files.extend(kept_by_rewrites(&self.store, &latest.dataset).await?);
         if files.len() > MAX_NAMED_FILES {
@@ -43,6 +44,9 @@ impl LanceTable {
         let listing = self.list_files(&latest).await?;
         if listing.has_write_ahead_log() {
             remains.push(Remains::WriteAheadLog);
+        }
+        if listing.entries().any(|entry| entry.starts_with(SET_ASIDE)) {
+            remains.push(Remains::SetAside { path: format!("{}/{SET_ASIDE}", self.store.location.place()) });
         }
         if listing.contains(TANTIVY_INDEX) {
             remains.push(Remains::TantivyIndex);

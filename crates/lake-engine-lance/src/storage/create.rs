@@ -48,6 +48,14 @@ impl TableStore {
         }
     }
 
+    /// A small file's content, unless it is missing.
+    pub(crate) async fn get(&self, relative: &str) -> object_store::Result<Option<Vec<u8>>> {
+        match self.objects.get(&self.path_of(relative)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found?.bytes().await?.into())),
+        }
+    }
+
     async fn put_in_bucket(&self, relative: &str, content: Vec<u8>) -> lance::Result<()> {
         let path = self.path_of(relative)?;
         self.objects.put(&path, content.into()).await?;

@@ -9,6 +9,7 @@ pub(crate) mod debris;
 pub(crate) mod delete;
 pub(crate) mod dynamodb;
 pub(crate) mod engine_state;
+pub(crate) mod footers;
 pub(crate) mod fsync;
 mod permissions;
 pub(crate) mod rate_limit;

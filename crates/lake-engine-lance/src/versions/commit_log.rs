@@ -7,7 +7,7 @@ use lake_engine::Timestamp;
 use lance::dataset::transaction::{Operation, Transaction};
 
 use crate::storage::table_store::{History, Version};
-use crate::versions::commit_guard::{CUTOFF_KEY, RUN_KEY};
+use crate::versions::commit_guard::{CUTOFF_KEY, REPAIR_KEY, RUN_KEY};
 use crate::versions::loaded::LoadedVersion;
 
 const READS_AT_ONCE: usize = 16;
@@ -47,8 +47,8 @@ impl Commit {
                 CommitKind::KeepsRows
             }
             Some(UpdateConfig { .. } | UpdateBases { .. } | UpdateMemWalState { .. }) => CommitKind::KeepsRows,
-            // lake's only updates are moves and recalls.
-            Some(Update { .. }) if run_id.is_some() => CommitKind::KeepsRows,
+            // Apart from repairs, lake's only updates are moves and recalls.
+            Some(Update { .. }) if run_id.is_some() && property(REPAIR_KEY).is_none() => CommitKind::KeepsRows,
             Some(Delete { .. }) => CommitKind::Deletes,
             Some(Update { .. } | DataReplacement { .. } | DataOverlay { .. }) => CommitKind::Updates,
             Some(Merge { .. } | Project { .. }) => CommitKind::ChangesColumns,

@@ -14,8 +14,8 @@ use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::ObjectStoreExt;
 
 use crate::failure::AttemptResult;
-use crate::layout::TANTIVY_INDEX;
 use crate::layout::cold::{ColdName, is_cold};
+use crate::layout::{SET_ASIDE, TANTIVY_INDEX};
 use crate::storage::debris::{is_foreign_index, is_hidden_from_listings};
 use crate::storage::table_store::TableStore;
 
@@ -38,9 +38,10 @@ impl FileListing {
         let mut entries: HashMap<String, FileStats> = HashMap::new();
         let (files, debris) = futures::join!(store.list(None), store.list_debris());
         for file in files? {
-            let stored = entries.entry(entry_of(store.relative(&file.location))).or_default();
+            let path = store.relative(&file.location);
+            let stored = entries.entry(entry_of(path)).or_default();
             stored.bytes += file.size;
-            stored.modified = stored.modified.max(file.last_modified);
+            stored.modified = stored.modified.max(set_aside_at(path).unwrap_or(file.last_modified));
         }
         for debris in debris? {
             // A temporary file is in the listing above. Anything else is its own entry, whichever directory it is in.
@@ -148,13 +149,18 @@ impl FileListing {
     /// The size of each entry outside `named` that a cleanup could delete, with the time from which it would do
     /// so.
     pub(crate) fn unnamed<'a>(&'a self, named: &'a HashSet<String>) -> impl Iterator<Item = (u64, Timestamp)> + 'a {
-        let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp"];
+        let collected = ["data/", "_deletions/", "_indices/", "_transactions/", "_versions/.tmp", SET_ASIDE];
         let is_collected = move |entry: &str| collected.iter().any(|prefix| entry.starts_with(prefix));
         (self.0.iter())
             .filter(move |(entry, _)| is_collected(entry) || is_hidden_from_listings(entry))
             .filter(|(entry, _)| !named.contains(*entry) && !is_foreign_index(entry))
             .map(|(_, stored)| (stored.bytes, stored.modified + ORPHAN_MIN_AGE))
     }
+}
+
+/// A file that is set aside keeps the time of its original.
+fn set_aside_at(path: &str) -> Option<Timestamp> {
+    Timestamp::from_timestamp(path.strip_prefix(SET_ASIDE)?.split('/').nth(1)?.parse().ok()?, 0)
 }
 
 pub(crate) fn entry_of(path: &str) -> String {

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use lake_engine::Error;
 use object_store::path::Path;
 
+use super::marks::is_reusing_after;
 use super::refs::{Ref, RefKind};
+use super::tags;
 use crate::failure::{AttemptResult, stale};
 use crate::storage::delete::FailedDeletes;
 use crate::storage::table_store::{TableStore, Version};
@@ -47,8 +49,12 @@ pub(crate) async fn while_deletable<F: Future>(
     let directory = table.open_directory();
     // A hold takes the lock only after it has made its tag. So if the lock is refused, there is nothing to wait for.
     directory.iter().for_each(|directory| drop(directory.try_lock_shared()));
-    let (tags, has_base) = futures::join!(table.list(Some("_refs/tags")), table.still_has(base));
-    stop_for(tags?.iter().find_map(|tag| tag.location.filename()?.strip_prefix(TAG)?.strip_suffix(".json")))?;
+    let (ref_files, has_base) = futures::join!(table.list_refs(), table.still_has(base));
+    let ref_files = ref_files?;
+    stop_for(ref_files.iter().find_map(|file| tags::name_of(table, file)?.strip_prefix(TAG)))?;
+    if is_reusing_after(base.number, &ref_files) {
+        return Err(stale(base.number, "a rollback or a repair is bringing old files back into use").into());
+    }
     if !has_base? {
         return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
     }

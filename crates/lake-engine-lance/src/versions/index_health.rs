@@ -2,18 +2,17 @@
 
 use lance::Dataset;
 use lance::index::DatasetIndexInternalExt;
-use lance_file::format::MAGIC;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::pbold::InvertedIndexDetails;
 use lance_index::scalar::InvertedIndexParams;
 use lance_table::format::IndexMetadata;
-use object_store::ObjectStoreExt;
 use prost::Message;
 
 use super::index_coverage::{column_of, needs_files};
 use crate::failure::{AttemptResult, Failure, message_of};
 use crate::notices::Warning;
 use crate::storage::bucket;
+use crate::storage::footers::should_have_footer;
 use crate::storage::table_store::TableStore;
 
 /// Why lake cannot use a segment that is whole, if it cannot. It fails if the segment is damaged, or the store fails.
@@ -58,15 +57,12 @@ async fn check_files(store: &TableStore, segment: &IndexMetadata) -> AttemptResu
     if let Some(path) = expected.find(|path| !is_listed(path)).or(listed.is_empty().then(|| directory.clone())) {
         return Err(Failure::from(lance::Error::not_found(format!("{path} of the index `{}`", segment.name))));
     }
-    for file in listed.iter().filter(|file| matches!(file.location.extension(), Some("lance" | "idx"))) {
-        let is_whole = match file.size.checked_sub(MAGIC.len() as u64) {
-            Some(start) => store.objects.get_range(&file.location, start..file.size).await? == MAGIC[..],
-            None => false,
-        };
-        if !is_whole {
+    let files = listed.iter().map(|file| (store.relative(&file.location).to_owned(), file.size));
+    match store.without_footer(&Vec::from_iter(files.filter(|(path, _)| should_have_footer(path)))).await?.first() {
+        None => Ok(()),
+        Some(path) => {
             let reason = format!("this file of the index `{}` is empty, cut short or overwritten", segment.name);
-            return Err(lance::Error::corrupt_file_named(store.relative(&file.location), reason).into());
+            Err(lance::Error::corrupt_file_named(path, reason).into())
         }
     }
-    Ok(())
 }

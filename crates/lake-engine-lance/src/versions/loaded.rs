@@ -124,7 +124,7 @@ impl LoadedVersion {
 }
 
 /// Lance keys its caches by URI and version number, and a recreated table reuses both. So each dataset gets a new session.
-pub(super) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
+pub(crate) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
     let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
     DatasetBuilder::from_uri(&store.uri).with_session(Arc::new(session))
 }

@@ -35,12 +35,9 @@ pub(crate) struct Decoded {
 }
 
 /// The error for a manifest that is empty, cut short or otherwise unreadable.
-fn damaged(store: &TableStore, version: &Version) -> Error {
+pub(crate) fn damaged(store: &TableStore, version: &Version) -> Error {
     let (path, number, bytes) = (store.relative(&version.file.location), version.number, version.file.size);
-    let reason = format!(
-        "the manifest {path} of version {number} is empty, cut short or corrupt ({bytes} bytes). Put it back from a \
-         backup, or delete it. If it is the newest, deleting it takes the table back to the version before"
-    );
+    let reason = format!("the manifest {path} of version {number} is empty, cut short or corrupt ({bytes} bytes)");
     Error::Damaged { location: store.location.to_string(), reason }
 }
 
@@ -59,6 +56,16 @@ pub(crate) async fn ensure_complete(store: &TableStore, version: &Version) -> At
 fn message_at(bytes: &[u8], position: usize) -> Option<Range<usize>> {
     let length = u32::from_le_bytes(*bytes.get(position..)?.first_chunk()?) as usize;
     Some(position + 4..position + 4 + length).filter(|range| range.end <= bytes.len())
+}
+
+pub(crate) fn transaction_in(bytes: &[u8]) -> Option<pb::Transaction> {
+    pb::Transaction::decode(bytes).ok().filter(|transaction| uuid::Uuid::try_parse(&transaction.uuid).is_ok())
+}
+
+/// The transaction at the start of a manifest file that was cut short. Only its indices can come before that.
+pub(crate) fn transaction_in_torn(bytes: &[u8]) -> Option<pb::Transaction> {
+    let first = message_at(bytes, 0)?;
+    transaction_in(&bytes[first.clone()]).or_else(|| transaction_in(&bytes[message_at(bytes, first.end)?]))
 }
 
 /// Old releases of Lance wrote `Field.storage_class` on every column. It has since been retired, and those releases
@@ -97,13 +104,20 @@ impl ManifestFile {
         Some((self.decode_message(&rest).ok()?, fragments))
     }
 
+    /// The transaction that is stored in this file, whose `manifest` says where. Old releases of Lance store none.
+    pub(crate) fn transaction(&self, manifest: &Manifest) -> Option<pb::Transaction> {
+        transaction_in(&self.bytes[message_at(&self.bytes, manifest.transaction_section?)?])
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     fn decode_message(&self, encoded: &[u8]) -> AttemptResult<Decoded> {
         let corrupt = || Failure::from(damaged(&self.store, &self.version));
-        let manifest = pb::Manifest::decode(encoded).map_err(|_| corrupt())?;
+        // Zeros decode as an empty message.
+        let manifest =
+            pb::Manifest::decode(encoded).ok().filter(|manifest| manifest.version > 0).ok_or_else(corrupt)?;
         let lost = wire::lost_fields(encoded, &manifest).into_iter().find(|field| !is_retired(field));
         let mut unknown_field = lost.map(|field| format!("field {} of the manifest", field.number()));
 

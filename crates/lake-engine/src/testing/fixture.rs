@@ -70,7 +70,7 @@ pub trait Fixture: Send + Sync {
 
     /// Deletes the hot data files that store the row with this id, live or not, and makes no snapshot.
     ///
-    /// Needed for inspection.
+    /// Needed for inspection and for recovery.
     async fn lose_file(&self, table: &Location, id: i64) -> Result<()> {
         let _ = id;
         not_implemented(table, "lose_file")

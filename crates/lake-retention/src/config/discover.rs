@@ -12,6 +12,7 @@ use crate::datasets::origin::{Finder, Origin};
 use crate::datasets::places::{datasets_by_place, place_of};
 use crate::datasets::row_rules::note_columns;
 use crate::datasets::time_column::{self, setting_of};
+use crate::notices::Notice;
 use crate::{Result, Retention};
 
 /// How [`Retention::discovery`] treats a root.
@@ -31,6 +32,7 @@ pub struct DiscoveryOptions {
 pub struct Discovery {
     root: Root,
     tables: Vec<Result<Candidate, Unreadable>>,
+    notices: Vec<Notice>,
     once: bool,
 }
 
@@ -53,6 +55,9 @@ pub struct DiscoveryReport {
     pub errors: u64,
     /// Every table under the root.
     pub datasets: Vec<DiscoveredTable>,
+    /// What else the operator should know.
+    #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
+    pub notices: Vec<Notice>,
 }
 
 /// What became of a discovered table.
@@ -124,7 +129,8 @@ impl Retention {
             let mut table = self.engine.open(&Location::new(&first.registration.uri), None).await?;
             time_column::check(table.as_mut(), &column).await?;
         }
-        Ok(Discovery { root, tables, once })
+        let notices = self.engine.discover_remnants(&location).await?.iter().map(Notice::half_deleted).collect();
+        Ok(Discovery { root, tables, notices, once })
     }
 
     /// What applying `discovery` would do, with the rows that would be due at `now`. It changes nothing.
@@ -219,6 +225,7 @@ impl Edit for Discovery {
             registered,
             errors,
             datasets,
+            notices: self.notices.clone(),
         })
     }
 }

@@ -13,7 +13,7 @@ use lake_engine::{Capability, Erasure, Error, Facts, RowRules, Table, Timestamp,
 use super::blockers::Blockers;
 use super::columns::FoundColumns;
 use super::covered::{covered_by, live_rows};
-use super::ledger::Erasures;
+use super::ledger::{Erasures, mark};
 use super::machine::{LiveRows, Observation, Request};
 use crate::Result;
 use crate::assess::Assessment;
@@ -76,6 +76,9 @@ impl Erasures<'_> {
                 Entry::Vacant(place) => place.insert(FoundColumns::read(table, &key.0, key.1).await?),
             };
             request.observe(Observation::Columns { found: found.clone(), serial: facts.serial() });
+            if request.ledger.step != ErasureStep::CleanUp && facts.change_blocker.is_none() {
+                mark(table, &request.ledger).await;
+            }
         }
         if policy.is_held(facts) {
             self.search(table, facts).await;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use lake_catalog::{Dataset, ErasureKind, ErasureStep, LedgerEntry, NewErasure, Target};
-use lake_engine::Selector;
+use lake_engine::{Selector, Table, Timestamp};
 use serde_json::json;
 
 use super::machine::{Observation, Request};
@@ -19,6 +19,20 @@ pub(crate) fn selector_of(entry: &LedgerEntry) -> Result<Option<Selector>> {
         Selector::from_bytes("", bytes).map(|values| values.in_columns(columns)).ok_or_else(damaged)
     };
     Ok(entry.selector.as_ref().map(read).transpose()?)
+}
+
+/// What a forget is called in the tables that it has marked. The time tells it from another catalog's. It is a stored format.
+pub(crate) fn mark_of(erasure: u64, requested_at: Timestamp) -> String {
+    format!("{erasure}-{}", requested_at.timestamp())
+}
+
+/// Keeps a rollback from bringing a forget's rows back. Each sweep tries again until the table is scrubbed.
+pub(crate) async fn mark(table: &mut dyn Table, entry: &LedgerEntry) {
+    if let Some(table) = table.recovery()
+        && let Err(error) = table.mark_forget(&mark_of(entry.erasure, entry.requested_at)).await
+    {
+        tracing::warn!(%error, "could not mark a forget in the table, so a rollback without the catalog may cross it");
+    }
 }
 
 /// The requests on one table that were neither done nor waived when they were loaded, oldest first.

@@ -143,6 +143,14 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
         (_, "hold_released") => format!("Released {}", hold(before)),
         (_, "brake_released") => format!("Released the brake for run {}, with {} due", after["run"], rows("rows_due")),
         (_, "undone") => format!("Undid run {}, which put back {}", text(&after["run"]), rows("rows_restored")),
+        (_, "repaired") => format!("Repaired the table, which lost {}", rows("rows_lost")),
+        (_, "rolled_back") => format!(
+            "Rolled the table back from version {} to {}, which returned {} and lost {}",
+            after["from"],
+            after["to"],
+            rows("rows_returned"),
+            rows("rows_lost")
+        ),
         (_, "purged") => format!("Ran a purge, which expired {}. {}", rows("rows_expired"), erasure_result(after)),
         (_, "erased") => format!("Worked on an erasure in run {}. {}", after["run_id"], erasure_result(after)),
         (_, "forgotten") => format!("Deleted {} for erasure {}", rows("rows_deleted"), after["erasure"]),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use lake_catalog::{EnvName, Hold, Policy, PolicySource, RunStatus, TimeColumnSetting};
-use lake_engine::Timestamp;
+use lake_engine::{Discovered, Timestamp};
 
 pub use self::audit::{ACTION_KINDS, actions_of, audit_sentence};
 pub use self::explanation::{due_soon, expired_bytes, next_move, settings, summary, versions};
@@ -19,7 +19,7 @@ pub(crate) use self::policy_file::{file_entry, file_settings, root, since};
 pub use self::receipt::{
     dataset_progress, erasure_state, forget_consequence, forget_search, receipt_fields, undo_lines,
 };
-use crate::{ExpiredRows, Impact, Reason, WorkReport};
+use crate::{ExpiredRows, HistoryLine, Impact, Reason, WorkReport};
 
 /// What the hot days do.
 pub fn tier(cold_tier: Option<&String>) -> String {
@@ -222,6 +222,33 @@ pub fn due(impact: &Impact) -> String {
         }
         (None, rows, _) => format!("{} now", count(rows, "row")),
     }
+}
+
+pub const MEND_A_REMNANT: &str = "put its _versions directory back from a backup, or delete what is left of it";
+
+pub fn remnant(found: &Discovered) -> String {
+    format!(
+        "{} has files of a table and no version: it is half deleted, half copied or still being created",
+        found.location
+    )
+}
+
+/// The version, time, operation, writer, rows, change and tags of a line of a table's history.
+pub fn history_row(line: &HistoryLine) -> [String; 7] {
+    let commits = line.version - line.first_version + 1;
+    let signed = |change: i64| format!("{}{}", if change < 0 { "-" } else { "+" }, number(change.unsigned_abs()));
+    [
+        if commits == 1 { line.version.to_string() } else { format!("{}-{}", line.first_version, line.version) },
+        line.time.format("%Y-%m-%d %H:%M:%S UTC").to_string(),
+        if commits == 1 { line.operation.replace('_', " ") } else { count(commits, &line.operation) },
+        match &line.run {
+            Some(run) if run.parse::<u64>().is_ok() => format!("lake, run {run}"),
+            _ => line.writer.clone(),
+        },
+        line.rows.map(number).unwrap_or_default(),
+        line.rows_change.filter(|change| *change != 0).map(signed).unwrap_or_default(),
+        line.tags.join(", "),
+    ]
 }
 
 pub fn run_status(status: RunStatus) -> &'static str {

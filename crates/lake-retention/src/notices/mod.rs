@@ -52,6 +52,8 @@ pub enum NoticeKind {
     CompactionPostponed,
     /// An index has too few rows to be trained, so its new rows stay unindexed.
     IndexUntrained,
+    /// A directory has files of a table and no version.
+    HalfDeleted,
     /// A scrub is due, and the dry run's figures leave out its cost.
     ErasureDue,
     /// The grace period is too long for the policy's erasure deadline.
@@ -201,6 +203,11 @@ pub(crate) enum BrakeCause {
 impl Notice {
     fn new(kind: NoticeKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    /// For one of [`lake_engine::TableEngine::discover_remnants`].
+    pub fn half_deleted(found: &lake_engine::Discovered) -> Self {
+        Self::new(NoticeKind::HalfDeleted, format::remnant(found))
     }
 
     pub(crate) fn held(hold: &Hold) -> Self {

@@ -11,6 +11,7 @@ pub(crate) mod forget;
 pub(crate) mod hold;
 pub(crate) mod purge;
 pub(crate) mod recall;
+pub(crate) mod recovery;
 pub(crate) mod status;
 pub(crate) mod undo;
 pub(crate) mod verify;

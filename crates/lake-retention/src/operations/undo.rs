@@ -186,7 +186,7 @@ impl Retention {
     /// Sends the scrubbed requests of policies and purges back a step, where sweeps check that their rows are not live.
     ///
     /// Returns the rows of the unfinished forgets. Those of a finished one are in no version that an undo could read.
-    async fn reopen_erasures(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
+    pub(super) async fn reopen_erasures(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
         let (mut change, mut forgotten) = (self.change().await?, Vec::new());
         for entry in change.unfinished_erasures(&dataset.registration.uri).await? {
             forgotten.extend(selector_of(&entry)?.map(|selector| narrowed(&selector, &entry)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, ErasureKind, Target};
-use lake_engine::{Capability, RowFilter, Timestamp};
+use lake_engine::{Capability, Fault, RowFilter, Table, Timestamp};
 use serde::Serialize;
 
 use crate::assess::{Assessment, Options, assess};
@@ -16,7 +16,7 @@ use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention};
+use crate::{Error, Result, Retention, TableRef};
 
 /// What [`Retention::verify`] found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -43,20 +43,83 @@ pub struct Verification {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Problem {
-    /// The dataset.
-    pub dataset: DatasetId,
+    /// The dataset, or the name of a table that is none.
+    pub dataset: String,
     /// What is wrong.
     pub problem: String,
     /// How to fix it.
     pub mend: String,
+    /// The live rows that cannot be read or searched because of it.
+    pub rows: u64,
+    /// Whether `lake repair` ends it.
+    pub repairable: bool,
+}
+
+impl Problem {
+    /// One that is no damage.
+    pub fn new(dataset: &impl ToString, problem: String, mend: String) -> Self {
+        Self { dataset: dataset.to_string(), problem, mend, rows: 0, repairable: false }
+    }
+}
+
+impl Verification {
+    /// Adds what was found in other tables.
+    async fn with(mut self, other: Self) -> Self {
+        (self.datasets, self.versions, self.files) =
+            (self.datasets + other.datasets, self.versions + other.versions, self.files + other.files);
+        self.orphaned_bytes += other.orphaned_bytes;
+        self.problems.extend(other.problems);
+        self.orphans.extend(other.orphans);
+        self.notices.extend(other.notices);
+        self
+    }
+
+    /// Adds the state of one table's files.
+    async fn inspect(&mut self, name: &str, table: &mut dyn Table, is_deep: bool) -> Result<()> {
+        let table = table.inspection().ok_or(Capability::Inspection)?;
+        let inspection = if is_deep { table.inspect_deeply().await? } else { table.inspect().await? };
+        (self.versions, self.files) = (inspection.snapshots, inspection.files);
+        for file in inspection.orphans {
+            self.orphaned_bytes += file.bytes;
+            self.orphans.push(OrphanedFile {
+                dataset: name.to_owned(),
+                path: file.path,
+                bytes: file.bytes,
+                due_at: file.due,
+            });
+        }
+        let problem = |fault: Fault| Problem {
+            rows: fault.rows,
+            repairable: fault.is_repairable,
+            ..Problem::new(&name, fault.what, fault.mend)
+        };
+        self.problems.extend(inspection.faults.into_iter().map(problem));
+        Ok(())
+    }
+}
+
+impl TableRef {
+    /// Checks the tables' files, and nothing that needs a catalog.
+    pub async fn verify_all(tables: &[Self], is_deep: bool) -> Verification {
+        let checks: Vec<_> = tables.iter().map(|table| table.verify(is_deep)).collect();
+        stream::iter(checks).buffered(READS_AT_ONCE).fold(Verification::default(), Verification::with).await
+    }
+
+    async fn verify(&self, is_deep: bool) -> Verification {
+        let mut found = Verification { datasets: 1, ..Verification::default() };
+        if let Err(error) = async { found.inspect(&self.name, self.open().await?.as_mut(), is_deep).await }.await {
+            found.problems.push(Problem::new(&self.name, error.to_string(), "make the table readable".to_owned()));
+        }
+        found
+    }
 }
 
 /// A file that no version names.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct OrphanedFile {
-    /// The dataset.
-    pub dataset: DatasetId,
+    /// The dataset, or the name of a table that is none.
+    pub dataset: String,
     /// Where it is.
     pub path: String,
     /// Its size.
@@ -75,7 +138,13 @@ fn see_receipt(erasure: u64) -> String {
 
 impl Retention {
     /// Checks the datasets in scope. A row is overdue once it has been due for `patience`.
-    pub async fn verify(&self, scope: Option<&Target>, now: Timestamp, patience: Duration) -> Result<Verification> {
+    pub async fn verify(
+        &self,
+        scope: Option<&Target>,
+        now: Timestamp,
+        patience: Duration,
+        is_deep: bool,
+    ) -> Result<Verification> {
         let datasets = self.catalog.view().await?.datasets(scope).await?;
         self.require(Capability::Inspection, &datasets).await?;
         let then = TimeDelta::from_std(patience).ok().and_then(|patience| now.checked_sub_signed(patience));
@@ -83,25 +152,16 @@ impl Retention {
         let problems = self.late_requests(scope, then).await?;
         let check = |dataset: Dataset| async move {
             let mut found = Verification { datasets: 1, ..Verification::default() };
-            if let Err(error) = self.check(&dataset, then, &mut found).await {
+            if let Err(error) = self.check(&dataset, (then, is_deep), &mut found).await {
                 let mend = "make the table readable, or forget it with `lake dataset unregister`".to_owned();
-                found.problems.push(Problem { dataset: dataset.id, problem: error.to_string(), mend });
+                found.problems.push(Problem::new(&dataset.id, error.to_string(), mend));
             }
             found
-        };
-        let add = |mut all: Verification, one: Verification| async move {
-            (all.datasets, all.versions, all.files) =
-                (all.datasets + one.datasets, all.versions + one.versions, all.files + one.files);
-            all.orphaned_bytes += one.orphans.iter().map(|orphan| orphan.bytes).sum::<u64>();
-            all.problems.extend(one.problems);
-            all.orphans.extend(one.orphans);
-            all.notices.extend(one.notices);
-            all
         };
         Ok(stream::iter(datasets)
             .map(check)
             .buffered(READS_AT_ONCE)
-            .fold(Verification { problems, ..Verification::default() }, add)
+            .fold(Verification { problems, ..Verification::default() }, Verification::with)
             .await)
     }
 
@@ -113,11 +173,11 @@ impl Retention {
             for part in request.datasets.iter().filter(|part| part.is_active()) {
                 let dataset: DatasetId = part.dataset.parse()?;
                 if !matches!(scope, Some(Target::Dataset(only)) if *only != dataset) {
-                    problems.push(Problem {
-                        dataset,
-                        problem: overdue(request.id, request.deadline),
-                        mend: see_receipt(request.id),
-                    });
+                    problems.push(Problem::new(
+                        &dataset,
+                        overdue(request.id, request.deadline),
+                        see_receipt(request.id),
+                    ));
                 }
             }
         }
@@ -125,28 +185,23 @@ impl Retention {
     }
 
     /// Adds the problems of one dataset to `found`. Work that was due by `then` and is not done is one.
-    async fn check(&self, dataset: &Dataset, then: Timestamp, found: &mut Verification) -> Result<()> {
+    async fn check(
+        &self,
+        dataset: &Dataset,
+        (then, is_deep): (Timestamp, bool),
+        found: &mut Verification,
+    ) -> Result<()> {
         // With no cache, so that the times are read afresh.
         let mut table = self.open_with(dataset, None, None).await?;
-        let inspection = table.inspection().ok_or(Capability::Inspection)?.inspect().await?;
-        (found.versions, found.files) = (inspection.snapshots, inspection.files);
-        let id = || dataset.id.clone();
-        let orphan = |file: lake_engine::Orphan| OrphanedFile {
-            dataset: id(),
-            path: file.path,
-            bytes: file.bytes,
-            due_at: file.due,
-        };
-        found.orphans = inspection.orphans.into_iter().map(orphan).collect();
-        let has_faults = !inspection.faults.is_empty();
-        let mut report = |problem: String, mend: String| found.problems.push(Problem { dataset: id(), problem, mend });
-        inspection.faults.into_iter().for_each(|fault| report(fault.what, fault.mend));
+        found.inspect(&dataset.id.to_string(), table.as_mut(), is_deep).await?;
+        let has_faults = !found.problems.is_empty();
+        let mut report = |problem: String, mend: String| found.problems.push(Problem::new(&dataset.id, problem, mend));
 
         // A table that is over its cap is not late for that, and the brake changes nothing of what is overdue.
         let policy = TablePolicy::for_dataset(dataset, then, None)?.without_cap();
         let options = Options { releases_brake: true, ..Options::default() };
         let Assessment { facts, policy, .. } = match assess(table.as_mut(), Some(dataset), policy, options).await {
-            Err(Error::Engine { source: lake_engine::Error::Damaged { .. } }) if has_faults => return Ok(()),
+            Err(Error::Engine { .. }) if has_faults => return Ok(()),
             assessment => assessment?,
         };
         let is_idle = |hold: &&RowFilter| hold.columns().all(|column| facts.absent_columns.contains(&column.key()));

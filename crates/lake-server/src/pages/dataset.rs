@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use lake_catalog::{Dataset, DatasetId, Filter, RetentionWindow, RunRecord, Target};
 use lake_engine::{Error as EngineError, wall_clock};
-use lake_retention::{Error, Explanation, Receipt, UndoState, format};
+use lake_retention::{Error, Explanation, HistoryLine, HistoryPage, Receipt, UndoState, format};
 
 use super::changes::carry_out;
 use super::controls::{self, Controls};
@@ -16,7 +16,7 @@ use super::session::Visitor;
 use super::size_chart::SizeChart;
 use crate::problem::Result;
 
-/// How many runs, and how many erasures, the page lists.
+/// How many runs, erasures and lines of the history, the page lists.
 const LISTED: u32 = 10;
 
 #[derive(Template)]
@@ -30,6 +30,8 @@ struct Page {
     sizes: Option<SizeChart>,
     runs: Vec<(RunRecord, Option<UndoState>)>,
     erasures: Vec<Receipt>,
+    /// It is empty if the table cannot be listed.
+    history: Vec<HistoryLine>,
 }
 
 impl Page {
@@ -47,6 +49,10 @@ impl Page {
             let state = states.remove(&(run.id, id.to_string()));
             (run, state)
         };
+        let (page, mut history) = (HistoryPage { before: None, limit: LISTED as usize, folds: true }, Vec::new());
+        for table in retention.tables_of(&Target::Dataset(id.clone())).await? {
+            history.extend(table.history(page).await.into_iter().flat_map(|found| found.versions));
+        }
         Ok(Self {
             runs: runs.into_iter().map(with_state).collect(),
             layout: visitor.layout(Some(id.environment()), "/datasets"),
@@ -55,6 +61,7 @@ impl Page {
             controls,
             dataset,
             sizes,
+            history,
         })
     }
 

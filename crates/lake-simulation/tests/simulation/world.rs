@@ -413,7 +413,7 @@ impl World {
         }
         self.disk.age_by_a_week();
         Box::pin(self.take(&sweep)).await;
-        let found = self.sound_lake().verify(None, self.now, Duration::ZERO).await.unwrap();
+        let found = self.sound_lake().verify(None, self.now, Duration::ZERO, false).await.unwrap();
         assert!(found.problems.is_empty(), "verify finds problems: {:?}", found.problems);
         assert!(found.orphans.is_empty(), "orphans outlast a week: {:?}", found.orphans);
         let requests = self.requests().await;

@@ -8,7 +8,7 @@ use lake_retention::{EstimateOptions, estimate};
 
 use self::report::Report;
 use super::dataset::TimeColumnArgs;
-use super::table_path::{table_name, tables_under};
+use super::table_path::{remnant_notices, table_name, tables_under};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::Ui;
@@ -58,7 +58,8 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         return Err(Failure::usage(format!("no table can expire by `{}`: {cause}", given.name))
             .hint("leave out --time-column to see the likely ones"));
     }
-    let report = Report::new(&args.path, &location, estimate);
+    let mut report = Report::new(&args.path, &location, estimate);
+    report.notices = remnant_notices(&location, context).await?;
     ui.show(&report, |out| report.show(out));
     match errors {
         0 => Ok(()),

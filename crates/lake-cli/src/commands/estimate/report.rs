@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use lake_engine::Location;
-use lake_retention::{Estimate, TableEstimate};
+use lake_retention::{Estimate, Notice, TableEstimate};
 use serde::Serialize;
 use serde_json::json;
 
@@ -23,6 +23,9 @@ pub(super) struct Report {
     next: Vec<String>,
     /// The policy file that would do what was estimated. None if no row would expire.
     policy_file: Option<String>,
+    /// Those that are about no table of the estimate.
+    #[serde(flatten, serialize_with = "lake_retention::as_warnings")]
+    pub(super) notices: Vec<Notice>,
 }
 
 /// The directory gets the commonest column, and each table that has another gets an entry of its own.
@@ -52,10 +55,11 @@ impl Report {
             None => vec![format!("lake maintain {path} --watch")],
         };
         next.extend(could_expire.then(|| format!("lake estimate {path} --keep 30d")));
-        Self { uri: location.to_string(), estimate, next, policy_file }
+        Self { uri: location.to_string(), estimate, next, policy_file, notices: Vec::new() }
     }
 
     pub(super) fn show(&self, out: &mut Text) {
+        self.notices.iter().for_each(|notice| out.line(format!("Note: {notice}")));
         let (estimate, usage) = (&self.estimate, &self.estimate.usage);
         let (tables, rows) = (format::count(estimate.tables.len() as u64, "table"), format::count(usage.rows, "row"));
         out.line(format!("{} has {tables} with {rows} in {}.", self.uri, format::bytes(usage.bytes_now)));

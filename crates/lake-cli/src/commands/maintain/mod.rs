@@ -11,7 +11,7 @@ use lake_retention::maintenance::{TableReport, maintain_tables};
 
 use self::report::Report;
 use super::clients::ClientArgs;
-use super::table_path::{table_name, tables_under};
+use super::table_path::{remnant_notices, table_name, tables_under};
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::Ui;
@@ -71,7 +71,9 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             let tables = tables_under(&location, error, context, ui).await?;
             let progress = ui.progress("Maintaining");
             let tables = maintain_tables(&context.engine, &tables, &options, |done| progress.set(done, tables.len()));
-            Report::new(&location, args.dry_run, tables.await)
+            let mut report = Report::new(&location, args.dry_run, tables.await);
+            report.notices.extend(remnant_notices(&location, context).await?);
+            report
         }
         opened => {
             opened?;

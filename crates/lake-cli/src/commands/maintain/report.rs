@@ -17,7 +17,7 @@ pub(super) struct Report {
     work: WorkReport,
     /// Those of all tables. In a directory, each starts with its table's name.
     #[serde(flatten, serialize_with = "lake_retention::as_warnings")]
-    notices: Vec<Notice>,
+    pub(super) notices: Vec<Notice>,
     pub(super) errors: u64,
     tables: Vec<TableReport>,
 }

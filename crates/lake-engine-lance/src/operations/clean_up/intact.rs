@@ -9,6 +9,8 @@ use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::ObjectMeta;
 
 use crate::cold;
+use crate::failure::AttemptResult;
+use crate::storage::footers::should_have_footer;
 use crate::storage::table_store::TableStore;
 use crate::versions::files::entry_of;
 use crate::versions::index_coverage::needs_files;
@@ -67,4 +69,18 @@ pub(super) async fn check_deletions(dataset: &Dataset, oldest: u64) -> lance::Re
     let newer = dataset.get_fragments().into_iter().filter(is_newer);
     let read = |fragment: FileFragment| async move { fragment.get_deletion_vector().await.map(drop) };
     stream::iter(newer).map(read).buffer_unordered(READS_AT_ONCE).try_collect().await
+}
+
+/// Fails unless the data and index files of these [entries](crate::versions::files) end as whole ones do. A power cut can
+/// leave a compaction's output as zeros, and its sources are then the only copy.
+pub(super) async fn check_footers(store: &TableStore, entries: &[String]) -> AttemptResult<()> {
+    let mut files: Vec<_> =
+        entries.iter().filter(|entry| entry.starts_with("data/")).map(|path| (path.clone(), 0)).collect();
+    for directory in entries.iter().filter(|entry| entry.starts_with("_indices/")) {
+        let listed = store.list(Some(directory)).await?;
+        files.extend(listed.iter().map(|file| (store.relative(&file.location).to_owned(), file.size)));
+    }
+    files.retain(|(path, _)| should_have_footer(path));
+    let damaged = |path: &String| Err(lance::Error::corrupt_file_named(path, "it is cut short or overwritten").into());
+    store.without_footer(&files).await?.first().map_or(Ok(()), damaged)
 }

@@ -7,6 +7,7 @@
 mod ask_lance;
 mod garbage;
 mod intact;
+mod marks;
 mod unusable;
 
 use std::collections::HashSet;
@@ -78,6 +79,7 @@ impl LanceTable {
             && scrubbed_below == 0
             && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now))
         {
+            work.bytes_freed = self.delete_old_marks(&latest.version, &history, &ref_files, grace).await?;
             return Ok(work);
         }
         let listed = self.store.list(None).await?;
@@ -115,6 +117,7 @@ impl LanceTable {
             failed.into_result()?;
         }
         work.bytes_freed += self.delete_old_debris(&plan.latest.version, now).await?;
+        work.bytes_freed += self.delete_old_marks(&plan.latest.version, &history, &plan.ref_files, grace).await?;
         self.cache.cleaned_at = Some(now);
         Ok(work)
     }
@@ -202,7 +205,9 @@ impl LanceTable {
         };
         let mut new = named_by(latest.dataset.manifest(), &stored_indices(&latest.dataset).await?);
         new.insert(self.store.relative(&latest.version.file.location).to_owned());
-        fsync::sync(directory.clone(), new.into_iter().filter(|entry| !old.contains(entry)).collect()).await?;
+        let new: Vec<_> = new.into_iter().filter(|entry| !old.contains(entry)).collect();
+        intact::check_footers(&self.store, &new).await?;
+        fsync::sync(directory.clone(), new).await?;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use lake_engine::Discovered;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, Result};
 
-use super::{is_hidden, table_name};
+use super::{TABLE_DIRS, Wanted, is_hidden, table_name};
 use crate::layout::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::BucketUri;
@@ -15,7 +15,7 @@ use crate::storage::uri::BucketUri;
 const LISTINGS_AT_ONCE: usize = 16;
 
 enum PrefixContent {
-    Table(Path),
+    Wanted(Path),
     Prefixes(Vec<Path>),
 }
 
@@ -23,15 +23,16 @@ pub(crate) async fn tables_under(
     store: &dyn ObjectStore,
     root: &BucketUri,
     known: &HashSet<String>,
+    wanted: Wanted,
 ) -> Result<Vec<Discovered>> {
     let (mut tables, mut level) = (Vec::new(), vec![root.path.clone()]);
     while !level.is_empty() {
         level.retain(|path| !known.contains(&root.at(path.clone()).plain()));
-        let listings = stream::iter(std::mem::take(&mut level)).map(|path| classify(store, path));
+        let listings = stream::iter(std::mem::take(&mut level)).map(|path| classify(store, path, wanted));
         for found in listings.buffer_unordered(LISTINGS_AT_ONCE).try_collect::<Vec<_>>().await? {
             match found {
                 PrefixContent::Prefixes(below) => level.extend(below),
-                PrefixContent::Table(path) => {
+                PrefixContent::Wanted(path) => {
                     let below_root = path.as_ref()[root.path.as_ref().len()..].trim_start_matches('/');
                     let own = path.filename().unwrap_or(root.bucket.authority());
                     let name = table_name(if below_root.is_empty() { own } else { below_root }).to_owned();
@@ -44,16 +45,21 @@ pub(crate) async fn tables_under(
     Ok(tables)
 }
 
-async fn classify(store: &dyn ObjectStore, path: Path) -> Result<PrefixContent> {
+async fn classify(store: &dyn ObjectStore, path: Path, wanted: Wanted) -> Result<PrefixContent> {
     let mut manifests = (store.list(Some(&path.clone().join(VERSIONS_DIR))))
         .try_filter(|file| future::ready(file.location.filename().and_then(version_of).is_some()));
     if manifests.try_next().await?.is_some() {
         return match store.head(&path.clone().join(DEREGISTERED)).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(PrefixContent::Table(path)),
+            Err(object_store::Error::NotFound { .. }) if wanted == Wanted::Tables => Ok(PrefixContent::Wanted(path)),
+            Err(object_store::Error::NotFound { .. }) => Ok(PrefixContent::Prefixes(Vec::new())),
             marker => marker.map(|_| PrefixContent::Prefixes(Vec::new())),
         };
     }
     let mut below = store.list_with_delimiter(Some(&path)).await?.common_prefixes;
+    let has_a_part = below.iter().any(|prefix| prefix.filename().is_some_and(|name| TABLE_DIRS.contains(&name)));
+    if wanted == Wanted::Remnants && has_a_part && path.extension() == Some("lance") {
+        return Ok(PrefixContent::Wanted(path));
+    }
     below.retain(|prefix| prefix.as_ref().len() > path.as_ref().len() && !prefix.filename().is_some_and(is_hidden));
     Ok(PrefixContent::Prefixes(below))
 }

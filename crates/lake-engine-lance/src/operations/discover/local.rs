@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 use lake_engine::{Discovered, Error, Location, Result};
 use walkdir::WalkDir;
 
-use super::{is_hidden, table_name};
+use super::{TABLE_DIRS, Wanted, is_hidden, table_name};
 use crate::layout::DEREGISTERED;
 use crate::storage::table_store::{VERSIONS_DIR, version_of};
 use crate::storage::uri::{io_error, location_of};
 
-pub(crate) async fn tables_under(root: &Location, known: HashSet<String>) -> Result<Vec<Discovered>> {
+pub(crate) async fn tables_under(root: &Location, known: HashSet<String>, wanted: Wanted) -> Result<Vec<Discovered>> {
     let path = PathBuf::from(root.as_str());
-    let walked = tokio::task::spawn_blocking(move || walk(&path, &known)).await;
+    let walked = tokio::task::spawn_blocking(move || walk(&path, &known, wanted)).await;
     walked.map_err(|error| Error::Storage { location: root.to_string(), source: error.into() })?
 }
 
 /// A symbolic link to a table counts as that table. A link to any other directory is not followed, because it could
 /// lead anywhere.
-fn walk(root: &Path, known: &HashSet<String>) -> Result<Vec<Discovered>> {
+fn walk(root: &Path, known: &HashSet<String>, wanted: Wanted) -> Result<Vec<Discovered>> {
     let mut found = Vec::new();
     let real_root = root.canonicalize().map_err(|error| io_error(root, error))?;
     let root = real_root.as_path();
@@ -40,7 +40,12 @@ fn walk(root: &Path, known: &HashSet<String>) -> Result<Vec<Discovered>> {
         let passed_over =
             is_known(entry.path()) || entry.depth() > 0 && is_hidden(&entry.file_name().to_string_lossy());
         let table = !passed_over && !entry.file_type().is_file() && is_table(entry.path())?;
-        if table && !entry.path().join(DEREGISTERED).exists() {
+        let is_remnant = || {
+            let has_a_part = || TABLE_DIRS.iter().any(|name| entry.path().join(name).is_dir());
+            !passed_over && !table && entry.path().extension() == Some("lance".as_ref()) && has_a_part()
+        };
+        let is_wanted = if wanted == Wanted::Tables { table } else { is_remnant() };
+        if is_wanted && !entry.path().join(DEREGISTERED).exists() {
             let canonical = match entry.path_is_symlink() {
                 true => entry.path().canonicalize().map_err(|error| io_error(entry.path(), error))?,
                 false => entry.path().to_owned(),

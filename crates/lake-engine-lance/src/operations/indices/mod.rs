@@ -5,4 +5,4 @@ mod rebuild;
 mod refresh;
 mod reuse;
 mod vector_settings;
-mod vector_training;
+pub(super) mod vector_training;

@@ -22,7 +22,7 @@ const VECTORS_FOR_GOOD_CODES: usize = 64 * 256;
 /// Such codes are trained again each time that the table has grown by this factor.
 const GROWTH: usize = 4;
 
-pub(super) struct Training<'a> {
+pub(in crate::operations) struct Training<'a> {
     dataset: &'a Dataset,
     /// The segment whose settings count, and its index unless it is untrained.
     model: &'a IndexMetadata,
@@ -45,9 +45,21 @@ impl<'a> Training<'a> {
         };
         let partitions = index.as_ref().map(|index| index.ivf_model().num_partitions());
         let Some(wanted) = Shortfall::of(model).wanted_partitions.max(partitions) else { return Ok(None) };
+        Ok(Some(Self { index, ..Self::by_its_record(dataset, model, wanted).await? }))
+    }
+
+    /// For an index whose files cannot be opened, so that only the manifest has its settings.
+    pub(in crate::operations) async fn by_its_record(
+        dataset: &'a Dataset,
+        model: &'a IndexMetadata,
+        partitions: usize,
+    ) -> lance::Result<Self> {
         let mut scan = dataset.scan();
-        scan.project::<&str>(&[])?.with_row_id().filter_expr(field_path_to_expr(&column)?.is_not_null());
-        Ok(Some(Self { dataset, model, index, wanted, vectors: scan.count_rows().await? as usize }))
+        scan.project::<&str>(&[])?
+            .with_row_id()
+            .filter_expr(field_path_to_expr(&column_of(dataset, model)?)?.is_not_null());
+        let wanted = partitions.max(Shortfall::of(model).wanted_partitions.unwrap_or_default());
+        Ok(Self { dataset, model, index: None, wanted, vectors: scan.count_rows().await? as usize })
     }
 
     fn partitions(&self) -> usize {
@@ -72,7 +84,7 @@ impl<'a> Training<'a> {
     }
 
     /// The new segment, which is untrained if there are too few rows. Adds to `written` what it begins to write.
-    pub(super) async fn run(&self, written: &mut Vec<Uuid>) -> lance::Result<IndexMetadata> {
+    pub(in crate::operations) async fn run(&self, written: &mut Vec<Uuid>) -> lance::Result<IndexMetadata> {
         let mut partitions = self.partitions();
         let mut built = loop {
             if self.vectors == 0 || partitions == 0 {

@@ -12,14 +12,13 @@ use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
 use lance_index::scalar::ScalarIndexParams;
 use lance_index::{IndexType, is_system_index};
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction, pb};
-use prost::Message;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use crate::failure::wrap_for_lance;
 use crate::storage::table_store::{TableStore, Version};
-use crate::versions::loaded::dataset_builder;
 use crate::versions::manifest_file::Decoded;
+use crate::versions::state::view;
 
 /// How to build a segment of a scalar index with the settings that it has.
 #[derive(Clone, Debug)]
@@ -152,10 +151,10 @@ impl CoverageCheck {
         (name, recipe): (&str, &Recipe),
         fragments: &RoaringBitmap,
     ) -> lance::Result<IndexMetadata> {
-        let mut only_those = pb::Manifest::from(manifest);
-        only_those.fragments.retain(|fragment| fragments.contains(fragment.id as u32));
-        (only_those.version, only_those.index_section, only_those.transaction_section) = (base.number, None, None);
-        let mut dataset = dataset_builder(store).with_serialized_manifest(&only_those.encode_to_vec())?.load().await?;
+        let (mut at_base, mut only_those) = (manifest.clone(), manifest.fragments.to_vec());
+        at_base.version = base.number;
+        only_those.retain(|fragment| fragments.contains(fragment.id as u32));
+        let mut dataset = Arc::unwrap_or_clone(view(store, &at_base, &only_those).await?);
         let (id, columns) = (Uuid::new_v4(), [recipe.column.as_str()]);
         self.state().written.insert(id);
         let builder = dataset.create_index_builder(&columns, recipe.index_type, recipe.params.as_ref());

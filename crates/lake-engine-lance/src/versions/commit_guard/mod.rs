@@ -51,6 +51,7 @@ const MANAGED_BLOBS: &str = "_blobs";
 /// The keys of the transaction properties on lake's commits. They are a stored format.
 pub(crate) const RUN_KEY: &str = "lake.run_id";
 pub(crate) const CUTOFF_KEY: &str = "lake.cutoff";
+pub(crate) const REPAIR_KEY: &str = "lake.repair";
 
 #[derive(Debug)]
 pub(crate) struct CommitGuard {

@@ -14,10 +14,8 @@ use serde_json::json;
 use super::sent::has_lost;
 use super::timing::Moment;
 use super::{CommitGuard, Retry};
+use crate::layout::VERSION_HINT;
 use crate::storage::staged::Durability;
-
-/// Lance replaces this file with every commit.
-const VERSION_HINT: &str = "_versions/latest_version_hint.json";
 
 pub(super) struct Attempt<'a> {
     pub(super) manifest: &'a mut Manifest,

@@ -19,10 +19,11 @@ impl History {
         Ok(work)
     }
 
-    /// Nothing can restore one of these tables.
     pub(super) fn changes_since(&self, serial: u64) -> Changes {
         let later: Vec<_> = self.versions.iter().filter(|version| version.number > serial).collect();
-        if self.current().number != serial + later.len() as u64 {
+        if self.current().number != serial + later.len() as u64
+            || later.iter().any(|version| version.change == Change::Rollback)
+        {
             return Changes::UNKNOWN;
         }
         let removal = later.iter().find(|version| version.change == Change::Delete);

@@ -20,6 +20,8 @@ pub(super) struct History {
     /// Where the table was when it last took its cold files as its own.
     pub(super) cold_owner: Option<Location>,
     pub(super) id: Option<String>,
+    /// The number of the newest version when each erasure request was marked.
+    pub(super) forgets: BTreeMap<String, u64>,
     next_part: u64,
     next_file: u64,
 }
@@ -50,6 +52,8 @@ pub(super) enum Change {
     Expire(Run, Vec<Row>),
     /// It put back those of a run.
     Undo(Run),
+    /// It went back to an older version.
+    Rollback,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +108,7 @@ impl History {
             holds: BTreeMap::new(),
             cold_owner: None,
             id: None,
+            forgets: BTreeMap::new(),
             next_part: 0,
             next_file: 0,
         }

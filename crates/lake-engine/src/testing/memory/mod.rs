@@ -7,6 +7,7 @@ mod fixture;
 mod forget;
 mod history;
 mod inspection;
+mod recovery;
 mod rules;
 mod steps;
 mod table;

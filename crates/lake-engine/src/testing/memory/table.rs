@@ -11,8 +11,8 @@ use super::history::History;
 use super::rules::{Judge, check_filter};
 use crate::{
     CapRow, Changes, ColdTier, Column, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate,
-    Group, HeldRows, Holds, Inspect, Inspection, Location, PartId, Provenance, Result, RowFilter, RowRules, Rules,
-    Selector, Share, Table, Traces, Undo, Work,
+    Group, HeldRows, Holds, Inspect, Inspection, Location, PartId, Provenance, Recovery, Result, RowFilter, RowRules,
+    Rules, Selector, Share, Table, Traces, Undo, Work,
 };
 
 pub(super) struct MemoryTable {
@@ -22,12 +22,12 @@ pub(super) struct MemoryTable {
 }
 
 impl MemoryTable {
-    fn with<T>(&self, work: impl FnOnce(&mut History) -> T) -> Result<T> {
+    pub(super) fn with<T>(&self, work: impl FnOnce(&mut History) -> T) -> Result<T> {
         self.engine.with(&self.location, work)
     }
 
     /// Runs a step. With a gate it first tries the step on a copy, and asks only if the step would change something.
-    async fn step<T>(&self, step: impl Fn(&mut History) -> Result<T>) -> Result<T> {
+    pub(super) async fn step<T>(&self, step: impl Fn(&mut History) -> Result<T>) -> Result<T> {
         if let Some(gate) = &self.gate {
             let old = self.with(|history| history.clone())?;
             let mut copy = old.clone();
@@ -102,6 +102,10 @@ impl Table for MemoryTable {
     }
 
     fn copies(&mut self) -> Option<&mut dyn Copies> {
+        Some(self)
+    }
+
+    fn recovery(&mut self) -> Option<&mut dyn Recovery> {
         Some(self)
     }
 

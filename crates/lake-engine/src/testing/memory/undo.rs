@@ -20,6 +20,7 @@ impl History {
         for version in unbroken.iter().skip(1) {
             match &version.change {
                 Change::Other => {}
+                Change::Rollback => runs.clear(),
                 Change::Delete => runs.iter_mut().for_each(|(expired, _)| expired.later_changes += 1),
                 Change::Undo(run) => runs.iter_mut().for_each(|(expired, _)| expired.undone |= is_of(expired, run)),
                 Change::Expire(run, rows) => {

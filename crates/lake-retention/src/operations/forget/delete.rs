@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, ErasureDetails, ErasureKind, ErasureStep, LedgerEntry, NewErasure};
-use lake_engine::{FactsOptions, wall_clock};
+use lake_engine::{Cache, FactsOptions, wall_clock};
 use serde_json::json;
 
 use super::{Forget, ForgetReport, ForgottenDataset};
-use crate::erasure::ledger::Erasures;
+use crate::erasure::ledger::{Erasures, mark};
 use crate::erasure::machine::Request;
 use crate::isolate::TIMEOUT;
 use crate::notices::Notice;
@@ -30,7 +30,7 @@ impl Retention {
                 Some((dataset, entry)) => {
                     report.deadline = entry.deadline;
                     let is_readable = !unreadable.iter().any(|table| table.registration.uri == *uri);
-                    if is_readable && (one.rows_found > 0 || !one.notices.is_empty()) {
+                    if is_readable {
                         work.push(self.delete_from(dataset, Request::new(entry, Some(selector.clone())), one));
                     }
                 }
@@ -102,6 +102,13 @@ impl Retention {
 
     /// Deletes one dataset's rows, and puts the result in the ledger and in `report`.
     async fn delete_from(&self, dataset: Dataset, request: Request, report: &mut ForgottenDataset) {
+        if report.rows_found == 0 && report.notices.is_empty() {
+            // Its older versions may still have the rows.
+            if let Ok(mut table) = self.open_with(&dataset, Some(Cache::new(Vec::new())), None).await {
+                mark(table.as_mut(), &request.ledger).await;
+            }
+            return;
+        }
         let (mut erasures, mut rows) = (Erasures::new(self, &dataset, vec![request]), 0);
         let deleted = async {
             let policy = TablePolicy::for_dataset(&dataset, wall_clock(), None)?;
