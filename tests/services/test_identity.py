@@ -113,3 +113,48 @@ def test_to_stop_following_an_inner_directory_asks_about_what_it_excluded(lake, 
     lake("dataset", "discover", "prod", db / "legal", "--time-column", "ts", "--exclude", "contracts", "--yes")
     (asked,) = lake("dataset", "discover", "prod", db / "legal", "--forget", code=2)["question"]["datasets"]
     assert (asked["dataset"], asked["rows_due"]) == ("prod/legal/contracts", 1000)
+
+
+@pytest.mark.parametrize("how", ["register", "another environment", "policy file", "swap"])
+def test_a_hold_and_a_forget_go_with_the_table_to_whichever_dataset_gets_it(lake, uri, tmp_path, how):
+    write(uri, [rows([1, 4000, 4001])])
+    write(moved := tmp_path / "db/u.lance", [rows([2])])
+    lake.register(uri)
+    if how == "swap":
+        lake.register(moved, "u")
+    lake("hold", "add", "prod/t", "--where", "id = 4000", "--reason", "a case")
+    lake("forget", "prod", "--column", "id", "--value", 4000, "--yes", code=1)
+    shutil.rmtree(moved)
+    shutil.move(uri, moved)
+    if how == "swap":
+        lake("sweep", code=1)
+        lake("dataset", "set", "prod/u", "--time-column", "ts", "--yes")
+    elif how == "policy file":
+        (tmp_path / "lake.toml").write_text('[env.prod]\nkeep = 30\n[[env.prod.tables]]\npath = "db/u.lance"\ntime_column = "ts"')
+        lake("apply", tmp_path / "lake.toml", "--yes")
+    else:
+        name = "prod" if how == "register" else lake("env", "create", "dev")["name"]
+        lake("retention", "set", name, "--keep", 30)
+        lake("dataset", "register", f"{name}/u", moved, "--time-column", "ts", "--yes")
+    lake("sweep", "--grace", "0s", code=1)
+    assert ids(moved) == [1, 4000]
+    states = {part["dataset"].split("/")[1]: part["state"] for part in lake("erasures", 1)["erasures"][0]["datasets"]}
+    assert states == {"t": "done", "u": "blocked"}
+
+
+def test_registering_the_new_path_under_the_old_name_follows_a_rename(lake, uri, tmp_path):
+    write(uri, [rows([1, 4000])])
+    lake.register(uri)
+    lake("retention", "set", "prod/t", "--keep", 90)
+    shutil.move(uri, moved := tmp_path / "db/u.lance")
+    lake.register(moved)
+    assert (lake.sweep()["dataset"], ids(moved)) == ("prod/t", [1, 4000])
+
+
+def test_a_copy_of_a_braked_table_is_braked(lake, uri, tmp_path):
+    write(uri, [rows(range(100))])
+    lake("dataset", "discover", "prod", tmp_path / "db", "--time-column", "ts", "--yes")
+    lake("sweep")
+    lance.dataset(uri).update({"ts": "TIMESTAMP '2001-01-01 00:00:00'"})
+    shutil.copytree(uri, tmp_path / "db/backup.lance")
+    assert [one["braked"] for one in lake("sweep", code=1)["datasets"]] == [True, True]

@@ -147,3 +147,27 @@ def test_a_table_that_cannot_be_read_makes_the_count_unknown(lake, uri, tmp_path
 def test_an_estimate_proposes_only_a_column_that_says_when_a_row_was_made(lake, uri, names, proposed):
     lance.write_dataset(pa.table(dict.fromkeys(names, rows(OLD)["ts"])), uri)
     assert lake("estimate", uri, "--keep", "30d")["tables"][0]["time_column"] == proposed
+
+
+@pytest.mark.parametrize("edit", [["rule", "add", "prod", "r", "--where", "id = -9", "--keep", 3], ["retention", "set", "prod", "--keep", 20]])
+def test_a_yes_lets_only_its_own_rows_past_the_brake_and_new_rows_hide_no_bad_write(lake, uri, edit):
+    lance.write_dataset(rows(range(100)), uri)
+    lake.register(uri)
+    lake.sweep()
+    lake(*edit, "--yes")
+    lance.dataset(uri).update({"ts": "TIMESTAMP '2001-01-01 00:00:00'"}, "id < 90")
+    lance.write_dataset(rows(range(100, 300)), uri, mode="append")
+    assert lake.sweep(code=1)["braked"]
+
+
+def test_the_tables_that_no_sweep_has_seen_count_when_a_hold_or_an_environment_ends(lake, uri, tmp_path):
+    old_rows(uri)
+    lake("dataset", "discover", "prod", tmp_path / "db", "--time-column", "ts", "--yes")
+    lake.sweep()
+    lake("env", "create", "legal")
+    old_rows(tmp_path / "db/legal/kept.lance")
+    lake("dataset", "discover", "legal", tmp_path / "db/legal", "--exclude", "kept")
+    assert "--forget" in lake("env", "delete", "legal", code=2)["error"]
+    lake("hold", "add", "prod", "--reason", "a case")
+    old_rows(tmp_path / "db/new.lance")
+    assert [one["dataset"] for one in lake("hold", "release", "prod", code=2)["question"]["datasets"]] == ["prod/new"]

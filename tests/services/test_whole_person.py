@@ -161,3 +161,31 @@ def test_a_dictionary_loses_the_values_that_no_row_uses(lake, uri, version, shap
     lake("sweep")
     assert (state_after_sweeps(lake), stores_ann(uri)) == ("done", False)
     assert sorted(lance.dataset(uri).to_table().to_pylist(), key=lambda row: row["id"]) == expected
+
+
+def test_a_value_is_found_in_loose_json_a_map_and_columns_of_other_types(lake, uri):
+    documents = [f'{{"owner": "{ANN}", "score": NaN}}', json.dumps(json.dumps({"owner": ANN})), '{"owner": "bob"', None, None]
+    maps = pa.array([None, None, [("owner", "bob")], [("owner", ANN)], None], pa.map_(pa.string(), pa.string()))
+    table = rows(range(5)).append_column("meta", pa.array(documents)).append_column("map", maps)
+    write(uri, [table], data_storage_version="2.2")
+    lake.register(uri)
+    columns = [word for name in ("meta.owner", "map.owner", "id") for word in ("--column", name)]
+    assert "`di`" in lake("forget", "prod", *columns, "--column", "di", "--value", ANN, "--yes", code=2)["error"]
+    lake("forget", "prod", *columns, "--value", ANN, "--value", 4, "--yes")
+    assert ids(uri) == [2]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_new_column_of_the_same_name_hides_no_renamed_one(lake, uri, is_open):
+    write(uri, [rows(range(3))])
+    lake.register(uri)
+    forget = ["forget", "prod", "--column", "text", "--value", "row word1x", "--yes"]
+    if is_open:
+        lake(*forget)
+        write(uri, [rows([1])])
+    lance.dataset(uri).alter_columns({"path": "text", "name": "old"})
+    lance.dataset(uri).add_columns({"text": "'nobody'"})
+    if not is_open:
+        lake(*forget, code=1)
+    lake.sweep()
+    assert (lake("erasures", 1)["erasures"][0]["state"], ids(uri)) == (("done", [0, 2]) if is_open else ("blocked", [0, 1, 2]))

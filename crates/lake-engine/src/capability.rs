@@ -175,7 +175,7 @@ pub trait Forget: Send {
     /// Whether a selector's column is in the table. It reads no row.
     async fn has_column(&mut self, column: &str) -> Result<bool>;
 
-    /// For a column that the table lacks: what has become of it, if the table still shows that it had one.
+    /// What has become of an earlier column of this name, if the table still shows that it had one. It may have a new one.
     async fn lost_column(&mut self, _column: &str) -> Result<Option<LostColumn>> {
         Ok(None)
     }

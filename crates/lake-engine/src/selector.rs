@@ -10,6 +10,8 @@ use uuid::Uuid;
 use crate::{Error, Result};
 
 const SALT_BYTES: usize = 32;
+/// Beside the [bits](KeyType::bit) of the types, that of a [mixed](Selector::mixed) selector.
+const MIXED: u8 = 8;
 type Digest = [u8; 16];
 
 /// A value as a row has it.
@@ -126,6 +128,17 @@ impl Selector {
         }
     }
 
+    /// A selector for columns of different types. Each column is searched for the values that it can hold, and none is refused.
+    pub fn mixed(columns: &[String], values: Vec<String>) -> Self {
+        let mut selector = Self::new("", values).in_columns(columns);
+        let values = selector.values.iter().flat_map(|values| values.iter());
+        let keys = values.flat_map(|value| ANY_TYPE.map(|key_type| key_type.parse(value))).flatten();
+        let mut digests: Vec<_> = keys.map(|key| digest(&selector.salt, key)).collect();
+        digests.sort_unstable();
+        (selector.types, selector.digests) = (selector.types | MIXED, digests.into());
+        selector
+    }
+
     /// The same values, in any of these columns.
     #[must_use]
     pub fn in_columns(&self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -178,12 +191,18 @@ impl Selector {
             }
         };
         let Some(values) = &self.values else {
-            return if self.types & key_type.bit() == 0 { Err(refuse("some value".to_owned())) } else { Ok(None) };
+            return if self.types & (key_type.bit() | MIXED) == 0 {
+                Err(refuse("some value".to_owned()))
+            } else {
+                Ok(None)
+            };
         };
         let numbered = values.iter().zip(1..);
         let keys =
             numbered.map(|(value, nth)| key_type.parse(value).ok_or_else(|| refuse(format!("value number {nth}"))));
-        keys.collect::<Result<_>>().map(Some)
+        keys.collect::<Result<_>>()
+            .map(Some)
+            .or_else(|error| if self.types & MIXED == 0 { Err(error) } else { Ok(None) })
     }
 
     /// The salt and the hashes, without the values or the column. Later releases read this form.

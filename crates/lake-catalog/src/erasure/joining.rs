@@ -1,7 +1,7 @@
 //! Keeps an open forget to every table of its scope, as tables come and go.
 
 use super::ledger::{entry, select_entries};
-use crate::{Change, Dataset, Result, View};
+use crate::{Change, Dataset, DatasetId, Result, View};
 
 impl View {
     /// The URIs that an unfinished forget covers although they have never been registered, because they could not be read.
@@ -22,14 +22,27 @@ impl Change {
         let query = sqlx::query(
             "INSERT INTO erasure_datasets (erasure, uri, dataset, step)
              SELECT id, $1, $2, 'wait' FROM erasures
-             WHERE is_active = 1 AND kind = 'forget' AND environment = $3 AND scope IN ($2, $3, $4)
+             WHERE is_active = 1 AND kind = 'forget' AND (environment = $3 AND scope IN ($2, $3)
+                 OR id IN (SELECT erasure FROM erasure_datasets WHERE uri = $4))
              ON CONFLICT (erasure, uri) DO UPDATE
              SET state = 'open', is_active = 1, step = 'wait', progress = '{}', revision = erasure_datasets.revision + 1
              WHERE erasure_datasets.state = 'done'",
         );
-        let (id, original) = (&dataset.id, original.unwrap_or(dataset).id.to_string());
+        let (id, original) = (&dataset.id, &original.unwrap_or(dataset).registration.uri);
         let query = query.bind(&dataset.registration.uri).bind(id.to_string()).bind(id.environment.as_str());
         query.bind(original).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Finishes the forgets of a dataset whose table has become that of `heir`, which has [joined](Self::join_open_forgets) them.
+    pub async fn hand_over_forgets(&mut self, original: &Dataset, heir: &DatasetId) -> Result<()> {
+        let query = sqlx::query(select_entries!("WHERE x.uri = $1 AND x.is_active = 1 AND e.kind = 'forget'"));
+        for row in query.bind(&original.registration.uri).fetch_all(self.connection()).await? {
+            let mut entry = entry(&row)?;
+            entry.progress.checked = vec![format!("its table is now that of {heir}, which is searched in its place")];
+            (entry.progress.done_at, entry.progress.blockers) = (Some(self.at), Vec::new());
+            self.save_erasure(&mut entry).await?;
+        }
         Ok(())
     }
 

@@ -96,6 +96,28 @@ impl Change {
         Ok(())
     }
 
+    /// Narrows [`Self::confirm_due_rows`] to the `rows` that were due when the dataset's cutoff was `cutoff`.
+    pub async fn bound_confirmed_rows(&mut self, id: &DatasetId, cutoff: Timestamp, rows: u64) -> Result<()> {
+        let sql = "UPDATE sweep_states SET seen_cutoff = $3, agreed_rows = $4
+                   WHERE environment = $1 AND name = $2 AND seen_at IS NOT NULL AND seen_cutoff IS NULL";
+        let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name());
+        query.bind(cutoff.timestamp_micros()).bind(rows.cast_signed()).execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Has the brake compare a dataset's next sweep with the last one of `original`, whose table it has or has a copy of.
+    pub async fn inherit_brake(&mut self, id: &DatasetId, original: &DatasetId) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE sweep_states SET seen_at = o.seen_at, seen_gap = o.seen_gap, seen_cutoff = o.seen_cutoff,
+                 seen_rows = o.seen_rows, agreed_rows = o.agreed_rows
+             FROM (SELECT * FROM sweep_states WHERE environment = $3 AND name = $4) AS o
+             WHERE sweep_states.environment = $1 AND sweep_states.name = $2",
+        );
+        let query = query.bind(id.environment.as_str()).bind(id.name());
+        query.bind(original.environment.as_str()).bind(original.name()).execute(self.connection()).await?;
+        Ok(())
+    }
+
     /// Lets this many more rows pass the brake than the time explains. It confirms no other row.
     pub async fn agree_to_rows(&mut self, id: &DatasetId, rows: u64) -> Result<()> {
         let sql = "UPDATE sweep_states SET agreed_rows = agreed_rows + $3 WHERE environment = $1 AND name = $2";

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait, RecordBatch};
-use lance::deps::datafusion::arrow::compute::{is_null, nullif};
+use arrow_schema::DataType;
+use lance::deps::datafusion::arrow::compute::{cast, is_null, nullif};
 use lance_arrow::json::decode_json;
 use serde_json::Value as Json;
 
@@ -69,11 +70,21 @@ pub(crate) fn json_at(documents: &dyn Array, position: usize, keys: &[String]) -
         match (value, keys.split_first()) {
             (_, None) => value.clone(),
             (Json::Array(items), _) => items.iter().map(|item| follow(item, keys)).collect(),
+            // Some frameworks encode a document twice.
+            (Json::String(text), _) if text.starts_with('{') => {
+                follow(&serde_json::from_str(text).unwrap_or_default(), keys)
+            }
             (_, Some((key, rest))) => follow(member(value, key), rest),
         }
     }
     if documents.is_null(position) {
         return Some(Json::Null);
+    }
+    if let Some(entries) = documents.as_map_opt().map(|maps| maps.value(position)) {
+        let [names, values] = [0, 1].map(|at| cast(entries.column(at), &DataType::LargeUtf8).ok());
+        let (names, values) = (names?, values?);
+        let pairs = names.as_string::<i64>().iter().zip(values.as_string::<i64>());
+        return Some(follow(&pairs.map(|(name, value)| (name.unwrap_or_default(), value)).collect(), keys));
     }
     let text = match documents.as_string_opt::<i64>() {
         Some(texts) => Cow::Borrowed(texts.value(position)),
@@ -83,4 +94,15 @@ pub(crate) fn json_at(documents: &dyn Array, position: usize, keys: &[String]) -
         Ok(document) => Some(follow(&document, keys)),
         Err(_) => (!text.trim_start().starts_with('{')).then_some(Json::Null),
     }
+}
+
+/// For a document that [`json_at`] cannot read, as with Python's `NaN`: a list of what follows `key` anywhere in its text.
+pub(crate) fn json_after(documents: &dyn Array, position: usize, key: &str) -> Json {
+    let text = documents.as_string_opt::<i64>().map_or("", |texts| texts.value(position));
+    let (lower, name) = (text.to_ascii_lowercase(), Json::from(key).to_string().to_ascii_lowercase());
+    let value_at = |(start, _): (usize, _)| {
+        let rest = text[start + name.len()..].trim_start().strip_prefix(':')?;
+        serde_json::Deserializer::from_str(rest).into_iter::<Json>().next()?.ok()
+    };
+    lower.match_indices(&name).filter_map(value_at).collect()
 }

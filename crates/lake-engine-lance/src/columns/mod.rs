@@ -12,7 +12,7 @@ use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::{Field, Schema};
 
-pub(crate) use self::cells::{Cells, json_at, member};
+pub(crate) use self::cells::{Cells, json_after, json_at, member};
 pub(crate) use self::resolve::Resolved;
 
 const BATCH_ROWS: u32 = 65_536;

@@ -34,6 +34,7 @@ fn may_hold_json(field: &Field) -> bool {
     let is_text = |data_type: &DataType| matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
     match field.data_type() {
         DataType::Dictionary(_, values) => is_text(&values),
+        DataType::Map(..) => true,
         other => is_text(&other) || is_json_field(&field.into()),
     }
 }

@@ -50,8 +50,8 @@ fn of_json(value: Json) -> Value<'static> {
         Json::Number(number) => Value::json_number(&number.to_string()),
         Json::String(text) => Value::Text(text.into()),
         Json::Array(items) => Value::List(items.into_iter().map(of_json).collect()),
-        // An object is no null, and equals no literal.
-        Json::Object(_) => Value::List(Vec::new()),
+        // An object is no null, and there is no telling how it compares with a literal.
+        Json::Object(_) => Value::List(vec![Value::Unknown]),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds out whether a table once had a column that it lacks, and so may still store its values.
+//! Finds out whether a table once had another column of some name than it has now, and so may still store its values.
 
 use std::collections::HashSet;
 
@@ -20,6 +20,12 @@ impl LanceTable {
         let history = self.list_versions().await?;
         let latest = self.load_latest_in(&history).await?;
         let (dataset, versions) = (&latest.dataset, history.versions());
+        // A column that was added later is not in the first file of the fragments from before.
+        let present = Resolved::of_name(dataset.schema(), name).map(|column| column.id);
+        let has_from_the_start = |id| dataset.iter_fragments().all(|fragment| fragment.files[0].fields.contains(&id));
+        if present.is_some_and(has_from_the_start) {
+            return Ok(None);
+        }
         let log = self.commit_log.read(&latest, &history, latest.version.number.saturating_sub(MAX_VERSIONS)).await?;
         let mut is_same_table = true;
         for (position, version) in versions.iter().enumerate().rev().skip(1) {
@@ -30,11 +36,14 @@ impl LanceTable {
                 _ => continue,
             }
             let older = checkout(&self.store, dataset, version).await?;
-            if let Some(column) = Resolved::of_name(older.schema(), name) {
+            if let Some(column) = Resolved::of_name(older.schema(), name).filter(|column| Some(column.id) != present) {
                 let new_name = dataset.schema().field_path(column.id).ok().filter(|_| is_same_table);
                 let with_keys = |field: String| [vec![field], column.json_keys].concat().join(".");
                 return Ok(Some(new_name.map(with_keys).map_or(LostColumn::Dropped, LostColumn::Renamed)));
             }
+        }
+        if present.is_some() {
+            return Ok(None);
         }
         // A data file keeps the names that its columns had when it was written.
         let (has_dead_columns, mut seen) = (has_replaced_values(dataset), HashSet::new());

@@ -17,7 +17,7 @@ use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::column::KeyField;
-use crate::columns::{Cells, SCANS_AT_ONCE, json_at};
+use crate::columns::{Cells, SCANS_AT_ONCE, json_after, json_at};
 use crate::failure::AttemptResult;
 
 const BATCH_ROWS: u32 = 8192;
@@ -92,10 +92,10 @@ fn add_matches(
     let values = column::to_plain_type(&cells.values)?;
     let places = (0..batch.num_rows())
         .flat_map(|row| cells.of_row(row).unwrap_or_default().map(move |place| (addresses.value(row), place)));
-    if !field.column.json_keys.is_empty() {
+    if let Some(last) = field.column.json_keys.last() {
         for (address, place) in places {
-            // A document that cannot be read names nobody.
-            let value = json_at(&values, place, &field.column.json_keys).unwrap_or_default();
+            let value =
+                json_at(&values, place, &field.column.json_keys).unwrap_or_else(|| json_after(&values, place, last));
             let matching =
                 selectors.iter().zip(&mut *chosen).filter(|(selector, _)| column::is_in_json(&value, selector));
             matching.for_each(|(_, rows)| _ = rows.insert(address));

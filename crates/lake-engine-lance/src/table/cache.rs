@@ -21,7 +21,7 @@ use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 9";
+const FORMAT: &str = "lake-engine-lance cache 10";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {

@@ -57,7 +57,12 @@ pub(crate) async fn try_reading<T>(read: impl Future<Output = lance::Result<T>>)
 fn may_pass(error: &lance::Error) -> bool {
     let text = error.to_string();
     let is_missing = error.is_not_found() || text.contains("(os error 2)");
-    !is_missing && (bucket::is_transient(error) || bucket::is_of_a_store(error) || text.contains("(os error "))
+    // Each store words a read past the end of a file in its own way.
+    let is_short =
+        ["Invalid range", "InvalidRange", "failed to fill whole buffer"].iter().any(|words| text.contains(words));
+    !is_missing
+        && !is_short
+        && (bucket::is_transient(error) || bucket::is_of_a_store(error) || text.contains("(os error "))
 }
 
 /// A dataset of only these fragments and no index, which need not be any version of the table.

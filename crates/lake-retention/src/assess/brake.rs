@@ -6,7 +6,7 @@
 
 use chrono::TimeDelta;
 use lake_catalog::{Baseline, Dataset};
-use lake_engine::{Facts, Table, TimeRange, Timestamp};
+use lake_engine::{Facts, Snapshot, Table, TimeRange, Timestamp};
 
 use crate::Result;
 use crate::notices::{BrakeCause, Notice};
@@ -64,6 +64,15 @@ fn days_in(span: TimeDelta) -> f64 {
     (span.as_seconds_f64() / 86_400.0).max(1.0)
 }
 
+/// Whether another program has deleted or changed any row since the last sweep.
+async fn has_lost_rows(table: &mut dyn Table, dataset: &Dataset, facts: &Facts) -> Result<bool> {
+    let was_current = |snapshot: &&Snapshot| snapshot.superseded_at.is_none_or(|at| Some(at) > dataset.last_swept_at);
+    match (table.erasure(), facts.snapshots.iter().find(was_current).and_then(|snapshot| snapshot.serial)) {
+        (Some(table), Some(serial)) => Ok(table.changes_since(serial).await?.removed_at.is_some()),
+        _ => Ok(false),
+    }
+}
+
 /// Why the dataset must not be swept by this policy, if it must not. It reads the table only if many rows are due.
 pub(super) async fn check(
     table: &mut dyn Table,
@@ -109,8 +118,11 @@ pub(super) async fn check(
     let due = Due { all: by_time.saturating_sub(agreed), already, too_soon };
     // Once it has tripped, neither new rows nor longer days make the rest pass for late arrivals.
     let still_tripped = (dataset.sweep_state.braked && already > rows / SHARE).then_some(Suspect::TimeColumn);
-    let cause =
-        suspect(due, rows.saturating_sub(agreed), baseline.rows).or(still_tripped).map(|suspect| match suspect {
+    // New rows can make up for the number of those that have changed, so the history counts too.
+    let has_changed = already > rows / SHARE && has_lost_rows(table, dataset, facts).await?;
+    let cause = suspect(due, rows.saturating_sub(agreed), if has_changed { u64::MAX } else { baseline.rows })
+        .or(still_tripped)
+        .map(|suspect| match suspect {
             Suspect::Clock => BrakeCause::Clock { last_sweep: baseline.at },
             Suspect::TimeColumn => {
                 BrakeCause::TimeColumn { rows_already_due: already, has_rules: policy.row_rules.is_some() }

@@ -210,6 +210,7 @@ impl Retention {
         let (change, report, effect) = self.begin(edit, now).await?;
         if matches!(consent, Consent::Anything) || !effect.needs_a_yes(consent) || agreed_to == Some(effect.hash()) {
             change.commit().await?;
+            self.bound_confirmations(&effect.before.datasets, &effect.after.datasets, now).await?;
             for uri in edit.clones() {
                 self.protect_new_clone(uri).await;
             }
@@ -243,7 +244,8 @@ impl Retention {
         let mut change = self.change().await?;
         let (report, effect) = self.effect_of(edit, &mut change).await?;
         let Effect { before, after, .. } = &effect;
-        let loosened = Loosened::between((&before.datasets, &before.roots), (&after.datasets, &after.roots));
+        let loosened = Loosened::between((&before.datasets, &before.roots), (&after.datasets, &after.roots))
+            .with_new_tables(&before.environments, (&after.environments, &after.roots));
         if loosened.is_empty() {
             return Ok((change, report, effect));
         }

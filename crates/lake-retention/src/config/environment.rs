@@ -1,9 +1,11 @@
 use std::time::Duration;
 
 use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target};
+use lake_engine::wall_clock;
 use serde::Serialize;
 
 use super::consent::Edit;
+use super::exposure::Loosened;
 use crate::{Result, Retention};
 
 /// An environment and what belongs to it.
@@ -51,6 +53,17 @@ impl Retention {
     pub async fn delete_environment(&self, name: &EnvName, force: bool) -> Result<u64> {
         if !force {
             self.refuse_cold_data(&Target::Environment(name.clone())).await?;
+        }
+        let roots = self.catalog.view().await?.roots().await?;
+        let others: Vec<_> = roots.iter().filter(|root| root.environment != *name).cloned().collect();
+        let exposed = self.exposed_by(&Loosened::between((&[], &roots), (&[], &others)), &others, wall_clock()).await?;
+        if let Some(table) = exposed.first() {
+            let message = format!(
+                "a directory of `{name}` leaves out tables that an outer directory would then expire, such as `{}`; first stop \
+                 following it with `lake dataset discover --forget`",
+                table.impact.dataset
+            );
+            return Err(lake_catalog::Error::Invalid { message }.into());
         }
         let mut change = self.change().await?;
         let datasets = change.datasets(Some(&Target::Environment(name.clone()))).await?;

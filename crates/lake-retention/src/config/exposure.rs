@@ -1,13 +1,14 @@
 //! Counts the rows that an edit exposes although it shortens no term: by ending a hold, or by handing tables to an outer
-//! followed directory.
+//! followed directory. It also tells the brake how many rows an edit was agreed to for.
 
 use std::collections::HashMap;
 
-use lake_catalog::{Dataset, Root};
+use lake_catalog::{Dataset, Environment, Root};
 use lake_engine::Timestamp;
 
 use super::impact::Impact;
 use crate::datasets::places::{known_places, path_from, place_of};
+use crate::plan::table_policy::TablePolicy;
 use crate::{Result, Retention};
 
 /// What has lost some protection. Only the tables can tell whether that exposes a row.
@@ -17,6 +18,8 @@ pub(super) struct Loosened {
     datasets: Vec<[Dataset; 2]>,
     /// Each place that is no longer followed by itself, with a directory around it that is.
     places: Vec<(String, Root)>,
+    /// Each environment that has lost a hold, as it then is, with its directories. They may have tables that no sweep has seen.
+    environments: Vec<(Environment, Vec<Root>)>,
 }
 
 /// The rows that an edit exposes in one table. They are its `rows_due`.
@@ -43,11 +46,22 @@ impl Loosened {
         Self {
             datasets: after.0.iter().filter_map(released).collect(),
             places: before.1.iter().filter_map(handed_over).collect(),
+            environments: Vec::new(),
         }
     }
 
+    pub(super) fn with_new_tables(mut self, before: &[Environment], (after, roots): (&[Environment], &[Root])) -> Self {
+        let holds =
+            |environment: &Environment| environment.filters.holds.len() + usize::from(environment.hold.is_some());
+        for new in after.iter().filter(|new| before.iter().any(|old| old.name == new.name && holds(old) > holds(new))) {
+            let own: Vec<_> = roots.iter().filter(|root| root.environment == new.name).cloned().collect();
+            self.environments.extend((!own.is_empty()).then(|| (new.clone(), own)));
+        }
+        self
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.datasets.is_empty() && self.places.is_empty()
+        self.datasets.is_empty() && self.places.is_empty() && self.environments.is_empty()
     }
 }
 
@@ -76,6 +90,42 @@ impl Retention {
                 self.impacts(&tables, now).await.into_iter().map(|impact| Exposed { impact, is_overdue: false }),
             );
         }
+        for (environment, own) in &loosened.environments {
+            let known = known_places(&mut self.catalog.view().await?).await?;
+            let mut tables = self.unregistered_expiring(environment, own, roots, &known).await;
+            // One that was renamed or copied comes with the hold, which the catalog still has.
+            tables.iter_mut().for_each(|table| table.inherited_filters = environment.filters.clone());
+            let impacts =
+                self.impacts(&tables, now).await.into_iter().filter(|one| one.rows_due > 0 || one.error.is_some());
+            exposed.extend(impacts.map(|impact| Exposed { impact, is_overdue: false }));
+        }
         Ok(exposed)
+    }
+
+    /// An edit confirms whatever is due in the datasets that it tightens. This narrows that to the rows that are due now, so
+    /// that a bad write before the next sweep still trips the brake.
+    pub(super) async fn bound_confirmations(
+        &self,
+        before: &[Dataset],
+        after: &[Dataset],
+        now: Timestamp,
+    ) -> Result<()> {
+        let old: HashMap<_, _> = before.iter().map(|dataset| (&dataset.id, dataset.sweep_state.baseline)).collect();
+        let is_confirmed = |dataset: &&Dataset| {
+            let baseline = dataset.sweep_state.baseline;
+            baseline.is_some_and(|new| new.cutoff.is_none()) && old.get(&dataset.id) != Some(&baseline)
+        };
+        let datasets: Vec<_> = after.iter().filter(is_confirmed).cloned().collect();
+        if datasets.is_empty() {
+            return Ok(());
+        }
+        let (impacts, mut change) = (self.impacts(&datasets, now).await, self.change().await?);
+        // The yes was to an unknown count if the table cannot be read.
+        for (dataset, impact) in datasets.iter().zip(impacts).filter(|(_, impact)| impact.error.is_none()) {
+            if let Some(cutoff) = TablePolicy::for_dataset(dataset, now, None)?.cutoff() {
+                change.bound_confirmed_rows(&dataset.id, cutoff, impact.rows_due).await?;
+            }
+        }
+        Ok(change.commit().await?)
     }
 }

@@ -1,13 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, Target, TimeColumnSetting};
+use lake_catalog::{Change, Dataset, DatasetId, EnvName, Registration, TableSettings, Target, TimeColumnSetting};
 use lake_engine::{ColumnKind, Location, OpenOptions, Table, TableEngine, TimeColumn, wall_clock};
 use serde::Serialize;
 
 use super::consent::Edit;
 use crate::assess::Options;
 use crate::datasets::clones::is_clone;
+use crate::datasets::entries::settings_of;
+use crate::datasets::original::Original;
 use crate::datasets::places::datasets_by_place;
 use crate::datasets::row_rules::{keys_of, missing_columns, note_columns};
 use crate::datasets::time_column::{self, setting_of};
@@ -90,6 +92,8 @@ pub struct Register {
     suggestions: Vec<String>,
     is_clone: bool,
     confirms_time_forms: bool,
+    /// For a table that is not registered yet.
+    original: Option<Original>,
     notices: Vec<Notice>,
 }
 
@@ -123,6 +127,11 @@ impl Retention {
         let columns = settings.check(table.as_mut()).await?;
         let is_clone = is_clone(table.as_mut()).await?;
         let confirms_time_forms = self.confirms_time_forms(&settings, stored.as_ref()).await;
+        let table_id = match table.copies().filter(|_| stored.is_none()) {
+            Some(table) => table.id().await?,
+            None => None,
+        };
+        let original = self.original_of(table_id.as_deref()).await?;
         let mut notices = Vec::new();
         for hold in &parsed(&environment.filters)?.holds {
             if missing_columns(table.as_mut(), hold).await?.len() == hold.columns().count() {
@@ -138,6 +147,7 @@ impl Retention {
             suggestions,
             is_clone,
             confirms_time_forms,
+            original,
             notices,
         })
     }
@@ -159,6 +169,7 @@ impl Retention {
             column_keys: BTreeSet::new(),
             suggestions: Vec::new(),
             is_clone: false,
+            original: None,
             notices: Vec::new(),
             confirms_time_forms,
         })
@@ -201,6 +212,9 @@ impl Edit for Register {
     }
 
     async fn write(&self, change: &mut Change) -> Result<RegisterReport> {
+        if self.original.as_ref().is_some_and(|original| original.has_moved && original.dataset.id == self.id) {
+            change.move_dataset(&self.id, self.location.as_str()).await?;
+        }
         let existing = change.dataset_at(self.location.as_str()).await?;
         let created = existing.is_none();
         if let Some(other) = datasets_by_place(change).await?.remove(&self.location.place()).filter(|_| created) {
@@ -239,6 +253,15 @@ impl Edit for Register {
             change.confirm_time_forms(&self.id).await?;
             change.confirm_due_rows(&target).await?;
             change.record("dataset.time_forms_confirmed", &target, ()).await?;
+        }
+        if let Some(original) = self.original.as_ref().filter(|_| created) {
+            let (TableSettings { policy, rules, .. }, target) =
+                (settings_of(&original.dataset), Target::Dataset(self.id.clone()));
+            if original.dataset.id.environment() == self.id.environment() {
+                change.replace_policy(&target, policy).await?;
+                change.replace_rules(&target, &rules).await?;
+            }
+            original.pass_on_to(change, &self.id).await?;
         }
         note_columns(change, &self.id, &self.column_keys).await?;
         let dataset = change.dataset(&self.id).await?;

@@ -40,7 +40,7 @@ impl Retention {
         let mut waiting = None;
         // The wait is stored before the id changes, since the old id is all that shows the swap.
         if let Some(other) = swapped_with {
-            let mut change = self.change().await?;
+            let (original, mut change) = (self.original_of(found).await?, self.change().await?);
             let mut registration = change.dataset(&dataset.id).await?.registration;
             let column =
                 registration.time_column.take().map(|column| format!(", whose time column was `{}`", column.name));
@@ -48,6 +48,9 @@ impl Retention {
                 Some(format!("the table of {other} has taken the place of its own{}", column.unwrap_or_default()));
             registration.copy_of = Some(other);
             change.register(&dataset.id, &registration).await?;
+            if let Some(original) = original {
+                original.pass_on_to(&mut change, &dataset.id).await?;
+            }
             waiting = Some(change.dataset(&dataset.id).await?);
             change.commit().await?;
         }

@@ -8,6 +8,7 @@ mod gained_columns;
 pub(crate) mod identity;
 pub(crate) mod new_tables;
 pub(crate) mod origin;
+pub(crate) mod original;
 pub(crate) mod places;
 pub(crate) mod row_rules;
 pub(crate) mod time_column;

@@ -13,6 +13,7 @@ use lake_engine::{Discovered, Location};
 use super::clones::is_clone;
 use super::entries::{self, Choice, TablePath, entries_of, pattern, set_plain_settings};
 use super::origin::{Finder, Origin};
+use super::original::Original;
 use super::places::{path_from, place_of};
 use super::row_rules::{keys_of, note_columns};
 use super::time_column;
@@ -33,6 +34,7 @@ pub(crate) struct Candidate {
     pub(crate) is_clone: bool,
     pub(crate) table_id: Option<String>,
     pub(crate) origin: Origin,
+    pub(crate) original: Option<Original>,
     /// The keys of its columns.
     pub(crate) columns: BTreeSet<String>,
     /// Why it cannot use the expires column that it has.
@@ -55,6 +57,7 @@ impl Candidate {
             is_clone,
             table_id,
             origin,
+            original: None,
             columns,
             expires_refusal: None,
             wants_expires_column: settings.expires_columns.iter().flatten().next().is_some(),
@@ -71,7 +74,9 @@ impl Candidate {
             }
             Origin::Copy(mut dataset) => {
                 (dataset.id, dataset.registration, dataset.table_id) = (self.id, self.registration, None);
+                let baseline = dataset.sweep_state.baseline;
                 (dataset.sweep_state, dataset.last_swept_at, dataset.last_error) = Default::default();
+                dataset.sweep_state.baseline = baseline;
                 Some(*dataset)
             }
             _ => {
@@ -102,22 +107,8 @@ impl Candidate {
             _ => free_name(change, self.id.clone()).await?,
         };
         self.store(change, &id).await?;
-        match (&self.origin, &self.table_id) {
-            (Origin::Returned, Some(table_id)) => change.set_table_id(&id, table_id).await?,
-            (Origin::Copy(original), _) => {
-                let target = Target::Dataset(id.clone());
-                for hold in
-                    original.holds.iter().filter(|hold| !hold.is_of_environment()).chain(&original.own_filters.holds)
-                {
-                    match &hold.filter {
-                        Some(filter) => change.add_filtered_hold(&target, filter, &hold.reason).await?,
-                        None => change.add_hold(&target, &hold.reason).await?,
-                    };
-                }
-                let dataset = change.dataset(&id).await?;
-                change.join_open_forgets(&dataset, Some(original)).await?;
-            }
-            _ => {}
+        if let (Origin::Returned, Some(table_id)) = (&self.origin, &self.table_id) {
+            change.set_table_id(&id, table_id).await?;
         }
         Ok(Some(id))
     }
@@ -131,6 +122,9 @@ impl Candidate {
             .await?;
         change.replace_policy(&target, self.policy).await?;
         change.replace_rules(&target, &self.rules).await?;
+        if let Some(original) = &self.original {
+            original.pass_on_to(change, id).await?;
+        }
         note_columns(change, id, &self.columns).await
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use lake_catalog::{Dataset, Environment, IdOwner, Retired, Root};
-use lake_engine::{Error as EngineError, Location};
+use lake_engine::Location;
 
 use super::entries::settings_of;
 use super::new_tables::Candidate;
+use super::original::Original;
 use super::places::place_of;
 use crate::format::count;
-use crate::{Error, Result, Retention};
+use crate::{Result, Retention};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Origin {
@@ -117,9 +118,12 @@ impl Retention {
                 Some(IdOwner::Unregistered) if finder == Finder::Sweep => candidate.origin = Origin::Unregistered,
                 Some(IdOwner::Dataset(dataset)) => {
                     let may_follow = finder != Finder::PolicyFile;
-                    let has_moved =
-                        may_follow && dataset.table_id == candidate.table_id && self.is_gone(&dataset).await;
-                    if has_moved && moved.insert(dataset.id.clone()) {
+                    let has_moved = dataset.table_id == candidate.table_id && self.is_gone(&dataset).await;
+                    candidate.original = Some(Original {
+                        dataset: dataset.clone(),
+                        has_moved: has_moved && !moved.contains(&dataset.id),
+                    });
+                    if may_follow && has_moved && moved.insert(dataset.id.clone()) {
                         candidate.take_settings_of(&dataset);
                         (candidate.id, candidate.origin) = (dataset.id.clone(), Origin::Renamed(dataset));
                     } else if may_follow && *dataset.id.environment() == environment.name {
@@ -174,11 +178,6 @@ impl Retention {
             *candidate = self.candidate(candidate.id.clone(), &location, &retired.settings).await?;
         }
         Ok(())
-    }
-
-    async fn is_gone(&self, dataset: &Dataset) -> bool {
-        let opened = self.open_with(dataset, None, None).await;
-        matches!(opened, Err(Error::Engine { source: EngineError::NotFound { .. } | EngineError::NotATable { .. } }))
     }
 
     /// The environment's datasets that keep more than a new table would and have lost their table, each with how.

@@ -70,12 +70,14 @@ impl Erasures<'_> {
     ) -> Result<u64> {
         let mut known = HashMap::new();
         for request in self.active().filter(|request| request.selector.is_some()) {
-            let key = (request.columns.clone(), matches!(request.ledger.step, ErasureStep::Wait | ErasureStep::Search));
-            let found = match known.entry(key.clone()) {
-                Entry::Occupied(found) => found.into_mut(),
-                Entry::Vacant(place) => place.insert(FoundColumns::read(table, &key.0, key.1).await?),
+            let mut found = match known.entry(request.columns.clone()) {
+                Entry::Occupied(found) => FoundColumns::clone(found.get()),
+                Entry::Vacant(place) => place.insert(FoundColumns::read(table, &request.columns).await?).clone(),
             };
-            request.observe(Observation::Columns { found: found.clone(), serial: facts.serial() });
+            if let Some((_, new)) = &request.ledger.progress.renamed_column {
+                found.is_renamed_back = !table.forgetting().ok_or(Capability::Forget)?.has_column(new).await?;
+            }
+            request.observe(Observation::Columns { found, serial: facts.serial() });
             if request.ledger.step != ErasureStep::CleanUp && facts.change_blocker.is_none() {
                 mark(table, &request.ledger).await;
             }

@@ -103,9 +103,18 @@ pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) 
         Observation::Failed(error) => blockers.lasting.push(Notice::step_failed(error)),
         Observation::Columns { found, serial } => {
             let progress = &mut ledger.progress;
-            progress.renamed_column.take_if(|(old, _)| found.present.contains(old));
-            progress.renamed_column =
-                progress.renamed_column.take().or(found.renamed.filter(|_| progress.clear_at.is_none()));
+            progress.renamed_column.take_if(|(old, _)| found.present.contains(old) && found.is_renamed_back);
+            match found.renamed {
+                // The request has deleted its rows by that column, so it goes on with it under the new name.
+                Some((old, new)) if progress.clear_at.is_some() => {
+                    progress
+                        .columns
+                        .retain(|column| *column != new && (*column != old || found.present.contains(&old)));
+                    progress.columns.push(new);
+                    ledger.step = if ledger.step == Search { Scrub } else { ledger.step };
+                }
+                renamed => progress.renamed_column = progress.renamed_column.take().or(renamed),
+            }
             blockers.lasting.extend(progress.renamed_column.as_ref().map(Notice::column_renamed));
             let new: Vec<_> = found.present.into_iter().filter(|column| !progress.columns.contains(column)).collect();
             progress.columns.extend(new);

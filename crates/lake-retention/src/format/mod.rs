@@ -214,7 +214,7 @@ pub fn due(impact: &Impact) -> String {
     match (&impact.error, impact.rows_due, impact.first_due_at) {
         (Some(error), ..) => format!("unknown: {error}"),
         (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
-        (None, 0, None) => "none: no row has a time".to_owned(),
+        (None, 0, None) => "none: no row can come due".to_owned(),
         (None, rows, _) if impact.held => format!("{} once its hold is released", count(rows, "row")),
         (None, rows, _) if impact.braked => format!("{} once the brake is released", count(rows, "row")),
         (None, rows, _) if !impact.loses_rows() => {

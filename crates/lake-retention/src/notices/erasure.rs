@@ -147,6 +147,12 @@ impl Notice {
         (!tables.is_empty()).then(|| Self::new(NoticeKind::NotSearched, message))
     }
 
+    pub(crate) fn columns_in_no_table(columns: &[String]) -> Option<Self> {
+        let message =
+            format!("no table that was searched has {}; check `subject_columns` for a typo", format::columns(columns));
+        (!columns.is_empty()).then(|| Self::new(NoticeKind::NotSearched, message))
+    }
+
     pub(crate) fn column_renamed((old, new): &(String, String)) -> Self {
         let message = format!(
             "the column `{old}` has been renamed to `{new}`; rename it back, or forget the values in `{new}` and waive this request"

@@ -213,7 +213,7 @@ impl Retention {
         let (mut flagged, mut expiring, mut new) = (BTreeMap::new(), HashSet::new(), Vec::new());
         let mut expires_columns = BTreeMap::new();
         for (wanted, (table, is_new)) in read.into_iter().zip(tables) {
-            let Wanted { candidate, is_stored, notices: own, fits } = match wanted {
+            let Wanted { mut candidate, is_stored, notices: own, fits } = match wanted {
                 Ok(wanted) => wanted,
                 Err(notice) => {
                     notices.push(notice);
@@ -244,7 +244,10 @@ impl Retention {
             match (is_stored, is_new && !table.has_own_entry) {
                 (true, _) => edit.checked.extend((!candidate.columns.is_empty()).then_some(candidate)),
                 (_, true) => new.push(candidate),
-                _ => edit.store.push(candidate),
+                _ => {
+                    candidate.original = self.original_of(candidate.table_id.as_deref().filter(|_| is_new)).await?;
+                    edit.store.push(candidate);
+                }
             }
         }
         // A column that suits none of the tables is most likely mistyped.

@@ -7,7 +7,7 @@ use object_store::ObjectMeta;
 
 use crate::failure::AttemptResult;
 use crate::layout::SET_ASIDE;
-use crate::storage::table_store::{History, Version};
+use crate::storage::table_store::Version;
 use crate::table::LanceTable;
 use crate::versions::holds::delete_batch;
 use crate::versions::marks::{Mark, REUSE_LASTS};
@@ -17,7 +17,7 @@ impl LanceTable {
     pub(super) async fn delete_old_marks(
         &mut self,
         base: &Version,
-        history: &History,
+        oldest_kept: Option<u64>,
         ref_files: &[ObjectMeta],
         grace: Duration,
     ) -> AttemptResult<u64> {
@@ -25,7 +25,7 @@ impl LanceTable {
         let has_had_its_grace = |at: Timestamp| (now - at).to_std().is_ok_and(|age| age >= grace);
         for file in ref_files {
             let files = match Mark::of(file) {
-                Some(Mark::Forgot(version, _)) if version < history.versions()[0].number => Vec::new(),
+                Some(Mark::Forgot(version, _)) if Some(version) < oldest_kept => Vec::new(),
                 Some(Mark::Reusing(_)) if now - file.last_modified > REUSE_LASTS => Vec::new(),
                 Some(mark @ Mark::SetAside(seconds)) if mark.set_aside_at().is_some_and(has_had_its_grace) => {
                     self.store.list(Some(&format!("{SET_ASIDE}/{seconds}"))).await?

@@ -73,13 +73,15 @@ impl LanceTable {
         work.versions_kept_by_grace = fates.iter().filter(|fate| matches!(fate, Fate::Grace(_))).count() as u64;
         let cached = self.cache.facts.as_ref();
         let oldest = history.versions().iter().find(|version| removed.contains(&version.number));
+        let oldest_kept =
+            history.versions().iter().map(|version| version.number).find(|number| !removed.contains(number));
         // With no version to remove and no orphan due, the table's files need not be listed. An erasure must not rest
         // on the cache for that.
         if oldest.is_none()
             && scrubbed_below == 0
             && cached.is_some_and(|cached| cached.orphans_due.is_none_or(|due| due > now))
         {
-            work.bytes_freed = self.delete_old_marks(&latest.version, &history, &ref_files, grace).await?;
+            work.bytes_freed = self.delete_old_marks(&latest.version, oldest_kept, &ref_files, grace).await?;
             return Ok(work);
         }
         let listed = self.store.list(None).await?;
@@ -117,7 +119,7 @@ impl LanceTable {
             failed.into_result()?;
         }
         work.bytes_freed += self.delete_old_debris(&plan.latest.version, now).await?;
-        work.bytes_freed += self.delete_old_marks(&plan.latest.version, &history, &plan.ref_files, grace).await?;
+        work.bytes_freed += self.delete_old_marks(&plan.latest.version, oldest_kept, &plan.ref_files, grace).await?;
         self.cache.cleaned_at = Some(now);
         Ok(work)
     }

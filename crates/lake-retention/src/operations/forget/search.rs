@@ -55,7 +55,8 @@ impl Retention {
     pub async fn plan_forget(&self, request: ForgetRequest, grace: Option<Duration>) -> Result<Forget> {
         let (within, now) = (request.check()?, wall_clock());
         let ForgetRequest { scope, mut columns, values, reference, .. } = request;
-        if columns.is_empty() {
+        let are_given = !columns.is_empty();
+        if !are_given {
             columns = self.catalog.view().await?.environment(scope.environment()).await?.subject_columns;
         }
         let mut seen = HashSet::new();
@@ -69,7 +70,8 @@ impl Retention {
         let mut notices = Vec::from_iter(values.iter().any(is_quoted).then(Notice::value_in_reference));
         notices.extend(values.iter().position(|value| value.contains(is_hard_to_see)).map(Notice::hidden_character));
         let count = values.iter().collect::<HashSet<_>>().len() as u64;
-        let selector = Selector::new(&column, values).in_columns(&columns);
+        let selector =
+            if columns.len() > 1 { Selector::mixed(&columns, values) } else { Selector::new(&column, values) };
 
         let (mut datasets, timeout) = (self.catalog.view().await?.datasets(Some(&scope)).await?, TIMEOUT);
         let Followed { new: new_datasets, unreadable } = self.follow_roots(Some(&scope), true, timeout).await?;
@@ -93,9 +95,11 @@ impl Retention {
         };
         let mut searches = stream::iter(datasets).map(search).buffered(SEARCHES_AT_ONCE);
         let (mut covered, mut tables, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
-        let mut all_near_misses = 0;
+        let (mut all_near_misses, mut unseen) = (0, columns.clone());
         while let Some((dataset, found)) = searches.next().await {
-            let (rows_found, rows_free, blockers, step) = match found {
+            // A table that cannot be read may have any column.
+            unseen.retain(|column| found.as_ref().is_ok_and(|(had, _)| !had.contains(column)));
+            let (rows_found, rows_free, blockers, step) = match found.map(|(_, found)| found) {
                 Ok(Found::Rows { rows, free, holds, near_misses }) => {
                     all_near_misses += near_misses;
                     // The step becomes a scrub whenever a row is deleted, as after a hold's release.
@@ -125,14 +129,15 @@ impl Retention {
             });
             tables.push((dataset.registration.uri, step));
         }
-        if covered.is_empty() {
+        if covered.is_empty() || are_given && !unseen.is_empty() && unreadable.is_empty() {
             return Err(Error::CannotForget {
                 scope: scope.clone(),
-                reason: format!("no dataset has {}", format::columns(&columns)),
+                reason: format!("no dataset has {}", format::columns(&unseen)),
             });
         }
         drop(searches);
         notices.extend(Notice::near_misses(all_near_misses));
+        notices.extend(Notice::columns_in_no_table(&unseen));
         for (table, error) in &unreadable {
             let notices = vec![Notice::not_searched(&table.registration.uri, error)];
             covered.push(ForgottenDataset { dataset: table.id.clone(), rows_found: 0, rows_deleted: 0, notices });
@@ -158,25 +163,35 @@ impl Retention {
         Ok(Forget { forecast, selector, within, tables, unreadable, tables_not_searched, has_new_tables })
     }
 
-    /// The second selector is the first, [loosened](Selector::loosened).
-    async fn find(&self, dataset: &Dataset, selectors: &[Selector; 2]) -> Result<Found> {
+    /// Also returns the columns that the table has or has had. The second selector is the first, [loosened](Selector::loosened).
+    async fn find(&self, dataset: &Dataset, selectors: &[Selector; 2]) -> Result<(Vec<String>, Found)> {
         // The search needs no cache, and an empty one spares the check that the table exists.
         let mut table = self.open_with(dataset, Some(Cache::new(Vec::new())), None).await?;
-        let mut counts = forgetting(table.as_mut())?.find_each(selectors).await;
-        let (mut selectors, mut renamed) = (selectors.clone(), None);
-        if matches!(counts, Err(EngineError::NoSuchColumn { .. })) {
-            let found = FoundColumns::read(table.as_mut(), selectors[0].columns(), true).await?;
-            renamed = found.renamed.as_ref().map(Notice::column_renamed);
-            if found.present.is_empty() {
-                return Ok(if found.has_dropped_one || renamed.is_some() {
-                    Found::LostColumn(renamed)
-                } else {
-                    Found::NoColumn
-                });
+        let columns = FoundColumns::read(table.as_mut(), selectors[0].columns()).await?;
+        let renamed = columns.renamed.as_ref().map(Notice::column_renamed);
+        let found = match (&columns.present[..], &columns.lost[..]) {
+            ([], []) => Found::NoColumn,
+            ([], _) => Found::LostColumn(renamed),
+            (present, _) => {
+                Self::find_rows(
+                    table,
+                    dataset,
+                    &selectors.clone().map(|selector| selector.in_columns(present)),
+                    renamed,
+                )
+                .await?
             }
-            selectors = selectors.map(|selector| selector.in_columns(&found.present));
-            counts = forgetting(table.as_mut())?.find_each(&selectors).await;
-        }
+        };
+        Ok(([columns.present, columns.lost].concat(), found))
+    }
+
+    async fn find_rows(
+        mut table: Box<dyn Table>,
+        dataset: &Dataset,
+        selectors: &[Selector; 2],
+        renamed: Option<Notice>,
+    ) -> Result<Found> {
+        let counts = forgetting(table.as_mut())?.find_each(selectors).await;
         let counts = match counts {
             Err(error @ EngineError::BadSelector { .. }) => return Ok(Found::BadValues(error)),
             counts => counts?,
