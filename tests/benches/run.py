@@ -11,12 +11,13 @@ import forget
 import lists
 import loads
 import production
+import recovery
 import server
 import servers
 import workloads
 from workloads import Figures
 
-WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS
+WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS | recovery.WORKLOADS
 WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "lists": lists.lists, "floor": floor.floor}
 WORKLOADS |= {"watch-loads": loads.watch_loads, "watch-loads-on-s3": loads.watch_loads_on_s3}
 

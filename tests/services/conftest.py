@@ -65,6 +65,13 @@ def lake(tmp_path):
 
 
 @pytest.fixture
+def alone(tmp_path):
+    """The binary with no catalog, which it must not make either."""
+    yield Lake(tmp_path / "no home")
+    assert not (tmp_path / "no home").exists()
+
+
+@pytest.fixture
 def worker(tmp_path, postgres):
     """The same in PostgreSQL."""
     lake = Lake(tmp_path / "unused")

@@ -60,7 +60,9 @@ def content(uri, **options):
 
 def piece(numbers):
     kinds = pa.array([f"kind{number % 3}" for number in numbers])
-    return rows(numbers).append_column("kind", kinds).append_column("labels", pa.array([[k] for k in kinds.to_pylist()]))
+    return (
+        rows(numbers).append_column("kind", kinds).append_column("labels", pa.array([[k] for k in kinds.to_pylist()]))
+    )
 
 
 def add_index(uri, kind):
@@ -77,7 +79,12 @@ def index_settings(uri):
     found = {}
     for index in lance.dataset(uri).describe_indices():
         first = lance.dataset(uri).stats.index_stats(index.name)["indices"][0]
-        found[index.name] = (index.index_type, first.get("num_partitions"), first.get("metric_type"), first.get("params"))
+        found[index.name] = (
+            index.index_type,
+            first.get("num_partitions"),
+            first.get("metric_type"),
+            first.get("params"),
+        )
     return found
 
 
@@ -97,7 +104,9 @@ def works(uri, expected):
             assert dataset.to_table(["id", "_score"], full_text_query=f"word{number}x")["id"].to_pylist() == [number]
     if "kind" in dataset.schema.names:
         wanted = sum(row["kind"] == "kind1" for row in expected.values())
-        assert [dataset.count_rows(test) for test in ("kind = 'kind1'", "array_has_any(labels, ['kind1'])")] == [wanted] * 2
+        assert [dataset.count_rows(test) for test in ("kind = 'kind1'", "array_has_any(labels, ['kind1'])")] == [
+            wanted
+        ] * 2
     for version in dataset.versions():
         lance.dataset(uri, version=version["version"]).to_table(columns=["text"])
     dataset.delete(f"id = {max(expected, default=0)}")
@@ -105,7 +114,7 @@ def works(uri, expected):
 
 
 class Story:
-    """Appends, a compaction, deletes and an upsert. `new[name]` are the files that each step wrote, and `ids` its rows."""
+    """Appends, a compaction, deletes and an upsert. `new[name]` has the files of a step, and `ids` its rows."""
 
     def __init__(self, uri, index=None, shape=piece, **options):
         self.uri, self.new, self.ids, self.versions = uri, {}, {}, {}

@@ -130,7 +130,9 @@ def test_a_hold_and_a_forget_go_with_the_table_to_whichever_dataset_gets_it(lake
         lake("sweep", code=1)
         lake("dataset", "set", "prod/u", "--time-column", "ts", "--yes")
     elif how == "policy file":
-        (tmp_path / "lake.toml").write_text('[env.prod]\nkeep = 30\n[[env.prod.tables]]\npath = "db/u.lance"\ntime_column = "ts"')
+        (tmp_path / "lake.toml").write_text(
+            '[env.prod]\nkeep = 30\n[[env.prod.tables]]\npath = "db/u.lance"\ntime_column = "ts"'
+        )
         lake("apply", tmp_path / "lake.toml", "--yes")
     else:
         name = "prod" if how == "register" else lake("env", "create", "dev")["name"]

@@ -12,7 +12,6 @@ import lance
 import lancedb
 import pytest
 import servers
-from conftest import Lake
 from damage import DAMAGE, INDICES, Story, content, index_settings, paths, piece, spoil, works
 from tables import appends, files, manifest, rows, versions, write
 from test_cold_moves import with_blobs
@@ -28,7 +27,11 @@ FILES = [
     ("early delete", "_deletions/", []),
     ("delete", "_deletions/", []),
     ("upsert", "_deletions/", []),
-    *((step, start, []) for step in ["first", "compaction", "delete", "newest"] for start in ["_versions/", "_transactions/"]),
+    *(
+        (step, start, [])
+        for step in ["first", "compaction", "delete", "newest"]
+        for start in ["_versions/", "_transactions/"]
+    ),
 ]
 SHAPES = {
     "plain": {},
@@ -38,20 +41,16 @@ SHAPES = {
 }
 
 
-@pytest.fixture
-def alone(tmp_path):
-    """The binary with no catalog, which it must not make either."""
-    yield Lake(tmp_path / "no home")
-    assert not (tmp_path / "no home").exists()
-
-
 def kinds(report):
     return [action["kind"] for table in report["tables"] for action in table["actions"]]
 
 
 def mend(lake, uri, expected, lost):
     """Takes a damaged table through both commands, and has the application judge it."""
-    assert all(problem["repairable"] and "lake repair" in problem["mend"] for problem in lake("verify", uri, code=1)["problems"])
+    assert all(
+        problem["repairable"] and "lake repair" in problem["mend"]
+        for problem in lake("verify", uri, code=1)["problems"]
+    )
     before, forecast = files(uri), lake("repair", uri, "--dry-run")
     assert (forecast["rows_lost"], files(uri)) == (lost, before)
     done = lake("repair", uri, "--max-rows-lost", lost)
@@ -195,7 +194,11 @@ def test_a_cold_file_is_replaced_by_its_original_and_a_tier_that_is_away_is_wait
 def test_only_the_rows_of_a_lost_blob_go(alone, uri, managed):
     write(uri, [with_blobs(rows(range(40)), managed)], data_storage_version="2.2")
     expected = content(uri)
-    spoil(uri, max((path for path in files(uri) if path.suffix == ".blob"), key=lambda path: path.stat().st_size), "missing")
+    spoil(
+        uri,
+        max((path for path in files(uri) if path.suffix == ".blob"), key=lambda path: path.stat().st_size),
+        "missing",
+    )
     lost = alone("repair", uri, "--yes")["rows_lost"]
     left = content(uri)
     assert 0 < lost == 40 - len(left) < 40
@@ -277,9 +280,13 @@ def test_a_power_cut_loses_only_commits_whose_files_it_took(alone, tmp_path, see
         elif action == "delete":
             table.delete(f"id = {step}")
         else:
-            table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(rows([10 + step, *new]))
+            table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(
+                rows([10 + step, *new])
+            )
         order = ["data", "_deletions", "_transactions", "_versions"]
-        written += [(step, path) for path in sorted(paths(uri) - before, key=lambda path: order.index(path.split("/")[0]))]
+        written += [
+            (step, path) for path in sorted(paths(uri) - before, key=lambda path: order.index(path.split("/")[0]))
+        ]
     live = set(content(uri))
     cut = written[-dice.randint(1, 8) :]
     taken = [file for file in cut if dice.random() < 0.7] or cut
@@ -296,8 +303,12 @@ def test_a_power_cut_loses_only_commits_whose_files_it_took(alone, tmp_path, see
     harmed = {step: {path.split("/")[0] for at, path in taken if at == step} for step in range(1, 7)}
     lost = {step for step, hit in harmed.items() if "data" in hit or {"_versions", "_transactions"} <= hit}
     owed = live - {number for step in lost for number in [10 + step, *range(100 * step, 100 * step + 5)]}
-    # Without the rows that replaced them or the commit that says which, the deleted rows of the first fragment are unknown.
-    if any("_deletions" in harmed[step] for step in lost) or lost and any("_deletions" in hit for hit in harmed.values()):
+    # Without their replacements or their commit, the first fragment's deleted rows are unknown.
+    if (
+        any("_deletions" in harmed[step] for step in lost)
+        or lost
+        and any("_deletions" in hit for hit in harmed.values())
+    ):
         owed -= set(range(50))
     assert owed <= set(found)
     table.add(rows([999]))
@@ -339,7 +350,12 @@ def test_a_writer_in_the_middle_of_a_commit_is_waited_for(alone, uri):
 
 def test_a_repair_that_is_killed_at_any_time_can_be_repeated(alone, uri, tmp_path):
     story = Story(model := str(tmp_path / "model.lance"), "BTREE")
-    for step, start in [("compaction", "data/"), ("compaction", "_indices/"), ("middle", "data/"), ("newest", "_versions/")]:
+    for step, start in [
+        ("compaction", "data/"),
+        ("compaction", "_indices/"),
+        ("middle", "data/"),
+        ("newest", "_versions/"),
+    ]:
         spoil(model, story.files(step, start)[0], "zeros")
     for new_files in range(1, 30, 4):
         shutil.rmtree(uri, ignore_errors=True)

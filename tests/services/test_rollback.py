@@ -7,19 +7,14 @@ import lance
 import lance_lake
 import lancedb
 import pytest
-from conftest import Lake
 from damage import Story, content, paths, spoil, works
 from tables import appends, files, ids, manifest, rows, versions, write
 
 
-@pytest.fixture
-def alone(tmp_path):
-    yield Lake(tmp_path / "no home")
-    assert not (tmp_path / "no home").exists()
-
-
 def lines(report):
-    return [(line["first_version"], line["version"], line["operation"], line["rows_change"]) for line in report["versions"]]
+    return [
+        (line["first_version"], line["version"], line["operation"], line["rows_change"]) for line in report["versions"]
+    ]
 
 
 def test_a_delete_stands_out_among_appends_and_only_a_few_manifests_are_read(alone, bucket, s3):
@@ -39,7 +34,9 @@ def test_a_delete_stands_out_among_appends_and_only_a_few_manifests_are_read(alo
     assert sum(".manifest" in target for _, target, _ in s3.log) < 25
     page = alone("history", uri, "--limit", 3)
     assert lines(page) + lines(alone("history", uri, "--before", page["next"])) == lines(report)
-    assert [line["version"] for line in alone("history", uri, "--no-fold", "--limit", 99)["versions"]] == list(range(92, 0, -1))
+    assert [line["version"] for line in alone("history", uri, "--no-fold", "--limit", 99)["versions"]] == list(
+        range(92, 0, -1)
+    )
 
 
 def test_the_history_marks_lakes_runs_and_opens_a_torn_table(lake, uri):
@@ -61,7 +58,10 @@ def test_a_rollback_counts_across_a_compaction_asks_and_can_be_rolled_back(alone
     plan = alone("rollback", uri, "--to", 2, code=2)["plan"]
     # The upsert wrote rows 20 and 21 again as they were.
     assert (plan["rows_returned"], plan["rows_lost"]) == (len(old.keys() - story.rows), len(story.rows.keys() - old))
-    assert ([line["operation"] for line in plan["writes_lost"][:3]], files(uri)) == (["append", "update", "delete"], before)
+    assert ([line["operation"] for line in plan["writes_lost"][:3]], files(uri)) == (
+        ["append", "update", "delete"],
+        before,
+    )
     done = alone("rollback", uri, "--to", 2, "--yes")
     assert (done["version"], done["rows"], content(uri)) == (newest + 1, 400, old)
     assert alone("history", uri)["versions"][0]["operation"] == "rollback"
@@ -78,7 +78,12 @@ def test_a_tag_or_a_time_names_the_version_and_one_that_is_gone_or_damaged_is_re
         assert alone("rollback", uri, "--to", to, "--dry-run")["to"] == version
     lost = lance.dataset(uri, version=2).get_fragments()[1].metadata.files[0].path
     spoil(uri, f"data/{lost}", "zeros")
-    for to, why in [("9", "no version 9"), ("bad", "no version, tag"), ("2001-01-01", "no version left"), ("2", "not whole")]:
+    for to, why in [
+        ("9", "no version 9"),
+        ("bad", "no version, tag"),
+        ("2001-01-01", "no version left"),
+        ("2", "not whole"),
+    ]:
         assert why in alone("rollback", uri, "--to", to, "--yes", code=1)["error"]
     assert versions(uri) == [1, 2, 3]
 

@@ -149,7 +149,10 @@ def test_an_estimate_proposes_only_a_column_that_says_when_a_row_was_made(lake, 
     assert lake("estimate", uri, "--keep", "30d")["tables"][0]["time_column"] == proposed
 
 
-@pytest.mark.parametrize("edit", [["rule", "add", "prod", "r", "--where", "id = -9", "--keep", 3], ["retention", "set", "prod", "--keep", 20]])
+@pytest.mark.parametrize(
+    "edit",
+    [["rule", "add", "prod", "r", "--where", "id = -9", "--keep", 3], ["retention", "set", "prod", "--keep", 20]],
+)
 def test_a_yes_lets_only_its_own_rows_past_the_brake_and_new_rows_hide_no_bad_write(lake, uri, edit):
     lance.write_dataset(rows(range(100)), uri)
     lake.register(uri)

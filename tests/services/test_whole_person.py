@@ -164,7 +164,13 @@ def test_a_dictionary_loses_the_values_that_no_row_uses(lake, uri, version, shap
 
 
 def test_a_value_is_found_in_loose_json_a_map_and_columns_of_other_types(lake, uri):
-    documents = [f'{{"owner": "{ANN}", "score": NaN}}', json.dumps(json.dumps({"owner": ANN})), '{"owner": "bob"', None, None]
+    documents = [
+        f'{{"owner": "{ANN}", "score": NaN}}',
+        json.dumps(json.dumps({"owner": ANN})),
+        '{"owner": "bob"',
+        None,
+        None,
+    ]
     maps = pa.array([None, None, [("owner", "bob")], [("owner", ANN)], None], pa.map_(pa.string(), pa.string()))
     table = rows(range(5)).append_column("meta", pa.array(documents)).append_column("map", maps)
     write(uri, [table], data_storage_version="2.2")
@@ -188,4 +194,6 @@ def test_a_new_column_of_the_same_name_hides_no_renamed_one(lake, uri, is_open):
     if not is_open:
         lake(*forget, code=1)
     lake.sweep()
-    assert (lake("erasures", 1)["erasures"][0]["state"], ids(uri)) == (("done", [0, 2]) if is_open else ("blocked", [0, 1, 2]))
+    assert (lake("erasures", 1)["erasures"][0]["state"], ids(uri)) == (
+        ("done", [0, 2]) if is_open else ("blocked", [0, 1, 2])
+    )

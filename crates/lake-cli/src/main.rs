@@ -55,7 +55,8 @@ fn main() -> ExitCode {
     let result = runtime_for(&cli.command).map_err(Failure::failed).and_then(|runtime| {
         let result = runtime.block_on(commands::run(cli, &ui));
         // Do not wait for the threads: a dataset that timed out may have left one blocked on its disk.
-        runtime.shutdown_background();
+        // Nor detach them while they end, as a shutdown does: glibc then reads their freed stacks.
+        std::mem::forget(runtime);
         result
     });
     result.and_then(|()| ui.finish()).map_or_else(|failure| ui.fail(&failure), |()| ExitCode::SUCCESS)

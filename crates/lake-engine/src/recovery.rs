@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::{Provenance, Result, RowRules, Selector, Timestamp};
+use crate::{Fault, Provenance, Result, RowRules, Selector, Timestamp};
 
 /// Shows a table's history, goes back in it, and mends a table that is damaged.
 ///
@@ -78,10 +78,12 @@ pub struct Repair {
     pub rows_incomplete: u64,
     /// Whether it gives up a row, a value, a commit or an old snapshot.
     pub loses: bool,
-    /// Whether a lost commit may have deleted rows, which are then live again.
+    /// Whether it gives up a commit that nothing is known of. Its rows are not in `rows_lost`, and any that it deleted return.
     pub may_bring_rows_back: bool,
     /// Its steps, in order. A healthy table has none.
     pub actions: Vec<RepairAction>,
+    /// The damage that it leaves.
+    pub unmended: Vec<Fault>,
 }
 
 /// One step of a repair.

@@ -159,7 +159,8 @@ impl Drop for Sweeper {
     /// Does not wait for the threads: a dataset that timed out may have left one blocked on its disk.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
+            // Nothing is detached: glibc may read the freed stack of a thread that is detached as it ends.
+            std::mem::forget(std::thread::spawn(move || drop(runtime)));
         }
     }
 }

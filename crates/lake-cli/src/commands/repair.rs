@@ -23,7 +23,7 @@ const LISTED: usize = 30;
 pub(crate) struct Args {
     /// ENV[/NAME], or the path or URI of a table or a directory of tables
     target: String,
-    /// Agree to lose up to this many rows; with more, exit 2 and change nothing, even with --yes
+    /// Agree to lose up to this many rows; with more or an unknown count, exit 2 and change nothing, even with --yes
     #[arg(long, value_name = "N")]
     max_rows_lost: Option<u64>,
     /// Find the damage as `lake verify --deep` does
@@ -50,6 +50,10 @@ impl Report {
         Self { dry_run, rows_lost, rows_incomplete, errors: sum(|table| table.error.is_some().into()), tables }
     }
 
+    fn is_loss_unknown(&self) -> bool {
+        self.tables.iter().any(|table| table.may_bring_rows_back)
+    }
+
     fn show(&self, out: &mut Text) {
         let damaged = || self.tables.iter().filter(|table| !table.actions.is_empty());
         for TableRepair { table, actions, .. } in damaged() {
@@ -67,7 +71,9 @@ impl Report {
             out.line(format!("{table} cannot be repaired now: {error}"));
         }
         if damaged().next().is_some() {
-            out.line(format!("Rows dropped: {}", format::number(self.rows_lost)));
+            let more = if self.is_loss_unknown() { ", and those of a lost commit" } else { "" };
+            let label = if self.dry_run { "Rows that it would drop" } else { "Rows dropped" };
+            out.line(format!("{label}: {}{more}", format::number(self.rows_lost)));
         } else if self.errors == 0 {
             out.line(format!("Nothing to repair in {}.", format::count(self.tables.len() as u64, "table")));
         }
@@ -89,7 +95,11 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let mut report = Report::new(true, plans);
     if !args.dry_run {
         agree(&report, args.max_rows_lost, ui).map_err(|failure| failure.with_plan(&report))?;
-        for (table, plan) in tables.iter().zip(&mut report.tables).filter(|(_, plan)| !plan.actions.is_empty()) {
+        let mut damaged: Vec<_> =
+            tables.iter().zip(&mut report.tables).filter(|(_, plan)| !plan.actions.is_empty()).collect();
+        // A clone may lose nothing once its source has been mended.
+        damaged.sort_by_key(|(_, plan)| plan.rows_lost);
+        for (table, plan) in damaged {
             let max_rows_lost = plan.needs_confirmation.then_some(plan.rows_lost + plan.rows_incomplete);
             *plan = ui
                 .with_spinner("Repairing", table.repair(RepairRequest { dry_run: false, max_rows_lost, ..request }))
@@ -109,11 +119,13 @@ fn agree(plan: &Report, max_rows_lost: Option<u64>, ui: &Ui) -> Result<()> {
         return Ok(());
     }
     let rows = plan.rows_lost + plan.rows_incomplete;
-    if max_rows_lost.map_or(!ui.assumes_yes(), |most| rows > most) {
+    if max_rows_lost.map_or(!ui.assumes_yes(), |most| rows > most || plan.is_loss_unknown()) {
         ui.show_on_stderr(|out| plan.show(out));
     }
     match max_rows_lost {
         None => ui.confirm(),
+        Some(_) if plan.is_loss_unknown() => Err(Failure::usage("the rows of a lost commit cannot be counted")
+            .hint("nothing was changed; to give them up, pass --yes without --max-rows-lost")),
         Some(most) if rows <= most => Ok(()),
         Some(most) => {
             let message =

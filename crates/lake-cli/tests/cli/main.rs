@@ -12,6 +12,7 @@ mod notices;
 mod output;
 mod policies;
 mod policy_file;
+mod recovery;
 mod rules;
 mod safety;
 mod sweep;

@@ -9,6 +9,7 @@ use crate::failure::AttemptResult;
 use crate::table::LanceTable;
 use crate::time::stats::DueRows;
 use crate::versions::commit_guard::same_rows;
+use crate::versions::deletions::Note;
 use crate::versions::loaded::LoadedVersion;
 
 impl LanceTable {
@@ -22,12 +23,13 @@ impl LanceTable {
     ) -> AttemptResult<()> {
         self.refuse_if_held(latest).await?;
         let (mut sources, mut updated_fragments, mut deleted_fragment_ids) = (Vec::new(), Vec::new(), Vec::new());
-        let mut written = Vec::new();
+        let (mut written, mut note) = (Vec::new(), Note::default());
         for (fragment, rows) in chosen {
             let source = fragment.metadata().clone();
             let remaining = match rows {
                 DueRows::Some(offsets, _) => {
                     self.store.create_directory("_deletions").await.map_err(lance::Error::from)?;
+                    note.add(source.id, &offsets);
                     fragment.extend_deletions(offsets.iter()).await?.map(|remaining| remaining.metadata().clone())
                 }
                 DueRows::All => None,
@@ -45,7 +47,7 @@ impl LanceTable {
         }
 
         let operation = Operation::Delete { updated_fragments, deleted_fragment_ids, predicate };
-        if let Err(error) = latest.commit(operation, sources, provenance).await {
+        if let Err(error) = latest.commit_delete(operation, sources, &note, provenance).await {
             self.discard_files(latest, written).await;
             return Err(error.into());
         }

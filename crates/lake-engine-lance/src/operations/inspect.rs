@@ -38,6 +38,7 @@ impl Findings<'_> {
         let Self { survey, repair, .. } = self;
         let rebuilt = survey.rebuilt.keys().map(|number| (*number, "rebuilds it"));
         let lost = survey.lost.iter().map(|lost| match lost.effect {
+            _ if !survey.gaps.is_empty() => (lost.number, "loses all that was written since a much older version"),
             Effect::Kept => (lost.number, "sets it aside and loses no row"),
             _ => (lost.number, "goes on without that commit"),
         });
@@ -155,6 +156,21 @@ impl LanceTable {
             .extend(damage.unreachable.iter().map(|what| Fault::new(what, "give lake access to it, or mount it")));
         inspection.faults.extend(faults.into_iter().chain(findings.refs()));
 
+        inspection.faults.extend(self.branch_faults(&survey).await?);
+        if let Some(records) =
+            self.store.records.as_ref().filter(|_| survey.rebuilt.is_empty() && survey.lost.is_empty())
+        {
+            inspection.faults.extend(records.faults(&self.store).await?);
+        }
+        let named = survey.inventory.files.values().flat_map(BTreeMap::values);
+        inspection.files =
+            named.filter(|file| !matches!(file.kind, Kind::Segment { .. } | Kind::Transaction)).count() as u64;
+        (inspection.snapshots, inspection.orphans) = (survey.history.versions().len() as u64, survey.orphans);
+        Ok(inspection)
+    }
+
+    pub(super) async fn branch_faults(&self, survey: &Survey) -> AttemptResult<Vec<Fault>> {
+        let mut faults = Vec::new();
         let has_branches =
             survey.ref_files.iter().any(|file| self.store.relative(&file.location).starts_with("_refs/branches/"));
         if let Some(head) = survey.head.as_ref().filter(|_| has_branches) {
@@ -168,19 +184,10 @@ impl LanceTable {
                         "put the file back from a backup, or delete the branch",
                     )
                 };
-                inspection.faults.extend(wrong.iter().take(MAX_NAMED_FILES).map(fault));
+                faults.extend(wrong.iter().take(MAX_NAMED_FILES).map(fault));
             }
         }
-        if let Some(records) =
-            self.store.records.as_ref().filter(|_| survey.rebuilt.is_empty() && survey.lost.is_empty())
-        {
-            inspection.faults.extend(records.faults(&self.store).await?);
-        }
-        let named = survey.inventory.files.values().flat_map(BTreeMap::values);
-        inspection.files =
-            named.filter(|file| !matches!(file.kind, Kind::Segment { .. } | Kind::Transaction)).count() as u64;
-        (inspection.snapshots, inspection.orphans) = (survey.history.versions().len() as u64, survey.orphans);
-        Ok(inspection)
+        Ok(faults)
     }
 
     /// Describes what is wrong with the files of a branch's newest version. The branch's older versions are not checked.

@@ -93,9 +93,11 @@ async fn search(
         |fragment: &Fragment| FileFragment::new(shared.clone(), Fragment { deletion_file: None, ..fragment.clone() });
     let fragments: Vec<_> = dataset.iter_fragments().filter(is_new).map(with_deleted_rows).collect();
     let found = select::scan(dataset.schema(), &fragments, selectors).await?;
-    let predicate = match Box::pin(dataset.read_transaction()).await?.map(|transaction| transaction.operation) {
-        Some(Operation::Delete { predicate, .. }) => predicate,
-        _ => String::new(),
+    let predicate = match Box::pin(dataset.read_transaction()).await.map(|found| found.map(|it| it.operation)) {
+        Ok(Some(Operation::Delete { predicate, .. })) => predicate,
+        // Lance refuses the compactions of its old releases, and those have no predicate.
+        Ok(_) | Err(lance::Error::InvalidInput { .. }) => String::new(),
+        Err(error) => return Err(error.into()),
     };
     let hides_values = dataset.iter_fragments().any(has_replaced_values(dataset));
     for ((selector, rows), traces) in selectors.iter().zip(found).zip(traces) {

@@ -6,6 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::Timestamp;
 use lance::dataset::transaction::{Operation, Transaction};
 
+use super::state::{State, decode_transaction};
+use crate::failure::Failure;
 use crate::storage::table_store::{History, Version};
 use crate::versions::commit_guard::{CUTOFF_KEY, REPAIR_KEY, RUN_KEY};
 use crate::versions::loaded::LoadedVersion;
@@ -90,7 +92,13 @@ impl CommitLog {
         let versions = unbroken.iter().filter(|version| version.number >= first);
         let is_new = |version: &&Version| self.0.get(&version.number).is_none_or(|known| known.version != **version);
         let read = |version: Version| async move {
-            let transaction = Box::pin(latest.dataset.read_transaction_by_version(version.number)).await?;
+            let transaction = match Box::pin(latest.dataset.read_transaction_by_version(version.number)).await {
+                Err(lance::Error::InvalidInput { .. }) => {
+                    let state = State::read(&latest.guard.store, &version).await.map_err(Failure::into_lance)?;
+                    state.and_then(|state| decode_transaction(state.transaction?, &[]).ok())
+                }
+                read => read?,
+            };
             Ok::<_, lance::Error>((version.number, Commit::of(version, transaction.as_ref())))
         };
         let reads: Vec<_> = versions.clone().filter(is_new).cloned().map(read).collect();

@@ -1,5 +1,7 @@
 //! Reads and writes deletion files by their content alone, with no dataset and no cache.
 
+use std::collections::BTreeMap;
+
 use lance_core::utils::deletion::DeletionVector;
 use lance_io::object_store::ObjectStore;
 use lance_table::format::{DeletionFile, DeletionFileType, Fragment};
@@ -9,6 +11,7 @@ use lance_table::io::deletion::{
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 
 use super::state::try_reading;
 use crate::failure::AttemptResult;
@@ -68,4 +71,41 @@ pub(crate) async fn with_deleted(
     store.put(&relative_deletion_file_path(fragment.id, &file), content).await?;
     fragment.deletion_file = Some(file);
     Ok(Some(fragment))
+}
+
+/// The rows that one of lake's commits deletes, as runs of offsets by fragment id. The commit carries them, since its
+/// predicate is only a description, and a repair could not work a lost deletion file out from that.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub(crate) struct Note {
+    runs: BTreeMap<u64, Vec<(u32, u32)>>,
+    #[serde(skip)]
+    count: usize,
+}
+
+impl Note {
+    /// Every reader of the version loads the note, so it stays under some 20 kB.
+    const MAX_RUNS: usize = 1000;
+
+    /// It leaves out a fragment whose runs no longer fit.
+    pub(crate) fn add(&mut self, fragment: u64, offsets: &RoaringBitmap) {
+        let (mut offsets, room) = (offsets.iter(), Self::MAX_RUNS - self.count);
+        let runs: Vec<_> =
+            std::iter::from_fn(|| offsets.next_range()).take(room + 1).map(|run| run.into_inner()).collect();
+        if runs.len() <= room {
+            self.count += runs.len();
+            self.runs.insert(fragment, runs);
+        }
+    }
+
+    pub(crate) fn text(&self) -> Option<String> {
+        serde_json::to_string(self).ok().filter(|_| self.count > 0)
+    }
+
+    pub(crate) fn offsets_in(text: &str, fragment: u64) -> Option<RoaringBitmap> {
+        let (runs, mut offsets) =
+            (serde_json::from_str::<Self>(text).ok()?.runs.remove(&fragment)?, RoaringBitmap::new());
+        runs.into_iter().for_each(|(first, last)| _ = offsets.insert_range(first..=last));
+        Some(offsets)
+    }
 }

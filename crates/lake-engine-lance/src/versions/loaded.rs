@@ -16,7 +16,9 @@ use lance_table::io::manifest::read_manifest_indexes;
 
 use crate::failure::{AttemptResult, Failure, message_of};
 use crate::storage::table_store::{History, TableStore, Version};
+use crate::versions::commit_guard::DELETED_KEY;
 use crate::versions::commit_guard::{CommitGuard, Properties};
+use crate::versions::deletions::Note;
 use crate::versions::manifest_file::ManifestFile;
 
 const INDEX_CACHE_BYTES: usize = 64 << 20;
@@ -67,6 +69,19 @@ impl LoadedVersion {
         provenance: &Provenance,
     ) -> lance::Result<()> {
         self.send(operation, self.guard.allow_commits(provenance, sources)).await
+    }
+
+    /// Like [`Self::commit`], with a note of the rows that it deletes.
+    pub(crate) async fn commit_delete(
+        &self,
+        operation: Operation,
+        sources: Vec<Fragment>,
+        note: &Note,
+        provenance: &Provenance,
+    ) -> lance::Result<()> {
+        let mut properties = self.guard.allow_commits(provenance, sources);
+        Arc::make_mut(&mut properties).extend(note.text().map(|text| (DELETED_KEY.to_owned(), text)));
+        self.send(operation, properties).await
     }
 
     /// Like [`Self::commit`], but if another writer takes the version, it tries the next [at once](between_writes).

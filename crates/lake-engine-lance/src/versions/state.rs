@@ -102,6 +102,20 @@ pub(crate) fn build_config(previous: Option<&Manifest>, at: Timestamp) -> Manife
     }
 }
 
+/// Lance refuses an old release's compaction that remapped an index, for lack of the index's details. They are taken from
+/// the `earlier` indices, or left empty.
+pub(crate) fn decode_transaction(mut stored: pb::Transaction, earlier: &[IndexMetadata]) -> lance::Result<Transaction> {
+    if let Some(pb::transaction::Operation::Rewrite(rewrite)) = &mut stored.operation {
+        for index in rewrite.rewritten_indices.iter_mut().filter(|index| index.new_index_details.is_none()) {
+            let old = earlier.iter().find(|old| index.old_id == Some((&old.uuid).into()));
+            index.new_index_details =
+                Some(old.and_then(|old| old.index_details.as_deref().cloned()).unwrap_or_default());
+            index.new_index_version = old.map_or(0, |old| old.index_version as u32);
+        }
+    }
+    Transaction::try_from(stored)
+}
+
 /// Where a version's manifest is or would be, by the names that the table uses.
 pub(crate) fn manifest_path(store: &TableStore, history: &History, number: u64) -> lance::Result<Path> {
     Ok(history.newest().for_lance()?.naming_scheme.manifest_path(&store.base, number))
@@ -127,7 +141,7 @@ impl State {
     }
 
     pub(crate) fn operation(&self) -> Option<Operation> {
-        Transaction::try_from(self.transaction.clone()?).ok().map(|transaction| transaction.operation)
+        decode_transaction(self.transaction.clone()?, &[]).ok().map(|transaction| transaction.operation)
     }
 
     pub(crate) fn property(&self, key: &str) -> Option<&String> {
@@ -170,6 +184,12 @@ impl State {
             transaction_properties: HashMap::from([(RUN_KEY.to_owned(), provenance.run_id.clone())]),
             ..pb::Transaction::default()
         });
+    }
+
+    pub(crate) fn set_property(&mut self, key: &str, value: String) {
+        if let Some(transaction) = &mut self.transaction {
+            transaction.transaction_properties.insert(key.to_owned(), value);
+        }
     }
 
     async fn encoded(&self) -> lance::Result<Vec<u8>> {

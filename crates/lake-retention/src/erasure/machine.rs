@@ -106,7 +106,7 @@ pub(crate) fn next(mut request: Request, seen: Observation<'_>, now: Timestamp) 
             progress.renamed_column.take_if(|(old, _)| found.present.contains(old) && found.is_renamed_back);
             match found.renamed {
                 // The request has deleted its rows by that column, so it goes on with it under the new name.
-                Some((old, new)) if progress.clear_at.is_some() => {
+                Some((old, new)) if progress.clear_at.is_some() && progress.renamed_column.is_none() => {
                     progress
                         .columns
                         .retain(|column| *column != new && (*column != old || found.present.contains(&old)));

@@ -8,6 +8,7 @@ use lake_catalog::{Dataset, DatasetId, ErasureKind, Target};
 use lake_engine::{Capability, Fault, RowFilter, Table, Timestamp};
 use serde::Serialize;
 
+use super::recovery::TableRef;
 use crate::assess::{Assessment, Options, assess};
 use crate::erasure::ledger::Erasures;
 use crate::format::{count, time};
@@ -16,7 +17,7 @@ use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
 use crate::retention::READS_AT_ONCE;
-use crate::{Error, Result, Retention, TableRef};
+use crate::{Error, Result, Retention};
 
 /// What [`Retention::verify`] found.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -8,15 +8,17 @@ use arrow_array::types::UInt64Type;
 use futures::TryStreamExt;
 use lance::Dataset;
 use lance::dataset::transaction::Operation;
+use lance_core::datatypes::Field;
 use lance_core::{ROW_ADDR, ROW_ID};
 use lance_table::format::Fragment;
 use roaring::RoaringBitmap;
 
 use super::mends::Mends;
 use crate::failure::AttemptResult;
-use crate::operations::row_hashes::{self, quoted};
+use crate::operations::row_hashes::{self, can_hash, quoted};
 use crate::operations::survey::Survey;
-use crate::versions::deletions;
+use crate::versions::commit_guard::DELETED_KEY;
+use crate::versions::deletions::{self, Note};
 use crate::versions::state::{try_reading, view};
 
 async fn matching(dataset: &Dataset, predicate: &str) -> lance::Result<RoaringBitmap> {
@@ -31,21 +33,24 @@ async fn matching(dataset: &Dataset, predicate: &str) -> lance::Result<RoaringBi
 
 /// The `count` rows of `old` that an update has written again, to the `new` fragments.
 ///
-/// A row id tells, if it is stable. Otherwise every column that is a key of `old` and finds that many must find the same.
+/// A row id tells, if it is stable. Otherwise a key of `old` must find that many, and every other column that
+/// could be one must find the same. A column that the update has set tells nothing, unless it has set all, as an upsert does.
 async fn replaced(
     dataset: &Dataset,
     (old, deleted): (&Fragment, &RoaringBitmap),
-    new: &[Fragment],
+    (new, set_fields): (&[Fragment], &[u32]),
     count: u64,
 ) -> lance::Result<Option<RoaringBitmap>> {
     let may_be_a_key = |kind: arrow_schema::DataType| {
         use arrow_schema::DataType::{Binary, FixedSizeBinary, LargeUtf8, Utf8};
         kind.is_integer() || matches!(kind, Utf8 | LargeUtf8 | Binary | FixedSizeBinary(_))
     };
-    let fields = dataset.schema().fields.iter().filter(|field| may_be_a_key(field.data_type()));
-    let row_id = dataset.manifest().uses_stable_row_ids().then(|| ROW_ID.to_owned());
-    let mut answers = Vec::new();
-    for column in row_id.into_iter().chain(fields.map(quoted)).collect::<Vec<_>>() {
+    let (all, is_set) = (&dataset.schema().fields, |field: &Field| set_fields.contains(&(field.id as u32)));
+    let fields = all.iter().filter(|field| can_hash(field) && (!is_set(field) || all.iter().all(is_set)));
+    let named = fields.map(|field| (quoted(field), may_be_a_key(field.data_type())));
+    let row_id = dataset.manifest().uses_stable_row_ids().then(|| (ROW_ID.to_owned(), true));
+    let (mut answers, mut has_a_key) = (Vec::new(), false);
+    for (column, may_be_a_key) in row_id.into_iter().chain(named).collect::<Vec<_>>() {
         let (columns, mut written) = ([column], HashSet::new());
         for fragment in new {
             written.extend(row_hashes::of(dataset, fragment, &columns).await?.into_iter().map(|(hash, _)| hash));
@@ -59,11 +64,12 @@ async fn replaced(
             if columns == [ROW_ID] {
                 return Ok(Some(found));
             }
+            has_a_key |= may_be_a_key;
             answers.push(found);
         }
     }
     answers.dedup();
-    Ok(answers.pop().filter(|_| answers.is_empty()))
+    Ok(answers.pop().filter(|_| has_a_key && answers.is_empty()))
 }
 
 /// `origin` is the oldest version that has `fragment` with this deletion file.
@@ -86,6 +92,9 @@ pub(super) async fn work_out(
     let (earlier, bare) = (earlier.unwrap_or_default(), Fragment { deletion_file: None, ..fragment.clone() });
     let has_written_it =
         |updated: &[Fragment]| updated.iter().any(|it| deletions::path_of(it) == deletions::path_of(fragment));
+    if let Some(noted) = state.property(DELETED_KEY).and_then(|note| Note::offsets_in(note, fragment.id)) {
+        return Ok([&noted | &earlier, noted].into_iter().find(|all| all.len() == count as u64));
+    }
     let find = async {
         match state.operation() {
             Some(Operation::Delete { predicate, updated_fragments, .. })
@@ -95,13 +104,18 @@ pub(super) async fn work_out(
                     .await
                     .map(Some)
             }
-            Some(Operation::Update { new_fragments, updated_fragments, .. }) if has_written_it(&updated_fragments) => {
+            Some(Operation::Update {
+                new_fragments,
+                updated_fragments,
+                fields_for_preserving_frag_bitmap: set,
+                ..
+            }) if has_written_it(&updated_fragments) => {
                 let is_new =
                     |stored: &&Fragment| new_fragments.iter().any(|new| new.files[0].path == stored.files[0].path);
                 let new: Vec<_> = state.manifest.fragments.iter().filter(is_new).cloned().collect();
                 let dataset =
                     view(&survey.store, &state.manifest, &[std::slice::from_ref(&bare), &new].concat()).await?;
-                replaced(&dataset, (&bare, &earlier), &new, (count as u64).saturating_sub(earlier.len())).await
+                replaced(&dataset, (&bare, &earlier), (&new, &set), (count as u64).saturating_sub(earlier.len())).await
             }
             _ => Ok(None),
         }

@@ -69,12 +69,14 @@ impl LanceTable {
             );
         };
         let rows = plan.report.rows_lost + plan.report.rows_incomplete;
-        if rows > 0 && (options.is_held || plan.is_held()) {
+        if (rows > 0 || plan.report.may_bring_rows_back) && (options.is_held || plan.is_held()) {
+            let lost = if rows > 0 { format!("{rows} unreadable rows") } else { "the rows of a commit".to_owned() };
             return Err(self.refusal(format!(
-                "a repair would lose {rows} unreadable rows, which a hold may cover. Put their files back, or release the hold"
+                "a repair would lose {lost}, which a hold may cover. Put their files back, or release the hold"
             )));
         }
         if plan.report.actions.is_empty() {
+            plan.report.unmended = self.branch_faults(&survey).await?;
             return Ok(plan.report);
         }
         head.ensure_writable(&self.store)?;
@@ -97,6 +99,7 @@ impl LanceTable {
         if self.store.records.is_some() {
             Box::pin(self.try_reconcile()).await?;
         }
+        plan.report.unmended = self.branch_faults(&survey).await?;
         Ok(plan.report)
     }
 
@@ -169,9 +172,7 @@ impl LanceTable {
             // A writer may take the number of a manifest that is missing, so the commit must not leave that one out.
             newest = history.newest().number + 1;
             next.stamp(newest, update_between(&head, &next), provenance);
-            next.transaction
-                .iter_mut()
-                .for_each(|it| drop(it.transaction_properties.insert(REPAIR_KEY.to_owned(), "true".to_owned())));
+            next.set_property(REPAIR_KEY, "true".to_owned());
             next.commit(store, &history).await?;
         }
         point_hint_at(store, store.history().await?.newest().number).await?;
@@ -221,8 +222,14 @@ impl LanceTable {
                 DataMend::Remake(remake) => {
                     let bytes = remake.lost.file_size_bytes.get().map_or(0, u64::from);
                     let _room = self.store.reserve(bytes).ok_or_else(|| self.lacks_room(bytes))?;
-                    let new = Box::pin(remake.run(&self.store, &made)).await?;
+                    let mut new = Box::pin(remake.run(&self.store, &made)).await?;
                     self.make_durable(data_entry(&new).into_iter().collect()).await?;
+                    // Under its old name, it also mends the branches and the clones that share it.
+                    if let Some([from, to]) = remake.renaming(&new).filter(|_| self.store.directory.is_some()) {
+                        self.store.objects.rename(&self.store.path_of(&from)?, &self.store.path_of(&to)?).await?;
+                        self.make_durable(vec![to]).await?;
+                        new = remake.lost.clone();
+                    }
                     (new, remake.lost.fields.to_vec())
                 }
             };

@@ -18,6 +18,7 @@ use crate::operations::survey::inventory::{Kind, key_of};
 use crate::operations::survey::replay::Effect;
 use crate::releases::Clients;
 use crate::versions::deletions;
+use crate::versions::marks::Mark;
 use crate::versions::refs::{Ref, RefKind, refs};
 use crate::versions::state::{State, is_legacy, live_rows, view};
 use crate::versions::tags::{self, Tag};
@@ -120,24 +121,36 @@ impl Plan {
             let versions = listed(&survey.rebuilt.keys().collect());
             self.say("rebuild_manifest", format!("rebuild the manifest of {versions} from its transaction"));
         }
-        for (effect, kind, consequence) in [
-            (Effect::Kept, "set_aside_manifest", "No row depends on it"),
-            (Effect::Lost, "lose_commit", "The rows that it appended are lost"),
+        let with = |is_it: fn(Effect) -> bool| -> RoaringTreemap {
+            survey.lost.iter().filter(|lost| is_it(lost.effect)).map(|lost| lost.number).collect()
+        };
+        let rows = survey.lost.iter().map(|lost| if let Effect::Lost(rows) = lost.effect { rows } else { 0 }).sum();
+        let unknown = with(|effect| effect == Effect::MayHaveDeleted) | &survey.gaps;
+        let has_forgotten = survey.ref_files.iter().any(|file| matches!(Mark::of(file), Some(Mark::Forgot(..))));
+        (self.report.rows_lost, self.report.may_bring_rows_back) = (rows, !unknown.is_empty());
+        self.report.loses = rows > 0 || !unknown.is_empty();
+        for (versions, kind, consequence) in [
+            (with(|effect| effect == Effect::Kept), "set_aside_manifest", "No row depends on it".to_owned()),
             (
-                Effect::MayHaveDeleted,
+                with(|effect| matches!(effect, Effect::Lost(_))),
                 "lose_commit",
-                "What it wrote is lost. It may have been a delete or an update, whose old rows are then live again",
+                format!("That loses the {} that it appended", count(rows, "row")),
+            ),
+            (
+                unknown,
+                "lose_commit",
+                format!(
+                    "The rows that it wrote are lost, and cannot be counted. It may have been a delete or an update, whose \
+                     old rows are then live again{}",
+                    if has_forgotten { ", and so may the rows of a forget be" } else { "" }
+                ),
             ),
         ] {
-            let versions: RoaringTreemap =
-                survey.lost.iter().filter(|lost| lost.effect == effect).map(|lost| lost.number).collect();
             if !versions.is_empty() {
                 self.say(
                     kind,
                     format!("give up {}, whose manifest cannot be rebuilt. {consequence}", listed(&versions)),
                 );
-                self.report.loses |= effect != Effect::Kept;
-                self.report.may_bring_rows_back |= effect == Effect::MayHaveDeleted;
             }
         }
     }
@@ -194,7 +207,8 @@ impl Plan {
             if is_dropped {
                 rows_lost = live_rows(fragment);
             }
-            let (place, path) = key_of(&head.manifest, &fragment.files[0]);
+            let (place, path) =
+                key_of(&head.manifest, loss.files.first().filter(|_| !is_dropped).unwrap_or(&fragment.files[0]));
             let origin = survey.inventory.origin_of(&survey.inventory.files[&place][&path]);
             let at = survey.inventory.times.get(&origin).copied().unwrap_or_default().format("%Y-%m-%d %H:%M UTC");
             let is_oldest = origin > 1 && survey.history.find(origin - 1).is_none();
@@ -236,7 +250,8 @@ impl Plan {
         let before = survey.inventory.origin_of(survey.inventory.files.get(&None)?.get(&path)?) - 1;
         let is_readable = fragment.files.iter().all(|file| !self.mends.data.contains_key(&file.path));
         let advice = format!(
-            ". It is unknown which of its rows were deleted; `lake rollback --to {before}` would keep them instead"
+            ". It is unknown which of its rows were deleted. Before a repair, `lake rollback --to {before}` on the table keeps \
+             them instead, and loses the later writes"
         );
         (is_readable && survey.inventory.times.contains_key(&before)).then_some(advice)
     }
@@ -325,6 +340,7 @@ impl Plan {
                 (true, _) => self.say("restore_hold", format!("put the tag `{}` on the newest version", tag.name)),
                 (false, None) => self.say("remove_tag", format!("remove the tag `{}`, whose file is torn", tag.name)),
                 (false, Some(number)) => {
+                    self.report.loses = true;
                     self.say("remove_tag", format!("remove the tag `{}` of version {number}", tag.name))
                 }
             }

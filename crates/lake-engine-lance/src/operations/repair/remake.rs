@@ -26,6 +26,7 @@ use crate::operations::survey::deep::read_all;
 use crate::operations::survey::inventory::key_of;
 use crate::storage::table_store::TableStore;
 use crate::versions::commit_guard::RUN_KEY;
+use crate::versions::files::data_entry;
 use crate::versions::state::{live_rows, try_reading, view};
 
 const BATCH_BYTES: u64 = 8 << 20;
@@ -125,6 +126,14 @@ impl Remake {
 
     pub(super) fn version(&self) -> u64 {
         self.manifest.version
+    }
+
+    /// The paths of the `new` file and of the lost one, if a manifest that describes the lost one describes it too.
+    pub(super) fn renaming(&self, new: &DataFile) -> Option<[String; 2]> {
+        let has_blobs = self.manifest.schema.fields_pre_order().any(|field| field.is_blob());
+        let is_alike =
+            self.gaps.is_empty() && !has_blobs && DataFile { path: self.lost.path.clone(), ..new.clone() } == self.lost;
+        Some([data_entry(new)?, data_entry(&self.lost)?]).filter(|_| is_alike)
     }
 
     /// Writes the new file, and commits nothing. The sources that were damaged themselves must have been `made`.

@@ -23,7 +23,8 @@ use crate::select;
 use crate::storage::staged::Durability;
 use crate::storage::table_store::{History, Version};
 use crate::table::LanceTable;
-use crate::versions::deletions;
+use crate::versions::commit_guard::{DELETED_KEY, LEFT_OUT_KEY, RUN_KEY};
+use crate::versions::deletions::{self, Note};
 use crate::versions::holds::wait_for_deletions;
 use crate::versions::manifest_file::damaged;
 use crate::versions::marks::Mark;
@@ -98,14 +99,17 @@ impl LanceTable {
             self.ensure_whole(&old).await?;
             let mut next = State::restored(&self.store, done.to, &head.manifest).await?;
             let (mut offsets, mut fragments) = (BTreeMap::from_iter(forgotten.bitmaps()), Vec::new());
+            let (mut note, mut left_out) = (Note::default(), BTreeMap::new());
             for fragment in then.get_fragments() {
                 match offsets.remove(&(fragment.id() as u32)) {
                     None => fragments.push(fragment.metadata().clone()),
                     Some(offsets) => {
                         let all = deleted_in(&fragment).await? | offsets;
-                        fragments.extend(
-                            deletions::with_deleted(&self.store, fragment.metadata().clone(), from, &all).await?,
-                        );
+                        let rest =
+                            deletions::with_deleted(&self.store, fragment.metadata().clone(), from, &all).await?;
+                        note.add(fragment.id() as u64, &all);
+                        left_out.insert(fragment.id(), rest.as_ref().and_then(|rest| rest.deletion_file.clone()));
+                        fragments.extend(rest);
                     }
                 }
             }
@@ -115,6 +119,11 @@ impl LanceTable {
                 pb::transaction::Operation::Restore(pb::transaction::Restore { version: done.to }),
                 provenance,
             );
+            // Without these, a repair that replays the commit would bring the forgotten rows back.
+            if !left_out.is_empty() {
+                next.set_property(LEFT_OUT_KEY, serde_json::json!(left_out).to_string());
+            }
+            note.text().into_iter().for_each(|text| next.set_property(DELETED_KEY, text));
             next.commit(&self.store, &history).await
         };
         if let Err(failure) = Box::pin(commit).await {
@@ -197,8 +206,23 @@ impl LanceTable {
                 break;
             }
         }
-        let mut requests: BTreeSet<_> =
-            marks.into_iter().filter(|(at, _)| has_deleted || *at > to).map(|(_, request)| request).collect();
+        // Another program's restore may have brought an older version's rows into this one.
+        let (first_mark, mut source) = (marks.iter().map(|(at, _)| *at).min().unwrap_or(to), to);
+        for version in history.versions().iter().rev().filter(|it| (first_mark + 1..=to).contains(&it.number)) {
+            let Some(state) = State::read(&self.store, version).await?.filter(|_| version.number <= source) else {
+                continue;
+            };
+            match state.operation() {
+                Some(Operation::Delete { predicate, .. }) if predicate == FORGET_PREDICATE => break,
+                Some(Operation::Restore { version }) if state.property(RUN_KEY).is_none() => source = version,
+                _ => {}
+            }
+        }
+        let mut requests: BTreeSet<_> = marks
+            .into_iter()
+            .filter(|(at, _)| has_deleted || *at > to || source < to && *at >= source)
+            .map(|(_, request)| request)
+            .collect();
         requests.extend((has_deleted && requests.is_empty()).then(String::new));
         Ok(requests.into_iter().collect())
     }

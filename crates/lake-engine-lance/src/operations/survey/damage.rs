@@ -48,13 +48,14 @@ fn by_size(listing: &Listing, named: &BTreeMap<String, Named>) -> BTreeMap<Strin
 }
 
 /// Why a place that lacks files may only be out of reach.
-fn is_out_of_reach(place: &Place, listing: &Listing) -> Option<String> {
+fn is_out_of_reach(place: &Place, listing: &Listing, named: &BTreeMap<String, Named>) -> Option<String> {
     let uri = listing.store.location.place();
     let is_dangling = |name: &&str| {
         let path = listing.store.directory.as_ref().map(|directory| directory.join(name));
         path.is_some_and(|path| path.is_symlink() && !path.exists())
     };
-    if let Some(name) = ["data", "_deletions", "_indices", "_blobs"].into_iter().find(is_dangling) {
+    let missing = named.keys().map(String::as_str).filter(|path| !listing.files.contains_key(*path));
+    if let Some(name) = ["data", "_deletions", "_indices", "_blobs"].into_iter().chain(missing).find(is_dangling) {
         return Some(format!("{uri}/{name} is a link to a place that is missing"));
     }
     (place.is_some() && listing.files.is_empty())
@@ -80,7 +81,7 @@ impl Damage {
                     let (uri, error) = (place.as_deref().unwrap_or_default(), failure.into_error(&table.location));
                     damage.unreachable.push(format!("{uri} cannot be listed: {error}"));
                 }
-                Ok(listing) => match is_out_of_reach(place, &listing) {
+                Ok(listing) => match is_out_of_reach(place, &listing, named) {
                     Some(why) => damage.unreachable.push(why),
                     None => damage.read_files(place, &listing, inventory, by_size(&listing, named)).await?,
                 },

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::{Orphan, Timestamp};
 use object_store::ObjectMeta;
+use roaring::RoaringTreemap;
 
 use self::inventory::{Inventory, Place};
 use self::replay::LostVersion;
@@ -56,6 +57,8 @@ pub(super) struct Survey {
     pub(super) rebuilt: BTreeMap<u64, State>,
     /// The others of those.
     pub(super) lost: Vec<LostVersion>,
+    /// The versions that a cleanup had removed between the newest readable one and a torn one. Their commits are lost too.
+    pub(super) gaps: RoaringTreemap,
     /// The newest state. If some of its commits are lost, it is pieced together from the others, and is no version yet.
     pub(super) head: Option<State>,
     pub(super) is_head_pieced: bool,
@@ -96,9 +99,9 @@ impl Survey {
             history = store.history().await?;
             head = newest_readable(store, &history).await?;
         }
-        let (store, (inventory, rebuilt, lost, is_head_pieced, orphans)) = (store.clone(), Default::default());
+        let (store, (inventory, rebuilt, lost, gaps, is_head_pieced, orphans)) = (store.clone(), Default::default());
         let mut survey =
-            Self { store, history, ref_files, listings, inventory, rebuilt, lost, head, is_head_pieced, orphans };
+            Self { store, history, ref_files, listings, inventory, rebuilt, lost, gaps, head, is_head_pieced, orphans };
         let torn = survey.read_versions().await?;
         Box::pin(survey.replay(torn, hint)).await?;
         survey.find_orphans().await?;

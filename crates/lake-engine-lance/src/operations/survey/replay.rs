@@ -1,15 +1,18 @@
 //! Rebuilds the versions whose manifests are torn, each from the version before it and its own transaction.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use lake_engine::{Timestamp, wall_clock};
-use lance::dataset::transaction::{Operation, Transaction};
-use lance_table::format::{Fragment, Manifest, is_detached_version, pb};
+use lance::dataset::transaction::Operation;
+use lance_table::format::{DeletionFile, Fragment, Manifest, is_detached_version, pb};
 
 use super::Survey;
 use crate::failure::{AttemptResult, Failure};
+use crate::layout::SET_ASIDE;
+use crate::storage::table_store::Version;
+use crate::versions::commit_guard::LEFT_OUT_KEY;
 use crate::versions::manifest_file::{transaction_in, transaction_in_torn};
-use crate::versions::state::{State, build_config, try_reading};
+use crate::versions::state::{State, build_config, decode_transaction, live_rows, manifest_path, try_reading};
 
 /// A hint that is further ahead of the manifests than this is not believed.
 const MAX_MISSING: u64 = 1000;
@@ -26,8 +29,8 @@ pub(in crate::operations) struct LostVersion {
 pub(in crate::operations) enum Effect {
     /// The newest state has it, or it changed no row.
     Kept,
-    /// It only added rows, which are lost.
-    Lost,
+    /// It only added this many rows, which are lost.
+    Lost(u64),
     /// It is lost, and it deleted or changed rows or may have.
     MayHaveDeleted,
 }
@@ -73,9 +76,18 @@ fn effect_of_losing(operation: Option<&Operation>) -> Effect {
         Some(
             Rewrite { .. } | ReserveFragments { .. } | CreateIndex { .. } | UpdateConfig { .. } | UpdateBases { .. },
         ) => Effect::Kept,
-        Some(Append { .. }) => Effect::Lost,
+        Some(Append { fragments }) => Effect::Lost(fragments.iter().map(live_rows).sum()),
         _ => Effect::MayHaveDeleted,
     }
+}
+
+/// The fragments as a rollback left them: each of these with its new deletion file, or gone if it has none.
+fn without(fragments: &[Fragment], mut left_out: HashMap<u64, Option<DeletionFile>>) -> Vec<Fragment> {
+    let rest = |fragment: &Fragment| match left_out.remove(&fragment.id) {
+        None => Some(fragment.clone()),
+        Some(file) => file.map(|file| Fragment { deletion_file: Some(file), ..fragment.clone() }),
+    };
+    fragments.iter().filter_map(rest).collect()
 }
 
 impl Survey {
@@ -91,9 +103,9 @@ impl Survey {
         for number in torn {
             let is_new = number > readable_up_to && !is_detached_version(number);
             let found = self.transaction_of(number, &mut loose).await?;
-            let decoded = found.as_ref().and_then(|found| Transaction::try_from(found.transaction.clone()).ok());
+            let decoded = found.as_ref().and_then(|found| decode_transaction(found.transaction.clone(), &[]).ok());
             let operation = decoded.as_ref().map(|decoded| &decoded.operation);
-            let exact = if is_new && self.is_head_pieced { None } else { self.state(number - 1).await? };
+            let exact = if is_new && self.is_head_pieced { None } else { self.state_before(number).await? };
             if let Some(found) = found.as_ref().filter(|_| exact.is_some() || number == 1)
                 && let Some(state) = self.apply(exact.as_ref(), found, number).await?
             {
@@ -106,6 +118,9 @@ impl Survey {
             if let Some(head) = self.head.clone().filter(|_| is_new) {
                 if !std::mem::replace(&mut self.is_head_pieced, true) {
                     trusted = head.manifest.max_fragment_id();
+                }
+                if head.manifest.version + 1 < number {
+                    self.gaps.insert_range(head.manifest.version + 1..number);
                 }
                 if let Some(found) =
                     found.filter(|_| operation.is_some_and(|it| fits_after_a_gap(it, &head.manifest, trusted)))
@@ -122,6 +137,19 @@ impl Survey {
             self.inventory.add_decoded(&self.store, None, (&head.manifest, &head.indices)).await?;
         }
         Ok(())
+    }
+
+    /// The version before this one. An earlier repair may have retired it.
+    async fn state_before(&self, number: u64) -> AttemptResult<Option<State>> {
+        if number > 1 && self.history.find(number - 1).is_none() && !self.rebuilt.contains_key(&(number - 1)) {
+            let path = manifest_path(&self.store, &self.history, number - 1)?;
+            let is_it = |aside: &str| aside.starts_with(SET_ASIDE) && aside.ends_with(self.store.relative(&path));
+            let copies = self.listings[&None].files.iter().filter(|(aside, _)| is_it(aside));
+            if let Some((_, file)) = copies.max_by_key(|(aside, _)| *aside) {
+                return State::read(&self.store, &Version { number: number - 1, file: file.clone() }).await;
+            }
+        }
+        self.state(number - 1).await
     }
 
     /// The paths of the transaction files that no readable manifest names, each with the version that it read.
@@ -172,22 +200,22 @@ impl Survey {
         let (manifest, name) = (previous.map(|state| &state.manifest), found.path.trim_start_matches("_transactions/"));
         let config = build_config(manifest, found.at.max(manifest.map(Manifest::timestamp).unwrap_or_default()));
         let build = async {
-            let transaction = Transaction::try_from(found.transaction.clone())?;
+            let earlier = previous.map_or(Vec::new(), |state| state.indices.clone());
+            let transaction = decode_transaction(found.transaction.clone(), &earlier)?;
             match (&transaction.operation, manifest) {
                 (Operation::Restore { version }, Some(current)) => {
-                    let restored =
+                    let mut restored =
                         State::restored(&self.store, *version, current).await.map_err(Failure::into_lance)?;
+                    if let Some(left_out) = found.transaction.transaction_properties.get(LEFT_OUT_KEY) {
+                        restored.set_fragments(without(&restored.manifest.fragments, serde_json::from_str(left_out)?));
+                    }
                     Ok((restored.manifest, restored.indices))
                 }
-                _ => transaction.build_manifest(
-                    manifest,
-                    previous.map_or(Vec::new(), |state| state.indices.clone()),
-                    name,
-                    &config,
-                ),
+                _ => transaction.build_manifest(manifest, earlier, name, &config),
             }
         };
-        let Ok((mut manifest, indices)) = try_reading(build).await? else { return Ok(None) };
+        let Ok((mut manifest, mut indices)) = try_reading(build).await? else { return Ok(None) };
+        indices.iter_mut().for_each(|index| _ = index.index_details.take_if(|details| details.type_url.is_empty()));
         (manifest.version, manifest.transaction_file) = (number, Some(name.to_owned()));
         manifest.set_timestamp(config.timestamp_nanos);
         // The release that made the commit is not known, and an old one must stay on record.

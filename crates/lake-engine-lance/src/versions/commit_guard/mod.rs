@@ -52,10 +52,12 @@ const MANAGED_BLOBS: &str = "_blobs";
 pub(crate) const RUN_KEY: &str = "lake.run_id";
 pub(crate) const CUTOFF_KEY: &str = "lake.cutoff";
 pub(crate) const REPAIR_KEY: &str = "lake.repair";
+pub(crate) const DELETED_KEY: &str = "lake.deleted";
+pub(crate) const LEFT_OUT_KEY: &str = "lake.left_out";
 
 #[derive(Debug)]
 pub(crate) struct CommitGuard {
-    store: TableStore,
+    pub(super) store: TableStore,
     /// The versions at the time of loading. The work was planned on the newest of them, the base.
     history: History,
     inner: Arc<dyn CommitHandler>,

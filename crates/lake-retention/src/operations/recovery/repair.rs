@@ -39,11 +39,11 @@ pub struct TableRepair {
     pub rows_incomplete: u64,
     /// Whether it gives up a row, a value, a commit or an old version.
     pub needs_confirmation: bool,
-    /// Whether a lost commit may have deleted rows, which are then live again.
+    /// Whether it gives up a commit that nothing is known of. Its rows are not in `rows_lost`, and any that it deleted return.
     pub may_bring_rows_back: bool,
     /// Its steps. A healthy table has none.
     pub actions: Vec<Action>,
-    /// Why the table was not repaired.
+    /// Why the table was not repaired, or not all of it.
     pub error: Option<String>,
 }
 
@@ -52,7 +52,9 @@ impl TableRef {
     pub async fn repair(&self, request: RepairRequest) -> TableRepair {
         let mut report =
             TableRepair { table: self.name.clone(), uri: self.location.to_string(), ..TableRepair::default() };
-        report.error = self.try_repair(request, &mut report).await.err().map(|error| error.to_string());
+        if let Err(error) = self.try_repair(request, &mut report).await {
+            report.error = Some(error.to_string());
+        }
         report
     }
 
@@ -63,7 +65,8 @@ impl TableRef {
             registered.iter().any(|(_, dataset)| dataset.is_held() || dataset.filtered_holds().next().is_some());
         let mut table = self.open().await?;
         let done = table.recovery().ok_or(Capability::Recovery)?.repair(&options, &provenance_of("repair")).await?;
-        let Repair { rows_lost, rows_incomplete, loses, may_bring_rows_back, actions, .. } = done;
+        let Repair { rows_lost, rows_incomplete, loses, may_bring_rows_back, actions, unmended, .. } = done;
+        report.error = unmended.first().map(|fault| format!("{}; {}", fault.what, fault.mend));
         (report.rows_lost, report.rows_incomplete) = (rows_lost, rows_incomplete);
         (report.needs_confirmation, report.may_bring_rows_back) = (loses, may_bring_rows_back);
         report.actions.extend(actions.into_iter().map(|action| Action { kind: action.kind, message: action.message }));
@@ -71,8 +74,7 @@ impl TableRef {
             return Ok(());
         }
         self.record("dataset.repaired", &*report).await?;
-        if let Some((retention, dataset)) = registered.filter(|(_, dataset)| may_bring_rows_back && !dataset.is_held())
-        {
+        if let Some((retention, dataset)) = registered.filter(|_| may_bring_rows_back) {
             let (forgotten, rules) = (
                 retention.reopen_erasures(&dataset).await?,
                 TablePolicy::for_dataset(&dataset, wall_clock(), None)?.row_rules.unwrap_or_default(),
