@@ -189,10 +189,18 @@ impl Survey {
         if found.is_empty() {
             found = matching(&|read, at| read < number && since.is_some_and(|since| at >= since));
         }
-        let [position] = found[..] else { return Ok(None) };
-        let (_, path, at) = loose.remove(position);
-        let transaction = self.store.get(&path).await?.and_then(|content| transaction_in(&content));
-        Ok(transaction.map(|transaction| Loose { path, transaction, at }))
+        // The commits of a compaction all read one version. The first only reserves ids, so taking it can do no harm.
+        let (is_only, first) = (found.len() == 1, found.iter().map(|position| loose[*position].2).min());
+        found.retain(|position| Some(loose[*position].2) == first);
+        for position in found {
+            let transaction = self.store.get(&loose[position].1).await?.and_then(|content| transaction_in(&content));
+            let operation = transaction.as_ref().and_then(|transaction| transaction.operation.as_ref());
+            if is_only || matches!(operation, Some(pb::transaction::Operation::ReserveFragments(_))) {
+                let (_, path, at) = loose.remove(position);
+                return Ok(transaction.map(|transaction| Loose { path, transaction, at }));
+            }
+        }
+        Ok(None)
     }
 
     /// `None` if the transaction does not apply.

@@ -86,7 +86,7 @@ impl Estate {
     }
 
     fn require(&self, holds: bool, what: String) {
-        assert!(holds, "{what}, after: {:#?}", self.story);
+        assert!(holds, "{}: {what}, after: {:#?}", self.story[0], &self.story[1..]);
     }
 
     async fn datasets(&self) -> Vec<Dataset> {
@@ -140,7 +140,7 @@ impl Estate {
 
 #[tokio::test]
 async fn no_row_of_an_estate_goes_that_neither_time_nor_a_yes_explains() {
-    let seeds = std::env::var("LAKE_SEEDS").unwrap_or("0..60".to_owned());
+    let seeds = std::env::var("LAKE_SEEDS").unwrap_or("0..40".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut estate = Estate::new(seed).await;

@@ -51,6 +51,7 @@ impl Estate {
         let text = self.setup.retention.export(None).await.unwrap().replace("max_bytes = \"800B\"\n", "");
         let cap = if is_capped { "max_bytes = \"800B\"\n" } else { "" };
         let old = format!("keep = \"{}d\"\n", self.environment_days);
+        self.require(text.contains(&old), format!("the file lacks the environment's days: {text}"));
         let text = text.replacen(&old, &format!("keep = \"{days}d\"\n{cap}"), 1);
         let file = PolicyFile::read("lake.toml", Path::new(""), text.as_bytes(), &text).unwrap();
         let edit = self.setup.retention.policy_file(&file).await.unwrap();
