@@ -37,6 +37,13 @@ need_azurite() {
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/azurite" azurite@3.35.0
 }
 
+# Installs the compiler and the linter of the Node package in its folder.
+need_node_tools() {
+    need_debian npm
+    [[ -x packages/node/node_modules/.bin/eslint ]] ||
+        npm install --silent --no-audit --no-fund --ignore-scripts --no-package-lock --prefix packages/node
+}
+
 # Puts the program $1 on the PATH, from its Debian package and any further ones unless it is there already.
 need_debian() {
     export PATH="$PATH:/usr/sbin"

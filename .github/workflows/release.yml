@@ -1,4 +1,4 @@
-# Builds a wheel and a plain archive for each platform. For a tag, it attaches them to a draft release.
+# Builds a wheel, a plain archive and npm packages for each platform. For a tag, it attaches them to a draft release.
 name: release
 
 on:
@@ -48,6 +48,20 @@ jobs:
           cd "$RUNNER_TEMP"
           lake demo
           python -c 'import os, shutil, sys; shutil.make_archive("out/lake-" + os.environ["TARGET"], "zip" if sys.platform == "win32" else "gztar", "archive")'
+      - uses: actions/setup-node@v4
+        with:
+          node-version: "20"
+      - name: Pack the npm packages, install them and run them
+        run: |
+          npm install --ignore-scripts --no-package-lock --prefix packages/node
+          node packages/node/pack.mjs "$RUNNER_TEMP/npm" "$(ls "$RUNNER_TEMP"/archive/lake*)"
+          cd "$RUNNER_TEMP/npm"
+          npm init --yes
+          npm install ./*.tgz
+          npx --no lake demo
+          # Every platform makes the same main package, so only one hands it on.
+          [[ "$TARGET" == x86_64-unknown-linux-gnu ]] || rm lance-lake-[0-9]*.tgz
+          cp ./*.tgz "$RUNNER_TEMP/out"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}

@@ -44,6 +44,9 @@ class Lake:
         self.run("retention", "set", "bench", "--hot-days", "1", "--cold-days", str(days))
         self.run("dataset", "discover", "bench", follow or str(root), "--time-column", "ts", "--yes")
 
+    def age_by_written(self, root: Path) -> None:
+        self.run("dataset", "discover", "bench", str(root), "--age-by", "written", "--yes")
+
     def add_rules(self) -> None:
         for plan, days in LIFETIMES.items():
             self.run("rule", "add", "bench", plan, "--where", f"plan = '{plan}'", "--keep", str(days), "--yes")

@@ -15,11 +15,16 @@ import recovery
 import server
 import servers
 import workloads
+import written
 from workloads import Figures
 
 WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS | recovery.WORKLOADS
 WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "lists": lists.lists, "floor": floor.floor}
-WORKLOADS |= {"watch-loads": loads.watch_loads, "watch-loads-on-s3": loads.watch_loads_on_s3}
+WORKLOADS |= {
+    "watch-loads": loads.watch_loads,
+    "watch-loads-on-s3": loads.watch_loads_on_s3,
+    "written": written.written,
+}
 
 
 def draw(figures: Figures, path: Path) -> None:

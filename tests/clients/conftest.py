@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from functools import cache
 
+import node_projects
 import pytest
 import summary
 from cells import CLIENTS, cells, tuned_cells
@@ -27,6 +28,8 @@ def pytest_generate_tests(metafunc):
         everything = metafunc.config.getoption("--all-clients")
         clients = [client for client in CLIENTS if client.api == "LanceDb" and (everything or client.lance == (3, 0))]
         metafunc.parametrize("client", clients, ids=lambda client: client.name.replace(" ", "-"))
+    if "node_client" in metafunc.fixturenames:
+        metafunc.parametrize("node_client", list(node_projects.CLIENTS))
     if "cell" in metafunc.fixturenames:
         everything = metafunc.config.getoption("--all-clients")
         pairs = [

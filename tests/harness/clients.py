@@ -27,6 +27,15 @@ RELEASES = {
     "0.37.1": [],
     "0.42.1": ["pylance==15.0.0"],
 }
+# In place of a release: the newest lancedb, with the stores of two frameworks.
+FRAMEWORKS = "frameworks"
+FRAMEWORK_PACKAGES = [
+    "lancedb==0.42.1",
+    "pylance==15.0.0",
+    "pandas",
+    "langchain-community",
+    "llama-index-vector-stores-lancedb",
+]
 ANSWER_SECONDS = 300
 
 
@@ -36,7 +45,8 @@ class ApplicationError(Exception):
 
 def python(release: str) -> Path:
     """The interpreter that has this release of lancedb. The first call installs it."""
-    return _environment(release, [f"lancedb=={release}", *RELEASES[release]])
+    packages = FRAMEWORK_PACKAGES if release == FRAMEWORKS else [f"lancedb=={release}", *RELEASES[release]]
+    return _environment(release, packages)
 
 
 def old_pylance() -> Path:

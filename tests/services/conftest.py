@@ -102,6 +102,13 @@ def bucket(minio):
     return f"s3://{servers.new_bucket(minio)}"
 
 
+@pytest.fixture
+def timeless_bucket(moto, monkeypatch):
+    """One in moto, which unlike MinIO serves a client whose clock is wrong."""
+    monkeypatch.setenv("AWS_ENDPOINT", moto)
+    return f"s3://{servers.new_bucket(moto)}"
+
+
 @pytest.fixture(scope="session")
 def azurite():
     with servers.azurite():

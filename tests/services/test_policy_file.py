@@ -197,3 +197,23 @@ def test_the_schema_takes_the_examples_of_the_docs_and_refuses_a_wrong_key():
         jsonschema.validate(tomllib.loads(text), SCHEMA)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(tomllib.loads(FILE.replace("match", "glob")), SCHEMA)
+
+
+def test_a_rule_reads_its_list_from_a_file_and_the_plan_shows_who_joined_and_left(lake, uri, tmp_path):
+    write(uri, appends(range(5, 7), 1))
+    (file := tmp_path / "lake.toml").write_text(
+        '[env.prod]\nkeep = "1y"\n[[env.prod.rules]]\nname = "trial"\nwhere_from = "trial.sql"\nkeep = "1d"\n'
+        '[[env.prod.rules]]\nname = "nobody"\nwhere = "id IN ()"\nkeep = "18 months"\n'
+        '[[env.prod.tables]]\npath = "db"\ntime_column = "ts"\n'
+    )
+    assert "trial.sql" in lake("plan", file, code=2)["error"]
+    (tmp_path / "trial.sql").write_text("id IN ()")
+    assert lake("apply", file, "--yes")["rows_due"] == 0
+    assert [lake("retention", "get", "prod")["cold_days"], lake("rule", "list")["rules"][0]["keep_days"]] == [365, 548]
+    assert [kept["kind"] for kept in lake("status")["datasets"][0]["rows_by_rule"]] == ["keep"]
+    for listed in (range(500, 600), range(501, 602)):
+        text = "id IN (\r\n" + ",\r\n".join(map(str, listed)) + "\r\n)\r\n"
+        (tmp_path / "trial.sql").write_text(text, encoding="utf-8-sig", newline="")
+        report = lake("apply", file, "--yes")
+    (change,) = report["changes"]
+    assert (change["values_added"], change["values_removed"], report["rows_due"]) == (["600", "601"], ["500"], 101)

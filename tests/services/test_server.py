@@ -5,9 +5,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import lance
+import pytest
 import serving
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
-from tables import LIVE, appends, ids, write
+from tables import LIVE, appends, files, ids, write
 
 
 def until(condition):
@@ -97,6 +99,7 @@ def test_prometheus_reads_the_metrics_of_a_sweep_whoever_ran_it(lake, uri, tmp_p
     write(uri, appends(range(40), 1))
     lake.register(uri)
     report = lake.sweep()
+    report["bytes_freed"] -= report["bytes_written"] + report["bytes_moved"]
     with lake.serve("--sweep-at", "never") as server:
         families = text_string_to_metric_families(server.fetch("/metrics")[1])
         samples = {(one.name, one.labels["environment"]): one.value for family in families for one in family.samples}
@@ -110,3 +113,15 @@ def test_prometheus_reads_the_metrics_of_a_sweep_whoever_ran_it(lake, uri, tmp_p
     ]
     assert abs(samples["lake_last_success_timestamp_seconds", "prod"] - time.time()) < 600
     assert samples["lake_last_success_timestamp_seconds", odd] == samples["lake_sweep_failures_total", "prod"] == 0
+
+
+def test_the_bytes_freed_count_purges_and_are_net_of_what_was_written(lake, uri):
+    write(uri, appends(range(20)))
+    lake.register(uri)
+    before = sum(files(uri).values())
+    lake("sweep")
+    lance.dataset(uri).delete("id % 2 = 0")
+    lake("purge", "--dataset", "prod/t", "--grace", "0s", "--yes")
+    with lake.serve("--sweep-at", "never") as server:
+        freed = int(server.fetch("/metrics")[1].split('lake_bytes_freed_total{environment="prod"} ')[1].split()[0])
+    assert freed == pytest.approx(before - sum(files(uri).values()), rel=0.2)

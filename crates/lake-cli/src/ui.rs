@@ -112,6 +112,14 @@ impl Ui {
         let _ = io::stderr().write_all(out.0.as_bytes());
     }
 
+    /// Prints one line of a log: `document` with `--json`, and otherwise `text`.
+    pub(crate) fn log(&self, document: &serde_json::Value, text: String) {
+        match self.json {
+            true => drop(io::stderr().write_all(format!("{document}\n").as_bytes())),
+            false => self.show_on_stderr(|out| out.line(text)),
+        }
+    }
+
     pub(crate) fn fail(&self, failure: &Failure) -> ExitCode {
         if self.json && !failure.reported {
             self.print_json(&failure.document());

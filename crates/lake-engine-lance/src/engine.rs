@@ -114,6 +114,11 @@ impl TableEngine for LanceEngine {
         Ok(Box::new(table.map_err(|failure| failure.into_error(location))?))
     }
 
+    async fn finish_removal(&self, location: &Location) -> Result<()> {
+        let finish = async { TableStore::open(&self.0, location).await?.finish_removal().await };
+        finish.await.map_err(|failure| failure.into_error(location))
+    }
+
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         Some(self)
     }

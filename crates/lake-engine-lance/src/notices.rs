@@ -15,6 +15,8 @@ use crate::releases::LanceRelease;
 pub(crate) enum Warning {
     /// Other writers run Lance's automatic cleanup when they commit.
     AutoCleanup,
+    /// Another program has made this many rows count as written as late as this.
+    AgesPutOff { rows: u64, until: Timestamp },
     /// The index has an unknown type, or does not record which fragments it covers.
     UnsupportedIndex { name: String },
     /// The full-text index has a tokenizer that lake lacks, or has no language model for.
@@ -65,6 +67,7 @@ impl Warning {
     fn kind(&self) -> &'static str {
         match self {
             Self::AutoCleanup => "auto_cleanup",
+            Self::AgesPutOff { .. } => "ages_put_off",
             Self::UnsupportedIndex { .. } => "unsupported_index",
             Self::UnknownTokenizer { .. } => "unknown_tokenizer",
             Self::IndexUnreadable { .. } => "index_unreadable",
@@ -141,6 +144,13 @@ impl fmt::Display for Warning {
                 "the table is left as it is, because Lance {client} or older has written to it. That opens the table \
                  through {LATEST_MANIFEST}, which lake cannot keep up to date. Once every program has Lance 0.10 or \
                  later, delete that file, or give `--oldest-lance` to `lake maintain` or `lake dataset set`"
+            ),
+            Self::AgesPutOff { rows, until } => write!(
+                f,
+                "{rows} of its rows count as written as late as {}, because another program rewrote them and left no \
+                 history of which were older. Each time that happens, their expiry is put off. lake replaces \
+                 `optimize()`, so take that call out of the application, and have an upsert give all columns",
+                until.format("%Y-%m-%d %H:%M UTC")
             ),
             Self::AutoCleanup => f.write_str(
                 "the table's config has lance.auto_cleanup.*, so its other writers remove old versions regardless of \

@@ -7,9 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lake_engine::{
     Cache, CapRow, Changes, ColdTier, Column, ColumnPath, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions,
-    Forget, Group, HeldRows, HistoryEntry, Holds, Inspect, Inspection, Location, LostColumn, PartId, Provenance,
-    Recovery, Repair, RepairOptions, Result, Rollback, RollbackOptions, RowFilter, RowRules, Rules, Selector, Share,
-    SweepGroups, SweepMarks, Table, Traces, Undo, Work,
+    Forget, Group, HeldRows, HistoryEntry, Holds, Inspect, Inspection, Lifecycle, Location, LostColumn, PartId,
+    Provenance, Recovery, Repair, RepairOptions, Result, Rollback, RollbackOptions, RowFilter, RowRules, Rules,
+    Selector, Share, SweepGroups, SweepMarks, Table, Traces, Undo, Work,
 };
 
 use crate::columns::Resolved;
@@ -129,6 +129,10 @@ impl Table for LanceTable {
     }
 
     fn recovery(&mut self) -> Option<&mut dyn Recovery> {
+        Some(self)
+    }
+
+    fn lifecycle(&mut self) -> Option<&mut dyn Lifecycle> {
         Some(self)
     }
 
@@ -294,6 +298,21 @@ impl Recovery for LanceTable {
 
     async fn mark_forget(&mut self, request: &str) -> Result<()> {
         retrying!(self, self.try_mark_forget(request))
+    }
+}
+
+#[async_trait]
+impl Lifecycle for LanceTable {
+    async fn record_write_times(&mut self) -> Result<()> {
+        retrying!(self, self.try_record_write_times())
+    }
+
+    async fn removal_blocker(&mut self) -> Result<Option<String>> {
+        retrying!(self, self.try_removal_blocker())
+    }
+
+    async fn remove(&mut self, serial: u64, grace: Duration) -> Result<Work> {
+        retrying!(self, Box::pin(self.try_remove(serial, grace)))
     }
 }
 

@@ -12,8 +12,8 @@ use std::time::Duration;
 use lake_engine::testing::{Fixture, MemoryEngine, Row, conformance};
 use lake_engine::{
     Cache, Capability, ColdTier, ColdTiers, Column, Copies, Discovered, Erasure, Expiry, Facts, FactsOptions, Forget,
-    Group, Holds, Inspect, Location, MaintainOptions, MaintainReport, OpenOptions, Provenance, Recovery, Result, Rules,
-    SweepMarks, Table, TableEngine, Undo, Work, async_trait,
+    Group, Holds, Inspect, Lifecycle, Location, MaintainOptions, MaintainReport, OpenOptions, Provenance, Recovery,
+    Result, Rules, SweepMarks, Table, TableEngine, Undo, Work, async_trait,
 };
 
 /// Prints the work that the engine inside it does.
@@ -47,6 +47,10 @@ impl TableEngine for LoggingEngine {
 
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         self.0.cold_tiers()
+    }
+
+    async fn finish_removal(&self, location: &Location) -> Result<()> {
+        self.0.finish_removal(location).await
     }
 
     async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
@@ -139,6 +143,10 @@ impl Table for LoggingTable {
 
     fn rules(&mut self) -> Option<&mut dyn Rules> {
         self.inner.rules()
+    }
+
+    fn lifecycle(&mut self) -> Option<&mut dyn Lifecycle> {
+        self.inner.lifecycle()
     }
 
     fn recovery(&mut self) -> Option<&mut dyn Recovery> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -31,6 +32,8 @@ pub enum Capability {
     Rules,
     /// [`Recovery`](crate::Recovery)
     Recovery,
+    /// [`Lifecycle`]
+    Lifecycle,
 }
 
 impl Capability {
@@ -44,6 +47,7 @@ impl Capability {
         Self::Forget,
         Self::Rules,
         Self::Recovery,
+        Self::Lifecycle,
     ];
 
     /// Whether the table's accessor hands it out.
@@ -57,6 +61,7 @@ impl Capability {
             Self::Forget => table.forgetting().is_some(),
             Self::Rules => table.rules().is_some(),
             Self::Recovery => table.recovery().is_some(),
+            Self::Lifecycle => table.lifecycle().is_some(),
         }
     }
 }
@@ -72,6 +77,7 @@ impl fmt::Display for Capability {
             Self::Forget => "deleting rows by value",
             Self::Rules => "rules, filters and caps",
             Self::Recovery => "history, rollback and repair",
+            Self::Lifecycle => "ages by commit, and dropping idle tables",
         })
     }
 }
@@ -224,6 +230,26 @@ pub trait Rules: Send {
         rules: &Arc<RowRules>,
         provenance: &Provenance,
     ) -> Result<(Work, Vec<Share>)>;
+}
+
+/// Knows when rows were written, and removes a table that nobody needs.
+///
+/// The table must take [`TimeColumn::written`](crate::TimeColumn::written) wherever it takes a time column, and fill in
+/// [`Facts::last_write_at`](crate::Facts::last_write_at). Each of those times may be later than the truth, and never earlier.
+/// No step of lake's changes a row's time.
+#[async_trait]
+pub trait Lifecycle: Send {
+    /// Stores those times in the table, so that they outlast the snapshots that show them. It makes no snapshot.
+    async fn record_write_times(&mut self) -> Result<()>;
+
+    /// Why the table must not be removed, as a sentence, if it must not. A live row and a pin are always such reasons.
+    async fn removal_blocker(&mut self) -> Result<Option<String>>;
+
+    /// Removes the table with all that it keeps elsewhere. If it is killed, the table is either whole or gone.
+    ///
+    /// It fails with [`Error::Refused`](crate::Error::Refused) if there is a blocker, or if the current snapshot has another
+    /// serial number or is younger than `grace`.
+    async fn remove(&mut self, serial: u64, grace: Duration) -> Result<Work>;
 }
 
 /// Compares a table's files with what its snapshots name.

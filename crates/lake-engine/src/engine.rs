@@ -138,6 +138,12 @@ pub trait TableEngine: Send + Sync {
         Ok(None)
     }
 
+    /// Deletes whatever a [removal](crate::Lifecycle::remove) that was killed has left of the table that was at `location`.
+    async fn finish_removal(&self, location: &Location) -> Result<()> {
+        let _ = location;
+        Ok(())
+    }
+
     /// The engine's part of [`Capability::ColdTier`](crate::Capability::ColdTier).
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         None

@@ -22,6 +22,8 @@ pub struct FactsOptions {
     pub unfinished_writes: bool,
     /// Fills in [`Facts::room`], which changes even if the table does not.
     pub room: bool,
+    /// Fills in [`Facts::last_write_at`].
+    pub last_write: bool,
 }
 
 /// A table at one moment. Plans are made from this alone.
@@ -51,6 +53,11 @@ pub struct Facts {
     pub table_id: Option<String>,
     /// When the current snapshot was made.
     pub changed_at: Option<Timestamp>,
+    /// With [`FactsOptions::last_write`] and [`Lifecycle`](crate::Lifecycle): no earlier than the last change that was not
+    /// lake's maintenance. An undo, a rollback and a repair count as such changes.
+    pub last_write_at: Option<Timestamp>,
+    /// Whether the snapshot of that change is gone, so that it may have been much earlier.
+    pub is_last_write_a_bound: bool,
     /// With [`FactsOptions::unfinished_writes`]: when a file was last written that is newer than the current snapshot.
     pub unfinished_write_at: Option<Timestamp>,
     /// Whether the engine can see that a write is about to be committed, as [`Timing`](crate::Timing) may ask it to.

@@ -39,7 +39,7 @@ mod work;
 
 pub use async_trait::async_trait;
 pub use capability::{
-    Capability, ColdTier, ColdTiers, Copies, Erasure, Forget, Holds, Inspect, Rules, SweepMarks, Undo,
+    Capability, ColdTier, ColdTiers, Copies, Erasure, Forget, Holds, Inspect, Lifecycle, Rules, SweepMarks, Undo,
 };
 pub use changes::Changes;
 pub use engine::{Cache, Discovered, Location, OpenOptions, TableEngine};

@@ -3,8 +3,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::{
-    Cache, ColdTier, Column, Copies, Erasure, Expiry, Facts, FactsOptions, Forget, Group, Holds, Inspect, Provenance,
-    Recovery, Result, Rules, SweepMarks, Undo, Work,
+    Cache, ColdTier, Column, Copies, Erasure, Expiry, Facts, FactsOptions, Forget, Group, Holds, Inspect, Lifecycle,
+    Provenance, Recovery, Result, Rules, SweepMarks, Undo, Work,
 };
 
 /// An open table that other programs may be writing to.
@@ -95,6 +95,11 @@ pub trait Table: Send {
 
     /// The table's history, a rollback and a repair.
     fn recovery(&mut self) -> Option<&mut dyn Recovery> {
+        None
+    }
+
+    /// Ages by commit, and removing the table.
+    fn lifecycle(&mut self) -> Option<&mut dyn Lifecycle> {
         None
     }
 

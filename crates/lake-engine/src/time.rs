@@ -109,6 +109,19 @@ pub struct TimeColumn {
 }
 
 impl TimeColumn {
+    /// The name of [`Self::written`].
+    pub const WRITTEN: &str = "(written)";
+
+    /// In place of a column: when each row was last written. It needs [`Lifecycle`](crate::Lifecycle).
+    pub fn written() -> Self {
+        Self::new(Self::WRITTEN, None)
+    }
+
+    /// Whether it is [`Self::written`].
+    pub fn is_written(&self) -> bool {
+        self.name == Self::WRITTEN
+    }
+
     /// Names a time column.
     pub fn new(name: impl Into<String>, unit: Option<TimeUnit>) -> Self {
         Self { name: name.into(), unit }

@@ -79,6 +79,7 @@ pub use plan::table_policy::TablePolicy;
 pub use plan::{Plan, plan};
 pub use policy_file::PolicyFile;
 pub use policy_file::apply::{ApplyFile, FileReport};
+pub use policy_file::read::ReadText;
 pub use retention::Retention;
 pub use sweep::Sweep;
 pub use sweep::alerts::Alerts;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta};
-use lake_engine::Timestamp;
+use lake_engine::{TimeColumn, Timestamp};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text).ok();
@@ -16,19 +16,38 @@ pub fn days_or_duration(text: &str) -> Result<Duration, String> {
     text.parse::<u32>().map(|days| Duration::from_secs(u64::from(days) * 86_400)).or_else(|_| duration(text))
 }
 
-/// Whole days, as `30` or as a duration such as `30d` or `2w`. The catalog checks their range.
+/// A year is 365 days. Months are twelfths of that, rounded up to a whole day.
+fn years_or_months(text: &str) -> Option<i64> {
+    let (number, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit())?);
+    let months = match (unit.trim(), unit.trim().to_lowercase().as_str()) {
+        (_, "y" | "yr" | "yrs" | "year" | "years") => 12,
+        ("M", _) | (_, "mo" | "month" | "months") => 1,
+        _ => return None,
+    };
+    Some((u64::from(number.parse::<u32>().ok()?) * months * 365).div_ceil(12).cast_signed())
+}
+
+/// Whole days, as `30` or as a duration such as `30d`, `6w`, `18 months` or `1y`. The catalog checks their range.
 pub fn days(text: &str) -> Result<i64, String> {
     let whole = |duration: &Duration| duration.subsec_nanos() == 0 && duration.as_secs().is_multiple_of(86_400);
     let as_duration = || duration(text).ok().filter(whole).map(|duration| (duration.as_secs() / 86_400).cast_signed());
-    text.parse()
-        .ok()
-        .or_else(as_duration)
-        .ok_or_else(|| "give a whole number of days, such as 30, 30d or 365d".to_owned())
+    text.parse().ok().or_else(|| years_or_months(text.trim())).or_else(as_duration).ok_or_else(|| {
+        "give a whole number of days, weeks, months or years, such as 30d, 6w, 18 months or 1y".to_owned()
+    })
 }
 
 /// A setting that can also be taken away.
 #[derive(Clone, Copy, Debug)]
 pub struct OrNone<T>(pub Option<T>);
+
+pub fn days_or_off(text: &str) -> Result<OrNone<i64>, String> {
+    (text != "off").then(|| days(text)).transpose().map(OrNone)
+}
+
+pub fn age_by(text: &str) -> Result<TimeColumn, String> {
+    let refusal = || "the only choice is `written`; to age rows by a column, give a time column instead".to_owned();
+    (text == "written").then(TimeColumn::written).ok_or_else(refusal)
+}
 
 pub fn size_or_off(text: &str) -> Result<OrNone<u64>, String> {
     (text != "off").then(|| cap(text)).transpose().map(OrNone)

@@ -18,5 +18,7 @@ mod record_query;
 mod schedule;
 mod server;
 mod sweeper;
+mod watcher;
 
 pub use server::{Server, ServerOptions};
+pub use watcher::serve_watcher;

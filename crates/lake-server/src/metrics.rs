@@ -22,11 +22,11 @@ use crate::problem::{Problem, Result};
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A metric's name, its help text, and how to read its value.
-type Metric<T = Totals> = (&'static str, &'static str, fn(&T) -> u64);
+pub(crate) type Metric<T = Totals> = (&'static str, &'static str, fn(&T) -> u64);
 
 const COUNTERS: [Metric; 4] = [
-    ("rows_expired", "Rows that sweeps have deleted", |totals| totals.rows_expired),
-    ("bytes_freed", "Bytes of the files that sweeps have deleted", |totals| totals.bytes_freed),
+    ("rows_expired", "Rows that sweeps and purges have expired", |totals| totals.rows_expired),
+    ("bytes_freed", "Bytes that lake has freed, beyond those that it wrote", |totals| totals.bytes_freed),
     ("bytes_moved", "Bytes that sweeps have moved to a cold tier", |totals| totals.bytes_moved),
     ("sweep_failures", "Times that a sweep has failed on a dataset or a followed directory", |totals| totals.failures),
 ];
@@ -58,7 +58,7 @@ const ERASURE_GAUGES: [Metric<ErasureCounts>; 3] = [
     ("erasures_overdue", "Open or blocked erasure requests whose deadline has passed", |counts| counts.overdue),
 ];
 
-fn seconds(time: Option<Timestamp>) -> u64 {
+pub(crate) fn seconds(time: Option<Timestamp>) -> u64 {
     time.map_or(0, |time| time.timestamp().unsigned_abs())
 }
 
@@ -95,8 +95,12 @@ pub(crate) async fn metrics(caller: Caller) -> Result<impl IntoResponse> {
     for (name, help, value) in ERASURE_GAUGES {
         add_gauge(name, help, erasures.iter().map(value).collect());
     }
+    encoded(&registry)
+}
+
+pub(crate) fn encoded(registry: &Registry) -> Result<impl IntoResponse + use<>> {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Problem::internal)?;
+    prometheus_client::encoding::text::encode(&mut text, registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 

@@ -120,7 +120,8 @@ impl Sweeper {
     pub(crate) fn start_maintenance(&self) -> JoinHandle<()> {
         let (retention, options, interval) = (self.retention.clone(), self.options.clone(), self.maintain_every);
         let log = |dataset: &str, event: Event| match event {
-            Event::Failed { .. } | Event::Notice(_) => {
+            Event::Reached => {}
+            Event::Failed { .. } | Event::Notice(_) | Event::Behind { .. } => {
                 tracing::warn!(?dataset, event = ?event.to_string(), "maintenance")
             }
             _ => tracing::info!(?dataset, event = ?event.to_string(), "maintenance"),

@@ -41,12 +41,13 @@ def estimate(
     keep: Duration | int | None = None,
     time_column: str | None = None,
     time_unit: str | None = None,
+    age_by: str | None = None,
     grace: Duration | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Report:
     """Says where the bytes are, and what lake would leave of them. It needs no catalog, and writes nothing."""
     uri, variables = locate(source, storage_options)
-    options = flags(keep=_days(keep), time_column=time_column, time_unit=time_unit, grace=grace)
+    options = flags(keep=_days(keep), time_column=time_column, time_unit=time_unit, age_by=age_by, grace=grace)
     return run(["estimate", *options, "--", uri], variables)
 
 

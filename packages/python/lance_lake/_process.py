@@ -57,6 +57,13 @@ def flags(**options: object) -> list[str]:
     return words
 
 
+def _message_of(line: str) -> str:
+    """A watcher's events are JSON, and all else is text."""
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(line)["message"])
+    return line
+
+
 class Process:
     """A running `lake`. What it writes to standard error goes to the logger `lance_lake`."""
 
@@ -82,7 +89,7 @@ class Process:
 
     def _read_log(self) -> None:
         for data in self.popen.stderr or ():
-            line = data.decode(errors="replace").rstrip()
+            line = _message_of(data.decode(errors="replace").rstrip())
             self._last_lines.append(line)
             log.log(logging.WARNING if self._is_watching and line.startswith("error: ") else logging.INFO, "%s", line)
             with self._changed:

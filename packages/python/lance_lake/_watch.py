@@ -69,7 +69,11 @@ class Watcher:
 
 @contextmanager
 def watch(
-    source: Source, *, grace: Duration | None = None, storage_options: StorageOptions | None = None
+    source: Source,
+    *,
+    grace: Duration | None = None,
+    listen: str | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Iterator[Watcher]:
     """Keeps the tables compact while the block runs, and deletes no row.
 
@@ -79,7 +83,7 @@ def watch(
     The watcher stops when the block ends, and also if this process is killed. It logs to the logger `lance_lake`.
     """
     uri, variables = locate(source, storage_options)
-    options = flags(watch=True, stop_when_stdin_closes=True, grace=grace)
+    options = flags(watch=True, stop_when_stdin_closes=True, grace=grace, listen=listen)
     process = Process(["maintain", *options, "--", uri], variables)
     watcher = Watcher(process)
     try:

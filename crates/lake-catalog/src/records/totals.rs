@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use crate::database::row::Columns;
 use crate::settings::environment::environment;
 use crate::settings::policy::environment_policy;
-use crate::{DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
+use crate::{Catalog, DatasetOutcome, EnvName, Environment, Error, Result, Timestamp, View};
 
 /// An environment's settings, its size, and the results of its sweeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -41,9 +41,9 @@ pub struct Totals {
     pub last_success_at: Option<Timestamp>,
     /// Why the last sweep could not look for new tables in a followed directory.
     pub discovery_error: Option<String>,
-    /// Rows that all sweeps have deleted.
+    /// Rows that sweeps and purges have expired.
     pub rows_expired: u64,
-    /// Bytes that all sweeps have freed.
+    /// Bytes that sweeps, purges and the maintenance between sweeps have freed, beyond those that they wrote. It never falls.
     pub bytes_freed: u64,
     /// Bytes that all sweeps have moved.
     pub bytes_moved: u64,
@@ -129,15 +129,24 @@ pub(crate) async fn recount(connection: &mut AnyConnection, environment: &EnvNam
     Ok(())
 }
 
+impl Catalog {
+    /// Adds work that was no sweep's to an environment's totals.
+    pub async fn add_to_totals(&self, environment: &EnvName, outcome: &DatasetOutcome) -> Result<()> {
+        add(&mut *self.work.acquire().await?, environment.as_str(), outcome).await
+    }
+}
+
 pub(crate) async fn add(connection: &mut AnyConnection, environment: &str, outcome: &DatasetOutcome) -> Result<()> {
     sqlx::query(
-        "UPDATE totals SET rows_expired = rows_expired + $2, bytes_freed = bytes_freed + $3,
+        "UPDATE totals SET rows_expired = rows_expired + $2,
+         bytes_freed = bytes_freed + CASE WHEN $3 > bytes_owed THEN $3 - bytes_owed ELSE 0 END,
+         bytes_owed = CASE WHEN $3 > bytes_owed THEN 0 ELSE bytes_owed - $3 END,
                            bytes_moved = bytes_moved + $4, failures = failures + $5
          WHERE environment = $1",
     )
     .bind(environment)
     .bind(outcome.rows_expired.cast_signed())
-    .bind(outcome.bytes_freed.cast_signed())
+    .bind(outcome.bytes_freed.cast_signed() - (outcome.bytes_written + outcome.bytes_moved).cast_signed())
     .bind(outcome.bytes_moved.cast_signed())
     .bind(i64::from(outcome.error.is_some()))
     .execute(connection)

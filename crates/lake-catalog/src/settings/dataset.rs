@@ -34,6 +34,9 @@ pub(crate) struct TimeColumnKeys {
     time_column: Option<String>,
     /// The unit of an epoch column.
     time_unit: Option<String>,
+    /// `written`, if a row's age counts from the commit that last wrote it, in place of a column.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age_by: Option<String>,
 }
 
 /// How a column of expiry times appears in JSON.
@@ -48,6 +51,14 @@ pub(crate) struct ExpiresColumnKeys {
 }
 
 impl TimeColumnSetting {
+    /// The name that stands for no column, but for when each row was last written. It is a stored format.
+    pub const WRITTEN: &str = "(written)";
+
+    /// Whether rows age by their commits.
+    pub fn is_written(&self) -> bool {
+        self.name == Self::WRITTEN
+    }
+
     /// A column, and its unit if it is an epoch.
     pub fn new(name: impl Into<String>, unit: Option<String>) -> Self {
         Self { name: name.into(), unit }
@@ -60,8 +71,9 @@ impl TimeColumnSetting {
     }
 
     pub(crate) fn keys<S: serde::Serializer>(setting: &Option<Self>, serializer: S) -> Result<S::Ok, S::Error> {
-        let (name, unit) = Self::parts(setting.as_ref());
-        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned) }
+        let (name, unit) = Self::parts(setting.as_ref().filter(|column| !column.is_written()));
+        let age_by = setting.as_ref().filter(|column| column.is_written()).map(|_| "written".to_owned());
+        TimeColumnKeys { time_column: name.map(str::to_owned), time_unit: unit.map(str::to_owned), age_by }
             .serialize(serializer)
     }
 
@@ -199,6 +211,11 @@ impl Dataset {
         Self { policy: self.policy.overridden(&self.id, policy), own_filters, ..self }
     }
 
+    /// Whether any of its rows can come due, by their times or because its table is idle.
+    pub fn can_lose_rows(&self) -> bool {
+        self.registration.expires_rows() || self.policy.drop_when_idle_days.is_some()
+    }
+
     /// The rules that may apply to it: its environment's, and then its own.
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.inherited_filters.rules.iter().chain(&self.own_filters.rules)
@@ -233,6 +250,7 @@ macro_rules! select_datasets {
                     l.swept_at, l.last_error, l.braked, l.unerased_since, l.seen_at, l.seen_gap,
                     l.seen_cutoff, l.seen_rows, l.watched_serial, l.watched_at, l.purge_continues_until,
                     l.unconfirmed_time_forms, l.agreed_rows,
+             l.idleness_agreed_at, l.is_being_removed,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1) AS active_erasures,
                     (SELECT COUNT(*) FROM erasure_datasets x WHERE x.uri = d.uri AND is_active = 1 AND step = 'scrub')
                         AS awaits_scrub,

@@ -70,7 +70,9 @@ impl View {
                  SELECT name FROM datasets WHERE environment = $1 AND (hold IS NOT NULL OR copy_of IS NOT NULL)"
             }
             Some(DatasetState::NoExpiry) => {
-                "SELECT name FROM datasets WHERE environment = $1 AND time_column IS NULL AND expires_column IS NULL"
+                "SELECT name FROM datasets d LEFT JOIN environment_policies p ON p.environment = d.environment
+                 WHERE d.environment = $1 AND time_column IS NULL AND expires_column IS NULL
+                 AND CASE WHEN has_own_idle_days = 1 THEN d.idle_days ELSE p.idle_days END IS NULL"
             }
         };
         let chosen = if chosen.is_empty() { String::new() } else { format!("AND name IN ({chosen})") };

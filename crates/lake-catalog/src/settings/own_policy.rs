@@ -38,6 +38,9 @@ pub struct OwnPolicy {
     pub erase_after_days: Option<Limit<u32>>,
     /// The cap.
     pub max_bytes: Option<Limit<u64>>,
+    /// The days without a write after which a table is dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_days: Option<Limit<u32>>,
 }
 
 impl OwnPolicy {
@@ -50,6 +53,7 @@ impl OwnPolicy {
             cold_days,
             erase_after_days: later.erase_after_days.or(self.erase_after_days),
             max_bytes: later.max_bytes.or(self.max_bytes),
+            idle_days: later.idle_days.or(self.idle_days),
         }
     }
 
@@ -57,6 +61,7 @@ impl OwnPolicy {
     fn for_environment(mut self) -> Self {
         self.erase_after_days.take_if(|limit| *limit == Limit::Off);
         self.max_bytes.take_if(|limit| *limit == Limit::Off);
+        self.idle_days.take_if(|limit| *limit == Limit::Off);
         let cold_days = (self != Self::default()).then(|| RetentionWindow::default().cold_days());
         Self { cold_days, ..Self::default() }.refined_by(self)
     }
@@ -98,6 +103,7 @@ impl Change {
             query = flags.into_iter().fold(query, |query, flag| query.bind(i64::from(flag))).bind(name);
         }
         query.execute(self.connection()).await?;
+        self.store_idle_days(target, own.idle_days).await?;
         self.audit_policy(target, "set", before).await.map(drop)
     }
 }

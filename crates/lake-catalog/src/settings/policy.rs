@@ -93,8 +93,8 @@ pub enum PolicySource {
     Dataset,
 }
 
-/// The policy in effect. The cold days, the hot days, erasure and the cap are each inherited on their own: from the
-/// dataset's override, else its environment's record, else the defaults.
+/// The policy in effect. The cold days, the hot days, erasure, the cap and the idle days are each inherited on their
+/// own: from the dataset's override, else its environment's record, else the defaults.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Policy {
@@ -120,6 +120,9 @@ pub struct Policy {
     /// Where the cap comes from, or its absence, if that is not `source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes_source: Option<PolicySource>,
+    /// A table that no other program has changed for this many days loses its rows, and is then removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drop_when_idle_days: Option<u32>,
     /// What the environment or the dataset sets itself.
     #[serde(skip)]
     pub own: OwnPolicy,
@@ -156,7 +159,7 @@ impl OwnDays {
 macro_rules! environment_policy {
     () => {
         "p.hot_days AS env_hot, p.cold_days AS env_cold, p.inherits_hot AS env_inherits_hot, p.max_bytes AS env_max_bytes,
-         p.erase_after_days AS env_erase"
+         p.erase_after_days AS env_erase, p.idle_days AS env_idle_days"
     };
 }
 pub(crate) use environment_policy;
@@ -164,7 +167,7 @@ pub(crate) use environment_policy;
 impl Policy {
     pub(crate) fn of_environment(name: &EnvName, row: &AnyRow) -> Result<Self> {
         let (own, erase_after_days) = (OwnDays::of_environment(row)?, row.days("env_erase")?);
-        let max_bytes = row.size("env_max_bytes")?;
+        let (max_bytes, idle_days) = (row.size("env_max_bytes")?, row.days("env_idle_days")?);
         Ok(Self {
             name: own.cold.map(|_| name.policy_name()),
             source: if own.cold.is_some() { PolicySource::Environment } else { PolicySource::Default },
@@ -174,11 +177,13 @@ impl Policy {
             erase_source: None,
             max_bytes,
             max_bytes_source: None,
+            drop_when_idle_days: idle_days,
             own: OwnPolicy {
                 hot_days: own.hot,
                 cold_days: own.cold,
                 erase_after_days: erase_after_days.map(Limit::At),
                 max_bytes: max_bytes.map(Limit::At),
+                idle_days: idle_days.map(Limit::At),
             },
         })
     }
@@ -191,6 +196,7 @@ impl Policy {
             cold_days: days.cold,
             erase_after_days: row.flag("has_own_erasure")?.then_some(Limit::of(erase_after_days)),
             max_bytes: row.flag("has_own_cap")?.then_some(Limit::of(row.size("max_bytes")?)),
+            idle_days: row.flag("has_own_idle_days")?.then_some(Limit::of(row.days("idle_days")?)),
         };
         Ok(Self::of_environment(&id.environment, row)?.overridden(id, own))
     }
@@ -204,6 +210,7 @@ impl Policy {
         }
         self.erase_after_days = own.erase_after_days.map_or(self.erase_after_days, Limit::value);
         self.max_bytes = own.max_bytes.map_or(self.max_bytes, Limit::value);
+        self.drop_when_idle_days = own.idle_days.map_or(self.drop_when_idle_days, Limit::value);
         let source =
             |is_own| Some(if is_own { PolicySource::Dataset } else { inherited }).filter(|from| *from != self.source);
         let sources = [own.hot_days.is_some(), own.erase_after_days.is_some(), own.max_bytes.is_some()].map(source);

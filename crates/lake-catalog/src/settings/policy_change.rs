@@ -1,7 +1,7 @@
 //! Sets and clears policies. A dataset's policy is derived when it is read, so no dataset can miss a change.
 
 use crate::settings::policy::{OwnDays, environment_policy};
-use crate::{Change, DatasetId, EraseAfter, Error, Policy, Result, RetentionWindow, Target};
+use crate::{Change, DatasetId, EraseAfter, Error, Limit, Policy, Result, RetentionWindow, Target};
 
 /// The parts of a policy to set. Those left at `None` stay as they are, inherited or not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct PolicyChange {
     pub erase_after: Option<EraseAfter>,
     /// The cap, or `Some(None)` for none.
     pub max_bytes: Option<Option<u64>>,
+    /// The days without a write after which a table is dropped, or `Some(None)` for never.
+    pub idle_days: Option<Option<i64>>,
 }
 
 impl PolicyChange {
@@ -33,7 +35,13 @@ impl PolicyChange {
     pub fn check(&self) -> Result<()> {
         let (min, max) = (RetentionWindow::MIN_DAYS.into(), RetentionWindow::MAX_DAYS.into());
         RetentionWindow::new(self.hot_days.unwrap_or(min), self.cold_days.unwrap_or(max))?;
+        self.idle_days()?;
         self.cap().map(drop)
+    }
+
+    fn idle_days(&self) -> Result<Option<Limit<u32>>> {
+        let checked = |days: Option<i64>| days.map(|days| RetentionWindow::bounded("drop_when_idle", days)).transpose();
+        Ok(self.idle_days.map(checked).transpose()?.map(Limit::of))
     }
 
     fn days(&self, own: OwnDays, in_effect: RetentionWindow) -> Result<OwnDays> {
@@ -76,7 +84,7 @@ impl Change {
             Target::Environment(_) => sqlx::query("DELETE FROM environment_policies WHERE environment = $1"),
             Target::Dataset(id) => sqlx::query(
                 "UPDATE datasets SET hot_days = NULL, cold_days = NULL, has_own_erasure = 0, erase_after_days = NULL,
-                                     has_own_cap = 0, max_bytes = NULL
+                                     has_own_cap = 0, max_bytes = NULL, has_own_idle_days = 0, idle_days = NULL
                  WHERE name = $1 AND environment = $2",
             )
             .bind(id.name()),
@@ -92,7 +100,27 @@ impl Change {
             Target::Environment(name) => self.store_record(name.as_str(), change, &before).await?,
             Target::Dataset(id) => self.store_override(id, change, &before).await?,
         }
+        if let Some(days) = change.idle_days()? {
+            self.store_idle_days(target, Some(days)).await?;
+        }
         self.audit_policy(target, "set", before).await
+    }
+
+    /// An environment must have its policy record.
+    pub(super) async fn store_idle_days(&mut self, target: &Target, own: Option<Limit<u32>>) -> Result<()> {
+        let sql = match target {
+            Target::Environment(_) => "UPDATE environment_policies SET idle_days = $2 WHERE environment = $1",
+            Target::Dataset(_) => {
+                "UPDATE datasets SET idle_days = $2, has_own_idle_days = $3 WHERE environment = $1 AND name = $4"
+            }
+        };
+        let mut query =
+            sqlx::query(sql).bind(target.environment().as_str()).bind(own.and_then(Limit::value).map(i64::from));
+        if let Some(name) = target.name() {
+            query = query.bind(i64::from(own.is_some())).bind(name);
+        }
+        query.execute(self.connection()).await?;
+        Ok(())
     }
 
     async fn store_record(&mut self, environment: &str, change: &PolicyChange, before: &Policy) -> Result<()> {

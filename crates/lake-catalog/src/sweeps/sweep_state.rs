@@ -54,6 +54,10 @@ pub struct SweepState {
     pub braked: bool,
     /// Whether nobody has agreed yet that a row may expire whose time is text in another form than ISO 8601.
     pub has_unconfirmed_time_forms: bool,
+    /// If the table was idle by this time, an operator has agreed that its rows go.
+    pub idleness_agreed_at: Option<Timestamp>,
+    /// Whether a sweep has begun to remove the table, so that its absence is no failure.
+    pub is_being_removed: bool,
 }
 
 impl SweepState {
@@ -75,6 +79,8 @@ impl SweepState {
             purge_continues_until: row.time("purge_continues_until")?,
             braked: row.flag("braked")?,
             has_unconfirmed_time_forms: row.flag("unconfirmed_time_forms")?,
+            idleness_agreed_at: row.time("idleness_agreed_at")?,
+            is_being_removed: row.flag("is_being_removed")?,
         })
     }
 }
@@ -123,6 +129,30 @@ impl Change {
         let sql = "UPDATE sweep_states SET agreed_rows = agreed_rows + $3 WHERE environment = $1 AND name = $2";
         let query = sqlx::query(sql).bind(id.environment.as_str()).bind(id.name()).bind(rows.cast_signed());
         query.execute(self.connection()).await?;
+        Ok(())
+    }
+
+    /// Sets [`SweepState::idleness_agreed_at`].
+    pub async fn agree_to_idleness(&mut self, id: &DatasetId, at: Timestamp) -> Result<()> {
+        let query = sqlx::query("UPDATE sweep_states SET idleness_agreed_at = $3 WHERE environment = $1 AND name = $2");
+        query
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .bind(at.timestamp_micros())
+            .execute(self.connection())
+            .await?;
+        Ok(())
+    }
+
+    /// Sets [`SweepState::is_being_removed`].
+    pub async fn note_removal(&mut self, id: &DatasetId, has_begun: bool) -> Result<()> {
+        let query = sqlx::query("UPDATE sweep_states SET is_being_removed = $3 WHERE environment = $1 AND name = $2");
+        query
+            .bind(id.environment.as_str())
+            .bind(id.name())
+            .bind(i64::from(has_begun))
+            .execute(self.connection())
+            .await?;
         Ok(())
     }
 

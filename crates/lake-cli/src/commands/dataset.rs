@@ -38,7 +38,7 @@ pub(crate) enum Command {
     Discover(discover::Args),
     /// Change a dataset's settings; asks if its rows or versions would go sooner
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
-        .args(["time_column", "no_time_column", "expires_column", "no_expires_column", "grace", "refresh_indices"])
+        .args(["time_column", "age_by", "no_time_column", "expires_column", "no_expires_column", "grace", "refresh_indices"])
         .args(["oldest_lance", "shift_row_offsets", "compact_unattended"])))]
     Set {
         /// The dataset
@@ -47,7 +47,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         settings: SettingsArgs,
         /// Stop its rows from expiring by their age
-        #[arg(long, conflicts_with_all = ["time_column", "time_unit"])]
+        #[arg(long, conflicts_with_all = ["time_column", "time_unit", "age_by"])]
         no_time_column: bool,
         /// Stop its rows from having their own expiry
         #[arg(long, conflicts_with = "expires_column")]
@@ -101,11 +101,14 @@ pub(crate) struct TimeColumnArgs {
     /// The unit of a time column that counts from 1970, as numbers or as text: s, ms, us or ns
     #[arg(long, value_name = "UNIT", requires = "with_times")]
     time_unit: Option<TimeUnit>,
+    /// With `written`, a row's age counts from the commit that last wrote it, so the table needs no time column
+    #[arg(long, value_name = "written", value_parser = parse::age_by, conflicts_with = "time_column")]
+    age_by: Option<TimeColumn>,
 }
 
 impl TimeColumnArgs {
     pub(crate) fn into_column(self) -> Option<TimeColumn> {
-        self.time_column.map(|name| TimeColumn::new(name, self.time_unit))
+        self.time_column.map(|name| TimeColumn::new(name, self.time_unit)).or(self.age_by)
     }
 }
 
@@ -188,9 +191,15 @@ async fn register(edit: &Register, retention: &Retention, ui: &Ui) -> Result<()>
         });
         show(out, &report.dataset);
         report.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));
-        if !report.dataset.registration.expires_rows() && !report.suggested_time_columns.is_empty() {
-            let columns = report.suggested_time_columns.join(", ");
-            out.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"));
+        match report.suggested_time_columns.join(", ") {
+            _ if report.dataset.can_lose_rows() => {}
+            columns if !columns.is_empty() => {
+                out.line(format!("To expire its rows, run this again with --time-column. Likely columns: {columns}"))
+            }
+            _ if report.created => {
+                out.line("To expire its rows with no time column, run this again with --age-by written.")
+            }
+            _ => {}
         }
     });
     Ok(())

@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     /// Stop following the directory instead; its datasets stay registered
-    #[arg(long, conflicts_with_all = ["time_column", "time_unit", "exclude", "no_follow", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["time_column", "time_unit", "age_by", "exclude", "no_follow", "dry_run"])]
     forget: bool,
 }
 
@@ -69,6 +69,7 @@ fn show(out: &mut Text, report: &DiscoveryReport) {
         };
         let column = match (&table.time_column, &table.suggested_time_columns[..]) {
             (Some(column), _) => column.clone(),
+            _ if table.age_by.is_some() => "none; ages by written".to_owned(),
             (None, []) => "none".to_owned(),
             (None, likely) => format!("none; likely: {}", likely.join(", ")),
         };
@@ -101,6 +102,6 @@ fn show(out: &mut Text, report: &DiscoveryReport) {
         out.line(format!("Tables whose names match {} are left out.", report.root.exclude.join(" or ")));
     }
     if report.root.time_column.is_none() {
-        out.line("No row expires without a time column. To name one, run this again with --time-column.");
+        out.line("No row expires by its age yet. Run this again with --time-column, or with --age-by written.");
     }
 }

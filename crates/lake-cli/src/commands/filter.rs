@@ -1,6 +1,6 @@
 //! The flags that give a rule or a hold its filter.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result};
 use crate::text_file;
@@ -19,9 +19,12 @@ pub(crate) struct FilterArgs {
 impl FilterArgs {
     pub(crate) fn into_text(self) -> Result<Option<String>> {
         let Some(path) = self.where_from else { return Ok(self.text) };
-        // The parser states the exact limit.
-        let text =
-            text_file::read(&path, 4).map_err(|cause| Failure::usage(cause).hint("give the filter as UTF-8 text"))?;
+        let text = read(&path).map_err(|cause| Failure::usage(cause).hint("give the filter as UTF-8 text"))?;
         Ok(Some(text.trim().to_owned()))
     }
+}
+
+/// The parser states the exact limit of a filter's size.
+pub(super) fn read(path: &Path) -> Result<String, String> {
+    text_file::read(path, 4)
 }

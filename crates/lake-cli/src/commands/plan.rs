@@ -43,7 +43,8 @@ pub(super) fn read(path: &Path) -> Result<PolicyFile> {
     let refuse = |cause| Failure::usage(cause).hint("give a policy file in UTF-8; `lake export` prints one");
     let (text, bytes) = text_file::read_with_bytes(path, MAX_MEGABYTES).map_err(refuse)?;
     let full_path = std::path::absolute(path).map_err(Failure::failed)?;
-    Ok(PolicyFile::read(&text_file::name(path), full_path.parent().unwrap_or(&full_path), &bytes, &text)?)
+    let (directory, read_filter) = (full_path.parent().unwrap_or(&full_path), |path: &Path| super::filter::read(path));
+    Ok(PolicyFile::read(&text_file::name(path), directory, &bytes, &text, &read_filter)?)
 }
 
 pub(super) async fn plan(

@@ -1,6 +1,6 @@
 use clap::{ArgGroup, Subcommand};
 use lake_catalog::{DatasetId, EraseAfter, Target};
-use lake_retention::{ClearPolicy, Consent, PolicyView, SetPolicy};
+use lake_retention::{ClearPolicy, Consent, NoticeKind, PolicyView, SetPolicy};
 
 use crate::context::Context;
 use crate::failure::Result;
@@ -25,7 +25,7 @@ pub(crate) enum Command {
     ///
     /// Each flag may come alone. What is not given stays as it is, inherited or not.
     #[command(group(ArgGroup::new("change").required(true).multiple(true)
-        .args(["keep", "hot_days", "cold_days", "max_bytes", "erase_after_days"])))]
+        .args(["keep", "hot_days", "cold_days", "max_bytes", "erase_after_days", "drop_when_idle"])))]
     #[command(after_help = "Examples:
   lake retention set prod --keep 30d
   lake retention set prod/invoices --hot-days 7 --keep 3650d
@@ -35,7 +35,7 @@ pub(crate) enum Command {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
         target: Target,
-        /// How long rows live, from 1 to 3650 days, such as 30d; the hot days follow it down unless they are given
+        /// How long rows live, from 1 to 3650 days, such as 30d, 6w, 18 months or 1y (365 days); the hot days follow it down unless they are given
         #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
         keep: Option<i64>,
         /// Days after which data belongs in the cold tier, from 1 to the cold days
@@ -50,6 +50,9 @@ pub(crate) enum Command {
         /// Make sweeps erase a row from every file within N days of its expiry or deletion, or `off` [default: unchanged]
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
         erase_after_days: Option<EraseAfter>,
+        /// Expire all rows of a table that has had no write for this long, and remove it after the grace period, or `off`
+        #[arg(long, value_name = "D", value_parser = parse::days_or_off, allow_negative_numbers = true)]
+        drop_when_idle: Option<OrNone<i64>>,
     },
     /// Clear an environment's policy or a dataset's override; asks if that shortens expiry or changes erasure
     ///
@@ -67,10 +70,11 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let view = context.retention().await?.policy(&target).await?;
             ui.show(&view, |out| show_policy(out, &target, &view, &[]));
         }
-        Command::Set { target, keep, hot_days, cold_days, max_bytes, erase_after_days } => {
+        Command::Set { target, keep, hot_days, cold_days, max_bytes, erase_after_days, drop_when_idle } => {
             let mut edit = SetPolicy::new(target.clone(), None);
             (edit.parts.hot_days, edit.parts.cold_days) = (hot_days, keep.or(cold_days));
             (edit.parts.max_bytes, edit.erase_after) = (max_bytes.map(|OrNone(cap)| cap), erase_after_days);
+            edit.parts.idle_days = drop_when_idle.map(|OrNone(days)| days);
             edit.parts.check()?;
             let retention = context.retention().await?;
             let consent = if erase_after_days == Some(EraseAfter::OFF) { Consent::EndOfErasure } else { Consent::None };
@@ -104,4 +108,6 @@ fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[
         out.line(format!("These datasets keep their own override: {}", names.join(", ")));
     }
     out.line(format::tier(view.cold_tier.as_ref()));
+    let notes = view.notices.iter().filter(|notice| notice.kind == NoticeKind::NothingExpires);
+    notes.for_each(|notice| out.line(format!("Warning: {notice}.")));
 }

@@ -1,3 +1,4 @@
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use chrono::NaiveTime;
@@ -59,9 +60,9 @@ fn interval(text: &str) -> Result<Interval, String> {
     Ok(Interval((text != "never").then(interval).transpose()?))
 }
 
-pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
-    let refusal = |error| format!("cannot listen on `{}`: {error}", args.listen);
-    let addresses = lookup_host(&args.listen).await;
+pub(super) async fn listen(given: &str) -> Result<(TcpListener, SocketAddr)> {
+    let refusal = |error| format!("cannot listen on `{given}`: {error}");
+    let addresses = lookup_host(given).await;
     let addresses: Vec<_> = addresses
         .map_err(|error| Failure::usage(refusal(error)).hint("give ADDRESS:PORT, such as 127.0.0.1:7470"))?
         .collect();
@@ -69,6 +70,11 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let listener =
         listener.map_err(|error| Failure::failed(refusal(error)).hint("choose another address with --listen"))?;
     let address = listener.local_addr().map_err(Failure::failed)?;
+    Ok((listener, address))
+}
+
+pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
+    let (listener, address) = listen(&args.listen).await?;
 
     let mut options = ServerOptions::default();
     (options.demo, options.sweep_at) = (args.demo, args.sweep_at.0.filter(|_| !args.demo));

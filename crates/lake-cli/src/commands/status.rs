@@ -31,7 +31,18 @@ fn show(out: &mut Text, datasets: &[Status]) {
     if datasets.is_empty() {
         return out.line(super::dataset::NO_DATASETS);
     }
-    let header = ["DATASET", "POLICY", ">ROWS", ">HOT", ">COLD", ">VERSIONS", ">UNINDEXED", ">EXPIRED ON DISK", "DUE"];
+    let header = [
+        "DATASET",
+        "POLICY",
+        ">ROWS",
+        ">HOT",
+        ">COLD",
+        ">VERSIONS",
+        ">UNINDEXED",
+        ">EXPIRED ON DISK",
+        "LAST WRITE",
+        "DUE",
+    ];
     out.table(header, datasets.iter().map(row));
     out.blank_line();
     for Status { dataset, table, error, .. } in datasets {
@@ -55,14 +66,17 @@ fn show(out: &mut Text, datasets: &[Status]) {
     format::tiers(tiers).into_iter().for_each(|line| out.line(line));
 }
 
-fn row(status: &Status) -> [String; 9] {
+fn row(status: &Status) -> [String; 10] {
     let cell = |of: fn(&TableStatus) -> String| status.table.as_ref().map_or_else(|| "?".to_owned(), of);
     let (dataset, registration) = (&status.dataset, &status.dataset.registration);
     let policy = match (&registration.time_column, dataset.rules().count() as u64) {
         (Some(_), 0) => format::policy(&dataset.policy),
         (Some(_), rules) => format!("{}, {}", format::policy(&dataset.policy), format::count(rules, "rule")),
-        (None, _) if registration.expires_rows() => "each row's own expiry".to_owned(),
-        (None, _) => "no time column".to_owned(),
+        (None, _) => {
+            let idle = dataset.policy.drop_when_idle_days.map(|days| format!(", dropped when idle for {days}d"));
+            let times = if registration.expires_rows() { "each row's own expiry" } else { "no time column" };
+            format!("{times}{}", idle.unwrap_or_default())
+        }
     };
     [
         status.dataset.id.to_string(),
@@ -73,6 +87,7 @@ fn row(status: &Status) -> [String; 9] {
         cell(|table| format::number(table.versions)),
         cell(|table| format::number(table.unindexed_rows)),
         cell(|table| format::bytes(table.expired_bytes)),
+        cell(|table| format::last_write(table, |at| at.format("%Y-%m-%d").to_string()).unwrap_or_default()),
         if status.table.is_none() && dataset.is_held() { "on hold".to_owned() } else { cell(format::due_soon) },
     ]
 }

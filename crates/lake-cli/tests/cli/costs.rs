@@ -60,7 +60,7 @@ fn cleanup_and_status_read_only_the_manifests_that_are_new() {
     (0..60).for_each(|_| world.append(&table, 0..1));
     assert!(manifests_read("sweep --grace 0s") >= 60);
     (0..5).for_each(|_| world.append(&table, 0..1));
-    assert_eq!(manifests_read("status"), 5);
+    assert_eq!(manifests_read("status"), 5 + 1, "the new ones, and the one of the last write");
     assert!((5..10).contains(&manifests_read("sweep --grace 0s")));
     assert_eq!(versions(&table), 60);
 }

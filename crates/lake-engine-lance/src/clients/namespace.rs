@@ -52,6 +52,13 @@ pub(crate) async fn has_dropped(table: &TableStore) -> AttemptResult<bool> {
     Ok(listed_in(&table.engine, &parent).await?.is_some_and(|listed| !listed.contains_key(&directory)))
 }
 
+/// Whether a namespace in the directory around the table lists it.
+pub(crate) async fn lists(table: &TableStore) -> AttemptResult<bool> {
+    let place = table.location.place();
+    let Some((parent, directory)) = place.rsplit_once(['/', std::path::MAIN_SEPARATOR]) else { return Ok(false) };
+    Ok(listed_in(&table.engine, parent).await?.is_some_and(|listed| listed.contains_key(directory)))
+}
+
 /// Gives the tables of namespaces the names that their users know, and leaves out those that are no longer listed.
 pub(crate) async fn as_listed(engine: &EngineState, found: Vec<Discovered>) -> AttemptResult<Vec<Discovered>> {
     let (mut namespaces, mut tables) = (HashMap::new(), Vec::new());

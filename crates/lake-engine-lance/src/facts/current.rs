@@ -8,7 +8,7 @@ use lake_engine::{Facts, FactsOptions};
 use super::{left_alone, part};
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::field::{GivenRules, TimeField};
+use crate::time::field::GivenRules;
 use crate::versions::files::FileListing;
 use crate::versions::holds::holds;
 use crate::versions::refs::refs;
@@ -22,9 +22,10 @@ impl LanceTable {
         let (dataset, expiry) = (&latest.dataset, options.expiry.as_ref());
         let given = options.row_rules.as_ref().map(GivenRules::new);
         let given = given.as_ref();
-        let field = expiry
-            .map(|expiry| TimeField::find(dataset.manifest(), &expiry.column, given).map(Arc::new))
-            .transpose()?;
+        let field = match expiry {
+            Some(expiry) => Some(self.time_field(&latest, &expiry.column, given).await?),
+            None => None,
+        };
         let earlier = self.current_files.take();
         let files = FileListing::of_version(&self.store, dataset.manifest(), earlier.as_deref(), expiry.is_some());
         let files = match files.await?.filter(|_| !options.unfinished_writes) {

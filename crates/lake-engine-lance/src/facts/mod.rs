@@ -36,6 +36,7 @@ use crate::versions::refs::{Ref, refs};
 use crate::versions::scrub_mark::ScrubMark;
 use crate::versions::swept_mark;
 use crate::versions::table_id;
+use crate::versions::write_times;
 use crate::versions::writers::SeenWriters;
 
 /// What a fragment adds to each commit, as bytes to rewrite: 85 bytes of manifest, and its share of a scan that comes once
@@ -57,7 +58,10 @@ impl LanceTable {
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
         let rules = expiry.and(given).map(|given| (given.identity, &given.rules.optional_columns));
-        let request = format!("{:?}", (expiry.map(|expiry| &expiry.column), rules, &options.cold_tier, self.options));
+        let request = format!(
+            "{:?}",
+            (expiry.map(|expiry| &expiry.column), rules, &options.cold_tier, options.last_write, self.options)
+        );
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
             && !options.overhead
@@ -74,9 +78,10 @@ impl LanceTable {
         let seen_at = wall_clock();
         let latest = self.load_latest_in(&history).await?;
         let dataset = &latest.dataset;
-        let field = expiry
-            .map(|expiry| TimeField::find(dataset.manifest(), &expiry.column, given).map(Arc::new))
-            .transpose()?;
+        let field = match expiry {
+            Some(expiry) => Some(self.time_field(&latest, &expiry.column, given).await?),
+            None => None,
+        };
         let files = self.list_files(&latest).await?;
         self.read_new_manifests(&history).await?;
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
@@ -100,14 +105,20 @@ impl LanceTable {
         warnings.extend(shut_out.map(|client| Warning::ColdTierTooNew { client }));
         warnings.extend(clients.that_cannot_retry().map(|client| Warning::ClientCannotRetry { client }));
         warnings.extend(expiry_blocker.clone());
+        let times = self.writes.loaded().filter(|_| expiry.is_some_and(|expiry| expiry.column.is_written()));
+        let put_off = times.and_then(|times| times.rows_put_off(dataset.manifest()));
+        warnings.extend(put_off.map(|(rows, until)| Warning::AgesPutOff { rows, until }));
+        let last_write = if options.last_write { Some(self.last_write(&history, &files).await?) } else { None };
         // A tier can come back, a blocker can be removed, and a language model can be installed, without any change to
         // the fingerprint.
         let may_change = cold.partial
             || expiry_blocker.is_some()
+            || options.last_write && files.last_write_beside_versions().is_some()
             || self.cache.unusable_segments.values().any(Warning::is_of_an_unreadable_index);
         let cached = CachedFacts {
             fingerprint: if may_change { String::new() } else { fingerprint },
             seen_at,
+            last_write,
             parts,
             refs,
             scrubbed_below: mark.below,
@@ -142,7 +153,7 @@ impl LanceTable {
                 dataset,
                 versions,
                 &files,
-                expiry.map(|expiry| (expiry, given)),
+                expiry.map(|expiry| (expiry, given, self.writes.loaded())),
             ))
             .await?;
         }
@@ -201,7 +212,8 @@ impl LanceTable {
                 class: coverage.class(id).filter(|_| !pins_rows && self.cache.may_rewrite(fragment.metadata())),
                 unindexed: coverage.is_unindexed(id),
                 remapped: coverage.is_remapped(id),
-                can_split: can_split(fragment.metadata(), files.fragment_bytes(fragment.metadata())),
+                can_split: !self.writes.are_kept()
+                    && can_split(fragment.metadata(), files.fragment_bytes(fragment.metadata())),
                 key: key.clone(),
                 times: times.clone(),
             });
@@ -263,6 +275,8 @@ impl LanceTable {
         facts.absent_columns.clone_from(&cached.absent_columns);
         facts.notices = cached.warnings.iter().map(Warning::to_notice).collect();
         facts.stored_bytes = cached.stored_bytes;
+        facts.last_write_at = cached.last_write.map(|(at, _)| at);
+        facts.is_last_write_a_bound = cached.last_write.is_some_and(|(_, is_a_bound)| is_a_bound);
         facts.manifest_bytes = history.versions().iter().map(|version| version.file.size).sum();
         let ColdSummary { may_delete, has_unfinished_moves, setup_commits, stored_bytes, is_still_needed, .. } =
             cached.cold;
@@ -326,8 +340,10 @@ fn part(cached: &CachedFragment, due: &DueRows) -> Part {
 pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str) -> String {
     let mut hasher = blake3::Hasher::new();
     hasher.update(request.as_bytes());
-    // Nothing that is cached depends on a sweep's marks, or on the id.
-    let refs = refs.iter().filter(|file| !swept_mark::is_left_by_a_sweep(file) && !table_id::is_id(file));
+    // Nothing that is cached depends on a sweep's marks or on the id, and stored times only repeat what was read.
+    let refs = refs.iter().filter(|file| {
+        !swept_mark::is_left_by_a_sweep(file) && !table_id::is_id(file) && write_times::version_in(file).is_none()
+    });
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());
         hasher.update(file.e_tag.as_deref().unwrap_or_default().as_bytes());

@@ -17,6 +17,10 @@ use crate::versions::files::{FileListing, data_entry, named_by};
 use crate::versions::lifetimes::FileLifetimes;
 use crate::versions::loaded::checkout;
 use crate::versions::manifest_file::ManifestFile;
+use crate::versions::write_times::WriteTimes;
+
+/// What makes a row due.
+type Due<'a> = (&'a Expiry, Option<&'a GivenRules>, Option<&'a WriteTimes>);
 
 /// Counts each file towards the version that will be the last to name it. Files that no version names are orphans.
 pub(crate) async fn account(
@@ -25,7 +29,7 @@ pub(crate) async fn account(
     current: &Dataset,
     (history, lifetimes): (&History, &FileLifetimes),
     files: &FileListing,
-    expiry: Option<(&Expiry, Option<&GivenRules>)>,
+    expiry: Option<Due<'_>>,
 ) -> AttemptResult<()> {
     let (versions, newest) = (history.versions(), history.newest().number);
     let outlasts_others = |(version, snapshot): (&Version, &Snapshot)| {
@@ -86,10 +90,10 @@ async fn expired_bytes(
     parts: &[Part],
     owned: &HashSet<String>,
     files: &FileListing,
-    (expiry, rules): (&Expiry, Option<&GivenRules>),
+    (expiry, rules, times): Due<'_>,
 ) -> AttemptResult<u64> {
     // An old version may predate the time column, or a column that a rule names.
-    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column, rules) else {
+    let Ok(field) = TimeField::find(dataset.manifest(), &expiry.column, rules, times) else {
         return Ok(0);
     };
     let mut shares = Vec::new();

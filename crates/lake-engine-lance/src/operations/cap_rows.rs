@@ -15,7 +15,7 @@ use super::compact::rewrite::batch_rows;
 use crate::columns::for_each_batch;
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::field::{GivenRules, TimeField};
+use crate::time::field::GivenRules;
 use crate::time::stats::Tally;
 use crate::versions::files::FileListing;
 
@@ -27,7 +27,7 @@ impl LanceTable {
         rules: &GivenRules,
     ) -> AttemptResult<Vec<CapRow>> {
         let latest = self.latest_known().await?;
-        let field = TimeField::find(latest.dataset.manifest(), &expiry.column, Some(rules))?;
+        let field = self.time_field(&latest, &expiry.column, Some(rules)).await?;
         let gone = || self.refusal("the table changed while lake was choosing the rows over its cap".to_owned());
         let fragment = latest.dataset.get_fragment(part.0 as usize).ok_or_else(gone)?;
         let files = self.recent_files(&latest).await?;
@@ -36,7 +36,7 @@ impl LanceTable {
         let (mut tally, mut rows) = (Tally::new(field.due_by(expiry.cutoff)), Vec::new());
         let add = |batch: &RecordBatch, addresses: &[u64]| {
             for (row, address) in
-                field.read(batch)?.iter().zip(addresses).filter(|(row, address)| !tally.add(row, **address))
+                field.read(batch, addresses)?.iter().zip(addresses).filter(|(row, address)| !tally.add(row, **address))
             {
                 let mut row = row.for_cap(*address);
                 row.weight = sizes[row.position as usize] as f64 / total;

@@ -197,7 +197,7 @@ impl LanceTable {
 }
 
 /// Removes the empty directories in a prefix, then the prefix and its parent if they are empty too.
-fn remove_empty_directories(prefix: &std::path::Path) {
+pub(super) fn remove_empty_directories(prefix: &std::path::Path) {
     let within = walkdir::WalkDir::new(prefix).contents_first(true).into_iter().flatten();
     let directories = within.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path);
     for directory in directories.chain(prefix.parent().map(Into::into)) {

@@ -2,14 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use std::sync::Arc;
-
 use lake_engine::{Expiry, Provenance, Share, Work};
 use lance_table::format::Fragment;
 
 use crate::failure::AttemptResult;
 use crate::table::LanceTable;
-use crate::time::field::{GivenRules, TimeField};
+use crate::time::field::GivenRules;
 use crate::versions::commit_guard::same_rows;
 
 /// The fragments that other writers changed between two attempts at an expiry. Later attempts leave them out, so that
@@ -42,7 +40,7 @@ impl LanceTable {
         busy: &mut BusyFragments,
     ) -> AttemptResult<(Work, Vec<Share>)> {
         let latest = self.load_for_commit().await?;
-        let field = Arc::new(TimeField::find(latest.dataset.manifest(), &expiry.column, rules)?);
+        let field = self.time_field(&latest, &expiry.column, rules).await?;
         let (fragments, files) = (latest.dataset.get_fragments(), self.files_of(&latest).await?);
         let fragment_times = self.time_ranges.refresh(&fragments, &files, &field, expiry.cutoff).await?;
 

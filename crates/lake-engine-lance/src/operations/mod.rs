@@ -24,6 +24,7 @@ mod move_to_tier;
 mod recall;
 mod reconcile;
 mod remains;
+mod remove;
 mod repair;
 mod rollback;
 mod row_hashes;

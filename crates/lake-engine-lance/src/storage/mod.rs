@@ -15,6 +15,7 @@ mod permissions;
 pub(crate) mod rate_limit;
 mod recent_versions;
 mod remnants;
+mod removal;
 pub(crate) mod room;
 pub(crate) mod staged;
 pub(crate) mod table_store;

@@ -12,7 +12,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use crate::failure::{AttemptResult, Failure, wrap_for_lance};
+use crate::failure::{AttemptResult, Failure, stale, wrap_for_lance};
 use crate::storage::dynamodb::CommitRecords;
 use crate::storage::engine_state::EngineState;
 use crate::storage::permissions::Permissions;
@@ -107,6 +107,14 @@ impl History {
             .binary_search_by_key(&number, |version| version.number)
             .ok()
             .map(|position| &self.versions[position])
+    }
+
+    /// Without the versions that came after `last`. It fails with a conflict if that is gone.
+    pub(crate) fn up_to(self, last: &Version) -> lance::Result<Self> {
+        let end = self.versions.iter().rposition(|version| version == last);
+        let end =
+            end.ok_or_else(|| stale(last.number, "the table was replaced, or the version that was read is gone"))?;
+        Ok(Self { versions: self.versions[..=end].into(), ..self })
     }
 
     pub(crate) fn newest(&self) -> &Version {

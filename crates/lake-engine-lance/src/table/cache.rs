@@ -21,7 +21,7 @@ use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 10";
+const FORMAT: &str = "lake-engine-lance cache 11";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -47,6 +47,8 @@ pub(crate) struct CachedFacts {
     /// and options.
     pub(crate) fingerprint: String,
     pub(crate) seen_at: Timestamp,
+    /// With whether it is only a bound.
+    pub(crate) last_write: Option<(Timestamp, bool)>,
     pub(crate) parts: Vec<CachedFragment>,
     pub(crate) refs: Vec<Ref>,
     pub(crate) scrubbed_below: u64,

@@ -2,6 +2,7 @@
 
 pub(crate) mod cache;
 mod clients;
+mod write_times;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,6 +12,7 @@ use lake_engine::{Cache, Error, Location, OpenOptions};
 use object_store::ObjectMeta;
 
 use self::cache::TableCache;
+use self::write_times::KnownWrites;
 use crate::clients::ClientOptions;
 use crate::cold::prefix_records;
 use crate::failure::{AttemptResult, Failure};
@@ -21,13 +23,14 @@ use crate::time::range_cache::TimeRangeCache;
 use crate::versions::commit_log::CommitLog;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
-use crate::versions::{swept_mark, table_id, writers};
+use crate::versions::{swept_mark, table_id, write_times as stored_times, writers};
 
 pub(crate) struct LanceTable {
     pub(crate) store: TableStore,
     pub(crate) cache: TableCache,
     pub(crate) time_ranges: TimeRangeCache,
     pub(crate) commit_log: CommitLog,
+    pub(crate) writes: KnownWrites,
     /// The cache as it was passed to `open`. It is handed back unchanged unless a version has been loaded.
     pub(crate) unchanged: Option<Cache>,
     latest: Option<Arc<LoadedVersion>>,
@@ -74,6 +77,7 @@ impl LanceTable {
             cache,
             time_ranges,
             commit_log: CommitLog::default(),
+            writes: KnownWrites::default(),
             unchanged: stored,
             latest: None,
             files: None,
@@ -112,6 +116,7 @@ impl LanceTable {
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
         self.is_swept = files.iter().any(swept_mark::is_mark);
         self.id = table_id::among(&files);
+        self.writes.file = stored_times::file_among(&files);
         Ok(files)
     }
 

@@ -10,7 +10,9 @@ use lance_table::format::Manifest;
 
 use super::column::TimeSource;
 use super::value::{TimeValue, nanos_in, nanos_of, timestamp_of};
+use super::written::WrittenSource;
 use crate::filter::Filters;
+use crate::versions::write_times::WriteTimes;
 
 /// The row rules that a caller has given.
 #[derive(Clone, Debug)]
@@ -79,16 +81,24 @@ pub(crate) struct TimeField {
     pub(crate) projection: Schema,
     /// Changes whenever the same files could give other keepers or times.
     pub(crate) identity: String,
-    /// `None` if the rows have only their own expiry.
+    /// `None` if the rows have only their own expiry, or age by their commits.
     time: Option<TimeSource>,
+    pub(crate) written: Option<WrittenSource>,
     expires: Option<TimeSource>,
     rules: Option<(GivenRules, Filters)>,
 }
 
 impl TimeField {
-    pub(crate) fn find(manifest: &Manifest, column: &TimeColumn, given: Option<&GivenRules>) -> Result<Self, Error> {
+    /// Without the `times` of writes, [`TimeColumn::written`] is a column that does not exist.
+    pub(crate) fn find(
+        manifest: &Manifest,
+        column: &TimeColumn,
+        given: Option<&GivenRules>,
+        times: Option<&WriteTimes>,
+    ) -> Result<Self, Error> {
+        let written = times.filter(|_| column.is_written()).map(|times| WrittenSource::of(manifest, times));
         let expires = given.and_then(|given| given.rules.expires_column.as_ref());
-        let [time, expires] = [Some(column).filter(|column| Some(*column) != expires), expires]
+        let [time, expires] = [Some(column).filter(|column| Some(*column) != expires && written.is_none()), expires]
             .map(|column| column.map(|column| TimeSource::find(manifest, column)).transpose());
         let (time, expires) = (time?, expires?);
         let filters = given.map(|given| Filters::find(&manifest.schema, &given.rules)).transpose()?;
@@ -97,8 +107,10 @@ impl TimeField {
         let rules = (given.map(|given| given.identity), filters.as_ref().map(Filters::identity));
         Ok(Self {
             projection: manifest.schema.project_by_ids(&ids, true),
-            identity: blake3::hash(format!("{time:?} {expires:?} {rules:?}").as_bytes()).to_string(),
+            identity: blake3::hash(format!("{time:?} {} {expires:?} {rules:?}", written.is_some()).as_bytes())
+                .to_string(),
             time,
+            written,
             expires,
             rules: given.cloned().zip(filters),
         })
@@ -116,13 +128,14 @@ impl TimeField {
         self.rules.as_ref().map(|(_, filters)| filters.absent_columns().clone()).unwrap_or_default()
     }
 
-    /// The batch has at least the columns of the projection.
-    pub(crate) fn read(&self, batch: &RecordBatch) -> lance::Result<Vec<RowTimes>> {
+    /// The batch has at least the columns of the projection. Only ages by commit need its rows' `addresses`.
+    pub(crate) fn read(&self, batch: &RecordBatch, addresses: &[u64]) -> lance::Result<Vec<RowTimes>> {
         let read = |source: &Option<TimeSource>| match source {
             Some(source) => source.read(batch),
             None => Ok(vec![TimeValue::Null; batch.num_rows()]),
         };
-        let times = read(&self.time)?.into_iter();
+        let times =
+            self.written.as_ref().map_or_else(|| read(&self.time), |source| Ok(source.read(addresses)))?.into_iter();
         let Some((GivenRules { rules, .. }, filters)) = &self.rules else {
             return Ok(times.map(|time| RowTimes { time, keeper: Keeper::Lifetime, due: time }).collect());
         };

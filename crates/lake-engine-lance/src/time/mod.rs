@@ -10,3 +10,4 @@ pub(crate) mod scan;
 pub(crate) mod stats;
 mod text;
 pub(crate) mod value;
+mod written;

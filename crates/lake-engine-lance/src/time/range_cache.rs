@@ -15,6 +15,7 @@ use crate::time::field::{DueBy, TimeField};
 use crate::time::scan::scan;
 use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::files::FileListing;
+use crate::versions::write_times::runs::Runs;
 
 /// The times of one fragment, and which of its rows are due.
 #[derive(Clone, Debug)]
@@ -85,7 +86,8 @@ impl TimeRangeCache {
         cutoff: Timestamp,
     ) -> lance::Result<Vec<FragmentTimes>> {
         let mut next = Self { field: field.identity.clone(), ..Self::default() };
-        if next.field != self.field {
+        // The stored times of writes may be rounded, so a merged fragment's are not always those of its sources.
+        if next.field != self.field || field.written.is_some() {
             self.forget_contents();
         }
         let (mut states, mut scans, by) = (Vec::new(), Vec::new(), field.due_by(cutoff));
@@ -141,6 +143,12 @@ async fn read_times(
     field: Arc<TimeField>,
     cutoff: Timestamp,
 ) -> lance::Result<(TimeStats, DueRows)> {
+    let runs = field.written.as_ref().and_then(|source| source.runs_of(fragment.id() as u64));
+    if let Some(time) = runs.and_then(Runs::only_time).filter(|_| field.row_rules().is_none()) {
+        let times = TimeStats::all_at(Timestamp::from_timestamp_nanos(time));
+        let due = times.due(field.due_by(cutoff)).unwrap_or(DueRows::None);
+        return Ok((times, due));
+    }
     let (times, read) = scan(&fragment, &field, cutoff, FragReadConfig::default()).await?;
     let due = times.due(field.due_by(cutoff)).unwrap_or(read);
     Ok((times, due))
@@ -168,6 +176,7 @@ fn key_of(fragment: &Fragment, files: &FileListing, field: &TimeField) -> Option
         content.push((&file.path, &file.fields[..], &file.column_indices[..], stored.bytes, stored.modified));
     }
     let deletions = fragment.deletion_file.as_ref().map(|file| (file.read_version, file.id, file.num_deleted_rows));
-    let described = serde_json::to_vec(&(&field.identity, fragment.id, content, deletions)).ok()?;
+    let written = field.written.as_ref().and_then(|source| source.runs_of(fragment.id));
+    let described = serde_json::to_vec(&(&field.identity, fragment.id, content, deletions, written)).ok()?;
     Some(blake3::hash(&described).to_hex()[..32].to_owned())
 }

@@ -21,7 +21,7 @@ pub(crate) async fn scan(
     tracing::debug!(fragment = fragment.id(), "reading the time column");
     let (mut tally, mut due) = (Tally::new(field.due_by(cutoff)), RoaringBitmap::new());
     let add = |batch: &RecordBatch, addresses: &[u64]| {
-        let rows = field.read(batch)?;
+        let rows = field.read(batch, addresses)?;
         // The low half of an address is the row's offset in its fragment.
         due.extend(
             rows.iter()

@@ -83,6 +83,11 @@ impl DueRows {
 }
 
 impl TimeStats {
+    /// Those of rows that all have this time, and no row rules.
+    pub(crate) fn all_at(time: Timestamp) -> Self {
+        Self { range: Some((time, time)), ..Self::default() }
+    }
+
     pub(crate) fn range(&self) -> Option<TimeRange> {
         time_range(self.range)
     }

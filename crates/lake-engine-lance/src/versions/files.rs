@@ -105,9 +105,14 @@ impl FileListing {
         self.0.contains_key(entry)
     }
 
-    /// The directory is `_mem_wal`, or since Lance 15 `_ID_mem_wal`.
     pub(crate) fn has_write_ahead_log(&self) -> bool {
-        self.0.keys().any(|entry| entry.split_once('/').is_some_and(|(directory, _)| directory.ends_with("_mem_wal")))
+        self.0.keys().any(|entry| is_in_a_write_ahead_log(entry))
+    }
+
+    /// The newest time of a file in a branch or a write-ahead log.
+    pub(crate) fn last_write_beside_versions(&self) -> Option<Timestamp> {
+        let others = self.0.iter().filter(|(entry, _)| entry.starts_with("tree/") || is_in_a_write_ahead_log(entry));
+        others.map(|(_, stored)| stored.modified).max()
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -156,6 +161,11 @@ impl FileListing {
             .filter(|(entry, _)| !named.contains(*entry) && !is_foreign_index(entry))
             .map(|(_, stored)| (stored.bytes, stored.modified + ORPHAN_MIN_AGE))
     }
+}
+
+/// The directory is `_mem_wal`, or since Lance 15 `_ID_mem_wal`.
+pub(crate) fn is_in_a_write_ahead_log(path: &str) -> bool {
+    path.split_once('/').is_some_and(|(directory, _)| directory.ends_with("_mem_wal"))
 }
 
 /// A file that is set aside keeps the time of its original.

@@ -22,4 +22,5 @@ pub(crate) mod swept_mark;
 pub(crate) mod table_id;
 pub(crate) mod tags;
 mod wire;
+pub(crate) mod write_times;
 pub(crate) mod writers;

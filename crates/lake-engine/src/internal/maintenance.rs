@@ -105,6 +105,8 @@ pub struct Pass {
     pub has_more: bool,
     /// The bytes that a full compaction would rewrite, but for a disk that is nearly full.
     pub bytes_awaiting_room: u64,
+    /// How many fewer parts a full compaction would leave.
+    pub excess_parts: u64,
 }
 
 impl Pass {
@@ -128,7 +130,8 @@ impl Pass {
         group(&mut in_full, facts.parts.iter().collect());
         pass.bytes_awaiting_room = if budget < limit { in_full.deferred_bytes() } else { 0 };
         let in_full = in_full.into_batches();
-        let is_worth_it = is_worth_it(&in_full, facts);
+        pass.excess_parts = in_full.iter().map(|batch| batch.parts() - batch.groups.len() as u64).sum();
+        let is_worth_it = pass.excess_parts >= MANY_FEWER_PARTS || drops_many_deleted_rows(&in_full, facts);
         pass.has_more |= is_worth_it || pass.bytes_awaiting_room > 0;
         if is_request || is_worth_it && is_idle && situation.may_rewrite_early {
             return Self { compact: in_full, rewrites_early: true, ..pass };
@@ -169,7 +172,12 @@ impl Pass {
     #[must_use]
     pub fn put_off(self) -> Self {
         let has_more = self.has_more || !self.is_empty();
-        Self { has_more, bytes_awaiting_room: self.bytes_awaiting_room, ..Self::default() }
+        Self {
+            has_more,
+            bytes_awaiting_room: self.bytes_awaiting_room,
+            excess_parts: self.excess_parts,
+            ..Self::default()
+        }
     }
 
     /// Its steps, followed by a cleanup if a grace period is given.
@@ -183,10 +191,9 @@ pub fn parts_of(batches: &[Batch]) -> HashSet<PartId> {
     batches.iter().flat_map(|batch| &batch.groups).flat_map(|group| group.parts.iter().copied()).collect()
 }
 
-fn is_worth_it(batches: &[Batch], facts: &Facts) -> bool {
-    let (merged, groups) = (parts_of(batches), batches.iter().map(|batch| batch.groups.len()).sum::<usize>());
-    (merged.len() - groups) as u64 >= MANY_FEWER_PARTS
-        || facts.parts.iter().any(|part| part.has_more_deleted_than(DELETED_PERCENT) && merged.contains(&part.id))
+fn drops_many_deleted_rows(batches: &[Batch], facts: &Facts) -> bool {
+    let merged = parts_of(batches);
+    facts.parts.iter().any(|part| part.has_more_deleted_than(DELETED_PERCENT) && merged.contains(&part.id))
 }
 
 /// The table's facts, in which no two parts can be merged that its sweeps keep apart. No row counts as due in them.

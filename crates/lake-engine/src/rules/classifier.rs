@@ -152,6 +152,7 @@ impl Test {
                     Comparison::AtLeast => order.is_ge(),
                 })
             })?,
+            Self::In(_, literals) if literals.is_empty() => false,
             Self::In(column, literals) => row.get(*column)?.satisfies(in_doubt, &|value| {
                 literals.iter().any(|literal| are_alike(value, literal)).then(|| literals.contains(value))
             })?,

@@ -136,7 +136,9 @@ pub(super) async fn check(
 pub(crate) fn baseline(dataset: &Dataset, left: &Facts, policy: &TablePolicy, clock: Timestamp) -> Baseline {
     let (old, mut new) = (dataset.sweep_state.baseline, Baseline::default());
     let is_clear = left.total(|part| part.due_rows) == 0 && left.unread_parts.is_none();
-    new.cutoff = if is_clear { policy.cutoff() } else { old.and_then(|old| old.cutoff) };
+    // An idle table may be written to again, and its own cutoff then applies.
+    let own = policy.idle_since.and_then(|_| TablePolicy::for_dataset(dataset, policy.now, None).ok());
+    new.cutoff = if is_clear { own.as_ref().unwrap_or(policy).cutoff() } else { old.and_then(|old| old.cutoff) };
     new.agreed_rows = old.filter(|_| !is_clear).map_or(0, |old| old.agreed_rows);
     // A sweep by hand between two monthly ones must not make a month look suspicious.
     new.gap = old.map_or(TimeDelta::zero(), |old| (clock - old.at).max(old.gap / 2));

@@ -6,6 +6,7 @@
 pub(crate) mod brake;
 mod cap;
 pub(crate) mod history;
+pub(crate) mod idle;
 mod time_forms;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use lake_catalog::Dataset;
 use lake_engine::{Capability, Facts, Table, Timestamp, wall_clock};
 
 use self::history::HistoryScan;
+use self::idle::Removal;
 use self::time_forms::OtherForms;
 use crate::datasets::row_rules::absent_columns;
 use crate::notices::Notice;
@@ -29,6 +31,8 @@ pub(crate) struct Assessment {
     pub(crate) policy: TablePolicy,
     /// Why the table must be skipped, if it must.
     pub(crate) brake: Option<Notice>,
+    /// Whether the table itself goes.
+    pub(crate) removal: Removal,
     /// How far its history has been checked for other programs' deletes.
     pub(crate) history: HistoryScan,
     /// Whether some rows' times are in forms that the operator has yet to confirm.
@@ -42,6 +46,8 @@ pub(crate) struct Options {
     pub(crate) usage: bool,
     /// They say what merging each part would save.
     pub(crate) overhead: bool,
+    /// They say when the table was last written, whatever its policy.
+    pub(crate) last_write: bool,
     /// An operator has vouched for the rows that time has made due.
     pub(crate) releases_brake: bool,
 }
@@ -56,12 +62,23 @@ pub(crate) async fn assess(
     if policy.row_rules.is_some() && table.rules().is_none() {
         return Err(Capability::Rules.into());
     }
+    if policy.needs_write_times() && table.lifecycle().is_none() {
+        return Err(Capability::Lifecycle.into());
+    }
     let wanted = |policy: &TablePolicy| {
         let mut wanted = policy.facts_options();
         (wanted.usage, wanted.overhead) = (options.usage, options.overhead);
+        wanted.last_write |= options.last_write;
         wanted
     };
     let mut facts = table.facts(&wanted(&policy)).await?;
+    if let Some(idle) = policy.once_idle(&facts) {
+        let has_rows = facts.total(|part| part.rows) > 0;
+        let as_idle = if has_rows { table.facts(&wanted(&idle)).await? } else { facts.clone() };
+        if as_idle.last_write_at == facts.last_write_at {
+            (policy, facts) = (idle, as_idle);
+        }
+    }
     if let Some(rules) = policy.row_rules.as_ref().filter(|_| policy.expiry().is_none()) {
         facts.absent_columns = absent_columns(table, rules).await?;
     }
@@ -72,8 +89,15 @@ pub(crate) async fn assess(
     }
 
     let (mut brake, mut history) = (None, dataset.map(HistoryScan::of).unwrap_or_default());
+    let removal = match dataset {
+        Some(dataset) => idle::removal(table, dataset, &facts, &policy).await?,
+        None => Removal::No,
+    };
     if let Some(dataset) = dataset.filter(|_| !options.releases_brake) {
-        brake = brake::check(table, dataset, &facts, &policy).await?;
+        brake = match policy.idle_since {
+            Some(_) => idle::brake(dataset, &facts, &policy, &removal),
+            None => brake::check(table, dataset, &facts, &policy).await?,
+        };
     }
     let other_forms = time_forms::find(table, dataset, &facts, &policy).await?;
     if let (OtherForms::Due, Some((dataset, column))) = (other_forms, dataset.zip(policy.time_column.as_ref())) {
@@ -83,12 +107,25 @@ pub(crate) async fn assess(
         history = history.advanced(table, &facts).await?;
         policy.erasure.iter_mut().for_each(|erasure| erasure.unerased_since = history.unerased_since);
     }
-    Ok(Assessment { facts, policy, brake, history, has_unconfirmed_times: other_forms != OtherForms::None })
+    Ok(Assessment { facts, policy, brake, removal, history, has_unconfirmed_times: other_forms != OtherForms::None })
 }
 
 impl Assessment {
     pub(crate) fn is_held(&self) -> bool {
         self.policy.is_held(&self.facts)
+    }
+
+    /// Whether a sweep removes the table, in place of any step.
+    pub(crate) fn removes_the_table(&self) -> bool {
+        self.removal == Removal::Now && self.brake.is_none()
+    }
+
+    /// What the operator should know, whatever a sweep goes on to do.
+    pub(crate) fn notices(&self, dataset: &Dataset) -> Vec<Notice> {
+        let mut notices = self.policy.notices(dataset, &self.facts);
+        let last_write = self.policy.idle_since.and(self.facts.last_write_at);
+        notices.extend(last_write.map(|at| Notice::idle(at, &self.removal)));
+        notices
     }
 
     /// The steps that follow from it.

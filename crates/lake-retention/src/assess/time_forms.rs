@@ -28,6 +28,10 @@ pub(super) async fn find(
 ) -> Result<OtherForms> {
     let is_unconfirmed = dataset.is_some_and(|dataset| dataset.sweep_state.has_unconfirmed_time_forms);
     let Some(column) = policy.time_column.as_ref().filter(|_| is_unconfirmed) else { return Ok(OtherForms::None) };
+    if column.is_written() {
+        // An idle table's own time column is not read, and may be again.
+        return Ok(if policy.idle_since.is_some() { OtherForms::NotDue } else { OtherForms::None });
+    }
     let (columns, name) = (table.columns().await?, column.name.replace('`', ""));
     if columns.iter().any(|found| found.name.replace('`', "") == name && found.kind != ColumnKind::Text) {
         return Ok(OtherForms::None);

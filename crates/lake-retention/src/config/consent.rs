@@ -119,6 +119,12 @@ impl State {
         self.environments.iter().any(|one| one.policy.max_bytes.is_some()) || self.datasets.iter().any(has_own)
     }
 
+    fn drops_idle_tables(&self) -> bool {
+        let policies =
+            self.environments.iter().map(|one| &one.policy).chain(self.datasets.iter().map(|one| &one.policy));
+        policies.into_iter().any(|policy| policy.drop_when_idle_days.is_some())
+    }
+
     fn terms(&self) -> BTreeMap<Subject, ExpiryTerms> {
         let table = |dataset: &Dataset| Some((subject_of(dataset), ExpiryTerms::of_dataset(dataset)?));
         let root = |root: &Root| {
@@ -242,7 +248,7 @@ impl Retention {
     /// Makes the edit in a transaction that is yet to be committed.
     async fn begin<E: Edit>(&self, edit: &E, now: Timestamp) -> Result<(Change, E::Report, Effect)> {
         let mut change = self.change().await?;
-        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        let (report, effect) = self.effect_of(edit, &mut change, now).await?;
         let Effect { before, after, .. } = &effect;
         let loosened = Loosened::between((&before.datasets, &before.roots), (&after.datasets, &after.roots))
             .with_new_tables(&before.environments, (&after.environments, &after.roots));
@@ -252,14 +258,19 @@ impl Retention {
         // The catalog is unlocked while the tables are read.
         drop(change);
         let (exposed, mut change) = (self.exposed_by(&loosened, &after.roots, now).await?, self.change().await?);
-        let (report, effect) = self.effect_of(edit, &mut change).await?;
+        let (report, effect) = self.effect_of(edit, &mut change, now).await?;
         for Exposed { impact, .. } in exposed.iter().filter(|exposed| exposed.is_overdue) {
             change.agree_to_rows(&impact.dataset, impact.rows_due).await?;
+        }
+        for Exposed { impact, .. } in exposed.iter().filter(|exposed| exposed.impact.is_idle) {
+            if change.find_dataset(&impact.dataset).await?.is_some() {
+                change.agree_to_idleness(&impact.dataset, now).await?;
+            }
         }
         Ok((change, report, Effect { exposed, ..effect }))
     }
 
-    async fn effect_of<E: Edit>(&self, edit: &E, change: &mut Change) -> Result<(E::Report, Effect)> {
+    async fn effect_of<E: Edit>(&self, edit: &E, change: &mut Change, now: Timestamp) -> Result<(E::Report, Effect)> {
         let names = edit.environments();
         let before = State::read(change, &names).await?;
         let report = edit.write(change).await?;
@@ -271,6 +282,9 @@ impl Retention {
         if after.needs_row_rules() && !before.needs_row_rules() {
             self.require(Capability::Rules, &after.datasets).await?;
         }
+        if after.drops_idle_tables() && !before.drops_idle_tables() {
+            self.require(Capability::Lifecycle, &after.datasets).await?;
+        }
         let (old, mut tightened) = (before.terms(), after.terms());
         tightened.retain(|subject, terms| !old.get(subject).is_some_and(|old| old.covers(terms)));
         // The rows that a change of rules or a lower cap makes due are agreed to, so they must not trip the brake.
@@ -281,6 +295,10 @@ impl Retention {
             if tightened.get(&subject).zip(old.get(&subject)).is_some_and(differs) {
                 change.confirm_due_rows(&Target::Dataset(dataset.id.clone())).await?;
                 *dataset = change.dataset(&dataset.id).await?;
+            }
+            if tightened.contains_key(&subject) && dataset.policy.drop_when_idle_days.is_some() {
+                change.agree_to_idleness(&dataset.id, now).await?;
+                dataset.sweep_state.idleness_agreed_at = Some(now);
             }
         }
         Ok((report, Effect { before, after, tightened, exposed: Vec::new() }))

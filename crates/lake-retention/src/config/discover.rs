@@ -87,6 +87,9 @@ pub struct DiscoveredTable {
     pub status: DiscoveryStatus,
     /// The column that its rows expire by.
     pub time_column: Option<String>,
+    /// `written`, if its rows age by their commits instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub age_by: Option<&'static str>,
     /// The columns most likely to hold its rows' times.
     pub suggested_time_columns: Vec<String>,
     /// Why it did not get the root's time column.
@@ -139,8 +142,8 @@ impl Retention {
         let report = discovery.write(&mut change).await?;
         let mut datasets = Vec::new();
         for table in report.datasets.iter().filter(|table| table.status != DiscoveryStatus::Known) {
-            if table.time_column.is_some() {
-                datasets.push(change.dataset(&table.dataset.parse()?).await?);
+            if table.status != DiscoveryStatus::Failed {
+                datasets.extend(Some(change.dataset(&table.dataset.parse()?).await?).filter(Dataset::can_lose_rows));
             }
         }
         // Dropping the change undoes it, and unlocks the catalog before the tables are read.
@@ -209,6 +212,7 @@ impl Edit for Discovery {
                     uri: table.location.to_string(),
                     status: DiscoveryStatus::Failed,
                     time_column: None,
+                    age_by: None,
                     suggested_time_columns: Vec::new(),
                     flag: None,
                     error: Some(error.clone()),
@@ -262,7 +266,8 @@ async fn register(change: &mut Change, candidate: &Candidate, known: Option<Data
         dataset: id.to_string(),
         uri: registration.uri,
         status,
-        time_column: registration.time_column.map(|column| column.name),
+        age_by: registration.time_column.as_ref().filter(|column| column.is_written()).map(|_| "written"),
+        time_column: registration.time_column.filter(|column| !column.is_written()).map(|column| column.name),
         suggested_time_columns: candidate.suggestions.clone(),
         flag: registration.flag,
         error: None,

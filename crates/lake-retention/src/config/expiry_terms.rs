@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Rule, TableEntry, TimeColumnSetting};
+use lake_catalog::{Dataset, Environment, Filters, Limit, Policy, Root, Rule, TableEntry, TimeColumnSetting};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct ExpiryTerms {
@@ -13,6 +13,7 @@ pub(super) struct ExpiryTerms {
     has_unconfirmed_time_forms: bool,
     cold_days: u32,
     max_bytes: Option<u64>,
+    idle_days: Option<u32>,
     /// Those of the environment, and the dataset's own.
     filters: [Arc<Filters>; 2],
     /// For a followed directory: what a policy file says of the tables that appear in it.
@@ -20,26 +21,31 @@ pub(super) struct ExpiryTerms {
 }
 
 impl ExpiryTerms {
-    fn new(columns: [&Option<TimeColumnSetting>; 2], policy: &Policy, filters: [Arc<Filters>; 2]) -> Option<Self> {
+    fn new(columns: [&Option<TimeColumnSetting>; 2], policy: &Policy, filters: [Arc<Filters>; 2]) -> Self {
         let ([time_column, expires_column], cold_days) = (columns.map(Clone::clone), policy.window.cold_days());
-        let terms = Self {
+        Self {
             time_column,
             expires_column,
             has_unconfirmed_time_forms: false,
             cold_days,
             max_bytes: policy.max_bytes,
+            idle_days: policy.drop_when_idle_days,
             filters,
             entries: Vec::new(),
-        };
-        columns.into_iter().any(Option::is_some).then_some(terms)
+        }
+    }
+
+    fn has_times(&self) -> bool {
+        self.time_column.is_some() || self.expires_column.is_some()
     }
 
     /// `None` if none of its rows can come due.
     pub(super) fn of_dataset(dataset: &Dataset) -> Option<Self> {
         let columns = [&dataset.registration.time_column, &dataset.registration.expires_column];
         let terms =
-            Self::new(columns, &dataset.policy, [dataset.inherited_filters.clone(), dataset.own_filters.clone()])?;
-        Some(Self { has_unconfirmed_time_forms: dataset.sweep_state.has_unconfirmed_time_forms, ..terms })
+            Self::new(columns, &dataset.policy, [dataset.inherited_filters.clone(), dataset.own_filters.clone()]);
+        let has_unconfirmed_time_forms = dataset.sweep_state.has_unconfirmed_time_forms;
+        dataset.can_lose_rows().then_some(Self { has_unconfirmed_time_forms, ..terms })
     }
 
     /// Those of a table that appears in a followed directory.
@@ -47,8 +53,10 @@ impl ExpiryTerms {
         let names = root.entries.iter().flat_map(|entry| &entry.settings.expires_columns).flatten();
         let expires_column = names.map(|name| TimeColumnSetting::new(name, None)).next();
         let filters = [environment.filters.clone(), Arc::default()];
-        let terms = Self::new([&root.time_column, &expires_column], &environment.policy, filters)?;
-        Some(Self { entries: root.entries.clone(), ..terms })
+        let terms = Self::new([&root.time_column, &expires_column], &environment.policy, filters);
+        let drops = |entry: &TableEntry| entry.settings.policy.idle_days.and_then(Limit::value).is_some();
+        let can_lose_rows = terms.has_times() || terms.idle_days.is_some() || root.entries.iter().any(drops);
+        can_lose_rows.then(|| Self { entries: root.entries.clone(), ..terms })
     }
 
     /// Whether its rules differ from those of `other`.
@@ -82,7 +90,10 @@ impl ExpiryTerms {
         let reads_the_same =
             self.time_column == new.time_column && self.has_unconfirmed_time_forms == new.has_unconfirmed_time_forms;
         let keeps_as_long = new.time_column.is_none() || reads_the_same && self.ages_cover(new);
-        keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long && self.entries_cover(new)
+        let waits_as_long = new.idle_days.is_none_or(|days| self.idle_days.is_some_and(|old| old <= days));
+        let rows_stay =
+            !new.has_times() || keeps_as_many_bytes && self.expires_column == new.expires_column && keeps_as_long;
+        rows_stay && waits_as_long && self.entries_cover(new)
     }
 
     /// Entries may differ in longer cold days, and in nothing else.

@@ -33,7 +33,7 @@ impl Loosened {
     pub(super) fn between(before: (&[Dataset], &[Root]), after: (&[Dataset], &[Root])) -> Self {
         let old: HashMap<_, _> = before.0.iter().map(|dataset| (&dataset.id, dataset)).collect();
         let released = |new: &Dataset| {
-            let old = *old.get(&new.id).filter(|_| new.registration.expires_rows())?;
+            let old = *old.get(&new.id).filter(|_| new.can_lose_rows())?;
             let has_fewer = new.filtered_holds().count() < old.filtered_holds().count();
             (has_fewer || old.is_held() && !new.is_held()).then(|| [old.clone(), new.clone()])
         };

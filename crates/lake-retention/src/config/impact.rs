@@ -36,6 +36,10 @@ pub struct Impact {
     pub held: bool,
     /// Whether the brake will skip it.
     pub braked: bool,
+    /// Whether the table is idle, so that it is removed once it has been empty for the grace period.
+    #[serde(rename = "idle", skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub is_idle: bool,
     /// What else keeps its rows from expiring.
     pub blocker: Option<String>,
     /// Why the rows, or some of them, could not be counted.
@@ -92,7 +96,7 @@ impl Retention {
         let (mut datasets, known) = (view.datasets(scope).await?, known_places(&mut view).await?);
         let (environments, all_roots) = (view.environments().await?, view.roots().await?);
         drop(view);
-        datasets.retain(|dataset| dataset.registration.expires_rows());
+        datasets.retain(|dataset| dataset.can_lose_rows());
         for environment in environments {
             if scope.is_none_or(|scope| *scope == Target::Environment(environment.name.clone())) {
                 let own: Vec<_> =
@@ -116,7 +120,7 @@ impl Retention {
             let newcomers = self.new_tables(root, all_roots, known, Finder::Sweep).await;
             for newcomer in newcomers.unwrap_or_else(|error| vec![Err(Unreadable::directory(root, &error))]) {
                 datasets.extend(match newcomer {
-                    Ok(found) => found.into_dataset(environment).filter(|dataset| dataset.registration.expires_rows()),
+                    Ok(found) => found.into_dataset(environment).filter(|dataset| dataset.can_lose_rows()),
                     // Its count is then unknown, and not zero.
                     Err(unreadable) => unreadable.as_dataset(environment).ok(),
                 });
@@ -141,6 +145,7 @@ impl Retention {
             first_due_at: None,
             held: dataset.is_held(),
             braked: false,
+            is_idle: false,
             blocker: None,
             error: None,
         };
@@ -150,6 +155,7 @@ impl Retention {
                 impact.rows = facts.total(|part| part.rows);
                 impact.rows_due = facts.total(|part| part.due_rows);
                 impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
+                impact.is_idle = policy.idle_since.is_some();
                 impact.first_due_at = policy.first_due_at(&facts);
                 impact.blocker = facts.expiry_blocker.map(|notice| notice.message);
                 impact.error = facts.unread_parts;

@@ -127,7 +127,8 @@ impl Edit for SetPolicy {
         }
         change.change_policy(&self.target, &parts).await?;
         let (attached, overrides) = reach(change, &self.target).await?;
-        let (now, newly_erased) = after_change(change, &self.target, &before).await?;
+        let (mut now, newly_erased) = after_change(change, &self.target, &before).await?;
+        now.notices.extend(Notice::nothing_expires(&change.datasets(Some(&self.target)).await?));
         Ok(SetReport { now, attached, overrides, newly_erased })
     }
 }

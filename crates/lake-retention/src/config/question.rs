@@ -121,7 +121,7 @@ impl Retention {
     ) -> Result<Question> {
         let mut datasets = self.expiring(scope).await?;
         for dataset in datasets.iter_mut().filter(|_| releases_brake) {
-            dataset.sweep_state.baseline = None;
+            (dataset.sweep_state.baseline, dataset.sweep_state.braked) = (None, false);
         }
         let terms: Vec<_> = datasets.iter().map(|one| (ExpiryTerms::of_dataset(one), &one.holds)).collect();
         let settings = hash_of((terms, releases_brake));

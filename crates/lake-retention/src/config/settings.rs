@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use crate::{Result, format};
+use crate::{Result, filter, format};
 
 /// One setting that a change alters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -22,6 +22,14 @@ pub struct SettingChange {
     pub before: Option<String>,
     /// Its value after.
     pub after: Option<String>,
+    /// For a rule: the values that have joined an `IN` list of its filter.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub values_added: Vec<String>,
+    /// Those that have left one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub values_removed: Vec<String>,
 }
 
 /// The settings that one form or one route changes.
@@ -69,6 +77,10 @@ impl Settings {
             own.max_bytes.is_some(),
             origin,
         );
+        if policy.drop_when_idle_days.is_some() || own.idle_days.is_some() {
+            let days = policy.drop_when_idle_days.map_or_else(off, |days| format!("{days}d"));
+            self.in_effect("drop_when_idle", days, own.idle_days.is_some(), origin);
+        }
     }
 
     fn add_rules(&mut self, filters: &Filters) {
@@ -94,7 +106,10 @@ impl Settings {
     pub(super) fn of_dataset(dataset: &Dataset) -> Self {
         let (mut all, registration) = (Self::default(), &dataset.registration);
         all.own("table", Some(&registration.uri));
-        all.own("time_column", registration.time_column.as_ref().map(|column| format::time_column(Some(column))));
+        match &registration.time_column {
+            Some(column) if column.is_written() => all.own("age_by", Some("written")),
+            column => all.own("time_column", column.as_ref().map(|column| format::time_column(Some(column)))),
+        }
         all.own("expires_column", registration.expires_column.as_ref().map(|column| format::time_column(Some(column))));
         all.add_policy(&dataset.policy, "inherited");
         all.in_effect(
@@ -133,11 +148,19 @@ impl Settings {
             let values = [self.0.get(key), after.0.get(key)];
             let counts = !only_own || values.iter().flatten().any(|value| value.is_own);
             let [before, after] = values.map(|value| value.map(|value| value.text.clone()));
-            (counts && before != after).then(|| SettingChange {
-                target: target.to_owned(),
-                setting: key.clone(),
-                before,
-                after,
+            (counts && before != after).then(|| {
+                let filters = [&before, &after]
+                    .map(|text| Some(text.as_ref().filter(|_| key.starts_with("rule "))?.split_once(" where ")?.1));
+                let [values_added, values_removed] =
+                    filters[0].zip(filters[1]).map(filter::list_changes).unwrap_or_default();
+                SettingChange {
+                    target: target.to_owned(),
+                    setting: key.clone(),
+                    before,
+                    after,
+                    values_added,
+                    values_removed,
+                }
             })
         };
         let keys: BTreeSet<_> = self.0.keys().chain(after.0.keys()).collect();

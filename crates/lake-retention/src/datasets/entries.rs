@@ -105,7 +105,8 @@ impl<'a> Choice<'a> {
     ) -> Result<Result<Option<TimeColumnSetting>, String>> {
         let mut first_refusal = None;
         for name in self.names {
-            let setting = TimeColumnSetting::new(name, self.unit.cloned());
+            let setting =
+                TimeColumnSetting::new(name, self.unit.filter(|_| name != TimeColumnSetting::WRITTEN).cloned());
             let (mut column, kind) =
                 (column_of(&setting)?, columns.iter().find(|found| found.name == *name).map(|found| found.kind));
             // The unit applies only to the tables in which the column has epochs: as numbers, or else as text.

@@ -1,7 +1,7 @@
 //! Checks that the table at a dataset's path is the dataset's own, and writes into a table that it is registered.
 
 use futures::{StreamExt, stream};
-use lake_catalog::{Dataset, IdOwner};
+use lake_catalog::{Dataset, IdOwner, TimeColumnSetting};
 use lake_engine::{Capability, FactsOptions, Table};
 
 use crate::retention::READS_AT_ONCE;
@@ -10,6 +10,15 @@ use crate::{Error, Result, Retention};
 /// What a hold is called in a table. These names are a stored format.
 pub(crate) fn tag_name(is_of_environment: bool) -> &'static str {
     if is_of_environment { "environment" } else { "dataset" }
+}
+
+/// A failure costs nothing while the table has its history, and then only makes rows count as younger.
+pub(crate) async fn record_write_times(table: &mut dyn Table) {
+    if let Some(table) = table.lifecycle()
+        && let Err(error) = table.record_write_times().await
+    {
+        tracing::warn!(%error, "could not store when the table's rows were written");
+    }
 }
 
 impl Retention {
@@ -86,6 +95,11 @@ impl Retention {
                 self.identify(table.as_mut(), dataset, facts.table_id.as_deref()).await?;
                 if let Some(marks) = table.sweep_marks().filter(|_| facts.sweep_mark.is_none()) {
                     marks.mark_as_swept().await?;
+                }
+                let is_by_written =
+                    dataset.registration.time_column.as_ref().is_some_and(TimeColumnSetting::is_written);
+                if is_by_written || dataset.policy.drop_when_idle_days.is_some() {
+                    record_write_times(table.as_mut()).await;
                 }
             }
             Ok::<_, Error>(())

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use lake_catalog::{Dataset, Environment, IdOwner, Retired, Root};
+use lake_catalog::{Dataset, Environment, IdOwner, Limit, Retired, Root};
 use lake_engine::Location;
 
 use super::entries::settings_of;
@@ -53,11 +53,18 @@ fn keeps_more(dataset: &Dataset, environment: &Environment) -> Option<String> {
         Some("has other rules, holds or expiry times".to_owned())
     } else if has_more_room {
         Some("has a larger cap, or none".to_owned())
+    } else if is_sooner(environment.policy.drop_when_idle_days, dataset.policy.drop_when_idle_days) {
+        Some("stays for longer when it is idle".to_owned())
     } else if dataset.registration.time_column.is_none() {
         Some("expires no rows".to_owned())
     } else {
         (days > environment.policy.window.cold_days()).then(|| format!("keeps rows for {}", count(days.into(), "day")))
     }
+}
+
+/// Whether the first idle days drop a table that the second would keep.
+fn is_sooner(new: Option<u32>, old: Option<u32>) -> bool {
+    new.is_some_and(|new| old.is_none_or(|old| new < old))
 }
 
 /// Whether a retired dataset had a setting that could keep a row which the candidate's would not.
@@ -67,11 +74,28 @@ fn kept_more(retired: &Retired, candidate: &Candidate, environment: &Environment
     days(old.policy.cold_days) > days(candidate.policy.cold_days)
         || old.policy.max_bytes.is_some() && old.policy.max_bytes != candidate.policy.max_bytes
         || !old.rules.is_empty() && old.rules != candidate.rules
+        || old.policy.idle_days.is_some_and(|own| is_sooner(candidate.idle_days(environment), own.value()))
         || old.time_columns.is_none() && new.time_column.is_some()
         || old.expires_columns.is_some() && new.expires_column.is_none()
 }
 
 impl Candidate {
+    fn idle_days(&self, environment: &Environment) -> Option<u32> {
+        self.policy.idle_days.map_or(environment.policy.drop_when_idle_days, Limit::value)
+    }
+
+    fn can_lose_rows(&self, environment: &Environment) -> bool {
+        self.registration.expires_rows() || self.idle_days(environment).is_some()
+    }
+
+    /// How a dataset keeps rows that this table would lose, worded to follow "which".
+    fn loses_more_than(&self, dataset: &Dataset, environment: &Environment) -> Option<String> {
+        let is_dropped_sooner = is_sooner(self.idle_days(environment), dataset.policy.drop_when_idle_days);
+        let why = keeps_more(dataset, environment)
+            .or(is_dropped_sooner.then(|| "stays for longer when it is idle".to_owned()));
+        why.filter(|_| self.can_lose_rows(environment))
+    }
+
     /// Nothing is deleted from it until an operator sets its time column.
     fn wait_for(&mut self, original: String, flag: String) {
         let registration = &mut self.registration;
@@ -129,9 +153,7 @@ impl Retention {
                     } else if may_follow && *dataset.id.environment() == environment.name {
                         candidate.take_settings_of(&dataset);
                         candidate.origin = Origin::Copy(dataset);
-                    } else if let Some(why) =
-                        keeps_more(&dataset, environment).filter(|_| candidate.registration.expires_rows())
-                    {
+                    } else if let Some(why) = candidate.loses_more_than(&dataset, environment) {
                         let flag = format!("the table is a renamed or copied `{}`, which {why}", dataset.id);
                         candidate.wait_for(dataset.id.to_string(), flag);
                     }
@@ -145,7 +167,7 @@ impl Retention {
                     if let Some(retired) = predecessor.filter(|_| finder == Finder::Sweep) {
                         self.restore_settings(candidate, &retired, (environment, root)).await?;
                     }
-                    if candidate.table_id.is_none() && candidate.registration.expires_rows() {
+                    if candidate.table_id.is_none() && candidate.can_lose_rows(environment) {
                         if missing.is_none() {
                             missing = Some(self.missing_that_keep_more(&datasets, environment).await);
                         }
@@ -188,8 +210,7 @@ impl Retention {
     ) -> Vec<(&'a Dataset, String)> {
         let mut missing = Vec::new();
         for dataset in datasets.iter().filter(|dataset| *dataset.id.environment() == environment.name) {
-            if let Some(why) =
-                keeps_more(dataset, environment).filter(|_| dataset.is_held() || dataset.registration.expires_rows())
+            if let Some(why) = keeps_more(dataset, environment).filter(|_| dataset.is_held() || dataset.can_lose_rows())
                 && self.is_gone(dataset).await
             {
                 missing.push((dataset, why));

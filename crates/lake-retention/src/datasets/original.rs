@@ -25,7 +25,7 @@ impl Retention {
         }))
     }
 
-    pub(super) async fn is_gone(&self, dataset: &Dataset) -> bool {
+    pub(crate) async fn is_gone(&self, dataset: &Dataset) -> bool {
         let opened = self.open_with(dataset, None, None).await;
         matches!(opened, Err(Error::Engine { source: EngineError::NotFound { .. } | EngineError::NotATable { .. } }))
     }

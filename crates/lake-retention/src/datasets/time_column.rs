@@ -2,7 +2,9 @@
 
 use chrono::TimeDelta;
 use lake_catalog::TimeColumnSetting;
-use lake_engine::{Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp};
+use lake_engine::{
+    Capability, Column, ColumnKind, Error, Expiry, FactsOptions, Result, Table, TimeColumn, TimeUnit, Timestamp,
+};
 
 pub(crate) fn setting_of(column: &TimeColumn) -> TimeColumnSetting {
     TimeColumnSetting::new(&column.name, column.unit.map(|unit| unit.to_string()))
@@ -77,6 +79,9 @@ async fn read(table: &mut dyn Table, column: TimeColumn) -> Result<Readings> {
 
 /// Refuses a column that is missing or of the wrong type, whose values are no times, or whose unit is wrong.
 pub(crate) async fn check(table: &mut dyn Table, column: &TimeColumn) -> Result<()> {
+    if column.is_written() {
+        return table.lifecycle().map(drop).ok_or(Capability::Lifecycle.into());
+    }
     let columns = table.columns().await?;
     let kind = column.position_in(&columns).map(|position| columns[position].kind);
     if matches!(kind, Ok(ColumnKind::Timestamp | ColumnKind::Date)) {

@@ -19,10 +19,14 @@ pub(crate) fn covered_by(dataset: &Dataset, policy: &TablePolicy) -> Option<Cove
     let TimeColumnSetting { name, unit, .. } = setting_of(&column);
     let row_rules = policy.row_rules.as_ref().map(|row_rules| CoveredRules {
         keep_days: row_rules.lifetime.num_days() as u32,
-        rules: dataset.rules().map(|rule| (rule.filter.clone(), rule.keep_days)).collect(),
+        rules: dataset
+            .rules()
+            .filter(|_| policy.idle_since.is_none())
+            .map(|rule| (rule.filter.clone(), rule.keep_days))
+            .collect(),
         holds: dataset.filtered_holds().filter_map(|hold| hold.filter.clone()).collect(),
         optional_columns: row_rules.optional_columns.clone(),
-        expires_column: dataset.registration.expires_column.clone().map(|column| (column.name, column.unit)),
+        expires_column: policy.expires_column.as_ref().map(setting_of).map(|column| (column.name, column.unit)),
     });
     let matter = |rules: &CoveredRules| rules.rules.len() + rules.holds.len() > 0 || rules.expires_column.is_some();
     Some(CoveredRows { column: name, unit, cutoff, rules: row_rules.filter(matter) })

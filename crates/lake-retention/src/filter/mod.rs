@@ -1,5 +1,6 @@
 //! Reads the filters of rules and holds: the part of SQL that LanceDB's users write in `where`.
 
+mod lists;
 mod parse;
 mod tokens;
 
@@ -10,6 +11,7 @@ use chrono::TimeDelta;
 use lake_catalog::{Filters, Hold, Rule};
 use lake_engine::{ColumnPath, RowFilter, RowRule};
 
+pub(crate) use self::lists::list_changes;
 pub(crate) use self::parse::parse;
 use crate::Result;
 

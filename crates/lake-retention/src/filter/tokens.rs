@@ -28,6 +28,11 @@ impl Dialect for FilterDialect {
         letter == '`'
     }
 
+    /// A program that writes a list of tenants may have none.
+    fn supports_in_empty_list(&self) -> bool {
+        true
+    }
+
     /// Otherwise the parser would try each keyword again as a name after a mistake, in exponential time.
     fn is_reserved_for_identifier(&self, _: Keyword) -> bool {
         true

@@ -50,7 +50,7 @@ fn seconds(value: &Value) -> String {
 /// A key of a record, its name in a sentence, and how its value reads.
 type Setting = (&'static str, &'static str, fn(&Value) -> String);
 
-const SETTINGS: [Setting; 17] = [
+const SETTINGS: [Setting; 19] = [
     ("cold_days", "the cold days", days),
     ("hot_days", "the hot days", days),
     ("erase_after_days", "erasure", days),
@@ -60,6 +60,8 @@ const SETTINGS: [Setting; 17] = [
     ("cold_tier", "the cold tier", text),
     ("time_column", "the time column", text),
     ("time_unit", "the time unit", text),
+    ("age_by", "ages by", text),
+    ("drop_when_idle_days", "dropping idle tables", days),
     ("iso_8601_only", "reading only ISO 8601", |value| (*value == true).to_string()),
     ("expires_column", "the expires column", text),
     ("expires_unit", "the unit of the expires column", text),
@@ -112,7 +114,10 @@ fn erasure_result(result: &Value) -> String {
 pub fn audit_sentence(record: &AuditRecord) -> String {
     let (before, after) = (&record.before, &record.after);
     let rows = |key: &str| count(number(&after[key]), "row");
-    let by_column = || after["time_column"].as_str().map(|name| format!(", to expire by `{name}`")).unwrap_or_default();
+    let by_column = || match after["time_column"].as_str() {
+        None if after["age_by"].is_string() => ", to expire by when each row was written".to_owned(),
+        name => name.map(|name| format!(", to expire by `{name}`")).unwrap_or_default(),
+    };
     let sentence = match record.action.split_once('.').unwrap_or_default() {
         ("token", "created") => format!("Created the {} token `{}`", text(&after["role"]), text(&after["name"])),
         ("token", "revoked") => format!("Revoked the {} token `{}`", text(&before["role"]), text(&before["name"])),
@@ -134,6 +139,7 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
         (_, "registered") => format!("Registered the table {}{}", text(&after["uri"]), by_column()),
         (_, "unregistered") => format!("Unregistered the table {}", text(&before["uri"])),
         (_, "moved") => format!("Followed the table from {} to {}", text(&before["uri"]), text(&after["uri"])),
+        (_, "removed") => format!("Removed the idle table {}", text(&after["uri"])),
         (_, "retired") => format!("Retired the dataset, whose table {} was dropped", text(&before["uri"])),
         (_, "time_forms_confirmed") => "Agreed that rows expire by every form of time that lake reads".to_owned(),
         (_, "rule_added") if before.is_null() => format!("Added the rule {}", rule(after)),

@@ -1,6 +1,7 @@
 //! A dataset's settings and its explanation.
 
 use lake_catalog::Dataset;
+use lake_engine::Timestamp;
 
 use super::{bytes, count, filtered_hold, grace, last, list, policy, reason, steps, time, time_column, timeless};
 use crate::{Explanation, KeptBecause, TableStatus, VersionStatus};
@@ -8,7 +9,7 @@ use crate::{Explanation, KeptBecause, TableStatus, VersionStatus};
 pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
     let registration = &dataset.registration;
     let column = match &registration.time_column {
-        None if !registration.expires_rows() => "none, so no row expires".to_owned(),
+        None if !dataset.can_lose_rows() => "none, so no row expires".to_owned(),
         column => time_column(column.as_ref()),
     };
     let failure = dataset.last_error.as_ref().map(|error| format!(", failed: {error}")).unwrap_or_default();
@@ -53,12 +54,17 @@ fn why_kept(table: &TableStatus) -> Option<&'static str> {
     }
 }
 
+pub fn last_write(table: &TableStatus, as_text: fn(Timestamp) -> String) -> Option<String> {
+    table.last_write_at.map(|at| format!("{}{}", if table.last_write_is_a_bound { "by " } else { "" }, as_text(at)))
+}
+
 /// What is due, in a word or two.
 pub fn due_soon(table: &TableStatus) -> String {
     match (table.next_sweep.rows_expired, table.first_due_at) {
         _ if table.unreadable.is_some() => "unreadable".to_owned(),
         _ if table.held => "on hold".to_owned(),
         _ if table.braked => "braked".to_owned(),
+        _ if table.removal_due => "the table".to_owned(),
         (rows @ 1.., _) => count(rows, "row"),
         _ if table.rows_due > 0 => "blocked".to_owned(),
         _ if table.erasure_blocked => "erasure, blocked".to_owned(),
@@ -77,6 +83,7 @@ fn next_sweep(table: &TableStatus) -> String {
     steps.extend(table.unreadable.as_ref().map(|_| "fail, since the table cannot be read".to_owned()));
     match (steps.is_empty(), table.braked) {
         (_, true) => "skip it, because of the brake".to_owned(),
+        _ if table.removal_due => "remove the table".to_owned(),
         (true, _) => "nothing to do".to_owned(),
         _ => steps.join(", "),
     }
@@ -87,6 +94,7 @@ pub fn summary(explanation: &Explanation) -> Vec<(&'static str, String)> {
     let mut fields = settings(&explanation.dataset);
     let (rows, fragments) = (count(table.rows, "row"), count(table.fragments, "fragment"));
     fields.push(("Table", format!("{rows} in {fragments}; {} on disk", bytes(table.bytes))));
+    fields.extend(last_write(table, time).map(|when| ("Last write", when)));
     if explanation.dataset.cold_tier.is_some() || table.cold_bytes > 0 {
         let (hot, cold) = (bytes(table.hot_bytes), bytes(table.cold_bytes));
         let fragments = count(table.cold_fragments, "cold fragment");

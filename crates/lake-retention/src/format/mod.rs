@@ -13,7 +13,7 @@ use lake_catalog::{EnvName, Hold, Policy, PolicySource, RunStatus, TimeColumnSet
 use lake_engine::{Discovered, Timestamp};
 
 pub use self::audit::{ACTION_KINDS, actions_of, audit_sentence};
-pub use self::explanation::{due_soon, expired_bytes, next_move, settings, summary, versions};
+pub use self::explanation::{due_soon, expired_bytes, last_write, next_move, settings, summary, versions};
 pub use self::policy_file::{change, exact_bytes, value_lines};
 pub(crate) use self::policy_file::{file_entry, file_settings, root, since};
 pub use self::receipt::{
@@ -118,7 +118,12 @@ pub fn policy(policy: &Policy) -> String {
         (None, Some(_)) => ", no cap (override)".to_owned(),
         (None, None) => String::new(),
     };
-    days_and_erasure + &cap + &hot
+    let idle = match (policy.drop_when_idle_days, policy.own.idle_days) {
+        (Some(days), _) => format!(", dropped when idle for {days}d"),
+        (None, Some(_)) => ", kept when idle (override)".to_owned(),
+        (None, None) => String::new(),
+    };
+    days_and_erasure + &cap + &idle + &hot
 }
 
 /// A filter on one line. A long one is cut short.
@@ -148,6 +153,7 @@ pub fn reason(reason: &Reason) -> String {
         Reason::ExpiresColumn => "their own expiry".to_owned(),
         Reason::Hold { id, reason, .. } => format!("hold {id} ({reason})"),
         Reason::Cap => "the cap".to_owned(),
+        Reason::Idle { idle_days } => format!("the idle days ({idle_days}d)"),
     }
 }
 
@@ -185,6 +191,7 @@ pub fn hold(hold: &Hold) -> String {
 pub fn time_column(column: Option<&TimeColumnSetting>) -> String {
     match column {
         None => "none".to_owned(),
+        Some(column) if column.is_written() => "the commit that wrote each row".to_owned(),
         Some(TimeColumnSetting { name, unit: None, .. }) => name.clone(),
         Some(TimeColumnSetting { name, unit: Some(unit), .. }) => format!("{name} ({unit})"),
     }
@@ -213,6 +220,7 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
 pub fn due(impact: &Impact) -> String {
     match (&impact.error, impact.rows_due, impact.first_due_at) {
         (Some(error), ..) => format!("unknown: {error}"),
+        (None, 0, _) if impact.is_idle && impact.rows == 0 => "the table itself, which is idle and empty".to_owned(),
         (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
         (None, 0, None) => "none: no row can come due".to_owned(),
         (None, rows, _) if impact.held => format!("{} once its hold is released", count(rows, "row")),
@@ -220,6 +228,7 @@ pub fn due(impact: &Impact) -> String {
         (None, rows, _) if !impact.loses_rows() => {
             format!("{}, which cannot go: {}", count(rows, "row"), impact.blocker.as_deref().unwrap_or_default())
         }
+        (None, rows, _) if impact.is_idle => format!("{} now, and then the idle table", count(rows, "row")),
         (None, rows, _) => format!("{} now", count(rows, "row")),
     }
 }

@@ -1,9 +1,9 @@
 //! Settings in the words of a policy file, and changes to them.
 
-use lake_catalog::{Limit, Root, TableEntry, TableSettings};
+use lake_catalog::{Limit, Root, TableEntry, TableSettings, TimeColumnSetting};
 use toml::Value;
 
-use super::{filter, grace, time_column};
+use super::{count, filter, grace, list, time_column};
 use crate::SettingChange;
 
 /// A size that reads back as the same number of bytes.
@@ -30,8 +30,10 @@ pub(crate) fn file_settings(settings: &TableSettings) -> Vec<(&'static str, Valu
     let names = |names: &Vec<String>| if let [only] = &names[..] { only.clone().into() } else { names.clone().into() };
     let or_off = |text: Option<String>| text.unwrap_or_else(|| "off".to_owned()).into();
     let policy = settings.policy;
+    let is_by_written = settings.time_columns.as_ref().is_some_and(|names| names[..] == [TimeColumnSetting::WRITTEN]);
     let pairs = [
-        ("time_column", settings.time_columns.as_ref().map(names)),
+        ("time_column", settings.time_columns.as_ref().filter(|_| !is_by_written).map(names)),
+        ("age_by", is_by_written.then(|| "written".into())),
         ("time_unit", settings.time_unit.clone().map(Value::from)),
         ("expires_column", settings.expires_columns.as_ref().map(names)),
         ("expires_unit", settings.expires_unit.clone().map(Value::from)),
@@ -40,6 +42,7 @@ pub(crate) fn file_settings(settings: &TableSettings) -> Vec<(&'static str, Valu
         ("grace", settings.grace_seconds.map(grace).map(Value::from)),
         ("erase_within", policy.erase_after_days.map(|limit| or_off(limit.value().map(days)))),
         ("max_bytes", policy.max_bytes.map(Limit::value).map(|cap| or_off(cap.map(exact_bytes)))),
+        ("drop_when_idle", policy.idle_days.map(|limit| or_off(limit.value().map(days)))),
         ("refresh_indices", settings.refresh_indices.map(Value::from)),
         ("options", (!settings.options.is_empty()).then(|| settings.options.clone().into())),
         ("ignore", settings.ignore.map(Value::from)),
@@ -65,7 +68,10 @@ pub(crate) fn root(root: &Root) -> String {
             entry.settings.rules.iter().map(|(name, (filter, days))| format!("rule {name} = {days}d where {filter}"));
         within.into_iter().chain(pairs).chain(rules).collect::<Vec<_>>().join(", ").replace(['\r', '\n'], " ")
     };
-    let plain = root.entries.is_empty().then(|| format!("time column {}", time_column(root.time_column.as_ref())));
+    let plain = root.entries.is_empty().then(|| match &root.time_column {
+        Some(column) if column.is_written() => "age by written".to_owned(),
+        column => format!("time column {}", time_column(column.as_ref())),
+    });
     let exclude = (!root.exclude.is_empty()).then(|| format!("leaving out {}", root.exclude.join(" and ")));
     plain.into_iter().chain(root.entries.iter().map(describe)).chain(exclude).collect::<Vec<_>>().join("\n")
 }
@@ -80,7 +86,13 @@ pub fn change(change: &SettingChange) -> String {
     let text = |value: &Option<String>| {
         value.as_ref().map_or("none".to_owned(), |value| value_lines(change, value).join("; "))
     };
-    format!("{}: {} -> {}", change.setting, text(&change.before), text(&change.after))
+    let values = [("joined", &change.values_added), ("left", &change.values_removed)]
+        .into_iter()
+        .filter(|(_, values)| !values.is_empty());
+    let values: String = values
+        .map(|(verb, values)| format!("; {} {verb} the list: {}", count(values.len() as u64, "value"), list(values)))
+        .collect();
+    format!("{}: {} -> {}{values}", change.setting, text(&change.before), text(&change.after))
 }
 
 /// The end of a sentence that says that some settings have changed.

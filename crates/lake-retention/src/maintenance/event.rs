@@ -35,6 +35,40 @@ pub enum Event {
     },
     /// The table works again after a failure.
     Recovered,
+    /// The first look at the table has succeeded.
+    Reached,
+    /// The table has stayed far behind.
+    Behind {
+        /// How many fewer fragments a compaction would leave it.
+        fragments: u64,
+        /// For at least how long.
+        since: Duration,
+    },
+    /// It no longer is.
+    CaughtUp,
+}
+
+impl Event {
+    /// A word for programs, which stays the same in later releases.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Started(_) => "started",
+            Self::Found { .. } => "found",
+            Self::Gone => "gone",
+            Self::Worked(_) => "worked",
+            Self::Notice(_) => "notice",
+            Self::Failed { .. } => "failed",
+            Self::Recovered => "recovered",
+            Self::Reached => "reached",
+            Self::Behind { .. } => "behind",
+            Self::CaughtUp => "caught_up",
+        }
+    }
+
+    /// Whether it is too ordinary for a log.
+    pub fn is_routine(&self) -> bool {
+        matches!(self, Self::Found { is_new: false, .. } | Self::Reached)
+    }
 }
 
 impl fmt::Display for Event {
@@ -48,6 +82,15 @@ impl fmt::Display for Event {
                 write!(f, "failed, and will try again in {}: {error}", duration(*retry_in))
             }
             Self::Recovered => f.write_str("works again"),
+            Self::Reached => f.write_str("can be read"),
+            Self::Behind { fragments, since } => write!(
+                f,
+                "has been far behind for {}, with {} too many: its writers leave no moment to compact it, or its disk is \
+                 nearly full. Run `lake maintain` on it while they pause",
+                duration(*since),
+                count(*fragments, "fragment")
+            ),
+            Self::CaughtUp => f.write_str("has caught up"),
             Self::Worked(work) => {
                 let steps = [
                     (work.parts_compacted, format!("compacted {}", count(work.parts_compacted, "fragment"))),

@@ -3,8 +3,10 @@
 //!
 //! Each makes the [passes](lake_engine::internal::maintenance) of `lake-engine`. This folder decides when.
 
+mod backlog;
 mod directory;
 mod event;
+mod health;
 mod index_builds;
 mod pace;
 mod paused_clock;
@@ -23,6 +25,7 @@ use lake_engine::{Location, MaintainOptions, TableEngine, Timestamp, wall_clock}
 
 pub use self::directory::{TableReport, maintain_tables};
 pub use self::event::Event;
+pub use self::health::{Health, Monitor};
 pub use self::paused_clock::PausedMaintainer;
 use self::source::Source;
 use self::turns::Turns;

@@ -27,6 +27,7 @@ struct Slot {
     /// `None` during the table's turn.
     state: Option<Box<TableWatch>>,
     failures: u32,
+    is_reached: bool,
 }
 
 /// How a table's turn ended. A panic or a timeout loses its state.
@@ -95,7 +96,12 @@ impl Scheduler {
             } else {
                 self.slots.insert(
                     place.clone(),
-                    Slot { watched, state: Some(Box::new(TableWatch::new(Instant::now()))), failures: 0 },
+                    Slot {
+                        watched,
+                        state: Some(Box::new(TableWatch::new(Instant::now()))),
+                        failures: 0,
+                        is_reached: false,
+                    },
                 );
                 self.queue.insert((started, place));
             }
@@ -108,7 +114,9 @@ impl Scheduler {
         if !std::mem::replace(&mut self.has_listed, true) {
             (self.watcher.log)(self.source.name(), Event::Started(self.slots.len()));
         }
-        self.listing_failures = 0;
+        if std::mem::take(&mut self.listing_failures) > 0 {
+            (self.watcher.log)(self.source.name(), Event::Recovered);
+        }
 
         // Listings may take a 500th of the time. One slow listing says little, since it may have found new tables.
         let usual = std::mem::replace(&mut self.listing_took, started.elapsed()).min(self.listing_took);
@@ -149,6 +157,9 @@ impl Scheduler {
             Ok((state, next)) => (state, next.map_err(|error| error.to_string())),
             Err(error) => (Box::new(TableWatch::new(Instant::now())), Err(error)),
         };
+        if next.is_ok() && !std::mem::replace(&mut slot.is_reached, true) {
+            log(Event::Reached);
+        }
         if next.is_ok() && slot.failures > 0 {
             log(Event::Recovered);
         }

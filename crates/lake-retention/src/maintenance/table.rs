@@ -13,6 +13,7 @@ use lake_engine::{
 };
 
 use super::Watcher;
+use super::backlog::Backlog;
 use super::event::Event;
 use super::index_builds::IndexBuilds;
 use super::pace::{Activity, Allowance, CleanupTimer, Intervals};
@@ -76,6 +77,7 @@ pub(super) struct TableWatch {
     /// The notices that have been logged, by their messages.
     said: HashSet<String>,
     awaits_room: bool,
+    backlog: Backlog,
 }
 
 fn unindexed_bytes(facts: &Facts) -> u64 {
@@ -118,6 +120,7 @@ impl TableWatch {
             may_clean_up: true,
             said: HashSet::new(),
             awaits_room: false,
+            backlog: Backlog::default(),
         }
     }
 
@@ -133,6 +136,7 @@ impl TableWatch {
             self.close();
             self.cleanup = CleanupTimer::new(watcher.now());
         }
+        self.backlog.news(watcher.now()).into_iter().for_each(|event| (watcher.log)(&watched.name, event));
         let mark = watcher.engine.change_mark(&watched.location).await?;
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= watcher.now());
         let is_cleanup_due = is_due(self.cleanup.next());
@@ -230,8 +234,14 @@ impl TableWatch {
         }
         if !WorkReport::from(work).is_idle() {
             (watcher.log)(&watched.name, Event::Worked(work));
+            if let Some(((retention, _), dataset)) = watcher.catalog.as_ref().zip(watched.dataset.as_ref()) {
+                retention.add_to_totals(&dataset.id, work.into()).await;
+            }
         }
         self.say_what_waits(visit, pass.bytes_awaiting_room.max(work.bytes_awaiting_room));
+        let is_short_of_room = pass.bytes_awaiting_room.max(work.bytes_awaiting_room) > 0;
+        let excess_parts = pass.excess_parts.saturating_sub(work.parts_compacted);
+        self.backlog.note(excess_parts, is_short_of_room, watcher.now());
         let has_conflicted = matches!(failure, Some(Error::Conflict { .. }));
         match (failure, stopped) {
             // The writer comes first. What lost to it is planned again from the next facts.

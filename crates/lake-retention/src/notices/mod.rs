@@ -2,6 +2,7 @@
 //! messages are worded only here.
 
 mod erasure;
+mod idle;
 mod policy_file;
 mod rules;
 
@@ -80,6 +81,12 @@ pub enum NoticeKind {
     CopyWaits,
     /// The table was dropped from its followed directory, so its dataset has retired.
     Dropped,
+    /// No program has written to the table for its idle days, so it loses its rows and is then removed.
+    Idle,
+    /// The sweep has removed an idle table.
+    Removed,
+    /// A dataset has no time column and no other setting by which a row could expire.
+    NothingExpires,
     /// A change has turned erasure on for some datasets, whose old versions will go.
     ErasureTurnedOn,
     /// A restore has taken a scrub back, or a forgotten value was written again. The next sweep scrubs again.

@@ -61,7 +61,7 @@ impl ListedDataset {
             DatasetState::Failing => dataset.last_error.is_some() || error.is_some(),
             DatasetState::Braked => standing.map_or(dataset.sweep_state.braked, |table| table.braked),
             DatasetState::Held => standing.map_or(dataset.is_held(), |table| table.held),
-            DatasetState::NoExpiry => !dataset.registration.expires_rows(),
+            DatasetState::NoExpiry => !dataset.can_lose_rows(),
         }
     }
 }

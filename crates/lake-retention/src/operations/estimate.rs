@@ -99,6 +99,9 @@ pub struct TableEstimate {
     pub time_columns: Vec<String>,
     /// The column that `rows_due` was counted by.
     pub time_column: Option<String>,
+    /// `written`, if they were counted by the commit that last wrote each row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub age_by: Option<&'static str>,
     /// Its unit, if it has epochs.
     pub time_unit: Option<String>,
     /// What its operator should know.
@@ -106,6 +109,13 @@ pub struct TableEstimate {
     pub notices: Vec<Notice>,
     /// Why it could not be read.
     pub error: Option<String>,
+}
+
+impl TableEstimate {
+    /// Whether `rows_due` was counted by anything.
+    pub fn expires_rows(&self) -> bool {
+        self.time_column.is_some() || self.age_by.is_some()
+    }
 }
 
 /// The estimate of a table, or of a directory of them.
@@ -179,8 +189,13 @@ async fn of_table(table: &mut dyn Table, options: &EstimateOptions, now: Timesta
         }
         (None, Some(_)) => {
             let found = likeliest(table, &time_columns).await;
-            notices.extend(found.is_none().then(|| Notice::no_time_column("no column seems to hold its rows' times")));
-            found
+            let by_commit = table.lifecycle().map(|_| TimeColumn::written());
+            let reason = match by_commit {
+                Some(_) => "no column seems to hold its rows' times, so each counts from the commit that wrote it",
+                None => "no column seems to hold its rows' times",
+            };
+            notices.extend(found.is_none().then(|| Notice::no_time_column(reason)));
+            found.or(by_commit)
         }
         (None, None) => None,
     };
@@ -194,7 +209,8 @@ async fn of_table(table: &mut dyn Table, options: &EstimateOptions, now: Timesta
         usage: usage(&facts, policy, options.grace.unwrap_or(DEFAULT_GRACE)),
         time_columns,
         time_unit: column.as_ref().and_then(|column| column.unit).map(|unit| unit.to_string()),
-        time_column: column.map(|column| column.name),
+        age_by: column.as_ref().filter(|column| column.is_written()).map(|_| "written"),
+        time_column: column.filter(|column| !column.is_written()).map(|column| column.name),
         notices,
         ..TableEstimate::default()
     })

@@ -215,6 +215,7 @@ impl Retention {
             notices: [blockers, warnings].concat(),
         };
         self.audit("dataset.purged", &report.dataset, &report).await?;
+        self.add_to_totals(&report.dataset, report.work).await;
         self.measure_again(&report.dataset).await;
         Ok(report)
     }

@@ -58,6 +58,13 @@ pub struct TableStatus {
     pub fragments: u64,
     /// Its versions.
     pub versions: u64,
+    /// No earlier than its last change, other than by lake's maintenance.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_write_at: Option<Timestamp>,
+    /// Whether the version of that change is gone, so that it may have been much earlier.
+    pub last_write_is_a_bound: bool,
+    /// Whether the next sweep removes it as idle.
+    pub removal_due: bool,
     /// Its indices.
     pub indices: Vec<String>,
     /// Live rows that some index lacks.
@@ -124,7 +131,8 @@ impl Retention {
         now: Timestamp,
         grace: Option<Duration>,
     ) -> Result<NextSweep> {
-        let assessment = self.assess(dataset, now, grace, Options { usage: true, ..Options::default() }).await?;
+        let assessment =
+            self.assess(dataset, now, grace, Options { usage: true, last_write: true, ..Options::default() }).await?;
         let rows_expired_earlier = self.rows_expired_earlier(dataset, &assessment.facts, &assessment.policy).await?;
         let forget_open = dataset.sweep_state.has_active_erasures && self.has_open_forget(dataset).await?;
         Ok(NextSweep { plan: assessment.plan(), assessment, rows_expired_earlier, forget_open })
@@ -171,7 +179,8 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
     let NextSweep { assessment: Assessment { facts, policy, brake, .. }, plan, rows_expired_earlier, forget_open } =
         next;
     let is_stopped = brake.is_some() || policy.is_held(facts);
-    let mut notices = policy.notices(dataset, facts);
+    let mut notices = next.assessment.notices(dataset);
+    notices.extend(Notice::nothing_expires([dataset]).filter(|_| dataset.registration.flag.is_none()));
     notices.extend(brake.clone());
     notices.extend(plan.scrub.then(Notice::erasure_due));
     let blockers = erasure_blockers(plan, policy);
@@ -194,12 +203,15 @@ pub(super) fn table_status(dataset: &Dataset, next: &NextSweep) -> TableStatus {
         manifest_bytes: facts.manifest_bytes,
         fragments: facts.parts.len() as u64,
         versions: facts.snapshots.len() as u64,
+        last_write_at: facts.last_write_at,
+        last_write_is_a_bound: facts.is_last_write_a_bound,
+        removal_due: next.assessment.removes_the_table(),
         indices: facts.indices.clone(),
         unindexed_rows: facts.total(|part| part.unindexed_rows),
         cutoff: policy.cutoff(),
         rows_due: facts.total(|part| part.due_rows),
         first_due_at: policy.first_due_at(facts),
-        rows_by_rule: kept_rows(dataset, &shares_of(facts)),
+        rows_by_rule: kept_rows(dataset, &shares_of(facts), policy.idle_since.is_some()),
         live_bytes: live_bytes(facts),
         null_times: facts.total(|part| part.null_times),
         unreadable_times: facts.total(|part| part.unreadable_times),

@@ -70,7 +70,7 @@ impl Calendar {
 
 /// What maintenance must know to keep to the groups that a sweep has left in a table with these `facts`.
 pub(crate) fn sweep_groups(facts: &Facts, policy: &TablePolicy) -> Option<SweepGroups> {
-    policy.expiry()?;
+    policy.expiry().filter(|_| policy.idle_since.is_none())?;
     let first_new_part = facts.parts.iter().map(|part| PartId(part.id.0 + 1)).max().unwrap_or_default();
     let step = Calendar::new(policy.now, policy.lifetime).step;
     Some(SweepGroups::new(first_new_part, policy.time_column.clone(), policy.now, step))

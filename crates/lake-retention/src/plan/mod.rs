@@ -5,6 +5,7 @@ pub(crate) mod cold_moves;
 pub(crate) mod compaction;
 pub(crate) mod erasure;
 pub(crate) mod holds;
+mod idle;
 mod lifetimes;
 pub(crate) mod reasons;
 mod splits;

@@ -37,6 +37,11 @@ pub enum Reason {
     },
     /// They go early, so that the table stays under its cap.
     Cap,
+    /// No program has written to the table for its idle days.
+    Idle {
+        /// Those days.
+        idle_days: u32,
+    },
 }
 
 /// The rows that a sweep expired for one reason, or would.
@@ -91,9 +96,11 @@ pub(crate) fn expired_rows(dataset: &Dataset, shares: &[Share]) -> Vec<ExpiredRo
     shares.iter().filter_map(by_age).chain([capped]).filter(|expired| expired.rows > 0).collect()
 }
 
-pub(crate) fn kept_rows(dataset: &Dataset, shares: &[Share]) -> Vec<KeptRows> {
+pub(crate) fn kept_rows(dataset: &Dataset, shares: &[Share], is_idle: bool) -> Vec<KeptRows> {
     let kept = |share: &Share| {
-        let (reason, first_due_at) = (reason(dataset, share.keeper)?, share.due.map(|due| due.min));
+        let idle_days = dataset.policy.drop_when_idle_days.filter(|_| is_idle && share.keeper == Keeper::Lifetime);
+        let reason = idle_days.map(|idle_days| Reason::Idle { idle_days }).or_else(|| reason(dataset, share.keeper))?;
+        let first_due_at = share.due.map(|due| due.min);
         Some(KeptRows { reason, rows: share.rows, rows_due: share.due_rows, first_due_at })
     };
     shares.iter().filter_map(kept).collect()

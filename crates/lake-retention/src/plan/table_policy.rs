@@ -50,6 +50,10 @@ pub struct TablePolicy {
     pub(crate) max_bytes: Option<u64>,
     /// Once the cap has been applied: by how much the table exceeds it, if it cannot be met.
     pub(crate) bytes_over_cap: u64,
+    /// How long the table may go without a write.
+    pub(crate) drop_when_idle: Option<TimeDelta>,
+    /// If it has gone that long: since when. The other fields are then those of [`Self::once_idle`].
+    pub(crate) idle_since: Option<Timestamp>,
 }
 
 impl TablePolicy {
@@ -71,6 +75,8 @@ impl TablePolicy {
             row_rules: None,
             max_bytes: None,
             bytes_over_cap: 0,
+            drop_when_idle: None,
+            idle_since: None,
         }
     }
 
@@ -94,6 +100,7 @@ impl TablePolicy {
             expires_column: row_rules.as_ref().and_then(|rules| rules.expires_column.clone()),
             row_rules,
             max_bytes: dataset.policy.max_bytes,
+            drop_when_idle: dataset.policy.drop_when_idle_days.map(|days| TimeDelta::days(days.into())),
             ..Self::new(now, time_column, lifetime_of(dataset))
         })
     }
@@ -122,6 +129,7 @@ impl TablePolicy {
         (options.expiry, options.cold_tier) =
             (self.expiry(), self.tiering.as_ref().map(|tiering| tiering.tier.clone()));
         (options.row_rules, options.room) = (self.row_rules.clone(), true);
+        options.last_write = self.drop_when_idle.is_some();
         options
     }
 
@@ -146,7 +154,8 @@ impl TablePolicy {
 
     /// When the table's first row comes due, or did.
     pub(crate) fn first_due_at(&self, facts: &Facts) -> Option<Timestamp> {
-        facts.parts.iter().filter_map(|part| self.due_range(part)).map(|due| due.min).min()
+        let idle_at = self.idle_at(facts).filter(|_| !facts.parts.is_empty());
+        facts.parts.iter().filter_map(|part| self.due_range(part)).map(|due| due.min).chain(idle_at).min()
     }
 
     /// Rows before this time expire, unless a rule says otherwise. A dataset whose rows never expire has no cutoff.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use lake_catalog::{Change, DEFAULT_GRACE, Dataset, DatasetId, EnvName, PolicyFileMark, Root, Target};
+use lake_catalog::{Change, DEFAULT_GRACE, Dataset, DatasetId, EnvName, Limit, PolicyFileMark, Root, Target};
 use lake_engine::{Capability, Location, Timestamp};
 use serde::Serialize;
 
@@ -162,6 +162,11 @@ impl Retention {
             notices.push(Notice::stays_registered(&dataset.id, why));
             let mut idle = Candidate::new(dataset.id.clone(), dataset.registration.clone(), &settings_of(dataset));
             (idle.registration.time_column, idle.registration.expires_column) = (None, None);
+            if spec.settings.policy.idle_days.and_then(Limit::value).is_some()
+                || dataset.policy.drop_when_idle_days.is_some()
+            {
+                idle.policy.idle_days = Some(Limit::Off);
+            }
             edit.store.push(idle);
         }
         Ok(edit)
@@ -211,7 +216,7 @@ impl Retention {
 
         let (mut unfit, mut fit, mut unaffected) = (BTreeMap::new(), HashSet::new(), Vec::new());
         let (mut flagged, mut expiring, mut new) = (BTreeMap::new(), HashSet::new(), Vec::new());
-        let mut expires_columns = BTreeMap::new();
+        let (mut expires_columns, mut timeless) = (BTreeMap::new(), Vec::new());
         for (wanted, (table, is_new)) in read.into_iter().zip(tables) {
             let Wanted { mut candidate, is_stored, notices: own, fits } = match wanted {
                 Ok(wanted) => wanted,
@@ -221,6 +226,12 @@ impl Retention {
                 }
             };
             notices.extend(own);
+            let (policy, registration) =
+                (layout.spec.settings.policy.refined_by(candidate.policy), &candidate.registration);
+            let drops = policy.idle_days.and_then(Limit::value).is_some();
+            if policy.cold_days.is_some() && !drops && !registration.expires_rows() && registration.flag.is_none() {
+                timeless.push(candidate.id.to_string());
+            }
             let is_changed =
                 table.has_own_entry || table.root.as_ref().is_some_and(|root| changed_roots.contains(root));
             if let Some(names) = table.settings.expires_columns.as_ref().filter(|names| !names.is_empty()) {
@@ -265,6 +276,7 @@ impl Retention {
             return Err(file.mistake(file.filter_lines.get(&filter).copied().unwrap_or(layout.spec.line), reason));
         }
         notices.extend(Notice::filter_leaves_out(&unaffected));
+        notices.extend(Notice::nothing_expires_in(&timeless));
         self.find_origins(environment, (Finder::PolicyFile, None), new.iter_mut().collect()).await?;
         edit.store.append(&mut new);
         Ok(())

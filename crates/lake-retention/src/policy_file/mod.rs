@@ -7,7 +7,7 @@ pub(crate) mod apply;
 pub(crate) mod export;
 mod fields;
 mod layout;
-mod read;
+pub(crate) mod read;
 mod tables;
 
 use std::collections::HashMap;

@@ -16,9 +16,9 @@ use super::{EntrySpec, EnvironmentSpec, PolicyFile};
 use crate::datasets::entries::pattern;
 use crate::{Error, filter, parse};
 
-const SHARED_KEYS: [&str; 6] = ["keep", "hot", "grace", "erase_within", "max_bytes", "rules"];
+const SHARED_KEYS: [&str; 7] = ["keep", "hot", "grace", "erase_within", "max_bytes", "drop_when_idle", "rules"];
 const ENVIRONMENT_KEYS: [&str; 4] = ["cold_tier", "system", "subject_columns", "tables"];
-const ENTRY_KEYS: [&str; 12] = [
+const ENTRY_KEYS: [&str; 13] = [
     "path",
     "match",
     "exclude",
@@ -27,12 +27,13 @@ const ENTRY_KEYS: [&str; 12] = [
     "ignore",
     "time_column",
     "time_unit",
+    "age_by",
     "expires_column",
     "expires_unit",
     "refresh_indices",
     "options",
 ];
-const RULE_KEYS: [&str; 3] = ["name", "where", "keep"];
+const RULE_KEYS: [&str; 4] = ["name", "where", "where_from", "keep"];
 
 /// For a key that is a flag's name, or that is right elsewhere in the file.
 fn hint(key: &str) -> Option<&'static str> {
@@ -43,7 +44,7 @@ fn hint(key: &str) -> Option<&'static str> {
         "glob" => Some("did you mean `match`?"),
         "uri" => Some("did you mean `path`?"),
         "hold" | "holds" => Some("a hold stays out of the file; add it with `lake hold add`"),
-        "where" => Some("it belongs under a header such as [[env.prod.rules]]"),
+        "where" | "where_from" => Some("it belongs under a header such as [[env.prod.rules]]"),
         _ if ENTRY_KEYS.contains(&key) => Some("it belongs right under a header such as [[env.prod.tables]]"),
         _ if ENVIRONMENT_KEYS.contains(&key) || SHARED_KEYS.contains(&key) => {
             Some("it belongs right under a header such as [env.prod]")
@@ -75,6 +76,7 @@ fn policy(fields: &Fields<'_>) -> Result<OwnPolicy> {
         cold_days: fields.value("keep", days)?,
         erase_after_days: fields.value("erase_within", |text| limit(text, deadline))?,
         max_bytes: fields.value("max_bytes", |text| limit(text, cap))?,
+        idle_days: fields.value("drop_when_idle", |text| limit(text, days))?,
     };
     match own.hot_days.zip(own.cold_days) {
         Some((hot, keep)) if hot > keep => {
@@ -84,9 +86,20 @@ fn policy(fields: &Fields<'_>) -> Result<OwnPolicy> {
     }
 }
 
+fn time_columns(fields: &Fields<'_>) -> Result<Option<Vec<String>>> {
+    match (fields.texts("time_column")?, fields.value("age_by", parse::age_by)?) {
+        (Some(_), Some(_)) => Err(fields.mistake("age_by", "give either this or `time_column`")),
+        (names, written) => Ok(names.or(written.map(|column| vec![column.name]))),
+    }
+}
+
+/// Reads the text of a file that a policy file names. An error names the file and the cause.
+pub type ReadText<'a> = &'a dyn Fn(&Path) -> std::result::Result<String, String>;
+
 struct Reader<'a> {
     /// What relative paths start from.
     directory: &'a Path,
+    read_text: ReadText<'a>,
     filter_lines: HashMap<String, usize>,
 }
 
@@ -101,17 +114,31 @@ impl Reader<'_> {
         Ok(Some(if text.contains("://") { text } else { self.directory.join(text).display().to_string() }))
     }
 
+    /// A rule's filter, and the key that gives it.
+    fn filter_of(&self, rule: &Fields<'_>) -> Result<(&'static str, String)> {
+        let (key, text) = match (rule.text("where")?, rule.text("where_from")?) {
+            (Some(_), Some(_)) => return Err(rule.mistake("where_from", "give either this or `where`")),
+            (None, Some(path)) => {
+                let text =
+                    (self.read_text)(&self.directory.join(path)).map_err(|cause| rule.mistake("where_from", cause))?;
+                ("where_from", text.trim().to_owned())
+            }
+            (text, None) => ("where", rule.required("where", "a rule", text)?),
+        };
+        Ok((key, text.replace("\r\n", "\n")))
+    }
+
     fn rules(&mut self, fields: &Fields<'_>, environment: &EnvName) -> Result<RuleTexts> {
         let mut rules = RuleTexts::new();
         for rule in fields.tables("rules")? {
             let rule = rule.only(&RULE_KEYS, "a rule", hint)?;
             let name = rule.required("name", "a rule", rule.text("name")?)?;
-            let text = rule.required("where", "a rule", rule.text("where")?)?.replace("\r\n", "\n");
+            let (key, text) = self.filter_of(&rule)?;
             let keep = rule.required("keep", "a rule", rule.value("keep", days)?)?;
             let scope = Target::Environment(environment.clone());
             Rule::new(&scope, &name, "", keep.into()).map_err(|error| rule.mistake("name", error))?;
-            filter::parse("the filter".to_owned(), &text).map_err(|error| rule.mistake("where", error))?;
-            self.filter_lines.entry(text.clone()).or_insert(rule.line_of("where"));
+            filter::parse("the filter".to_owned(), &text).map_err(|error| rule.mistake(key, error))?;
+            self.filter_lines.entry(text.clone()).or_insert(rule.line_of(key));
             if rules.insert(name.clone(), (text, keep)).is_some() {
                 return Err(rule.mistake("name", format!("an earlier rule is also called `{name}`")));
             }
@@ -140,7 +167,7 @@ impl Reader<'_> {
         let fields = fields.only(&[&ENTRY_KEYS[..], &SHARED_KEYS].concat(), WHAT, hint)?;
         let unit = |key| fields.value(key, |text| text.parse::<TimeUnit>().map(|unit| unit.to_string()));
         let mut settings = TableSettings {
-            time_columns: fields.texts("time_column")?,
+            time_columns: time_columns(&fields)?,
             time_unit: unit("time_unit")?,
             expires_columns: fields.texts("expires_column")?,
             expires_unit: unit("expires_unit")?,
@@ -231,8 +258,14 @@ fn syntax_mistake(error: &toml::de::Error, text: &str, lines: &Lines) -> Mistake
 
 impl PolicyFile {
     /// `text` is what the file's `bytes` say, and `label` is what errors call it. Relative paths start from `directory`.
-    pub fn read(label: &str, directory: &Path, bytes: &[u8], text: &str) -> crate::Result<Self> {
-        let mut reader = Reader { directory, filter_lines: HashMap::new() };
+    pub fn read(
+        label: &str,
+        directory: &Path,
+        bytes: &[u8],
+        text: &str,
+        read_text: ReadText<'_>,
+    ) -> crate::Result<Self> {
+        let mut reader = Reader { directory, read_text, filter_lines: HashMap::new() };
         let refuse = |Mistake(line, reason)| Error::BadFile { file: label.to_owned(), line, reason };
         let environments = reader.environments(text).map_err(refuse)?;
         let name = Path::new(label).file_name().map_or(label.into(), |name| name.to_string_lossy());

@@ -18,10 +18,10 @@ use crate::format::count;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Slack cuts a longer message short.
 const MAX_LINES: usize = 20;
-const MAX_DETAIL_CHARS: usize = 500;
+const MAX_LINE_CHARS: usize = 700;
 const MAX_EVENTS: usize = 1000;
 
-/// Where sweeps send their news. By default, nowhere.
+/// Where sweeps and watchers send their news. By default, nowhere.
 #[derive(Clone, Default)]
 pub struct Alerts {
     webhook: Option<Url>,
@@ -69,23 +69,50 @@ impl Alerts {
     }
 
     async fn ping_for_the_pass(&self, run: Option<&Run>) -> Result<(), String> {
-        let Some((url, run)) = self.ping.clone().zip(run) else { return Ok(()) };
+        let Some(run) = run.filter(|_| self.ping.is_some()) else { return Ok(()) };
         match run.take_success_of_the_pass().await.map_err(|error| error.to_string())? {
-            true => request(|client| client.get(url)).await,
+            true => self.ping().await,
             false => Ok(()),
         }
     }
 
     async fn post_news(&self, catalog: &Catalog, only: Option<&EnvName>) -> lake_catalog::Result<()> {
-        let Some(url) = self.webhook.clone() else { return Ok(()) };
-        let news = catalog.take_news(only, wall_clock()).await?;
-        let Some(message) = message(&news) else { return Ok(()) };
-        let post = |client: Client| client.post(url).header(CONTENT_TYPE, "application/json").body(message.to_string());
-        if let Err(cause) = request(post).await {
+        if self.webhook.is_none() {
+            return Ok(());
+        }
+        let troubles = catalog.take_news(only, wall_clock()).await?;
+        if let Err(cause) = self.post(&news_of(&troubles)).await {
             tracing::warn!(cause, "could not post to the webhook; the next sweep tries again");
-            catalog.return_news(&news).await?;
+            catalog.return_news(&troubles).await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn ping(&self) -> Result<(), String> {
+        let Some(url) = self.ping.clone() else { return Ok(()) };
+        request(|client| client.get(url)).await
+    }
+
+    /// Sends one message for all of it, if there is any.
+    pub(crate) async fn post(&self, news: &[News]) -> Result<(), String> {
+        let Some(url) = self.webhook.clone().filter(|_| !news.is_empty()) else { return Ok(()) };
+        request(|client| client.post(url).header(CONTENT_TYPE, "application/json").body(message(news).to_string()))
+            .await
+    }
+}
+
+/// One event for the webhook.
+pub(crate) struct News {
+    line: String,
+    event: Value,
+}
+
+impl News {
+    /// `keys` is an object that says what the event is about.
+    pub(crate) fn new(kind: &str, line: String, mut keys: Value) -> Self {
+        let line: String = line.chars().take(MAX_LINE_CHARS).collect();
+        (keys["kind"], keys["message"]) = (kind.into(), line.clone().into());
+        Self { line, event: keys }
     }
 }
 
@@ -102,7 +129,7 @@ async fn request(build: impl FnOnce(Client) -> RequestBuilder) -> Result<(), Str
 
 /// The event's kind and its sentence. The end of some troubles is no news.
 fn describe(trouble: &Trouble, has_ended: bool) -> Option<(&'static str, String)> {
-    let (subject, detail) = (&trouble.subject, trouble.detail.chars().take(MAX_DETAIL_CHARS).collect::<String>());
+    let (subject, detail) = (&trouble.subject, &trouble.detail);
     Some(match (trouble.kind, has_ended) {
         (TroubleKind::Failing, false) => ("dataset_failing", format!("{subject} is failing: {detail}")),
         (TroubleKind::Braked, false) => ("braked", format!("{subject}: {detail}")),
@@ -120,28 +147,31 @@ fn as_text(line: &str) -> String {
     line.replace(char::is_control, " ").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-fn message([begun, ended]: &[Vec<Trouble>; 2]) -> Option<Value> {
+fn news_of([begun, ended]: &[Vec<Trouble>; 2]) -> Vec<News> {
     let fails_otherwise = |old: &Trouble| {
         begun
             .iter()
             .any(|new| new.subject == old.subject && matches!(new.kind, TroubleKind::Failing | TroubleKind::Braked))
     };
-    let troubles = begun
-        .iter()
-        .map(|one| (one, false))
-        .chain(ended.iter().filter(|one| !fails_otherwise(one)).map(|one| (one, true)));
-    let events: Vec<_> =
-        troubles.filter_map(|(trouble, has_ended)| Some((trouble, describe(trouble, has_ended)?))).collect();
-    let mut lines: Vec<_> =
-        events.iter().take(MAX_LINES).map(|(_, (_, line))| as_text(&format!("lake: {line}"))).collect();
-    lines.extend(
-        events.len().checked_sub(MAX_LINES + 1).map(|more| format!("and {}", count(more as u64 + 1, "more event"))),
-    );
-    let event = |(trouble, (kind, line)): &(&Trouble, (&str, String))| {
+    let ended = ended.iter().filter(|one| !fails_otherwise(one));
+    let news = |(trouble, has_ended): (&Trouble, bool)| {
+        let (kind, line) = describe(trouble, has_ended)?;
         let erasure = (trouble.kind == TroubleKind::Overdue).then(|| trouble.subject.parse::<u64>().ok()).flatten();
         let dataset = erasure.is_none().then_some(&trouble.subject);
-        json!({ "kind": kind, "environment": trouble.environment, "dataset": dataset, "erasure": erasure, "message": line })
+        Some(News::new(
+            kind,
+            line,
+            json!({ "environment": trouble.environment, "dataset": dataset, "erasure": erasure }),
+        ))
     };
-    let listed: Vec<_> = events.iter().take(MAX_EVENTS).map(event).collect();
-    (!events.is_empty()).then(|| json!({ "text": lines.join("\n"), "mrkdwn": false, "events": listed }))
+    begun.iter().map(|one| (one, false)).chain(ended.map(|one| (one, true))).filter_map(news).collect()
+}
+
+fn message(news: &[News]) -> Value {
+    let mut lines: Vec<_> = news.iter().take(MAX_LINES).map(|one| as_text(&format!("lake: {}", one.line))).collect();
+    lines.extend(
+        news.len().checked_sub(MAX_LINES + 1).map(|more| format!("and {}", count(more as u64 + 1, "more event"))),
+    );
+    let events: Vec<_> = news.iter().take(MAX_EVENTS).map(|one| &one.event).collect();
+    json!({ "text": lines.join("\n"), "mrkdwn": false, "events": events })
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lake_catalog::{Baseline, Dataset, Measure, Run};
+use lake_engine::Error::{NotATable, NotFound};
 use lake_engine::internal::executor::{Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
 use lake_engine::{Cache, Capability, Facts, Provenance, Table, Work, async_trait, wall_clock};
 
@@ -11,6 +12,7 @@ use super::table_size;
 use super::worker::Worker;
 use crate::assess::{Assessment, Options, assess, brake};
 use crate::datasets::clones::protect_sources;
+use crate::datasets::identity::record_write_times;
 use crate::datasets::row_rules::note_columns;
 use crate::erasure::ledger::Erasures;
 use crate::gate::{Lease, StepGate};
@@ -63,11 +65,14 @@ impl DatasetSweep {
             false => Erasures::new(retention, &self.dataset, Vec::new()),
         };
         let swept = self.sweep(cache, &mut erasures).await;
-        if let Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }) = &swept
-            && self.worker.retire(&self.dataset).await?
-        {
-            self.report().notices.push(Notice::dropped(&self.dataset));
-            return Ok(SweepState::default());
+        if let Err(Error::Engine { source: gone @ (NotFound { .. } | NotATable { .. }) }) = &swept {
+            if run.is_some() && self.dataset.sweep_state.is_being_removed {
+                return self.finish_removal().await.map(|()| SweepState::default());
+            }
+            if matches!(gone, NotFound { .. }) && self.worker.retire(&self.dataset).await? {
+                self.report().notices.push(Notice::dropped(&self.dataset));
+                return Ok(SweepState::default());
+            }
         }
         if let Err(error) = &swept {
             erasures.block(&[Notice::step_failed(error)]);
@@ -98,12 +103,18 @@ impl DatasetSweep {
             if !self.is_braked(&assessment, erasures) {
                 let plan = self.plan(&assessment, assessment.policy.requested);
                 self.report().forecast(&self.dataset, &plan);
+                if assessment.removes_the_table() {
+                    self.report().forecast_removal(&assessment.facts);
+                }
                 self.conclude(&assessment, erasures);
             }
             return Ok(SweepState::default());
         };
 
         self.protect(table, &assessment).await?;
+        if assessment.removes_the_table() && self.remove(table, &mut assessment).await? {
+            return Ok(SweepState::default());
+        }
         // A forget is the one cause that the brake lets pass.
         let executor = self.executor(run, &assessment.policy);
         let rows = erasures.before_steps(table, &assessment.facts, &assessment.policy, &executor).await?;
@@ -115,6 +126,9 @@ impl DatasetSweep {
             assessment = self.assess(table, true, None).await?;
         }
         if self.is_braked(&assessment, erasures) {
+            if assessment.policy.needs_write_times() && assessment.facts.change_blocker.is_none() {
+                record_write_times(table).await;
+            }
             return Ok(SweepState::default());
         }
         if !assessment.is_held() {
@@ -148,13 +162,12 @@ impl DatasetSweep {
     ) -> Result<Assessment> {
         let Worker { options, run, .. } = &*self.worker;
         let policy = TablePolicy { table_id, ..TablePolicy::for_dataset(&self.dataset, options.now, options.grace)? };
-        assess(
-            table,
-            Some(&self.dataset),
-            policy,
-            Options { usage: run.is_none(), releases_brake, ..Options::default() },
-        )
-        .await
+        let wanted = Options { usage: run.is_none(), releases_brake, ..Options::default() };
+        let mut assessment = assess(table, Some(&self.dataset), policy, wanted).await?;
+        if !releases_brake && assessment.empties_unasked(&self.dataset) {
+            assessment.brake = self.worker.brake_for_many_idle(&self.dataset).await?;
+        }
+        Ok(assessment)
     }
 
     /// Reports the brake, if it is on.
@@ -191,13 +204,17 @@ impl DatasetSweep {
         {
             tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
         }
+        if self.dataset.sweep_state.is_being_removed {
+            self.note_removal(false).await?;
+        }
         let unprotected = protect_sources(table).await?;
         self.report().notices.extend(unprotected);
         Ok(())
     }
 
     /// Makes the plan, and takes its compaction out of the budget that all datasets share.
-    fn plan(&self, Assessment { facts, policy, .. }: &Assessment, requested: Requested) -> Plan {
+    fn plan(&self, assessment: &Assessment, requested: Requested) -> Plan {
+        let Assessment { facts, policy, .. } = assessment;
         let mut budget = self.worker.rewrite_budget.lock().unwrap_or_else(PoisonError::into_inner);
         let plan = plan(facts, &TablePolicy { max_rewrite_bytes: *budget, requested, ..policy.clone() }, wall_clock());
         *budget = budget.map(|bytes| bytes - plan.forecast.bytes_written);
@@ -207,7 +224,7 @@ impl DatasetSweep {
         report.bytes_deferred = plan.deferred_bytes;
         report.null_times = facts.total(|part| part.null_times);
         report.unreadable_times = facts.total(|part| part.unreadable_times);
-        report.notices.extend(policy.notices(&self.dataset, facts));
+        report.notices.extend(assessment.notices(&self.dataset));
         if plan.is_empty() || self.worker.run.is_none() {
             report.work.versions_kept_by_grace = plan.forecast.versions_kept_by_grace;
             report.note_awaiting_room(plan.forecast.bytes_awaiting_room);
@@ -282,6 +299,9 @@ impl DatasetSweep {
         }
         let mut report = self.report();
         assessment.facts.unread_parts.iter().for_each(|reason| report.fail(reason));
+        if let Some(days) = assessment.policy.idle_since.and(self.dataset.policy.drop_when_idle_days) {
+            report.note_idleness(days);
+        }
         if report.status == DatasetStatus::Idle && assessment.is_held() {
             report.status = DatasetStatus::Held;
         }
@@ -296,6 +316,9 @@ impl DatasetSweep {
             && let Err(error) = marks.record_sweep_groups(&groups).await
         {
             tracing::info!(%error, "could not record the sweep's groups, so a watcher may merge across them");
+        }
+        if policy.needs_write_times() && facts.change_blocker.is_none() {
+            record_write_times(table).await;
         }
         let clock = if options.now_is_confirmed { wall_clock() } else { options.now };
         SweepState {

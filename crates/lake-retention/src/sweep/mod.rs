@@ -6,6 +6,7 @@ pub(crate) mod alerts;
 mod dataset;
 mod dropped;
 mod erasure;
+mod idle;
 mod lease_batch;
 pub(crate) mod options;
 pub(crate) mod report;
@@ -74,6 +75,7 @@ impl Retention {
             rewrite_budget,
             is_cut_short: false.into(),
             mounted: Default::default(),
+            too_many_idle: Default::default(),
         }))
     }
 }

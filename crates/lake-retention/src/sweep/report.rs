@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use crate::notices::{Notice, NoticeKind};
 use crate::plan::Plan;
-use crate::plan::reasons::{ExpiredRows, expired_rows};
+use crate::plan::reasons::{ExpiredRows, Reason, expired_rows};
 
 /// What was done to a table, or would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
@@ -75,6 +75,16 @@ impl WorkReport {
     pub fn is_idle(&self) -> bool {
         Self { versions_kept_by_grace: 0, ..*self } == Self::default()
     }
+
+    pub(crate) fn outcome(&self) -> DatasetOutcome {
+        let mut outcome = DatasetOutcome::default();
+        outcome.rows_expired = self.rows_expired;
+        outcome.bytes_written = self.bytes_written;
+        outcome.bytes_moved = self.bytes_moved;
+        outcome.bytes_freed = self.bytes_freed;
+        outcome.versions_removed = self.versions_removed;
+        outcome
+    }
 }
 
 /// How a sweep ended for one dataset.
@@ -109,6 +119,8 @@ pub struct DatasetReport {
     pub discovered: bool,
     /// Whether the brake skipped it. That counts as a failure, and `error` says what to do.
     pub braked: bool,
+    /// Whether the sweep removed the table as idle, or would.
+    pub removed: bool,
     /// Rows before this time expire, unless a rule says otherwise.
     pub cutoff: Option<Timestamp>,
     /// The work of the steps that succeeded.
@@ -182,6 +194,19 @@ impl DatasetReport {
         }
     }
 
+    pub(crate) fn forecast_removal(&mut self, facts: &Facts) {
+        let (versions_removed, bytes_freed) = (facts.snapshots.len() as u64, facts.stored_bytes);
+        self.work = WorkReport { versions_removed, bytes_freed, ..WorkReport::default() };
+        (self.removed, self.status) = (true, DatasetStatus::Planned);
+    }
+
+    /// An idle table's rows go for that reason alone.
+    pub(crate) fn note_idleness(&mut self, idle_days: u32) {
+        let rows = self.work.rows_expired;
+        self.rows_expired_by =
+            Vec::from_iter((rows > 0).then_some(ExpiredRows { reason: Reason::Idle { idle_days }, rows }));
+    }
+
     pub(crate) fn note_awaiting_room(&mut self, bytes: u64) {
         if bytes > 0 {
             self.notices.push(lake_engine::internal::notices::disk_nearly_full(bytes).into());
@@ -219,14 +244,10 @@ impl DatasetReport {
 
     /// What is worth keeping in the record of the run.
     pub(crate) fn outcome(&self) -> Option<DatasetOutcome> {
-        let mut outcome = DatasetOutcome::default();
+        let mut outcome = self.work.outcome();
         outcome.dataset.clone_from(&self.dataset);
         outcome.cutoff = self.cutoff;
-        outcome.rows_expired = self.work.rows_expired;
-        outcome.bytes_written = self.work.bytes_written;
-        outcome.bytes_moved = self.work.bytes_moved;
-        outcome.bytes_freed = self.work.bytes_freed;
-        outcome.versions_removed = self.work.versions_removed;
+
         outcome.error.clone_from(&self.error);
         (self.error.is_some() || !self.work.is_idle() || self.rows_forgotten > 0).then_some(outcome)
     }

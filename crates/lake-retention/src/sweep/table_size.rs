@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 use lake_catalog::{DatasetId, Measure, Span};
 use lake_engine::{Facts, Part, Timestamp, wall_clock};
 
+use super::report::WorkReport;
 use crate::plan::cap::live_bytes;
 use crate::plan::table_policy::TablePolicy;
 use crate::{Error, Retention};
@@ -44,6 +45,13 @@ impl Retention {
         let dataset = self.catalog.view().await?.dataset(id).await?;
         let policy = TablePolicy::for_dataset(&dataset, now, None)?;
         Ok(measure(&self.open(&dataset).await?.facts(&policy.facts_options()).await?, &policy))
+    }
+
+    /// Counts work that was no sweep's. The work is done, so a failure to count it fails nothing.
+    pub(crate) async fn add_to_totals(&self, id: &DatasetId, work: WorkReport) {
+        if let Err(error) = self.catalog.add_to_totals(id.environment(), &work.outcome()).await {
+            tracing::warn!(%error, "could not add some work to its environment's totals");
+        }
     }
 
     /// Records a table's size after a command has changed it. If that fails, the next sweep does.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, future, stream};
-use lake_catalog::{Claim, Dataset, Release, Run};
+use lake_catalog::{Claim, Dataset, EnvName, Release, Run};
 use lake_engine::{Cache, wall_clock};
 use tracing::Instrument;
 
@@ -39,6 +39,8 @@ pub(super) struct Worker {
     pub(super) is_cut_short: AtomicBool,
     /// For each followed directory that was listed: the directories in it that have a table.
     pub(super) mounted: tokio::sync::Mutex<HashMap<String, HashSet<String>>>,
+    /// For each environment that was counted: how many tables would go as idle, if that is too many.
+    pub(super) too_many_idle: tokio::sync::Mutex<HashMap<EnvName, Option<usize>>>,
 }
 
 impl Worker {

@@ -95,6 +95,10 @@ pub(super) struct NewPolicy {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<u64>)]
     max_bytes: Option<Option<u64>>,
+    /// A table that has had no write for this many days loses its rows, and is then removed. Null turns that off.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<u32>)]
+    drop_when_idle_days: Option<Option<i64>>,
 }
 
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
@@ -130,6 +134,7 @@ impl NewPolicy {
         (change.hot_days, change.cold_days) = (self.hot_days, self.cold_days.or(self.keep_days));
         (change.erase_after, change.max_bytes) =
             (self.erase_after_days.as_ref().map(parse).transpose()?, self.max_bytes);
+        change.idle_days = self.drop_when_idle_days;
         let problem = match (self.hot_days, self.cold_days, self.keep_days) {
             (_, Some(_), Some(_)) => "give `cold_days` or `keep_days`, not both",
             (None, Some(_), _) => "missing field `hot_days`; `keep_days` sets the cold days alone",

@@ -118,6 +118,7 @@ fn label(change: &SettingChange) -> &str {
         "hot" => "hot days",
         "erase_within" => "erasure",
         "max_bytes" => "cap",
+        "drop_when_idle" => "idle days",
         "cold_tier" => "cold tier",
         other => other,
     }

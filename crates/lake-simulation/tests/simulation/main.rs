@@ -41,11 +41,11 @@ fn run(seed: u64, tally: &Mutex<BTreeMap<&'static str, u64>>) -> Result<(), Stri
     let result = TestRunner::new(config).run(&steps::history(), |(setup, steps)| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let seen = runtime.block_on(Box::pin(async {
-            let mut world = World::new(setup).await;
+            let mut world = World::new(setup, seed % 4 == 3).await;
             for step in &steps {
                 Box::pin(world.take(step)).await;
             }
-            Box::pin(world.settle()).await
+            Box::pin(world.settle(seed as usize)).await
         }));
         seen.into_iter().for_each(|event| *tally.lock().unwrap().entry(event).or_default() += 1);
         Ok(())
@@ -84,6 +84,7 @@ fn no_history_of_faults_loses_returns_or_doubles_a_row() {
         "expiry",
         "expiry with rules",
         "expiry beside held rows",
+        "expiry by written age",
         "move",
         "undo",
         "erasure",

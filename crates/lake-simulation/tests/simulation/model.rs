@@ -64,6 +64,8 @@ pub(crate) struct Model {
     pub(crate) forgotten: BTreeSet<String>,
     /// Whether a row has gone that was both due and forgotten, so that the last expiry may be of it alone.
     pub(crate) may_have_expired_forgotten: bool,
+    /// If rows age by their commits: a time just before each state of a row was first written.
+    pub(crate) written: Option<BTreeMap<(String, Option<Timestamp>), Timestamp>>,
     /// The rows of each version when it was first seen. None once a cleanup has begun on it.
     versions: BTreeMap<u64, Option<Vec<(i64, Row)>>>,
 }
@@ -75,11 +77,19 @@ impl Model {
 
     fn is_due(&self, id: i64, row: &Row, now: Timestamp) -> bool {
         let days = self.rules.values().filter(|(rows, _)| rows.has(id)).map(|(_, days)| *days).max();
-        !self.is_held(id) && row.time.is_some_and(|time| time + TimeDelta::days(days.unwrap_or(self.keep_days)) < now)
+        let time =
+            self.written.as_ref().map_or(row.time, |written| written.get(&(row.marker.clone(), row.time)).copied());
+        !self.is_held(id) && time.is_some_and(|time| time + TimeDelta::days(days.unwrap_or(self.keep_days)) < now)
     }
 
     pub(crate) fn due(&self, now: Timestamp) -> usize {
         self.live.iter().filter(|(id, row)| self.is_due(**id, row, now)).count()
+    }
+
+    pub(crate) fn note_write(&mut self, started: Timestamp) {
+        if let Some(written) = &mut self.written {
+            self.live.values().for_each(|row| _ = written.entry((row.marker.clone(), row.time)).or_insert(started));
+        }
     }
 
     pub(crate) fn live_markers(&self) -> BTreeSet<String> {

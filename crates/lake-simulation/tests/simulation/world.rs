@@ -21,9 +21,9 @@ use tempfile::TempDir;
 
 use crate::ledger::{Ledger, check_catalog, owner_in, reference_of};
 use crate::model::{Licence, Model, owner_of};
-use crate::steps::{Command, Every, Fault, Setup, Step, Strike, Write};
+use crate::steps::{Calls, Command, Every, Fault, Setup, Step, Strike, Write};
 use crate::store::{Access, Disk};
-use crate::writer::{TABLE, Writer};
+use crate::writer::{TABLE, Writer, read};
 
 /// It outlasts a seed, so it keeps every version.
 const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -125,7 +125,7 @@ async fn run(
 }
 
 impl World {
-    pub(crate) async fn new(setup: Setup) -> Self {
+    pub(crate) async fn new(setup: Setup, ages_by_written: bool) -> Self {
         let (disk, home) = (Arc::<Disk>::default(), TempDir::new().unwrap());
         let mut world = Self {
             catalog: Catalog::open(&CatalogUrl::sqlite(home.path().join("catalog.db"))).await.unwrap(),
@@ -144,7 +144,9 @@ impl World {
             disk,
         };
         let (lake, mut settings) = (world.sound_lake(), DatasetSettings::default());
-        settings.time_column = Some(Some(TimeColumn::new("ts", None)));
+        world.model.written = ages_by_written.then(Default::default);
+        settings.time_column =
+            Some(Some(if ages_by_written { TimeColumn::written() } else { TimeColumn::new("ts", None) }));
         lake.create_environment(id().environment(), false).await.unwrap();
         world.edit(&lake.registration(id(), TABLE, settings).await.unwrap()).await;
         let days = |start: i64| Step::Write(Write::Append((0..4).map(|row| Some(start + 12 * row)).collect()));
@@ -222,7 +224,9 @@ impl World {
     }
 
     async fn write(&mut self, write: &Write) {
+        let started = lake_engine::wall_clock();
         Box::pin(self.writer.write(write, &mut self.model, self.now)).await;
+        self.model.note_write(started);
         if matches!(write, Write::Restore(_)) {
             self.can_undo = false;
             self.events.push("restore");
@@ -264,6 +268,14 @@ impl World {
     }
 
     async fn command(&mut self, command: Command, fault: Option<Fault>) {
+        // Commits have the real time. So the clock is set to when the older third of the live rows has come due.
+        if let Some(written) = &self.model.written {
+            let mut times: Vec<_> =
+                self.model.live.values().map(|row| written[&(row.marker.clone(), row.time)]).collect();
+            times.sort();
+            let cutoff = times.get(times.len() / 3).copied().unwrap_or_else(lake_engine::wall_clock);
+            self.now = cutoff + TimeDelta::days(self.model.keep_days);
+        }
         // An operator sets a grace period that outlasts the writers, including one that will stall during the command.
         let between = fault
             .as_ref()
@@ -327,6 +339,7 @@ impl World {
             (self.model.is_expiring, "expiry"),
             (self.model.is_expiring && !self.model.rules.is_empty(), "expiry with rules"),
             (self.model.is_expiring && !self.model.holds.is_empty(), "expiry beside held rows"),
+            (self.model.is_expiring && self.model.written.is_some(), "expiry by written age"),
             (outcome.moved, "move"),
             (outcome.watcher_compacted, "a watcher's compaction"),
             (outcome.watcher_cleaned_up, "a watcher's cleanup"),
@@ -350,7 +363,8 @@ impl World {
         }
         if outcome.error.is_none() && !(access.has_struck() && between.is_some()) {
             match command {
-                Command::Sweep { .. } if deletes => {
+                // A row that ages by its commit may go late.
+                Command::Sweep { .. } if deletes && self.model.written.is_none() => {
                     assert_eq!(self.model.due(self.now), 0, "a sweep left due rows")
                 }
                 Command::Hold | Command::Release => assert_eq!(self.pinned().await.1, command == Command::Hold),
@@ -398,7 +412,7 @@ impl World {
     }
 
     /// One clean sweep reaches the model's state, and one a week later leaves no orphan and no unfinished forget.
-    pub(crate) async fn settle(mut self) -> Vec<&'static str> {
+    pub(crate) async fn settle(mut self, crash_in_removal: usize) -> Vec<&'static str> {
         let sweep = Step::Lake(Command::Sweep { grace: false }, None);
         let mut steps = vec![Step::Write(Write::Resume), Step::Lake(Command::Release, None)];
         steps.extend(self.model.holds.keys().map(|_| Step::HoldRows(None)));
@@ -420,10 +434,43 @@ impl World {
         let unfinished =
             requests.iter().find(|request| request.kind == ErasureKind::Forget && request.state != ErasureState::Done);
         assert!(unfinished.is_none(), "sweeps did not finish {unfinished:?}");
+        Box::pin(self.drop_as_idle(crash_in_removal)).await;
         self.catalog.close().await;
         if !requests.is_empty() {
             check_catalog(self.home.path());
         }
         self.events
+    }
+
+    /// Leaves the table idle until sweeps have removed it. Each of the first few crashes after some of its deletions.
+    async fn drop_as_idle(&mut self, skip: usize) {
+        let mut edit = SetPolicy::new(Target::Dataset(id()), None);
+        edit.parts.idle_days = Some(Some(1));
+        self.now = lake_engine::wall_clock() + TimeDelta::days(2);
+        self.edit(&edit).await;
+        self.write(&Write::Untag).await;
+        for round in 0..6 {
+            let fault = (round < 3).then_some(Fault {
+                calls: Calls::Deletes,
+                skip: skip % 7,
+                strike: Strike::Crash { after: true },
+            });
+            let access = Access::new(&self.disk, fault);
+            let (lake, mut options) = (self.lake(&access), SweepOptions::new(self.now));
+            (options.grace, options.now_is_confirmed) = (Some(Duration::ZERO), true);
+            tokio::select! {
+                swept = Box::pin(lake.sweep(options, |_, _| ())) => drop(swept.unwrap()),
+                () = access.frozen() => {}
+            }
+            while self.catalog.runs(1).await.unwrap().iter().any(|run| run.status == RunStatus::Running) {
+                tokio::task::yield_now().await;
+            }
+            if self.disk.contents().await.iter().any(|(path, _)| path.to_string().contains("t.lance/")) {
+                read(&self.writer.open().await, false).await.expect("a crash has left half a table");
+            }
+        }
+        let left: Vec<_> = self.disk.contents().await.into_iter().map(|(path, _)| path).collect();
+        assert!(left.is_empty(), "an idle table has left {left:?}");
+        assert_eq!(self.catalog.view().await.unwrap().find_dataset(&id()).await.unwrap(), None);
     }
 }

@@ -25,7 +25,7 @@ use crate::{format, parse};
 pub(crate) struct Args {
     /// A table, or a directory or bucket prefix of tables, as a path or a URI
     path: String,
-    /// How long rows would live, such as 30d; without --time-column, each table gets its likeliest column
+    /// How long rows would live, such as 30d; without --time-column, each table gets its likeliest column, or else ages by written
     #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
     keep: Option<i64>,
     #[command(flatten)]
@@ -51,7 +51,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         ui.with_spinner("Reading the tables", estimate(&context.engine, tables, &options, wall_clock())).await;
     let errors = estimate.errors;
     if let Some(given) =
-        options.time_column.filter(|_| errors == 0 && estimate.tables.iter().all(|table| table.time_column.is_none()))
+        options.time_column.filter(|_| errors == 0 && estimate.tables.iter().all(|table| !table.expires_rows()))
     {
         let cause =
             estimate.tables.iter().flat_map(|table| &table.notices).next().map(ToString::to_string).unwrap_or_default();

@@ -30,15 +30,17 @@ pub(super) struct Report {
 
 /// The directory gets the commonest column, and each table that has another gets an entry of its own.
 fn policy_file(location: &Location, estimate: &Estimate) -> Option<String> {
-    let timed = || estimate.tables.iter().filter(|table| table.time_column.is_some());
+    let timed = || estimate.tables.iter().filter(|table| table.expires_rows());
     let choice = |table: &TableEstimate| (table.time_column.clone(), table.time_unit.clone());
     let entry = |path: &str, (column, unit): (Option<String>, Option<String>)| {
         let unit = unit.map(|unit| format!("time_unit = \"{unit}\"\n")).unwrap_or_default();
-        format!("\n[[env.prod.tables]]\npath = {}\ntime_column = {}\n{unit}", json!(path), json!(column))
+        let age = column.map_or("age_by = \"written\"".to_owned(), |column| format!("time_column = {}", json!(column)));
+        format!("\n[[env.prod.tables]]\npath = {}\n{age}\n{unit}", json!(path))
     };
     let mut counts = BTreeMap::new();
     timed().for_each(|table| *counts.entry(choice(table)).or_insert(0) += 1);
-    let (commonest, _) = counts.into_iter().max_by_key(|((_, unit), count)| (unit.is_none(), *count))?;
+    let (commonest, _) =
+        counts.into_iter().max_by_key(|((column, unit), count)| (column.is_some(), unit.is_none(), *count))?;
     let others: String =
         timed().filter(|table| choice(table) != commonest).map(|table| entry(&table.uri, choice(table))).collect();
     Some(format!("[env.prod]\nkeep = \"{}d\"\n{}{others}", estimate.keep_days?, entry(location.as_str(), commonest)))
@@ -48,8 +50,7 @@ impl Report {
     /// `typed` is the path as it was given.
     pub(super) fn new(typed: &str, location: &Location, estimate: Estimate) -> Self {
         let (path, policy_file) = (shlex::try_quote(typed).unwrap_or_default(), policy_file(location, &estimate));
-        let could_expire =
-            estimate.keep_days.is_none() && estimate.tables.iter().any(|table| !table.time_columns.is_empty());
+        let could_expire = estimate.keep_days.is_none();
         let mut next = match policy_file {
             Some(_) => vec!["lake apply lake.toml".to_owned(), "lake sweep".to_owned()],
             None => vec![format!("lake maintain {path} --watch")],
@@ -122,7 +123,8 @@ impl Report {
             let usage = &table.usage;
             let [rows, due, fragments, versions] =
                 [usage.rows, usage.rows_due, usage.fragments, usage.versions].map(format::number);
-            let column = table.time_column.clone().unwrap_or_else(|| table.time_columns.join(", "));
+            let written = table.age_by.map(|_| "none; ages by written".to_owned());
+            let column = table.time_column.clone().or(written).unwrap_or_else(|| table.time_columns.join(", "));
             [
                 table.table.clone(),
                 rows,

@@ -24,7 +24,8 @@ use crate::{format, parse, signal};
 /// visit to them. For any other single table, a yes removes those versions too.
 ///
 /// With --watch, lake runs beside your application until SIGTERM or Ctrl-C. It picks up new tables, compacts each when
-/// that pays, adds new rows to its indices, and logs each action to standard error.
+/// that pays, adds new rows to its indices, and logs each action to standard error, as JSON lines with --json. It tells
+/// LAKE_WEBHOOK_URL when a table fails or stays far behind, and pings LAKE_PING_URL while all is well.
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("stop_when_stdin_closes", |flag| flag.requires("watch")))]
 #[command(after_help = "Examples:
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// Keep running, and maintain the tables as they change
     #[arg(long, conflicts_with = "dry_run")]
     watch: bool,
+    /// With --watch: serve /healthz and /metrics at this address and port
+    #[arg(long, value_name = "ADDRESS", requires = "watch")]
+    listen: Option<String>,
     /// Keep each version for this long after it was superseded [default: LAKE_GRACE, else 7d]
     #[arg(long, value_name = "D", value_parser = parse::duration)]
     grace: Option<Duration>,
@@ -61,7 +65,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     LanceEngine::check_options(&options.engine_options)?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
-        return watch::run(&args.uri, options, &args.lifeline, context, ui).await;
+        return watch::run(&args.uri, args.listen.as_deref(), options, &args.lifeline, context, ui).await;
     }
 
     let location = context.engine.locate(&args.uri).await?;

@@ -7,11 +7,14 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use lake_engine::{Error, Location, MaintainOptions, wall_clock};
-use lake_retention::Stop;
-use lake_retention::maintenance::{Event, Pause, TableReport, watch};
+use lake_retention::maintenance::{Event, Monitor, Pause, TableReport, watch};
+use lake_retention::{Stop, WorkReport};
+use lake_server::serve_watcher;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::report::Report;
+use crate::commands::serve;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::signal::{self, Lifeline};
@@ -21,6 +24,7 @@ const LOOK_FOR_THE_ROOT_EVERY: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(
     uri: &str,
+    listen: Option<&str>,
     options: MaintainOptions,
     lifeline: &Lifeline,
     context: &Context,
@@ -29,6 +33,13 @@ pub(super) async fn run(
     let ((lines, requests), pause) = (mpsc::unbounded_channel(), Pause::default());
     let shutdown = lifeline.reading_or(lines, signal::terminated_or_interrupted()?);
     let found = locate(uri, context).await?;
+    let monitor = Monitor::default();
+    if let Some(given) = listen {
+        let (listener, address) = serve::listen(given).await?;
+        tokio::spawn(serve_watcher(listener, monitor.clone()));
+        let url = format!("http://{address}");
+        log(ui, uri, "listening", format!("serving /healthz and /metrics at {url}"), json!({ "url": url }));
+    }
     if lifeline.stop_when_stdin_closes {
         // The program that holds the lifeline waits for this line.
         ui.show_on_stderr(|out| out.line(format!("Watching {}", found.as_ref().map_or(uri, Location::as_str))));
@@ -39,11 +50,12 @@ pub(super) async fn run(
             root = wait_for(uri, found, context, ui) => root?,
             () = &mut shutdown => return Ok(Report::new(&Location::new(uri), false, Vec::new())),
         };
-        watch_until(shutdown, root, options, pause.clone(), context, ui).await
+        watch_until(shutdown, root, options, (pause.clone(), &monitor), context, ui).await
     };
     let report = tokio::select! {
         report = watching => report?,
         never = pause_on_request(requests, &pause, ui) => match never {},
+        never = monitor.alert(&context.alerts, |cause| log(ui, uri, "alert_failed", cause, json!({}))) => match never {},
     };
     ui.show(&report, |out| report.show(out));
     Ok(())
@@ -63,7 +75,7 @@ async fn locate(uri: &str, context: &Context) -> Result<Option<Location>> {
 /// An application that starts beside lake may not have made its directory yet.
 async fn wait_for(uri: &str, mut found: Option<Location>, context: &Context, ui: &Ui) -> Result<Location> {
     if found.is_none() {
-        log(ui, uri, "waiting for it, since it does not exist yet");
+        log(ui, uri, "waiting", "waiting for it, since it does not exist yet", json!({}));
     }
     loop {
         if let Some(root) = found {
@@ -93,15 +105,32 @@ async fn pause_on_request(mut lines: mpsc::UnboundedReceiver<Vec<u8>>, pause: &P
     std::future::pending().await
 }
 
-fn log(ui: &Ui, name: &str, event: impl Display) {
-    ui.show_on_stderr(|out| out.line(format!("{} {name}: {event}", wall_clock().format("%FT%TZ"))));
+/// `keys` is an object with what else the line has as JSON.
+fn log(ui: &Ui, name: &str, kind: &str, event: impl Display, mut keys: Value) {
+    let (time, message) = (wall_clock().format("%FT%TZ").to_string(), format!("{name}: {event}"));
+    for (key, value) in [("time", &time[..]), ("event", kind), ("table", name), ("message", &message)] {
+        keys[key] = value.into();
+    }
+    ui.log(&keys, format!("{time} {message}"));
+}
+
+fn keys_of(event: &Event) -> Value {
+    match event {
+        Event::Started(tables) => json!({ "tables": tables }),
+        Event::Found { uri, .. } => json!({ "uri": uri }),
+        Event::Worked(work) => json!(WorkReport::from(*work)),
+        Event::Notice(notice) => json!({ "kind": notice.kind }),
+        Event::Failed { error, retry_in } => json!({ "error": error, "retry_in_seconds": retry_in.as_secs() }),
+        Event::Behind { fragments, .. } => json!({ "fragments": fragments }),
+        _ => json!({}),
+    }
 }
 
 async fn watch_until(
     mut shutdown: Pin<&mut impl Future<Output = ()>>,
     root: Location,
     options: MaintainOptions,
-    pause: Pause,
+    (pause, monitor): (Pause, &Monitor),
     context: &Context,
     ui: &Ui,
 ) -> Result<Report> {
@@ -118,9 +147,10 @@ async fn watch_until(
                 stop.request();
             }
             Some((name, event)) = events.recv() => {
-                if !matches!(event, Event::Found { is_new: false, .. }) {
-                    log(ui, &name, &event);
+                if !event.is_routine() {
+                    log(ui, &name, event.kind(), &event, keys_of(&event));
                 }
+                monitor.note(&name, &event);
                 record(&mut tables, name, event);
             }
             ended = &mut watcher => break ended.map_err(Failure::failed)?,

@@ -31,6 +31,7 @@ use crate::versions::holds::{delete_batch, unless_held, while_deletable};
 use crate::versions::loaded::{LoadedVersion, checkout, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::ScrubMark;
+use crate::versions::write_times::version_in;
 
 /// How long deleting may continue before the table is checked again.
 const RECHECK_AFTER: Duration = Duration::from_secs(5);
@@ -83,6 +84,14 @@ impl LanceTable {
         {
             work.bytes_freed = self.delete_old_marks(&latest.version, oldest_kept, &ref_files, grace).await?;
             return Ok(work);
+        }
+        if oldest.is_some() && self.writes.are_kept() && self.store_write_times(&history, &ref_files).await? {
+            let before = std::mem::replace(&mut ref_files, self.list_refs().await?);
+            let others =
+                |files: &[ObjectMeta]| Vec::from_iter(files.iter().filter(|file| version_in(file).is_none()).cloned());
+            if others(&before) != others(&ref_files) {
+                return Err(stale(latest.version.number, "the table's tags or branches changed").into());
+            }
         }
         let listed = self.store.list(None).await?;
         intact::check(&self.store, &latest.dataset, &listed).await?;

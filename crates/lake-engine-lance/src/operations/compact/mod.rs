@@ -176,7 +176,9 @@ impl LanceTable {
         let can_split = can_split(&base.dataset, coverage);
         for group in groups {
             let Some(fragments) = sources(group, &mut unclaimed, coverage) else { continue };
-            let may_split = fragments.iter().all(|fragment| can_split(fragment, files.fragment_bytes(fragment)));
+            // The stored times of writes follow rows by their order.
+            let may_split = !self.writes.are_kept()
+                && fragments.iter().all(|fragment| can_split(fragment, files.fragment_bytes(fragment)));
             let mut segments = remap::affected(&base.dataset, ids_of(&fragments)).await?;
             segments.retain(|segment| !remapped.contains(&segment.uuid));
             let mut rewrite = Rewrite::new(base, &self.store, fragments, &files, options);

@@ -43,7 +43,7 @@ impl Splitter {
             Split::ByLifetime(column, cuts) => (column, true, cuts.iter().copied().map(nanos_in).collect()),
             _ => return None,
         };
-        Some(Self { field: TimeField::find(dataset.manifest(), column, rules).ok()?, is_by_lifetime, cuts })
+        Some(Self { field: TimeField::find(dataset.manifest(), column, rules, None).ok()?, is_by_lifetime, cuts })
     }
 
     fn piece_of(&self, row: &RowTimes) -> usize {
@@ -72,7 +72,7 @@ impl Splitter {
             let mut batches = Box::pin(scanner.try_into_stream()).await?;
             while let Some(batch) = batches.try_next().await? {
                 let mut masks = BTreeMap::new();
-                for (position, row) in self.field.read(&batch)?.iter().enumerate() {
+                for (position, row) in self.field.read(&batch, &[])?.iter().enumerate() {
                     let number = self.piece_of(row);
                     let (_, tally) = pieces.entry(number).or_insert_with(|| {
                         let (sender, receiver) = mpsc::channel(1);

@@ -21,6 +21,7 @@ use crate::filter::held_among;
 use crate::table::LanceTable;
 use crate::versions::commit_log::{Commit, CommitKind};
 use crate::versions::loaded::LoadedVersion;
+use crate::versions::write_times::runs::Sequence;
 
 /// The start of an undo's run id, followed by the id of the run that it undoes. It is a stored format.
 const UNDO: &str = "undo-";
@@ -169,6 +170,11 @@ impl LanceTable {
         if count == 0 {
             return Ok(0);
         }
+        let mut written = Sequence::default();
+        let has_times = self.writes.are_kept() && {
+            let times = self.write_times(&latest).await?;
+            removed.iter().all(|(rows, _)| rows.add_times(times, &mut written))
+        };
         let (files, mut copies, mut sent) = (self.recent_files(&latest).await?, Vec::new(), Vec::new());
         let copy_and_commit = async {
             for (removed, lineage) in removed {
@@ -178,9 +184,16 @@ impl LanceTable {
         };
         let result = copy_and_commit.await;
         if !matches!(result, Ok(true)) && !sent.iter().any(|latest: &Arc<LoadedVersion>| latest.guard.has_sent_any()) {
-            self.discard(&latest, copies).await;
+            self.discard(&latest, copies.clone()).await;
         }
-        Ok(if result? { count } else { 0 })
+        if !result? {
+            return Ok(0);
+        }
+        let is_noted = has_times && self.writes.loaded_mut().is_some_and(|times| times.note_copies(written, &copies));
+        if is_noted && let Err(failure) = self.try_record_write_times().await {
+            tracing::warn!(?failure, "could not store when the rows that are back were written, so they count as new");
+        }
+        Ok(count)
     }
 
     /// Finds the `wanted` expiry in the log. Returns `None` if it has already been undone.

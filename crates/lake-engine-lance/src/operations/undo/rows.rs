@@ -26,6 +26,8 @@ use crate::operations::compact::split::{FILE_BYTES, write_fragments};
 use crate::select;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
+use crate::versions::write_times::WriteTimes;
+use crate::versions::write_times::runs::Sequence;
 
 /// Batches with managed blobs are kept small, because a fragment's size does not include those blobs.
 const BLOB_BATCH_ROWS: usize = 16;
@@ -60,6 +62,11 @@ impl RemovedRows {
 
     pub(super) fn count(&self) -> u64 {
         self.offsets.iter().map(|(_, offsets)| offsets.len()).sum()
+    }
+
+    /// Adds when they were written to `rows`. Returns false if that is not known of all.
+    pub(super) fn add_times(&self, times: &WriteTimes, rows: &mut Sequence) -> bool {
+        self.offsets.iter().all(|(fragment, offsets)| times.of(fragment).map(|runs| rows.push(runs, offsets)).is_some())
     }
 
     /// Those of them that each hold of `rules` matches. A column that the table lacked then drops out.

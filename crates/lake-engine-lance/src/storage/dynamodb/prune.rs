@@ -45,4 +45,19 @@ impl CommitRecords {
         }
         Ok(removed)
     }
+
+    /// Deletes the records of all versions up to `last`, and returns how many. Lance then finds the manifests by a listing.
+    pub(crate) async fn delete_up_to(&self, last: u64) -> lance::Result<u64> {
+        let (mut pages, mut removed) = (pin!(self.pages()), 0);
+        while let Some(page) = pages.try_next().await? {
+            // The newest goes last, so that a kill leaves no older one as the newest.
+            for record in page.iter().filter(|record| record.version < last) {
+                removed += u64::from(self.delete(record).await?);
+            }
+        }
+        if let Some(record) = self.get(last).await? {
+            removed += u64::from(self.delete(&record).await?);
+        }
+        Ok(removed)
+    }
 }

@@ -13,6 +13,7 @@ mod forget;
 mod gate;
 mod holds;
 mod inspection;
+mod lifecycle;
 mod recovery;
 mod repetition;
 mod rules;
@@ -83,6 +84,7 @@ pub async fn run_capability(
         Capability::Forget => suite.check_forget().await,
         Capability::Rules => suite.check_rules().await,
         Capability::Recovery => suite.check_recovery().await,
+        Capability::Lifecycle => suite.check_lifecycle().await,
     };
     if let Err(Error::Unsupported { capability }) = result {
         panic!("an accessor for {capability} gave None: implement it, and forward it in a wrapper");

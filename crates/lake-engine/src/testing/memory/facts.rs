@@ -16,6 +16,9 @@ pub(super) fn columns() -> Vec<Column> {
 }
 
 pub(super) fn check_time_column(expiry: &Expiry) -> Result<()> {
+    if expiry.column.is_written() {
+        return Ok(());
+    }
     expiry.column.position_in(&columns())?;
     if expiry.column.name == TIME_COLUMN {
         return Ok(());
@@ -23,11 +26,11 @@ pub(super) fn check_time_column(expiry: &Expiry) -> Result<()> {
     Err(Error::BadTimeColumn { name: expiry.column.name.clone(), reason: "holds no times".into(), columns: columns() })
 }
 
-fn is_due(row: &Row, expiry: Option<&Expiry>) -> bool {
-    row.time.zip(expiry).is_some_and(|(time, expiry)| time < expiry.cutoff)
-}
-
 impl History {
+    fn is_due(&self, row: &Row, expiry: Option<&Expiry>) -> bool {
+        expiry.is_some_and(|expiry| self.time_of(row, expiry).is_some_and(|time| time < expiry.cutoff))
+    }
+
     pub(super) fn facts(&self, options: &FactsOptions) -> Result<Facts> {
         let expiry = options.expiry.as_ref();
         expiry.map(check_time_column).transpose()?;
@@ -40,6 +43,8 @@ impl History {
             parts: current.parts.iter().map(|(id, stored)| self.part(*id, stored, options)).collect(),
             snapshots: self.snapshots(expiry),
             table_id: self.id.clone(),
+            changed_at: Some(current.made_at),
+            last_write_at: options.last_write.then_some(self.last_write_at),
             holds: self.holds.keys().cloned().collect(),
             last_scrub: Some(current.scrubbed_at).filter(|serial| *serial > 0),
             indices: current.has_index.then(|| "id_idx".to_owned()).into_iter().collect(),
@@ -56,7 +61,7 @@ impl History {
 
     fn part(&self, id: PartId, stored: &StoredPart, options: &FactsOptions) -> Part {
         let (expiry, rows, is_cold) = (options.expiry.as_ref(), stored.live.len() as u64, stored.file.is_cold);
-        let times = stored.live.iter().filter_map(|row| row.time).filter(|_| expiry.is_some());
+        let times = stored.live.iter().filter_map(|row| self.time_of(row, expiry?));
         let may_move = options.cold_tier.is_some() && !is_cold && self.owns_cold_files();
         Part {
             id,
@@ -66,7 +71,7 @@ impl History {
             cold_bytes: if is_cold { stored.bytes() } else { 0 },
             movable_bytes: if may_move { stored.bytes() } else { 0 },
             time: times.clone().min().zip(times.clone().max()).map(|(min, max)| TimeRange { min, max }),
-            due_rows: stored.live.iter().filter(|row| is_due(row, expiry)).count() as u64,
+            due_rows: stored.live.iter().filter(|row| self.is_due(row, expiry)).count() as u64,
             null_times: expiry.map_or(0, |_| rows - times.count() as u64),
             unindexed_rows: if self.current().has_index && !stored.indexed { rows } else { 0 },
             merge_class: (!is_cold).then_some(stored.indexed.into()),
@@ -98,7 +103,7 @@ impl History {
         let mut seen = BTreeSet::new();
         for position in last_to_go_first {
             for part in self.versions[position].parts.values().filter(|part| seen.insert(part.file)) {
-                let expired = part.stored_rows().filter(|row| is_due(row, expiry)).count();
+                let expired = part.stored_rows().filter(|row| self.is_due(row, expiry)).count();
                 snapshots[position].bytes += part.bytes();
                 snapshots[position].expired_bytes += expired as u64 * ROW_BYTES;
             }

@@ -28,12 +28,14 @@ fn live_ids(history: &History) -> Vec<i64> {
 impl Fixture for MemoryEngine {
     async fn create(&self, root: &Location, name: &str) -> Result<Location> {
         let location = location_of(root, name);
-        self.storage().tables.insert(location.clone(), History::new(location.clone()));
+        let history = History::new(location.clone(), self.now());
+        self.storage().tables.insert(location.clone(), history);
         Ok(location)
     }
 
     async fn append(&self, table: &Location, rows: &[Row]) -> Result<()> {
-        self.with(table, |history| {
+        self.write(table, |history| {
+            history.written.extend(rows.iter().map(|row| (row.id, history.last_write_at)));
             let mut next = history.next();
             history.add_part(&mut next, rows.to_vec(), false);
             history.commit(next);
@@ -41,11 +43,11 @@ impl Fixture for MemoryEngine {
     }
 
     async fn delete(&self, table: &Location, ids: &[i64]) -> Result<()> {
-        self.with(table, |history| history.delete(|row| ids.contains(&row.id), |_| Change::Delete)).map(drop)
+        self.write(table, |history| history.delete(|row| ids.contains(&row.id), |_| Change::Delete)).map(drop)
     }
 
     async fn index(&self, table: &Location) -> Result<()> {
-        self.with(table, |history| {
+        self.write(table, |history| {
             let mut next = Version { has_index: true, ..history.next() };
             next.parts.values_mut().for_each(|part| part.indexed = true);
             history.commit(next);

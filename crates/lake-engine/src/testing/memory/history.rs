@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::testing::Row;
-use crate::{Error, Location, Orphan, PartId, Pin, Result, Timestamp, wall_clock};
+use crate::{Error, Expiry, Location, Orphan, PartId, Pin, Result, Timestamp, wall_clock};
 
 pub(super) const ROW_BYTES: u64 = 100;
 
@@ -22,6 +22,9 @@ pub(super) struct History {
     pub(super) id: Option<String>,
     /// The number of the newest version when each erasure request was marked.
     pub(super) forgets: BTreeMap<String, u64>,
+    /// When the rows with each id were last written.
+    pub(super) written: BTreeMap<i64, Timestamp>,
+    pub(super) last_write_at: Timestamp,
     next_part: u64,
     next_file: u64,
 }
@@ -99,7 +102,7 @@ impl StoredPart {
 
 impl History {
     /// A table with one empty version.
-    pub(super) fn new(location: Location) -> Self {
+    pub(super) fn new(location: Location, now: Timestamp) -> Self {
         Self {
             location,
             versions: vec![Version { number: 1, made_at: wall_clock(), ..Version::default() }],
@@ -109,6 +112,8 @@ impl History {
             cold_owner: None,
             id: None,
             forgets: BTreeMap::new(),
+            written: BTreeMap::new(),
+            last_write_at: now,
             next_part: 0,
             next_file: 0,
         }
@@ -116,6 +121,10 @@ impl History {
 
     pub(super) fn current(&self) -> &Version {
         &self.versions[self.versions.len() - 1]
+    }
+
+    pub(super) fn time_of(&self, row: &Row, expiry: &Expiry) -> Option<Timestamp> {
+        if expiry.column.is_written() { self.written.get(&row.id).copied() } else { row.time }
     }
 
     pub(super) fn live_rows(&self) -> impl Iterator<Item = &Row> {

@@ -7,6 +7,7 @@ mod fixture;
 mod forget;
 mod history;
 mod inspection;
+mod lifecycle;
 mod recovery;
 mod rules;
 mod steps;
@@ -20,7 +21,9 @@ use async_trait::async_trait;
 
 use self::history::History;
 use self::table::MemoryTable;
-use crate::{Cache, ColdTiers, Discovered, Error, Location, OpenOptions, Result, Table, TableEngine};
+use crate::{
+    Cache, ColdTiers, Discovered, Error, Location, OpenOptions, Result, Table, TableEngine, Timestamp, wall_clock,
+};
 
 /// An engine whose tables live in memory, and its own [`Fixture`](super::Fixture). Clones share the tables.
 ///
@@ -36,6 +39,7 @@ struct Storage {
     tables: BTreeMap<Location, History>,
     /// The cold tiers that a probe has created.
     tiers: BTreeSet<Location>,
+    clock: Option<Timestamp>,
 }
 
 impl MemoryEngine {
@@ -50,6 +54,24 @@ impl MemoryEngine {
     /// Removes a table, if there is one.
     pub fn drop_table(&self, table: &Location) {
         self.storage().tables.remove(table);
+    }
+
+    /// Makes this the time of every write from now on. Grace periods still run on the real clock.
+    pub fn set_clock(&self, now: Timestamp) {
+        self.storage().clock = Some(now);
+    }
+
+    fn now(&self) -> Timestamp {
+        self.storage().clock.unwrap_or_else(wall_clock)
+    }
+
+    /// Makes a change that is not maintenance.
+    fn write<T>(&self, location: &Location, change: impl FnOnce(&mut History) -> T) -> Result<T> {
+        let now = self.now();
+        self.with(location, |history| {
+            history.last_write_at = now;
+            change(history)
+        })
     }
 
     fn storage(&self) -> MutexGuard<'_, Storage> {

@@ -120,11 +120,11 @@ impl Recovery for MemoryTable {
     }
 
     async fn repair(&mut self, options: &RepairOptions, _provenance: &Provenance) -> Result<Repair> {
-        self.step(|history| history.repair(options)).await
+        self.writing_step(|history| history.repair(options)).await
     }
 
     async fn roll_back(&mut self, options: &RollbackOptions, _provenance: &Provenance) -> Result<Rollback> {
-        self.step(|history| history.roll_back(options)).await
+        self.writing_step(|history| history.roll_back(options)).await
     }
 
     async fn mark_forget(&mut self, request: &str) -> Result<()> {

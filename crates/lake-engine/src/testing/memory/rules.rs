@@ -54,20 +54,25 @@ impl Judge {
         matches!(self.matched(row), Keeper::Hold(_))
     }
 
-    fn cap_row(&self, row: &Row, due: Option<Timestamp>) -> CapRow {
-        let time = row.time.filter(|_| self.rules.expires_column.is_none());
+    /// A row whose only time is its own expiry has none.
+    fn time_of(&self, history: &History, row: &Row, expiry: &Expiry) -> Option<Timestamp> {
+        history.time_of(row, expiry).filter(|_| self.rules.expires_column.as_ref() != Some(&expiry.column))
+    }
+
+    fn cap_row(row: &Row, time: Option<Timestamp>, due: Option<Timestamp>) -> CapRow {
         CapRow { position: row.id as u32, due, time, weight: 0.0 }
     }
 
     /// The row as a share of its own, unless it has no due time.
-    fn share(&self, part: PartId, row: &Row, expiry: &Expiry) -> Option<Share> {
+    fn share(&self, history: &History, part: PartId, row: &Row, expiry: &Expiry) -> Option<Share> {
+        let time = self.time_of(history, row, expiry);
         let (keeper, due) = match self.matched(row) {
             keeper @ Keeper::Hold(_) => return Some(Share { keeper, rows: 1, ..Share::default() }),
-            _ if self.rules.expires_column.is_some() => (Keeper::OwnExpiry, row.time?),
-            keeper => (keeper, row.time? + self.rules.lifetime_of(keeper)?),
+            _ if self.rules.expires_column.is_some() && row.time.is_some() => (Keeper::OwnExpiry, row.time?),
+            keeper => (keeper, time? + self.rules.lifetime_of(keeper)?),
         };
         let is_due = due < expiry.cutoff + self.rules.lifetime;
-        let is_capped = self.rules.cap.is_some_and(|cap| cap.takes(part, &self.cap_row(row, Some(due))));
+        let is_capped = self.rules.cap.is_some_and(|cap| cap.takes(part, &Self::cap_row(row, time, Some(due))));
         let (due_rows, capped_rows) = ((is_due || is_capped).into(), (!is_due && is_capped).into());
         Some(Share { keeper, rows: 1, due_rows, capped_rows, due: Some(TimeRange { min: due, max: due }) })
     }
@@ -76,10 +81,10 @@ impl Judge {
     pub(super) fn describe(&self, history: &History, expiry: &Expiry, facts: &mut Facts) {
         facts.absent_columns.clone_from(self.classifier.absent_columns());
         for (part, stored) in facts.parts.iter_mut().zip(history.current().parts.values()) {
-            part.shares = Share::sum(stored.live.iter().filter_map(|row| self.share(part.id, row, expiry)));
+            part.shares = Share::sum(stored.live.iter().filter_map(|row| self.share(history, part.id, row, expiry)));
             part.due_rows = part.shares.iter().map(|share| share.due_rows).sum();
             part.null_times = part.rows - part.shares.iter().map(|share| share.rows).sum::<u64>();
-            part.time = part.time.filter(|_| self.rules.expires_column.is_none());
+            part.time = part.time.filter(|_| self.rules.expires_column.as_ref() != Some(&expiry.column));
         }
     }
 
@@ -88,7 +93,8 @@ impl Judge {
         history.stop_if_held()?;
         let parts = history.current().parts.iter();
         let rows = parts.flat_map(|(id, part)| part.live.iter().map(|row| (*id, *row)));
-        let due = |(part, row)| Some((self.share(part, &row, expiry).filter(|share| share.due_rows > 0)?, row));
+        let due =
+            |(part, row)| Some((self.share(history, part, &row, expiry).filter(|share| share.due_rows > 0)?, row));
         let (shares, due): (Vec<_>, Vec<_>) = rows.filter_map(due).unzip();
         let (expired, due) = (Share::sum(shares), BTreeSet::from_iter(due.iter().map(|row| (row.id, row.time))));
         let run = Run { id: provenance.run_id.clone(), cutoff: expiry.cutoff };
@@ -100,8 +106,11 @@ impl Judge {
         let part = history.current().parts.get(&id).ok_or_else(|| history.refusal("the part is gone"))?;
         let weight = 1.0 / part.stored_rows().count() as f64;
         let staying = |row| {
-            let share = self.share(id, row, expiry).unwrap_or_default();
-            (share.due_rows == 0).then(|| CapRow { weight, ..self.cap_row(row, share.due.map(|due| due.min)) })
+            let share = self.share(history, id, row, expiry).unwrap_or_default();
+            (share.due_rows == 0).then(|| CapRow {
+                weight,
+                ..Self::cap_row(row, self.time_of(history, row, expiry), share.due.map(|due| due.min))
+            })
         };
         Ok(part.live.iter().filter_map(staying).collect())
     }

@@ -11,8 +11,8 @@ use super::history::History;
 use super::rules::{Judge, check_filter};
 use crate::{
     CapRow, Changes, ColdTier, Column, Copies, Erasure, Error, Expired, Expiry, Facts, FactsOptions, Forget, Gate,
-    Group, HeldRows, Holds, Inspect, Inspection, Location, PartId, Provenance, Recovery, Result, RowFilter, RowRules,
-    Rules, Selector, Share, Table, Traces, Undo, Work,
+    Group, HeldRows, Holds, Inspect, Inspection, Lifecycle, Location, PartId, Provenance, Recovery, Result, RowFilter,
+    RowRules, Rules, Selector, Share, Table, Traces, Undo, Work,
 };
 
 pub(super) struct MemoryTable {
@@ -38,6 +38,19 @@ impl MemoryTable {
             gate.check().await.map_err(|reason| Error::Stopped { reason })?;
         }
         self.with(step)?
+    }
+
+    /// Runs a step that counts as a write if it makes a version.
+    pub(super) async fn writing_step<T>(&self, step: impl Fn(&mut History) -> Result<T>) -> Result<T> {
+        let now = self.engine.now();
+        self.step(|history| {
+            let (before, outcome) = (history.current().number, step(history)?);
+            if history.current().number != before {
+                history.last_write_at = now;
+            }
+            Ok(outcome)
+        })
+        .await
     }
 }
 
@@ -109,6 +122,10 @@ impl Table for MemoryTable {
         Some(self)
     }
 
+    fn lifecycle(&mut self) -> Option<&mut dyn Lifecycle> {
+        Some(self)
+    }
+
     fn inspection(&mut self) -> Option<&mut dyn Inspect> {
         Some(self)
     }
@@ -154,7 +171,7 @@ impl Undo for MemoryTable {
 
     async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
         let judge = Judge::new(Arc::new(rules.clone()))?;
-        self.step(|history| history.undo(expired, forgotten, |row| judge.is_held(row))).await
+        self.writing_step(|history| history.undo(expired, forgotten, |row| judge.is_held(row))).await
     }
 }
 

@@ -14,7 +14,9 @@ impl Estate {
     async fn append(&mut self, table: &Location, rows: BTreeMap<i64, Timestamp>) {
         let new: Vec<_> = rows.iter().map(|(id, time)| Row { id: *id, time: Some(*time) }).collect();
         self.setup.memory.append(table, &new).await.unwrap();
-        self.tables.entry(table.clone()).or_default().rows.extend(rows);
+        let model = self.tables.entry(table.clone()).or_default();
+        model.rows.extend(rows.into_iter().map(|(id, time)| (id, if self.ages_by_written { self.now } else { time })));
+        model.last_write = self.now;
     }
 
     pub(super) async fn create(&mut self, name: &str) {
@@ -64,7 +66,7 @@ impl Estate {
         for (table, model) in flooded {
             self.setup.memory.delete(table, &Vec::from_iter(FLOOD)).await.unwrap();
             model.rows.retain(|id, _| !FLOOD.contains(id));
-            found = true;
+            (found, model.last_write) = (true, self.now);
         }
         found
     }

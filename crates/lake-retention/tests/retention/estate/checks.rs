@@ -9,7 +9,7 @@ use lake_engine::Timestamp;
 use lake_engine::testing::Fixture;
 use lake_retention::{SweepOptions, SweepReport};
 
-use super::{CAP_ROWS, Estate, FLOOD, Model, table_of};
+use super::{CAP_ROWS, Estate, FLOOD, IDLE_DAYS, Model, table_of};
 
 impl Model {
     pub(super) fn keeps(&self, id: i64) -> bool {
@@ -30,7 +30,12 @@ impl Estate {
         let cutoff = self.now - TimeDelta::days(model.days.unwrap_or(self.environment_days));
         let is_forgotten = self.forgets.values().any(|person| *person == id);
         let is_capped = self.is_capped && left + self.forgets.len() >= CAP_ROWS && time < self.now - TimeDelta::days(1);
-        if FLOOD.contains(&id) { self.is_flood_agreed } else { time < cutoff || is_forgotten || is_capped }
+        self.is_idle(model)
+            || if FLOOD.contains(&id) { self.is_flood_agreed } else { time < cutoff || is_forgotten || is_capped }
+    }
+
+    fn is_idle(&self, model: &Model) -> bool {
+        self.drops_when_idle && self.now - model.last_write > TimeDelta::days(IDLE_DAYS)
     }
 
     /// Sweeps, checks every table against its model, and returns how many rows have gone.
@@ -42,7 +47,12 @@ impl Estate {
         }
         let mut gone = 0;
         for (table, mut model) in self.tables.clone() {
-            let live = self.setup.memory.ids(&table).await.unwrap();
+            let Ok(live) = self.setup.memory.ids(&table).await else {
+                let is_free = !model.is_held && !model.is_unregistered && model.held_below.is_none();
+                self.require(self.is_idle(&model) && model.rows.is_empty() && is_free, format!("{table} has gone"));
+                self.tables.remove(&table);
+                continue;
+            };
             let went: Vec<_> = model.rows.extract_if(.., |id, _| live.binary_search(id).is_err()).collect();
             for (id, time) in &went {
                 let may_go = self.explains(&model, *id, *time, live.len()) && !model.keeps(*id);

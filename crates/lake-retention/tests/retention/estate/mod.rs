@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 use lake_catalog::Dataset;
-use lake_engine::{Location, Timestamp};
+use lake_engine::{Location, TimeColumn, Timestamp};
 use lake_retention::DiscoveryOptions;
 
 use crate::setup::{NOW, Setup, keep, time_column};
@@ -23,6 +23,8 @@ const CAP_ROWS: usize = 7;
 /// The ids of a bad write's rows, which are enough to trip the brake.
 const FLOOD: std::ops::Range<i64> = 10_000..11_001;
 const ROUNDS: usize = 6;
+/// In the estates that drop idle tables.
+const IDLE_DAYS: i64 = 9;
 
 /// What the operator has said about a table. It goes wherever the table goes.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +39,7 @@ struct Model {
     /// The ids that each hold with a filter keeps are those below this.
     held_below: Option<i64>,
     is_unregistered: bool,
+    last_write: Timestamp,
 }
 
 struct Estate {
@@ -46,6 +49,9 @@ struct Estate {
     tables: BTreeMap<Location, Model>,
     environment_days: i64,
     is_capped: bool,
+    /// Whether a row's time is that of its commit.
+    ages_by_written: bool,
+    drops_when_idle: bool,
     /// Each request that is not done yet, and its id.
     forgets: BTreeMap<u64, i64>,
     forgotten: BTreeSet<i64>,
@@ -62,8 +68,13 @@ fn table_of(dataset: &Dataset) -> Location {
 impl Estate {
     async fn new(seed: u64) -> Self {
         let (setup, mut options) = (Setup::new().await, DiscoveryOptions::default());
-        options.time_column = time_column();
-        setup.force(&keep("prod", DAYS)).await;
+        let (ages_by_written, drops_when_idle) = (seed % 4 == 3, seed % 3 == 2);
+        options.time_column = if ages_by_written { Some(TimeColumn::written()) } else { time_column() };
+
+        let mut policy = keep("prod", DAYS);
+        policy.parts.idle_days = drops_when_idle.then_some(Some(IDLE_DAYS));
+        setup.force(&policy).await;
+        setup.memory.set_clock(NOW);
         setup.force(&setup.retention.discovery("prod".parse().unwrap(), "db", options).await.unwrap()).await;
         Self {
             setup,
@@ -72,6 +83,8 @@ impl Estate {
             tables: BTreeMap::new(),
             environment_days: DAYS,
             is_capped: false,
+            ages_by_written,
+            drops_when_idle,
             forgets: BTreeMap::new(),
             forgotten: BTreeSet::new(),
             is_flood_agreed: false,
@@ -104,7 +117,7 @@ impl Estate {
         self.sweep().await;
         let has_flood = self.end_flood().await;
         match self.roll(8) {
-            0 if !has_flood => self.flood().await,
+            0 if !has_flood && !self.ages_by_written => self.flood().await,
             1 => self.lose_sight_of_a_table().await,
             _ => {}
         }
@@ -117,7 +130,12 @@ impl Estate {
             self.application().await;
         }
         let days = self.roll(6) as i64;
+        self.wait(if self.ages_by_written { 3 * days } else { days });
+    }
+
+    fn wait(&mut self, days: i64) {
         self.now += TimeDelta::days(days);
+        self.setup.memory.set_clock(self.now);
     }
 
     /// With nothing left in its way, each request ends in every dataset that has a table.
@@ -142,6 +160,7 @@ impl Estate {
 async fn no_row_of_an_estate_goes_that_neither_time_nor_a_yes_explains() {
     let seeds = std::env::var("LAKE_SEEDS").unwrap_or("0..40".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
+    let (mut removed, mut expired_by_written) = (0, 0);
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut estate = Estate::new(seed).await;
         for name in ["t0", "t1", "t2"] {
@@ -151,5 +170,9 @@ async fn no_row_of_an_estate_goes_that_neither_time_nor_a_yes_explains() {
             estate.round().await;
         }
         estate.finish().await;
+        removed += estate.story.iter().filter(|line| line.ends_with(": Removed")).count();
+        expired_by_written +=
+            usize::from(estate.ages_by_written && estate.tables.values().any(|model| !model.gone.is_empty()));
     }
+    assert!(seeds != "0..40" || removed > 0 && expired_by_written > 0, "the seeds leave out a setting");
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use chrono::TimeDelta;
 use lake_catalog::{Dataset, Target};
+use lake_engine::TimeColumn;
 use lake_engine::testing::Fixture;
 use lake_retention::{
     Consent, DatasetSettings, Edit, Error, ForgetRequest, PolicyFile, ReleaseFilteredHold, ReleaseHold,
@@ -39,7 +39,7 @@ impl Estate {
         if dataset.registration.copy_of.is_some() {
             (model.days, model.is_unregistered) = (None, false);
             let mut settings = DatasetSettings::default();
-            settings.time_column = Some(time_column());
+            settings.time_column = Some(if self.ages_by_written { Some(TimeColumn::written()) } else { time_column() });
             let edit = self.setup.retention.update(dataset.id.clone(), settings).await.unwrap();
             shown += self.answer(&edit).await.1;
         }
@@ -53,7 +53,7 @@ impl Estate {
         let old = format!("keep = \"{}d\"\n", self.environment_days);
         self.require(text.contains(&old), format!("the file lacks the environment's days: {text}"));
         let text = text.replacen(&old, &format!("keep = \"{days}d\"\n{cap}"), 1);
-        let file = PolicyFile::read("lake.toml", Path::new(""), text.as_bytes(), &text).unwrap();
+        let file = PolicyFile::read("lake.toml", Path::new(""), text.as_bytes(), &text, &|_| unreachable!()).unwrap();
         let edit = self.setup.retention.policy_file(&file).await.unwrap();
         (self.environment_days, self.is_capped) = (days, is_capped);
         self.answer(&edit).await.1
@@ -68,6 +68,9 @@ impl Estate {
         self.require(back.len() as u64 == report.rows_restored, format!("{} rows are back", back.len()));
         for (id, _) in &back {
             self.require(!self.forgotten.contains(id) || model.keeps(*id), format!("forgotten row {id} is back"));
+        }
+        if !back.is_empty() {
+            model.last_write = self.now;
         }
         model.rows.extend(back);
         self.tables.insert(table, model);
@@ -119,7 +122,7 @@ impl Estate {
             }
             6 => Some(self.apply_file(DAYS - number, number % 2 == 0).await),
             7 => {
-                self.now += TimeDelta::days(number);
+                self.wait(number);
                 let forecast = self.run_sweep(true).await.datasets.iter().map(|one| one.work.rows_expired).sum();
                 return Some(forecast).filter(|_| self.forgets.is_empty());
             }
