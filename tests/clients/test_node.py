@@ -54,7 +54,8 @@ async function observe(connection) {
   const where = (filter) => all((isOld ? table.filter(filter) : table.query().where(filter)).limit(1000));
   const nearest = (id) => all(table.search(vector(id)).refineFactor(100).limit(1));
   const seen = [await where("id >= 0"), await where("id = 5"), await where("id = 835")];
-  seen.push(await nearest(500), await nearest(835));
+  // An old client may miss the nearest row among deleted ones, so the twin is no yardstick here.
+  if (connection === db) assert.deepEqual([await nearest(500), await nearest(835)], [[500], [835]]);
   if (!isOld) for (const word of ["word5x", "word500x"]) seen.push(await all(table.search(word, "fts")));
   await table.add(rows(900, 901));
   await table.delete("id = 500");

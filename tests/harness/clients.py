@@ -33,8 +33,8 @@ FRAMEWORK_PACKAGES = [
     "lancedb==0.42.1",
     "pylance==15.0.0",
     "pandas",
-    "langchain-community",
-    "llama-index-vector-stores-lancedb",
+    "langchain-community==0.4.2",
+    "llama-index-vector-stores-lancedb==0.6.0",
 ]
 ANSWER_SECONDS = 300
 

@@ -124,16 +124,17 @@ def container(name: str) -> ContainerClient:
 
 
 @contextmanager
-def moto() -> Iterator[str]:
-    """The endpoint of its DynamoDB, which is also put in DYNAMODB_ENDPOINT."""
+def moto(service: str = "dynamodb") -> Iterator[str]:
+    """The endpoint of the service. DynamoDB's is also put in DYNAMODB_ENDPOINT."""
     port = free_port()
     # One request at a time: moto's conditional writes are not atomic between threads.
     serve = (
         "from moto.server import create_backend_app as app; from werkzeug.serving import run_simple;"
-        f"run_simple('127.0.0.1', {port}, app('dynamodb'), threaded=False)"
+        f"run_simple('127.0.0.1', {port}, app('{service}'), threaded=False)"
     )
     with _serving([sys.executable, "-c", serve], lambda: socket.create_connection(("127.0.0.1", port)).close()):
-        os.environ["DYNAMODB_ENDPOINT"] = f"http://127.0.0.1:{port}"
+        if service == "dynamodb":
+            os.environ["DYNAMODB_ENDPOINT"] = f"http://127.0.0.1:{port}"
         yield f"http://127.0.0.1:{port}"
 
 

@@ -103,10 +103,11 @@ def bucket(minio):
 
 
 @pytest.fixture
-def timeless_bucket(moto, monkeypatch):
+def timeless_bucket(monkeypatch):
     """One in moto, which unlike MinIO serves a client whose clock is wrong."""
-    monkeypatch.setenv("AWS_ENDPOINT", moto)
-    return f"s3://{servers.new_bucket(moto)}"
+    with servers.moto("s3") as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT", endpoint)
+        yield f"s3://{servers.new_bucket(endpoint)}"
 
 
 @pytest.fixture(scope="session")

@@ -121,7 +121,7 @@ def test_the_bytes_freed_count_purges_and_are_net_of_what_was_written(lake, uri)
     before = sum(files(uri).values())
     lake("sweep")
     lance.dataset(uri).delete("id % 2 = 0")
-    lake("purge", "--dataset", "prod/t", "--grace", "0s", "--yes")
+    lake("purge", "prod/t", "--grace", "0s", "--yes")
     with lake.serve("--sweep-at", "never") as server:
         freed = int(server.fetch("/metrics")[1].split('lake_bytes_freed_total{environment="prod"} ')[1].split()[0])
     assert freed == pytest.approx(before - sum(files(uri).values()), rel=0.2)

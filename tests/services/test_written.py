@@ -72,7 +72,7 @@ def test_ages_outlive_a_compaction_a_cleanup_a_scrub_and_an_undo(lake, uri, plac
     report = sweep(lake, **ONE)
     assert (report["rows_expired"], fragments(uri), len(lance.dataset(uri).versions())) == (0, 1, 1)
     lance.dataset(uri).delete("id = 13")
-    assert lake("purge", "--dataset", "prod/t", "--grace", "0s", "--yes")["erased"]
+    assert lake("purge", "prod/t", "--grace", "0s", "--yes")["erased"]
     assert due(lake, *times) == [9, 18, 28]
     assert sweep(lake, *at(times[1]))["rows_expired"] == 18
     assert lake("undo", "prod/t", "--yes")["rows_restored"] == 18
@@ -173,7 +173,7 @@ def test_rules_holds_the_cap_and_the_cold_tier_go_by_it(lake, uri, tmp_path):
     lake("retention", "set", "prod/big", "--max-bytes", "215kB", "--yes")
     assert sweep(lake, "--dataset", "prod/big")["rows_expired"] == 0
     sweep(lake, "--dataset", "prod/big", "--now", (moment() + timedelta(days=2)).isoformat(), "--yes")
-    assert 5 <= ids(big)[0] <= 12 and ids(big)[-1] == 29
+    assert ids(big) == [0, 1, 5, *range(13, 30)]
 
 
 def test_the_watcher_keeps_the_ages(lake, uri):
@@ -193,7 +193,7 @@ def test_a_policy_that_can_expire_nothing_says_so_and_estimate_proposes_ages_by_
     lake("dataset", "discover", "prod", tmp_path / "db")
     assert "nothing_expires" in kinds(lake("retention", "set", "prod", "--keep", "6w"))
     assert "nothing_expires" in kinds(lake("status")["datasets"][0])
-    (file := tmp_path / "lake.toml").write_text(lake("export")["policy_file"])
+    (file := tmp_path / "lake.toml").write_text(lake("export")["toml"])
     assert "nothing_expires" in kinds(lake("plan", file))
     before = files(uri)
     file.write_text(lake("estimate", tmp_path / "db", "--keep", "30d")["policy_file"])
@@ -201,7 +201,7 @@ def test_a_policy_that_can_expire_nothing_says_so_and_estimate_proposes_ages_by_
     assert lake("apply", file, code=2)["needs_confirmation"]
     lake("apply", file, "--yes")
     assert not kinds(lake("status")["datasets"][0])
-    file.write_text(lake("export")["policy_file"])
+    file.write_text(lake("export")["toml"])
     assert lake("plan", file, "--check")["changes"] == [] and 'age_by = "written"' in file.read_text()
 
 

@@ -8,6 +8,7 @@ mod costs;
 mod erasure;
 mod errors;
 mod maintain;
+mod no_time_column;
 mod notices;
 mod output;
 mod policies;
