@@ -45,6 +45,9 @@ pub struct SweepOptions {
     pub alerts: Alerts,
     /// Sweeps of one scope that have the same name here share one pass, even if they do not overlap.
     pub pass_name: Option<String>,
+    /// Allows a `now` in the future. It is for lake's simulation, which cannot choose the times of its commits.
+    #[doc(hidden)]
+    pub is_simulated: bool,
 }
 
 impl SweepOptions {
@@ -62,12 +65,13 @@ impl SweepOptions {
             timeout,
             stop: Stop::default(),
             alerts: Alerts::default(),
-            pass_name: None,
+            pass_name: None, is_simulated: false,
         }
     }
 
     /// Refuses a real sweep as of a time in the future.
     pub fn check(&self) -> Result<()> {
-        if !self.dry_run && self.now > wall_clock() { Err(Error::FutureSweep { now: self.now }) } else { Ok(()) }
+        let is_real = !self.dry_run && !self.is_simulated;
+ if is_real && self.now > wall_clock() { Err(Error::FutureSweep { now: self.now }) } else { Ok(()) }
     }
 }

@@ -74,7 +74,7 @@ async fn run(
     match command {
         Command::Sweep { .. } => {
             let mut options = SweepOptions::new(now);
-            (options.grace, options.now_is_confirmed) = (Some(grace), true);
+            (options.grace, options.now_is_confirmed, options.is_simulated) = (Some(grace), true, true);
             let report = lake.sweep(options, |_, _| ()).await?.datasets.remove(0);
             // Tags and young orphans are meant to block erasure.
             outcome.error = report.error.filter(|error| !error.starts_with("erasure is blocked"));
@@ -87,7 +87,7 @@ async fn run(
         }
         Command::Watch { .. } => {
             let (mut options, (sender, events)) = (SweepOptions::new(now), mpsc::channel());
-            options.grace = Some(grace);
+            (options.grace, options.is_simulated) = (Some(grace), true);
             let looks = async {
                 let log = Box::new(move |_: &str, event| drop(sender.send(event)));
                 let mut maintainer = PausedMaintainer::new(lake, &id(), &options, log).await?;
@@ -457,7 +457,7 @@ impl World {
             });
             let access = Access::new(&self.disk, fault);
             let (lake, mut options) = (self.lake(&access), SweepOptions::new(self.now));
-            (options.grace, options.now_is_confirmed) = (Some(Duration::ZERO), true);
+            (options.grace, options.now_is_confirmed, options.is_simulated) = (Some(Duration::ZERO), true, true);
             tokio::select! {
                 swept = Box::pin(lake.sweep(options, |_, _| ())) => drop(swept.unwrap()),
                 () = access.frozen() => {}
