@@ -79,8 +79,11 @@ def _serving(command: list[str], is_up: Callable[[], object], **options: Any) ->
 
 
 @contextmanager
-def minio(kms_key: str | None = None) -> Iterator[str]:
-    """Its endpoint, which is also put in AWS_ENDPOINT. It can encrypt objects with a dummy key named `kms_key`."""
+def minio(kms_key: str | None = None, keys: tuple[str, str] | None = None) -> Iterator[str]:
+    """Its endpoint, which is also put in AWS_ENDPOINT unless it has `keys` of its own.
+
+    It can encrypt objects with a dummy key named `kms_key`.
+    """
     address = f"127.0.0.1:{free_port()}"
     settings = {
         "MINIO_ROOT_USER": AWS["AWS_ACCESS_KEY_ID"],
@@ -89,13 +92,16 @@ def minio(kms_key: str | None = None) -> Iterator[str]:
         "MINIO_UPDATE": "off",
         "MINIO_SCANNER_SPEED": "slowest",
     }
+    if keys:
+        settings["MINIO_ROOT_USER"], settings["MINIO_ROOT_PASSWORD"] = keys
     if kms_key:
         settings["MINIO_KMS_SECRET_KEY"] = f"{kms_key}:{'A' * 43}="
     with tempfile.TemporaryDirectory(prefix="lake-minio-") as data:
         command = ["minio", "server", "--quiet", "--address", address, "--certs-dir", f"{data}/certs", f"{data}/disk"]
         health = f"http://{address}/minio/health/cluster"
         with _serving(command, lambda: urllib.request.urlopen(health).close(), env=os.environ | settings):
-            os.environ["AWS_ENDPOINT"] = f"http://{address}"
+            if not keys:
+                os.environ["AWS_ENDPOINT"] = f"http://{address}"
             yield f"http://{address}"
 
 

@@ -36,6 +36,7 @@ pub use settings::own_policy::{Limit, OwnPolicy};
 pub use settings::policy::{EraseAfter, Policy, PolicySource, RetentionWindow};
 pub use settings::policy_change::PolicyChange;
 pub use settings::rule::{Filters, Rule};
+pub use settings::store::Store;
 pub use settings::table_entry::{RuleTexts, TableEntry, TableSettings};
 pub use settings::table_id::{IdOwner, Retired};
 pub use settings::token::{Role, Secret, Token};

@@ -12,13 +12,12 @@ use std::time::Duration;
 use directories::ProjectDirs;
 use lake_catalog::{Catalog, CatalogUrl};
 use lake_engine::TableEngine;
-use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy};
+use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy, is_endpoint};
 use lake_retention::{Alerts, Retention};
 use tokio::sync::OnceCell;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
-use url::Url;
 
 use crate::failure::{Failure, Result};
 use crate::parse;
@@ -68,7 +67,9 @@ impl Context {
             endpoint_from_env(name)?;
         }
         let storage_options = endpoint.into_iter().chain(storage_options_from_env()?).collect();
-        let mut cloud = LanceEngine::cloud(storage_options).with_maintenance_policy(maintenance_policy);
+        let mut cloud = LanceEngine::cloud(storage_options)
+            .with_variables(|name| env::var(name).ok())
+            .with_maintenance_policy(maintenance_policy);
         if let Some(rate) = delete_rate {
             cloud = cloud.with_delete_rate(rate);
         }
@@ -83,6 +84,20 @@ impl Context {
             home_catalog,
             retention: OnceCell::new(),
         })
+    }
+
+    /// For a command that needs no catalog: if there is one, its stores apply to a URI in a bucket.
+    ///
+    /// They do not if the caller has said how to reach it, as the packages do for a connection.
+    pub(crate) async fn with_the_store_of(mut self, path: Option<&String>) -> Result<Self> {
+        let is_in_a_bucket = path.is_some_and(|path| path.contains("://") && !path.starts_with("file:"));
+        if is_in_a_bucket
+            && env::var_os(STORAGE_OPTIONS).is_none()
+            && let Some(retention) = self.existing_retention().await?
+        {
+            self.engine = retention.engine();
+        }
+        Ok(self)
     }
 
     /// Opens the catalog on first use.
@@ -113,7 +128,9 @@ impl Context {
 
 pub(crate) async fn retention_at(url: &CatalogUrl, engine: Arc<dyn TableEngine>) -> Result<Retention> {
     let actor = whoami::username().unwrap_or_else(|_| "unknown".to_owned());
-    Ok(Retention::new(engine, Catalog::open(url).await?, actor))
+    let retention = Retention::new(engine, Catalog::open(url).await?, actor);
+    retention.reload_stores().await?;
+    Ok(retention)
 }
 
 fn lance_maintenance_policy_from_env() -> Result<LanceMaintenancePolicy> {
@@ -176,12 +193,6 @@ fn storage_options_from_env() -> Result<HashMap<String, String>> {
         }
         None => Ok(options),
     }
-}
-
-/// The store's client panics on an endpoint that is not a URL.
-fn is_endpoint(text: &str) -> bool {
-    let plain = !text.contains(|letter: char| !letter.is_ascii_graphic() || letter == '@');
-    plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 /// The error omits the value, which may hold a password.

@@ -146,6 +146,7 @@ impl From<lake_retention::Error> for Failure {
             CannotUndo { .. } => Self::failed(error).hint("nothing was changed; `lake runs` shows what can be undone"),
             FutureSweep { .. } => Self::usage(error).hint("add --dry-run for a forecast"),
             CannotForget { .. } => Self::usage(error).hint(CHECK_THE_REQUEST),
+            BadStore { .. } => Self::usage(error).hint("nothing was changed; `lake store list` shows the stores"),
             BadFile { .. } => Self::usage(error).hint("correct the file; nothing was changed"),
             _ => Self::failed(error),
         }

@@ -3,16 +3,17 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Table, TableEngine};
+use lake_engine::{Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Store, Stores, Table, TableEngine};
 
 use crate::LanceMaintenancePolicy;
 use crate::clients::{ClientOptions, namespace};
 use crate::failure::{AttemptResult, Failure};
-use crate::operations::check_tier;
 use crate::operations::discover::{self, Wanted};
+use crate::operations::{check_tier, probe_store};
 use crate::storage::clients::StoreClients;
 use crate::storage::engine_state::EngineState;
 use crate::storage::rate_limit::RateLimit;
+use crate::storage::store_options;
 use crate::storage::table_store::TableStore;
 use crate::table::LanceTable;
 
@@ -61,6 +62,12 @@ impl LanceEngine {
     #[must_use]
     pub fn with_maintenance_policy(self, policy: LanceMaintenancePolicy) -> Self {
         Self(EngineState { policy, ..self.0 })
+    }
+
+    /// Sets where a [`Store`] finds the values of its variables. By default none is set.
+    #[must_use]
+    pub fn with_variables(self, variables: fn(&str) -> Option<String>) -> Self {
+        Self(EngineState { variables, ..self.0 })
     }
 
     /// Limits how many files and external manifest records the engine deletes per second, across all of its tables.
@@ -121,6 +128,26 @@ impl TableEngine for LanceEngine {
 
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         Some(self)
+    }
+
+    fn stores(&self) -> Option<&dyn Stores> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Stores for LanceEngine {
+    fn check_store(&self, store: &Store) -> Result<Location> {
+        store_options::check(store)
+    }
+
+    fn with_stores(&self, stores: Vec<Store>) -> Arc<dyn TableEngine> {
+        let clients = Arc::new(self.0.clients.with_stores(&stores, self.0.variables));
+        Arc::new(Self(EngineState { clients, ..self.0.clone() }))
+    }
+
+    async fn probe_store(&self, prefix: &Location) -> Result<()> {
+        probe_store::probe_store(&self.0, prefix).await.map_err(|failure| failure.into_error(prefix))
     }
 }
 

@@ -48,3 +48,4 @@ pub use engine::LanceEngine;
 #[cfg(feature = "fixture")]
 pub use fixture::LanceFixture;
 pub use policy::{LanceMaintenancePolicy, MaintenancePolicyError};
+pub use storage::store_options::is_endpoint;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{ColdTiers, Error, Gate, MaintainOptions, MaintainReport, Result, Table, maintain};
+use crate::{ColdTiers, Error, Gate, MaintainOptions, MaintainReport, Result, Stores, Table, maintain};
 
 /// Where a table or a directory of tables lives, in the one spelling that [`TableEngine::locate`] gives it.
 ///
@@ -146,6 +146,11 @@ pub trait TableEngine: Send + Sync {
 
     /// The engine's part of [`Capability::ColdTier`](crate::Capability::ColdTier).
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
+        None
+    }
+
+    /// Its way to reach some places with options of their own.
+    fn stores(&self) -> Option<&dyn Stores> {
         None
     }
 

@@ -30,6 +30,7 @@ mod notice;
 mod recovery;
 mod rules;
 mod selector;
+mod store;
 mod sweep_groups;
 mod table;
 #[cfg(feature = "testing")]
@@ -58,6 +59,7 @@ pub use rules::{
     RowRules, Share, Value, ValueType,
 };
 pub use selector::{Key, KeyType, LostColumn, Selector, Traces};
+pub use store::{Store, Stores, is_under};
 pub use sweep_groups::SweepGroups;
 pub use table::Table;
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};

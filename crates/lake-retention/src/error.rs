@@ -68,6 +68,12 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
+    /// The stores cannot be changed in that way. Nothing was changed.
+    #[snafu(display("{reason}"))]
+    BadStore {
+        /// Why not. It never contains a secret.
+        reason: String,
+    },
     /// The settings are not those that the change was made for, so it was not made.
     #[snafu(display("the settings have changed since they were read{}", format::since(changes)))]
     Stale {

@@ -87,6 +87,7 @@ impl Retention {
         provenance: Provenance,
     ) -> Result<(Box<dyn Table>, Executor<'static>)> {
         let gate = StepGate::new(CancellationToken::new(), Some((self.catalog.clone(), dataset.clone(), Lease::None)));
+        self.reload_stores_for(dataset).await?;
         let table = self.open_with(dataset, self.cache_of(dataset).await?, Some(gate.clone())).await?;
         Ok((table, Executor { provenance, gate: Some(gate), ..Executor::default() }))
     }

@@ -36,6 +36,7 @@ mod notices;
 #[expect(missing_docs, reason = "each function is named for what it reads")]
 pub mod parse;
 mod retention;
+mod router;
 
 pub use config::cold_tier::{ColdTierReport, SetColdTier};
 pub use config::consent::{Consent, Edit};

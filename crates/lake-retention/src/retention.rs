@@ -5,6 +5,7 @@ use lake_engine::{Cache, Capability, Gate, Location, OpenOptions, Provenance, Ta
 use serde::Serialize;
 
 use crate::Result;
+use crate::router::Router;
 
 /// How many tables a read-only operation reads concurrently.
 pub(crate) const READS_AT_ONCE: usize = 4;
@@ -12,7 +13,9 @@ pub(crate) const READS_AT_ONCE: usize = 4;
 /// One actor's access to a catalog and its tables.
 #[derive(Clone)]
 pub struct Retention {
+    /// The router, as an engine.
     pub(crate) engine: Arc<dyn TableEngine>,
+    pub(crate) router: Arc<Router>,
     pub(crate) catalog: Catalog,
     pub(crate) actor: String,
 }
@@ -20,7 +23,24 @@ pub struct Retention {
 impl Retention {
     /// `actor` is the name under which changes and runs are recorded.
     pub fn new(engine: Arc<dyn TableEngine>, catalog: Catalog, actor: impl Into<String>) -> Self {
-        Self { engine, catalog, actor: actor.into() }
+        let router = Arc::new(Router::new(engine));
+        Self { engine: router.clone(), router, catalog, actor: actor.into() }
+    }
+
+    /// Reads the catalog's stores, by which its tables are reached from then on.
+    ///
+    /// Sweeps and maintenance call it themselves, as does whatever opens a dataset.
+    pub async fn reload_stores(&self) -> Result<()> {
+        if !self.router.is_pinned {
+            let stores = self.catalog.view().await?.stores().await?;
+            self.router.switch_to(stores)?;
+        }
+        Ok(())
+    }
+
+    /// The engine, with the stores as they were last read.
+    pub fn engine(&self) -> Arc<dyn TableEngine> {
+        self.engine.clone()
     }
 
     /// The same access, under another actor's name.
@@ -46,12 +66,19 @@ impl Retention {
         Ok(())
     }
 
+    /// The dataset may be newer than the stores that were last read.
+    pub(crate) async fn reload_stores_for(&self, dataset: &Dataset) -> Result<()> {
+        let mut places = std::iter::once(&dataset.registration.uri).chain(&dataset.cold_tier);
+        if places.any(|uri| uri.contains("://")) { self.reload_stores().await } else { Ok(()) }
+    }
+
     pub(crate) async fn cache_of(&self, dataset: &Dataset) -> Result<Option<Cache>> {
         Ok(self.catalog.view().await?.cache(&dataset.id).await?.map(Cache::new))
     }
 
     /// Opens a dataset's table with its cache, and with no gate.
     pub(crate) async fn open(&self, dataset: &Dataset) -> Result<Box<dyn Table>> {
+        self.reload_stores_for(dataset).await?;
         self.open_with(dataset, self.cache_of(dataset).await?, None).await
     }
 

@@ -19,8 +19,10 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(token: Token, app: &Arc<App>) -> Self {
-        Self { token, app: app.clone() }
+    /// The command line may have changed the stores since the last request.
+    pub(crate) async fn new(token: Token, app: &Arc<App>) -> Result<Self> {
+        app.retention.reload_stores().await?;
+        Ok(Self { token, app: app.clone() })
     }
 
     /// Checks that the caller may read one environment, or with `None` all of them.
@@ -83,6 +85,6 @@ impl FromRequestParts<Arc<App>> for Caller {
             return Err(refuse("send a token as `Authorization: Bearer TOKEN`; `lake token create` creates one"));
         };
         let token = app.retention.catalog().token(&Secret::new(secret.trim())).await?;
-        Ok(Self::new(token.ok_or_else(|| refuse("this token is unknown, or has been revoked"))?, app))
+        Self::new(token.ok_or_else(|| refuse("this token is unknown, or has been revoked"))?, app).await
     }
 }

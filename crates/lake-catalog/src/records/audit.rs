@@ -25,7 +25,7 @@ pub struct AuditRecord {
     pub actor: String,
     /// The kind of change, such as `environment.lake_retention_set`.
     pub action: String,
-    /// The environment concerned. It is empty if the change is to a token that covers all environments.
+    /// The environment concerned. It is empty if the change is to a store, or to a token that covers all environments.
     pub environment: String,
     /// The dataset concerned, as `ENV/NAME`.
     pub dataset: Option<String>,

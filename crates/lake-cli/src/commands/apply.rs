@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
             (true, _) => Consent::To(Box::new(question)),
             (false, _) => Consent::None,
         };
-        match ui.with_spinner("Applying", retention.apply(&edit, &consent, wall_clock())).await {
+        match ui.with_spinner("Applying", retention.apply_file(&edit, &consent, wall_clock())).await {
             Err(Error::NeedsConfirmation { .. }) => {
                 ui.show_on_stderr(|out| out.line("The plan has changed meanwhile."))
             }

@@ -15,7 +15,7 @@ use crate::ui::{Text, Ui};
   lake history prod/events --before 4200 --limit 100")]
 pub(crate) struct Args {
     /// A dataset as ENV/NAME, or a table's path or URI
-    target: String,
+    pub(super) target: String,
     /// Show at most this many lines
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,

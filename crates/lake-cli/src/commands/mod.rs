@@ -32,6 +32,7 @@ mod rule;
 mod runs;
 mod serve;
 mod status;
+mod store;
 mod sweep;
 mod table_path;
 mod target;
@@ -63,6 +64,8 @@ pub(crate) enum Command {
     Dataset(dataset::Command),
     #[command(subcommand)]
     Rule(rule::Command),
+    #[command(subcommand)]
+    Store(store::Command),
     Sweep(sweep::Args),
     Serve(serve::Args),
     #[command(subcommand)]
@@ -106,7 +109,16 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     };
     let logging =
         Logging { verbosity: cli.verbose, only_lake: matches!(cli.command, Command::Forget(_) | Command::Serve(_)) };
-    let context = &Context::open(logging, delete_rate)?;
+    let path = match &cli.command {
+        Command::Estimate(args) => Some(&args.path),
+        Command::Maintain(args) => Some(&args.uri),
+        Command::Verify(args) => args.target.as_ref(),
+        Command::Repair(args) => Some(&args.target),
+        Command::History(args) => Some(&args.target),
+        Command::Rollback(args) => Some(&args.target),
+        _ => None,
+    };
+    let context = &Context::open(logging, delete_rate)?.with_the_store_of(path).await?;
     let result = match cli.command {
         Command::Demo(args) => demo::run(args, context, ui).await,
         Command::Estimate(args) => estimate::run(args, context, ui).await,
@@ -117,6 +129,7 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
         Command::Retention(command) => retention::run(command, context, ui).await,
         Command::Dataset(command) => dataset::run(command, context, ui).await,
         Command::Rule(command) => rule::run(command, context, ui).await,
+        Command::Store(command) => store::run(command, context, ui).await,
         Command::Sweep(args) => sweep::run(args, context, ui).await,
         Command::Serve(args) => serve::run(args, context, ui).await,
         Command::Token(command) => token::run(command, context, ui).await,

@@ -22,7 +22,7 @@ const LISTED: usize = 30;
   lake repair prod --max-rows-lost 100")]
 pub(crate) struct Args {
     /// ENV[/NAME], or the path or URI of a table or a directory of tables
-    target: String,
+    pub(super) target: String,
     /// Agree to lose up to this many rows; with more or an unknown count, exit 2 and change nothing, even with --yes
     #[arg(long, value_name = "N")]
     max_rows_lost: Option<u64>,

@@ -18,7 +18,7 @@ use crate::{format, parse};
   lake rollback prod/events --to 2026-03-01T02:00:00Z --yes")]
 pub(crate) struct Args {
     /// A dataset as ENV/NAME, or a table's path or URI
-    target: String,
+    pub(super) target: String,
     /// A version's number, a time in RFC 3339 or as a date, or else a tag; tag:NAME is always a tag
     #[arg(long, value_name = "VERSION|TAG|TIME")]
     to: String,

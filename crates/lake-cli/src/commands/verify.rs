@@ -22,7 +22,7 @@ use crate::{format, parse};
   lake verify --overdue-after 8d")]
 pub(crate) struct Args {
     /// ENV[/NAME], or the path or URI of a table or a directory of tables [default: every dataset]
-    target: Option<String>,
+    pub(super) target: Option<String>,
     /// Also read every live row, and compare the indices with a scan
     #[arg(long)]
     deep: bool,

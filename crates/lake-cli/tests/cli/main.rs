@@ -16,5 +16,6 @@ mod policy_file;
 mod recovery;
 mod rules;
 mod safety;
+mod stores;
 mod sweep;
 mod world;

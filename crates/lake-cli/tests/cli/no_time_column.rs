@@ -1,10 +1,10 @@
-use chrono::{TimeDelta, Utc};
+use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use crate::world::{World, ids};
 
 fn dry_run_after(world: &World, days: i64) -> Value {
-    let now = (Utc::now() + TimeDelta::days(days)).format("%FT%TZ");
+    let now = (lake_engine::wall_clock() + TimeDelta::days(days)).format("%FT%TZ");
     world.json(&format!("sweep --dry-run --now {now}"))["datasets"][0].clone()
 }
 

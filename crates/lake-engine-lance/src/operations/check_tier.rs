@@ -22,7 +22,8 @@ pub(crate) async fn locate_tier(engine: &EngineState, uri: &str) -> Result<Locat
         }
         Some(remote) => {
             let above = |count| remote.at(remote.path.parts().take(count).collect()).location();
-            (0..=remote.path.parts().count()).rev().map(above).collect()
+            let is_in_its_store = |level: &Location| engine.clients.share_a_store(level.as_str(), &remote.plain());
+            (0..=remote.path.parts().count()).rev().map(above).take_while(is_in_its_store).collect()
         }
         None => below_mount_point(resolve(local_path(uri)?)?).ancestors().map(location_of).collect::<Result<_>>()?,
     };

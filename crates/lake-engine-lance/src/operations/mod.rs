@@ -21,6 +21,7 @@ mod inspect;
 mod log;
 mod lost_column;
 mod move_to_tier;
+pub(crate) mod probe_store;
 mod recall;
 mod reconcile;
 mod remains;

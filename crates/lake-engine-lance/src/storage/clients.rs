@@ -1,26 +1,20 @@
-//! An engine's clients for buckets and for DynamoDB. Each bucket has one client, so its tables share connections and
-//! credentials.
+//! An engine's clients for buckets and for DynamoDB. Each bucket has one client for each store in it, so its tables share
+//! connections and credentials.
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use lake_engine::{Error, Result};
-use lance_io::object_store::{
-    ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptions, StorageOptionsAccessor,
-};
-use object_store::StaticCredentialProvider;
-use object_store::aws::{AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
+use lake_engine::{Error, Result, Store};
+use lance_io::object_store::{ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, uri_to_url};
 use tokio::sync::OnceCell;
 use url::Url;
 
+use crate::storage::access::{Access, Accesses};
 use crate::storage::bucket::{ExplainingStore, explain_open_error};
-use crate::storage::dynamodb;
+use crate::storage::store_options::Variables;
 use crate::storage::uri::BucketUri;
-
-/// By default Lance retries a write only three times, and keeps trying an unresponsive store for three minutes.
-const RETRIES: [(&str, &str); 2] = [("client_max_retries", "6"), ("client_retry_timeout", "20")];
 
 /// Its `Debug` output omits the fields, because the options may hold credentials.
 pub(crate) struct StoreClients {
@@ -28,7 +22,7 @@ pub(crate) struct StoreClients {
     pub(crate) registry: Arc<ObjectStoreRegistry>,
     /// `None` in an engine for local tables only.
     options: Option<HashMap<String, String>>,
-    dynamodb: OnceCell<aws_sdk_dynamodb::Client>,
+    accesses: Arc<Accesses>,
 }
 
 impl fmt::Debug for StoreClients {
@@ -39,29 +33,24 @@ impl fmt::Debug for StoreClients {
 
 impl StoreClients {
     pub(crate) fn new(options: Option<HashMap<String, String>>) -> Self {
-        let mut all = HashMap::from(RETRIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        all.extend(options.clone().unwrap_or_default());
-        shut_out_other_variables(&mut all);
-        let aws_credentials = own_keys(&all);
-        let accessor = Arc::new(StorageOptionsAccessor::with_static_options(all));
-        let params = ObjectStoreParams {
-            storage_options_accessor: Some(accessor),
-            aws_credentials,
-            ..ObjectStoreParams::default()
-        };
+        Self::of(options, &[], |_| None)
+    }
+
+    pub(crate) fn with_stores(&self, stores: &[Store], variables: Variables) -> Self {
+        Self::of(self.options.clone(), stores, variables)
+    }
+
+    fn of(options: Option<HashMap<String, String>>, stores: &[Store], variables: Variables) -> Self {
+        let accesses = Arc::new(Accesses::new(&options.clone().unwrap_or_default(), stores, variables));
         let registry = ObjectStoreRegistry::default();
         for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
             if let Some(inner) = registry.get_provider(schemes[0]) {
-                let buckets = Arc::new(CachingProvider {
-                    scheme: schemes[0],
-                    inner,
-                    params: params.clone(),
-                    opened: Mutex::default(),
-                });
+                let (scheme, accesses) = (schemes[0], accesses.clone());
+                let buckets = Arc::new(CachingProvider { scheme, inner, accesses, opened: Mutex::default() });
                 schemes.iter().for_each(|scheme| registry.insert(scheme, buckets.clone()));
             }
         }
-        Self { registry: Arc::new(registry), options, dynamodb: OnceCell::new() }
+        Self { registry: Arc::new(registry), options, accesses }
     }
 
     /// Parses a bucket URI. Returns `None` for a local path.
@@ -75,40 +64,27 @@ impl StoreClients {
         }
     }
 
+    /// Whether two canonical URIs are reached with the same options.
+    pub(crate) fn share_a_store(&self, one: &str, other: &str) -> bool {
+        self.accesses.to(one).prefix == self.accesses.to(other).prefix
+    }
+
     pub(crate) async fn bucket(&self, uri: &BucketUri) -> lance::Result<Arc<dyn object_store::ObjectStore>> {
-        Ok(self.registry.get_store(uri.bucket.clone(), &ObjectStoreParams::default()).await?.inner.clone())
+        Ok(self.registry.get_store(uri_to_url(&uri.plain())?, &ObjectStoreParams::default()).await?.inner.clone())
     }
 
-    pub(crate) async fn dynamodb(&self) -> lance::Result<aws_sdk_dynamodb::Client> {
-        self.dynamodb.get_or_try_init(|| dynamodb::connect(self.options.clone().unwrap_or_default())).await.cloned()
-    }
-}
-
-/// Lance lets an option win over the variable of the same name. But `AWS_ENDPOINT_URL_S3` has another name and outranks an
-/// endpoint, so it would send lake to a bucket of the same name on another server.
-fn shut_out_other_variables(options: &mut HashMap<String, String>) {
-    let for_s3 = StorageOptions(options.clone()).as_s3_options();
-    if let Some(endpoint) = for_s3.get(&AmazonS3ConfigKey::S3Endpoint).or(for_s3.get(&AmazonS3ConfigKey::Endpoint)) {
-        options.insert(AmazonS3ConfigKey::S3Endpoint.as_ref().to_owned(), endpoint.clone());
+    pub(crate) async fn dynamodb(&self, uri: &BucketUri) -> lance::Result<aws_sdk_dynamodb::Client> {
+        self.accesses.to(&uri.plain()).dynamodb().await
     }
 }
 
-/// Keys that are given as options, which the process's session token does not belong to.
-fn own_keys(options: &HashMap<String, String>) -> Option<AwsCredentialProvider> {
-    let mut for_s3 = StorageOptions(options.clone()).as_s3_options();
-    let key_id = for_s3.remove(&AmazonS3ConfigKey::AccessKeyId)?;
-    let secret_key = for_s3.remove(&AmazonS3ConfigKey::SecretAccessKey)?;
-    let token = for_s3.remove(&AmazonS3ConfigKey::Token);
-    Some(Arc::new(StaticCredentialProvider::new(AwsCredential { key_id, secret_key, token })))
-}
-
-/// Wraps Lance's provider for a scheme, so that each bucket is opened only once.
+/// Wraps Lance's provider for a scheme, so that each bucket is opened only once for each store.
 struct CachingProvider {
     /// Lance's cleanup compares stores by name to learn which blobs are in use, so `s3+ddb` must get the same store as
     /// `s3`.
     scheme: &'static str,
     inner: Arc<dyn ObjectStoreProvider>,
-    params: ObjectStoreParams,
+    accesses: Arc<Accesses>,
     opened: Mutex<HashMap<String, Arc<OnceCell<ObjectStore>>>>,
 }
 
@@ -118,23 +94,36 @@ impl fmt::Debug for CachingProvider {
     }
 }
 
+impl CachingProvider {
+    fn bucket_of(&self, url: &Url) -> lance::Result<Url> {
+        uri_to_url(&format!("{}://{}", self.scheme, url.authority()))
+    }
+
+    /// A manifest may spell a base in another way than lake does.
+    fn access_to(&self, url: &Url) -> lance::Result<&Access> {
+        let uri = BucketUri { bucket: self.bucket_of(url)?, path: self.extract_path(url)?, records: None };
+        Ok(self.accesses.to(&uri.plain()))
+    }
+}
+
 #[async_trait]
 impl ObjectStoreProvider for CachingProvider {
     async fn new_store(&self, url: Url, _: &ObjectStoreParams) -> lance::Result<ObjectStore> {
-        let bucket = url.authority().to_owned();
-        let cell =
-            self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry(bucket.clone()).or_default().clone();
+        let (bucket, name) = (url.authority(), self.calculate_object_store_prefix(&url, None)?);
+        let cell = self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
         let open = || async {
-            let url = lance_io::object_store::uri_to_url(&format!("{}://{bucket}", self.scheme))?;
-            let mut store =
-                self.inner.new_store(url, &self.params).await.map_err(|error| explain_open_error(error, &bucket))?;
-            store.inner = Arc::new(ExplainingStore::new(store.inner, bucket));
+            let opened = self.inner.new_store(self.bucket_of(&url)?, self.access_to(&url)?.params()?).await;
+            let mut store = opened.map_err(|error| explain_open_error(error, bucket))?;
+            (store.inner, store.store_prefix) = (Arc::new(ExplainingStore::new(store.inner, bucket.to_owned())), name);
             Ok(store)
         };
         cell.get_or_try_init(open).await.cloned()
     }
 
+    /// Lance keeps one client for each of these names.
     fn calculate_object_store_prefix(&self, url: &Url, _: Option<&HashMap<String, String>>) -> lance::Result<String> {
-        self.inner.calculate_object_store_prefix(url, self.params.storage_options())
+        let access = self.access_to(url)?;
+        Ok(self.inner.calculate_object_store_prefix(&self.bucket_of(url)?, access.params()?.storage_options())?
+            + &access.prefix)
     }
 }

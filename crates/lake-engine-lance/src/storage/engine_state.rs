@@ -8,6 +8,7 @@ use lake_engine::{Location, Result};
 use super::clients::StoreClients;
 use super::rate_limit::RateLimit;
 use super::room::Reservations;
+use super::store_options::Variables;
 use super::uri;
 use crate::policy::LanceMaintenancePolicy;
 
@@ -15,6 +16,7 @@ use crate::policy::LanceMaintenancePolicy;
 pub(crate) struct EngineState {
     pub(crate) policy: LanceMaintenancePolicy,
     pub(crate) clients: Arc<StoreClients>,
+    pub(crate) variables: Variables,
     pub(crate) delete_rate: RateLimit,
     pub(crate) reservations: Reservations,
     /// In tests that compare each cleanup with Lance's own: how many have been compared.
@@ -24,7 +26,14 @@ pub(crate) struct EngineState {
 impl EngineState {
     pub(crate) fn new(clients: StoreClients) -> Self {
         let (policy, delete_rate, reservations) = Default::default();
-        Self { policy, clients: Arc::new(clients), delete_rate, reservations, compared_cleanups: None }
+        Self {
+            policy,
+            clients: Arc::new(clients),
+            variables: |_| None,
+            delete_rate,
+            reservations,
+            compared_cleanups: None,
+        }
     }
 
     pub(crate) async fn locate(&self, uri: &str) -> Result<Location> {

@@ -2,6 +2,7 @@
 //!
 //! This folder lists, creates, syncs and deletes files. Code that interprets a manifest belongs in `versions`.
 
+mod access;
 pub(crate) mod bucket;
 pub(crate) mod clients;
 mod create;
@@ -18,5 +19,6 @@ mod remnants;
 mod removal;
 pub(crate) mod room;
 pub(crate) mod staged;
+pub(crate) mod store_options;
 pub(crate) mod table_store;
 pub(crate) mod uri;

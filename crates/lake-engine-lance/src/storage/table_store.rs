@@ -150,7 +150,7 @@ impl TableStore {
                 let records = match remote.records.clone() {
                     None => None,
                     Some(table) => Some(Arc::new(CommitRecords {
-                        client: Box::pin(engine.clients.dynamodb()).await?,
+                        client: Box::pin(engine.clients.dynamodb(&remote)).await?,
                         table,
                         bucket: remote.bucket.authority().to_owned(),
                         base: remote.path.clone(),
@@ -192,7 +192,9 @@ impl TableStore {
     }
 
     pub(crate) fn shares_a_bucket_with(&self, other: &Self) -> bool {
-        self.directory.is_none() && self.uri.split('/').take(3).eq(other.uri.split('/').take(3))
+        self.directory.is_none()
+            && self.uri.split('/').take(3).eq(other.uri.split('/').take(3))
+            && self.engine.clients.share_a_store(&self.uri, &other.uri)
     }
 
     /// Makes a failure final, with a message that names this location instead of the table's.

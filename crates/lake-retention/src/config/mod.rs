@@ -16,4 +16,5 @@ pub(crate) mod question;
 pub(crate) mod register;
 pub(crate) mod rule;
 pub(crate) mod settings;
+pub(crate) mod store;
 mod token;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Target, View};
+use lake_catalog::{Dataset, Environment, Filters, Policy, Root, Store, Target, View};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
@@ -14,7 +14,7 @@ use crate::{Result, filter, format};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct SettingChange {
-    /// The environment or the dataset.
+    /// The environment or the dataset, or `store NAME`.
     pub target: String,
     /// The setting, by its key in a policy file. `environment` and `table` stand for the target itself.
     pub setting: String,
@@ -103,6 +103,16 @@ impl Settings {
         all
     }
 
+    pub(super) fn of_store(store: &Store) -> Self {
+        let mut all = Self::default();
+        all.own("prefix", Some(&store.prefix));
+        all.own("profile", store.profile.as_ref());
+        for (kind, options) in [("options", &store.options), ("options_from_env", &store.options_from_env)] {
+            options.iter().for_each(|(key, value)| all.own(format!("{kind}.{key}"), Some(value)));
+        }
+        all
+    }
+
     pub(super) fn of_dataset(dataset: &Dataset) -> Self {
         let (mut all, registration) = (Self::default(), &dataset.registration);
         all.own("table", Some(&registration.uri));
@@ -165,7 +175,7 @@ impl Settings {
         };
         let keys: BTreeSet<_> = self.0.keys().chain(after.0.keys()).collect();
         let mut changes: Vec<_> = keys.into_iter().filter_map(change).collect();
-        changes.sort_by_key(|change| !["environment", "table"].contains(&change.setting.as_str()));
+        changes.sort_by_key(|change| !["environment", "table", "prefix"].contains(&change.setting.as_str()));
         changes
     }
 }

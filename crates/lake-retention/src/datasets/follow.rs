@@ -47,6 +47,9 @@ impl Retention {
         timeout: Duration,
     ) -> Result<Followed> {
         let (mut followed, roots) = (Followed::default(), self.catalog.view().await?.roots().await?);
+        if roots.iter().any(|root| root.uri.contains("://")) {
+            self.reload_stores().await?;
+        }
         let mut listed = Vec::new();
         for root in roots.iter().filter(|root| is_in_scope(root, scope)) {
             let mut view = self.catalog.view().await?;

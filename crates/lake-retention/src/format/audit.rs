@@ -121,6 +121,13 @@ pub fn audit_sentence(record: &AuditRecord) -> String {
     let sentence = match record.action.split_once('.').unwrap_or_default() {
         ("token", "created") => format!("Created the {} token `{}`", text(&after["role"]), text(&after["name"])),
         ("token", "revoked") => format!("Revoked the {} token `{}`", text(&before["role"]), text(&before["name"])),
+        ("store", "set") if before.is_null() => {
+            format!("Added the store `{}`, for {}", text(&after["name"]), text(&after["prefix"]))
+        }
+        ("store", "set") => format!("Changed the store `{}`, for {}", text(&after["name"]), text(&after["prefix"])),
+        ("store", "removed") => {
+            format!("Removed the store `{}`, for {}", text(&before["name"]), text(&before["prefix"]))
+        }
         (_, "created") => format!("Created the {}environment", if after["system"] == true { "system " } else { "" }),
         (_, "deleted") => "Deleted the environment".to_owned(),
         (_, "lake_retention_set") => format!("Set the policy{}", differences(before, after)),

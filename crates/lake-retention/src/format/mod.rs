@@ -15,7 +15,7 @@ use lake_engine::{Discovered, Timestamp};
 pub use self::audit::{ACTION_KINDS, actions_of, audit_sentence};
 pub use self::explanation::{due_soon, expired_bytes, last_write, next_move, settings, summary, versions};
 pub use self::policy_file::{change, exact_bytes, value_lines};
-pub(crate) use self::policy_file::{file_entry, file_settings, root, since};
+pub(crate) use self::policy_file::{file_entry, file_settings, root, since, toml_key};
 pub use self::receipt::{
     dataset_progress, erasure_state, forget_consequence, forget_search, receipt_fields, undo_lines,
 };

@@ -24,6 +24,12 @@ pub fn exact_bytes(bytes: u64) -> String {
     unit.map_or_else(|| bytes.to_string(), |(unit, name)| format!("{}{name}", bytes / unit))
 }
 
+pub(crate) fn toml_key(name: &str) -> String {
+    let is_bare = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+    // A key in quotes has the escapes of JSON.
+    if is_bare { name.to_owned() } else { serde_json::json!(name).to_string() }
+}
+
 /// All but the rules, which have tables of their own.
 pub(crate) fn file_settings(settings: &TableSettings) -> Vec<(&'static str, Value)> {
     let days = |days: u32| format!("{days}d");

@@ -43,6 +43,7 @@ impl Source {
         match self {
             Self::Catalog { retention, grace } => {
                 let datasets = retention.catalog.view().await?.datasets(None).await?;
+                retention.reload_stores().await?;
                 Ok(datasets.into_iter().map(|dataset| Watched::dataset(dataset, *grace)).collect())
             }
             Self::Directory { root, options } => {

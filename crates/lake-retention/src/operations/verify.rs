@@ -154,7 +154,13 @@ impl Retention {
         let check = |dataset: Dataset| async move {
             let mut found = Verification { datasets: 1, ..Verification::default() };
             if let Err(error) = self.check(&dataset, (then, is_deep), &mut found).await {
-                let mend = "make the table readable, or forget it with `lake dataset unregister`".to_owned();
+                let mend = match &error {
+                    Error::Engine {
+                        source: lake_engine::Error::NotFound { .. } | lake_engine::Error::NotATable { .. },
+                    } => "make the table readable, or forget it with `lake dataset unregister`",
+                    _ => "make the table readable; in a bucket, check its store and this process's credentials",
+                }
+                .to_owned();
                 found.problems.push(Problem::new(&dataset.id, error.to_string(), mend));
             }
             found

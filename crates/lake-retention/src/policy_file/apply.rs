@@ -11,11 +11,12 @@ use serde::Serialize;
 use super::layout::{Layout, Stored, canonical};
 use super::tables::{Wanted, new_filters};
 use super::{EnvironmentSpec, PolicyFile};
-use crate::config::consent::Edit;
+use crate::config::consent::{Consent, Edit};
 use crate::config::filters::Unaffected;
 use crate::config::impact::Impact;
 use crate::config::question::Question;
 use crate::config::settings::SettingChange;
+use crate::config::store::StoreChange;
 use crate::datasets::entries::settings_of;
 use crate::datasets::new_tables::{Candidate, free_name};
 use crate::datasets::origin::Finder;
@@ -29,6 +30,7 @@ use crate::{Error, Result, Retention, format};
 #[derive(Clone, Debug)]
 pub struct ApplyFile {
     mark: PolicyFileMark,
+    stores: StoreChange,
     pub(super) environments: Vec<EnvironmentEdit>,
     notices: Vec<Notice>,
 }
@@ -72,19 +74,28 @@ pub struct FileReport {
 impl Retention {
     /// Checks a file against the catalog and the tables.
     pub async fn policy_file(&self, file: &PolicyFile) -> Result<ApplyFile> {
+        let stores = self.stores_of(file).await?;
         let stored = Stored::read(&mut self.catalog.view().await?).await?;
-        self.edit_for(file, &stored).await
+        let edit = self.with_stores(&stores.after)?.edit_for(file, &stored).await?;
+        Ok(ApplyFile { stores, ..edit })
+    }
+
+    /// [`Retention::apply`], with the file's stores. Those that are new or differ are tried first.
+    pub async fn apply_file(&self, edit: &ApplyFile, consent: &Consent, now: Timestamp) -> Result<()> {
+        self.probe_new_stores(&edit.stores).await?;
+        self.with_stores(&edit.stores.after)?.apply(edit, consent, now).await?;
+        self.reload_stores().await
     }
 
     /// What applying the file would do as of `now`, and the question about it. It changes nothing.
     pub async fn plan_file(&self, edit: &ApplyFile, now: Timestamp) -> Result<(FileReport, Question)> {
-        let (question, needs_confirmation) = self.review(edit, now).await?;
+        let (question, needs_confirmation) = self.with_stores(&edit.stores.after)?.review(edit, now).await?;
         let notices = [&edit.notices[..], &question.notices].concat();
         let report = FileReport {
             file: edit.mark.clone(),
             applied: false,
             needs_confirmation,
-            changes: question.changes.clone(),
+            changes: [edit.stores.changes(), question.changes.clone()].concat(),
             rows_due: question.rows_deleted(),
             datasets: question.datasets.clone(),
             notices,
@@ -93,7 +104,8 @@ impl Retention {
     }
 
     pub(super) async fn edit_for(&self, file: &PolicyFile, stored: &Stored) -> Result<ApplyFile> {
-        let mut notices = Vec::from_iter(file.environments.is_empty().then(Notice::file_is_empty));
+        let mut notices =
+            Vec::from_iter((file.environments.is_empty() && file.stores.is_empty()).then(Notice::file_is_empty));
         let layouts = self.layouts(file, stored, &mut notices).await?;
         let mut environments = Vec::new();
         for layout in &layouts {
@@ -103,7 +115,7 @@ impl Retention {
         for (edit, layout) in environments.iter_mut().zip(&layouts) {
             self.add_tables(edit, (file, layout), (stored, &released), &mut notices).await?;
         }
-        Ok(ApplyFile { mark: file.mark.clone(), environments, notices })
+        Ok(ApplyFile { mark: file.mark.clone(), stores: StoreChange::default(), environments, notices })
     }
 
     /// All but the tables that the file covers.
@@ -342,6 +354,7 @@ impl Edit for ApplyFile {
     }
 
     async fn write(&self, change: &mut Change) -> Result<()> {
+        self.stores.write(change).await?;
         // Removals come first, so that a table or a directory can go from one environment to another.
         for edit in &self.environments {
             for uri in &edit.forget {

@@ -10,7 +10,7 @@ use lake_catalog::{DEFAULT_GRACE, EnvName, Environment, PolicyFileMark, TableEnt
 use toml::Value;
 
 use super::layout::{Stored, canonical};
-use super::{EntrySpec, EnvironmentSpec, PolicyFile};
+use super::{EntrySpec, EnvironmentSpec, PolicyFile, stores};
 use crate::datasets::entries::{entries_of, settings_of};
 use crate::datasets::places::{path_from, place_of};
 use crate::{Result, Retention, format};
@@ -56,13 +56,15 @@ impl Retention {
             Some(name) => vec![view.environment(name).await?],
             None => stored.environments.clone(),
         };
-        drop(view);
         let mut text = String::new();
+        view.stores().await?.iter().for_each(|store| stores::write(&mut text, store));
+        drop(view);
         // One at a time, so that no table seems to move from one environment to another.
         for environment in &chosen {
             let mut file = PolicyFile {
                 label: "the catalog".to_owned(),
                 mark: PolicyFileMark::new("", ""),
+                stores: Vec::new(),
                 environments: vec![spec_of(environment, &stored)],
                 filter_lines: HashMap::new(),
             };
@@ -114,10 +116,7 @@ fn write_rules(text: &mut String, path: &str, settings: &TableSettings) {
 }
 
 fn write_environment(text: &mut String, spec: &EnvironmentSpec) {
-    let name = spec.name.as_str();
-    let is_bare = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-    // A key in quotes has the escapes of JSON.
-    let path = format!("env.{}", if is_bare { name.to_owned() } else { serde_json::json!(name).to_string() });
+    let path = format!("env.{}", format::toml_key(spec.name.as_str()));
     let system = spec.system.then_some(("system", true.into()));
     let tier = spec.cold_tier.clone().map(|(uri, _)| ("cold_tier", uri.into()));
     let subjects = (!spec.subject_columns.is_empty()).then(|| ("subject_columns", spec.subject_columns.clone().into()));

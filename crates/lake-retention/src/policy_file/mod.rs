@@ -8,12 +8,13 @@ pub(crate) mod export;
 mod fields;
 mod layout;
 pub(crate) mod read;
+mod stores;
 mod tables;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use lake_catalog::{EnvName, PolicyFileMark, TableEntry, TableSettings};
+use lake_catalog::{EnvName, PolicyFileMark, Store, TableEntry, TableSettings};
 
 use crate::Error;
 
@@ -23,6 +24,8 @@ pub struct PolicyFile {
     /// What errors call it.
     label: String,
     mark: PolicyFileMark,
+    /// Each with its line.
+    stores: Vec<(Store, usize)>,
     environments: Vec<EnvironmentSpec>,
     /// The line on which each filter first appears.
     filter_lines: HashMap<String, usize>,

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use toml::de::DeTable;
 
 use super::fields::{Fields, Lines, Mistake, Result};
-use super::{EntrySpec, EnvironmentSpec, PolicyFile};
+use super::{EntrySpec, EnvironmentSpec, PolicyFile, stores};
 use crate::datasets::entries::pattern;
 use crate::{Error, filter, parse};
 
@@ -221,10 +221,7 @@ impl Reader<'_> {
         })
     }
 
-    fn environments(&mut self, text: &str) -> Result<Vec<EnvironmentSpec>> {
-        let lines = Lines::of(text);
-        let document = DeTable::parse(text).map_err(|error| syntax_mistake(&error, text, &lines))?;
-        let top = Fields::new(document.get_ref(), &lines, 1).only(&["env"], "the top of the file", hint)?;
+    fn environments(&mut self, top: &Fields<'_>) -> Result<Vec<EnvironmentSpec>> {
         let Some(all) = top.table("env")? else { return Ok(Vec::new()) };
         let mut environments = Vec::new();
         for name in all.keys() {
@@ -267,10 +264,15 @@ impl PolicyFile {
     ) -> crate::Result<Self> {
         let mut reader = Reader { directory, read_text, filter_lines: HashMap::new() };
         let refuse = |Mistake(line, reason)| Error::BadFile { file: label.to_owned(), line, reason };
-        let environments = reader.environments(text).map_err(refuse)?;
+        let lines = Lines::of(text);
+        let document = DeTable::parse(text).map_err(|error| refuse(syntax_mistake(&error, text, &lines)))?;
+        let top = Fields::new(document.get_ref(), &lines, 1)
+            .only(&["env", "stores"], "the top of the file", hint)
+            .map_err(refuse)?;
+        let (stores, environments) = (stores::read(&top).map_err(refuse)?, reader.environments(&top).map_err(refuse)?);
         let name = Path::new(label).file_name().map_or(label.into(), |name| name.to_string_lossy());
         let mark = PolicyFileMark::new(name, format!("{:x}", Sha256::digest(bytes)));
-        Ok(Self { label: label.to_owned(), mark, environments, filter_lines: reader.filter_lines })
+        Ok(Self { label: label.to_owned(), mark, stores, environments, filter_lines: reader.filter_lines })
     }
 }
 
@@ -287,6 +289,7 @@ mod tests {
             ("environment", [&SHARED_KEYS[..], &ENVIRONMENT_KEYS].concat()),
             ("entry", [&SHARED_KEYS[..], &ENTRY_KEYS].concat()),
             ("rule", RULE_KEYS.to_vec()),
+            ("store", super::stores::STORE_KEYS.to_vec()),
         ] {
             let described = schema["definitions"][name]["properties"].as_object().unwrap().keys().map(String::as_str);
             assert_eq!(BTreeSet::from_iter(described), BTreeSet::from_iter(keys), "{name}");

@@ -86,6 +86,7 @@ impl DatasetSweep {
     }
 
     async fn sweep(&self, cache: Option<Cache>, erasures: &mut Erasures<'_>) -> Result<SweepState> {
+        self.worker.retention.reload_stores_for(&self.dataset).await?;
         let mut table = self.worker.retention.open_with(&self.dataset, cache, Some(self.gate.clone())).await?;
         let table = table.as_mut();
         let releases_brake = self.worker.options.now_is_confirmed;

@@ -65,13 +65,14 @@ impl SweepOptions {
             timeout,
             stop: Stop::default(),
             alerts: Alerts::default(),
-            pass_name: None, is_simulated: false,
+            pass_name: None,
+            is_simulated: false,
         }
     }
 
     /// Refuses a real sweep as of a time in the future.
     pub fn check(&self) -> Result<()> {
         let is_real = !self.dry_run && !self.is_simulated;
- if is_real && self.now > wall_clock() { Err(Error::FutureSweep { now: self.now }) } else { Ok(()) }
+        if is_real && self.now > wall_clock() { Err(Error::FutureSweep { now: self.now }) } else { Ok(()) }
     }
 }

@@ -60,7 +60,7 @@ impl FromRequestParts<Arc<App>> for Visitor {
         if let Some(session) = session_in(&parts.headers).map(Secret::new) {
             let token = app.retention.catalog().session(&session, wall_clock()).await;
             if let Some(token) = token.map_err(|error| failure(error.into()))? {
-                return Ok(Self { caller: Caller::new(token, app), session, app: app.clone() });
+                return Ok(Self { caller: Caller::new(token, app).await.map_err(failure)?, session, app: app.clone() });
             }
         }
         let next = parts.uri.path_and_query().map(|path| path.as_str()).filter(|path| is_safe_redirect(path));

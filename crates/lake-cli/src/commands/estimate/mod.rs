@@ -24,7 +24,7 @@ use crate::{format, parse};
   lake estimate s3://lake/db --keep 90d --time-column created_at --json")]
 pub(crate) struct Args {
     /// A table, or a directory or bucket prefix of tables, as a path or a URI
-    path: String,
+    pub(super) path: String,
     /// How long rows would live, such as 30d; without --time-column, each table gets its likeliest column, or else ages by written
     #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
     keep: Option<i64>,

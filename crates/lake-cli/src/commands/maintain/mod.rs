@@ -36,7 +36,7 @@ use crate::{format, parse, signal};
   LAKE_LANCE_RETAIN_VERSIONS=3 lake maintain /data/events.lance --yes")]
 pub(crate) struct Args {
     /// A table, or a directory or bucket prefix of tables, as a path or a URI
-    uri: String,
+    pub(super) uri: String,
     /// Keep running, and maintain the tables as they change
     #[arg(long, conflicts_with = "dry_run")]
     watch: bool,

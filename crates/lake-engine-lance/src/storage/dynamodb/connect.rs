@@ -17,13 +17,16 @@ const ATTEMPTS: u32 = 5;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) async fn connect(options: HashMap<String, String>) -> lance::Result<Client> {
+pub(crate) async fn connect(
+    options: HashMap<String, String>,
+    keys: Option<AwsCredentialProvider>,
+) -> lance::Result<Client> {
     let endpoint = options.get("dynamodb_endpoint").cloned();
     let options = StorageOptions(options);
     let (for_s3, refresh) = (options.as_s3_options(), ObjectStoreParams::default().s3_credentials_refresh_offset);
     let region = for_s3.get(&AmazonS3ConfigKey::Region).cloned();
     let (credentials, region) =
-        build_aws_credential(refresh, None, Some(&for_s3), region, None, options.aws_provider_scheme()?).await?;
+        build_aws_credential(refresh, keys, Some(&for_s3), region, None, options.aws_provider_scheme()?).await?;
     let mut config = Builder::new()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new(region))
