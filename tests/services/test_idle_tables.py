@@ -113,6 +113,43 @@ def test_a_table_that_something_needs_is_never_removed(lake, db, reason):
     assert ids(db / "session_1.lance") == []
 
 
+def test_a_copy_keeps_the_cold_files_that_it_reads(lake, db, tmp_path):
+    table, copy = db / "session_1.lance", db / "evidence.lance"
+    set_tier(lake, tmp_path / "cold")
+    lake("dataset", "set", "prod/session_1", "--time-column", "ts", "--yes")
+    assert sweep(lake, **ahead(9))["fragments_moved"] > 0
+    shutil.copytree(table, copy)
+    lake("sweep", **ahead(9))
+    reports = [sweep(lake, **ahead(11), **ONE) for _ in range(2)]
+    assert (ids(table), len(ids(copy))) == ([], 200) and "evidence.lance reads its files" in notes(reports[1])
+    lake("dataset", "recall", "prod/evidence")
+    assert any(sweep(lake, **ahead(11), **ONE)["removed"] for _ in range(2)) and len(ids(copy)) == 200
+
+
+def test_a_table_that_leaves_the_glob_stays(lake, db):
+    lake("sweep")
+    shutil.copytree(db / "session_1.lance", db / "backup.lance")
+    shutil.move(db / "session_1.lance", db / "saved.lance")
+    for flags in (["--dry-run"], []):
+        assert [one["rows_expired"] for one in lake("sweep", *flags, **ahead(11))["datasets"]] == [0, 0, 0]
+    assert lake("plan", db.parent / "lake.toml", "--check")["changes"] == []
+
+
+@pytest.mark.parametrize("keeps_times", [True, False])
+def test_a_table_that_is_put_back_from_a_backup_is_not_emptied_unasked(lake, tmp_path, keeps_times):
+    write(table := tmp_path / "db" / "t.lance", appends(range(2)))
+    write(tmp_path / "db" / "busy.lance", [rows([1])])
+    backdate(table, 20)
+    lake("dataset", "discover", "prod", tmp_path / "db")
+    lake("retention", "set", "prod", "--drop-when-idle", "10d", "--yes")
+    shutil.copytree(table, tmp_path / "backup")
+    assert [lake("sweep", "--grace", "0s")["datasets"][1]["removed"] for _ in range(2)] == [False, True]
+    shutil.copytree(tmp_path / "backup", table, copy_function=shutil.copy2 if keeps_times else shutil.copy)
+    for flags in (["--dry-run"], [], []):
+        assert lake("sweep", *flags, code=int(keeps_times))["datasets"][1]["braked"] == keeps_times
+    assert len(ids(table)) == 200
+
+
 def test_holds_keep_their_rows_and_so_the_table(lake, db):
     lake("hold", "add", "prod/session_1", "--reason", "a case")
     assert sweep(lake, **ahead(11))["rows_expired"] == 0

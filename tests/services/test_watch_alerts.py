@@ -56,3 +56,13 @@ def test_an_address_that_is_taken_fails_the_start(alone, uri):
     with Proxy(f"http://127.0.0.1:{servers.free_port()}") as other:
         failure = alone("maintain", uri, "--watch", "--listen", other.url.removeprefix("http://"), code=1)
     assert "cannot listen" in failure["error"]
+
+
+def test_a_directory_that_stays_missing_is_a_failure(alone, uri, tmp_path):
+    write(uri, [rows([1])])
+    with watching(alone, tmp_path / "db", "--listen", "127.0.0.1:0") as watcher:
+        health = json.loads(watcher.log().splitlines()[0])["url"] + "/healthz"
+        (tmp_path / "db").rename(tmp_path / "away")
+        until(lambda: get(health)[0] == 503)
+        (tmp_path / "away").rename(tmp_path / "db")
+        until(lambda: get(health)[0] == 200)

@@ -113,6 +113,17 @@ def test_an_update_in_place_makes_its_rows_young_and_with_stable_row_ids_no_othe
     assert ids(uri) == [4, *range(10, 30)]
 
 
+@pytest.mark.parametrize("has_stable_ids", [False, True])
+def test_filling_a_column_that_has_no_file_makes_its_rows_young(lake, uri, has_stable_ids):
+    first, *_ = three_writes(uri, enable_stable_row_ids=has_stable_ids)
+    lance.dataset(uri).add_columns(pa.field("note", pa.string()))
+    lance.dataset(uri).create_scalar_index("id", "BTREE")
+    register(lake, uri)
+    lance.dataset(uri).merge_insert("id").when_matched_update_all().execute(pa.table({"id": [4], "note": ["new"]}))
+    sweep(lake, *at(first))
+    assert ids(uri) == [*([4] if has_stable_ids else range(10)), *range(10, 30)]
+
+
 def test_a_rewrite_that_sorts_the_rows_is_not_taken_for_a_compaction(lake, uri):
     times = three_writes(uri)
     register(lake, uri)

@@ -63,6 +63,7 @@ pub(crate) fn describe_effects(out: &mut Text, question: &Question) {
     }
     for root in &question.roots {
         let by = match root.entries.is_empty() {
+            true if root.time_column.is_none() => "once they are idle".to_owned(),
             true => format!("by {}", format::time_column(root.time_column.as_ref())),
             false => "as the policy file says".to_owned(),
         };

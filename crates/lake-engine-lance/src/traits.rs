@@ -332,9 +332,9 @@ impl Copies for LanceTable {
     async fn sources(&mut self) -> Result<Vec<Location>> {
         // A sweep asks this of every table after its facts, so an idle table must not be loaded for it.
         let sources = match (self.last_loaded(), &self.cache.facts) {
-            (Some(latest), _) => clones::sources(latest.dataset.manifest()),
+            (Some(latest), _) => clones::lenders(latest.dataset.manifest(), &self.store.location),
             (None, Some(cached)) if self.recorded_writer.is_some() => cached.sources.clone(),
-            _ => clones::sources(retrying!(self, self.load_latest())?.dataset.manifest()),
+            _ => clones::lenders(retrying!(self, self.load_latest())?.dataset.manifest(), &self.store.location),
         };
         Ok(sources.into_iter().map(Location::new).collect())
     }

@@ -124,6 +124,13 @@ impl Change {
         Ok(())
     }
 
+    /// Sets [`SweepState::braked`].
+    pub async fn trip_brake(&mut self, id: &DatasetId) -> Result<()> {
+        let query = sqlx::query("UPDATE sweep_states SET braked = 1 WHERE environment = $1 AND name = $2");
+        query.bind(id.environment.as_str()).bind(id.name()).execute(self.connection()).await?;
+        Ok(())
+    }
+
     /// Lets this many more rows pass the brake than the time explains. It confirms no other row.
     pub async fn agree_to_rows(&mut self, id: &DatasetId, rows: u64) -> Result<()> {
         let sql = "UPDATE sweep_states SET agreed_rows = agreed_rows + $3 WHERE environment = $1 AND name = $2";

@@ -70,6 +70,6 @@ fn describe(out: &mut Text, plan: &RollbackReport) {
         out.line(format!("{} of an erasure request would stay deleted.", rows(plan.rows_forgotten)));
     }
     if plan.expires_again {
-        out.line("It takes back an expiry, which the next sweep repeats unless the policy changes.");
+        out.line("It takes back an expiry, which a sweep repeats if the policy still makes those rows due.");
     }
 }

@@ -127,7 +127,7 @@ impl LanceTable {
             indices_need_upkeep: coverage.defers_remaps(),
             absent_columns: field.map(|field| field.absent_columns()).unwrap_or_default(),
             warnings,
-            sources: clones::sources(dataset.manifest()),
+            sources: clones::lenders(dataset.manifest(), &self.store.location),
             stored_bytes: files.bytes() + cold.summary.stored_bytes,
             cold: cold.summary,
             orphans_due: deletable_at.filter(|due| self.cache.cleaned_at.is_none_or(|at| *due > at)).min(),

@@ -67,7 +67,7 @@ impl LanceTable {
             return Ok(Some("it has a detached version".to_owned()));
         }
         if let Some((.., clone)) = clones::recorded(&self.store, files).await?.first() {
-            return Ok(Some(format!("the shallow clone {clone} reads its files")));
+            return Ok(Some(format!("the copy or shallow clone {clone} reads its files")));
         }
         if namespace::lists(&self.store).await? {
             return Ok(Some("a namespace lists it, so it must be dropped through that".to_owned()));

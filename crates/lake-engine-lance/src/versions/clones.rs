@@ -1,4 +1,5 @@
 //! Keeps the version of a table from which a shallow clone was made, for as long as the clone reads its files.
+//! A copy of a table that has cold files reads those too, and counts as a clone here.
 //!
 //! A source knows nothing of its clones. So lake records each clone that it meets in the source, as a file
 //! `_refs/lake/clone-VERSION-HASH` that holds the clone's location. A tag would protect the version from other programs
@@ -13,7 +14,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use super::manifest_file::{Decoded, ManifestFile};
 use crate::failure::{AttemptResult, Failure};
 use crate::layout::cold::short_hash;
-use crate::layout::cold::{former_location, is_cold_base, own_prefixes};
+use crate::layout::cold::{former_location, is_cold, is_cold_base, own_prefixes};
 use crate::storage::table_store::{History, TableStore};
 
 /// The start of a clone's file. It is a stored format.
@@ -23,6 +24,17 @@ const RECORD: &str = "_refs/lake/clone-";
 pub(crate) fn sources(manifest: &Manifest) -> BTreeSet<String> {
     let tables = manifest.base_paths.values().filter(|base| base.is_dataset_root && !is_cold_base(base));
     tables.map(|base| base.path.clone()).collect()
+}
+
+/// The table whose cold files a copy of it reads. If this one was renamed, nothing is there.
+fn original_of<'a>(manifest: &'a Manifest, location: &Location) -> Option<&'a str> {
+    let has_cold_files = || manifest.fragments.iter().flat_map(|fragment| &fragment.files).any(is_cold);
+    former_location(manifest, location).filter(|_| sources(manifest).is_empty() && has_cold_files())
+}
+
+/// The other tables whose files this one may read: those that it was cloned from, or the one that it is a copy of.
+pub(crate) fn lenders(manifest: &Manifest, location: &Location) -> BTreeSet<String> {
+    sources(manifest).into_iter().chain(original_of(manifest, location).map(str::to_owned)).collect()
 }
 
 /// Whether a file in this base belongs to another table. A clone inherits its source's cold id, so the source's cold
@@ -45,21 +57,28 @@ fn file_names(version: &Decoded, is_wanted: impl Fn(Option<u32>) -> bool) -> Has
 /// What a clone reads from other tables.
 struct Borrowed {
     files: HashSet<String>,
-    /// The clone's oldest version. No later one reads more.
+    /// The clone's oldest version, since no later one reads more. For a copy, its newest.
     since: u64,
+    is_by_a_copy: bool,
 }
 
 impl Borrowed {
     async fn by(clone: &TableStore) -> AttemptResult<Self> {
-        let oldest = ManifestFile::read(clone, &clone.history().await?.versions()[0]).await?.decode()?;
-        let files = file_names(&oldest, |base| is_borrowed(&oldest.manifest, &clone.location, base));
-        Ok(Self { files, since: oldest.manifest.version })
+        let history = clone.history().await?;
+        let mut version = ManifestFile::read(clone, &history.versions()[0]).await?.decode()?;
+        // A copy has its original's versions, from before the move too.
+        let is_by_a_copy = sources(&version.manifest).is_empty();
+        if is_by_a_copy {
+            version = ManifestFile::read(clone, history.newest()).await?.decode()?;
+        }
+        let files = file_names(&version, |base| is_borrowed(&version.manifest, &clone.location, base));
+        Ok(Self { files, since: version.manifest.version, is_by_a_copy })
     }
 }
 
 /// The version of `source` that names the most of the borrowed files. `None` if no version names any.
 async fn version_to_keep(source: &TableStore, history: &History, borrowed: &Borrowed) -> AttemptResult<Option<u64>> {
-    let Borrowed { files: borrowed, since } = borrowed;
+    let Borrowed { files: borrowed, since, .. } = borrowed;
     // A clone continues its source's numbering. If the cloned version is gone, the next has most of what is left.
     let end = history.versions().partition_point(|version| version.number <= *since);
     let (mut best, mut most) = (None, 0);
@@ -86,7 +105,10 @@ pub(crate) async fn protect(clone: &TableStore, source: &str) -> AttemptResult<(
     if borrowed.files.is_empty() {
         return Ok(());
     }
-    let source = clone.open_other(clone.engine.locate(source).await?.as_str()).await?;
+    let source = match clone.engine.locate(source).await {
+        Err(Error::NotFound { .. }) if borrowed.is_by_a_copy => return Ok(()),
+        source => clone.open_other(source?.as_str()).await?,
+    };
     let hash = short_hash(&clone.location.place());
     let is_its_record = |file: &ObjectMeta| version_in(file).is_some() && file.location.as_ref().ends_with(&hash);
     if source.list_refs().await?.iter().any(is_its_record) {
@@ -95,6 +117,7 @@ pub(crate) async fn protect(clone: &TableStore, source: &str) -> AttemptResult<(
     let history = match source.history().await {
         // A table can also keep files in a base that has no versions, and so no cleanup.
         Err(Failure::Final(Error::NotATable { .. })) => return Ok(()),
+        Err(Failure::Final(Error::NotFound { .. })) if borrowed.is_by_a_copy => return Ok(()),
         history => history?,
     };
     if let Some(version) = version_to_keep(&source, &history, &borrowed).await? {

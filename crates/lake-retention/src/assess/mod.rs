@@ -124,7 +124,7 @@ impl Assessment {
     pub(crate) fn notices(&self, dataset: &Dataset) -> Vec<Notice> {
         let mut notices = self.policy.notices(dataset, &self.facts);
         let last_write = self.policy.idle_since.and(self.facts.last_write_at);
-        notices.extend(last_write.map(|at| Notice::idle(at, &self.removal)));
+        notices.extend(last_write.map(|at| Notice::idle(at, &self.removal, self.is_held())));
         notices
     }
 

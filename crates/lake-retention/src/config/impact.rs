@@ -156,7 +156,8 @@ impl Retention {
                 impact.rows_due = facts.total(|part| part.due_rows);
                 impact.bytes_due = facts.total(|part| part.bytes_of(part.due_rows));
                 impact.is_idle = policy.idle_since.is_some();
-                impact.first_due_at = policy.first_due_at(&facts);
+                impact.first_due_at =
+                    policy.first_due_at(&facts).or(policy.idle_at(&facts).filter(|_| impact.rows == 0));
                 impact.blocker = facts.expiry_blocker.map(|notice| notice.message);
                 impact.error = facts.unread_parts;
             }

@@ -65,7 +65,13 @@ impl Candidate {
     }
 
     /// The dataset that it would be. A table that is to stay unregistered is none.
-    pub(crate) fn into_dataset(self, environment: &Environment) -> Option<Dataset> {
+    pub(crate) fn into_dataset(mut self, environment: &Environment) -> Option<Dataset> {
+        let idle_days = self.idle_days(environment);
+        if let Origin::Renamed(dataset) | Origin::Copy(dataset) = &mut self.origin
+            && dataset.policy.own != self.policy
+        {
+            (dataset.policy.own, dataset.policy.drop_when_idle_days) = (self.policy, idle_days);
+        }
         match self.origin {
             Origin::Unregistered => None,
             Origin::Renamed(mut dataset) => {
@@ -79,8 +85,11 @@ impl Candidate {
                 dataset.sweep_state.baseline = baseline;
                 Some(*dataset)
             }
-            _ => {
-                Some(Dataset::unregistered(self.id, self.registration, environment).with_own(self.policy, &self.rules))
+            origin => {
+                let mut dataset =
+                    Dataset::unregistered(self.id, self.registration, environment).with_own(self.policy, &self.rules);
+                dataset.sweep_state.braked = matches!(origin, Origin::Returned { goes_when_idle: true });
+                Some(dataset)
             }
         }
     }
@@ -102,13 +111,19 @@ impl Candidate {
         let id = match &self.origin {
             Origin::Unregistered => return Ok(change.ignore(uri, self.table_id.as_deref()).await.map(|()| None)?),
             Origin::Renamed(dataset) => {
+                if dataset.policy.own != self.policy {
+                    change.replace_policy(&Target::Dataset(dataset.id.clone()), self.policy).await?;
+                }
                 return Ok(change.move_dataset(&dataset.id, uri).await.map(|()| Some(dataset.id.clone()))?);
             }
             _ => free_name(change, self.id.clone()).await?,
         };
         self.store(change, &id).await?;
-        if let (Origin::Returned, Some(table_id)) = (&self.origin, &self.table_id) {
+        if let (Origin::Returned { goes_when_idle }, Some(table_id)) = (&self.origin, &self.table_id) {
             change.set_table_id(&id, table_id).await?;
+            if *goes_when_idle {
+                change.trip_brake(&id).await?;
+            }
         }
         Ok(Some(id))
     }

@@ -21,8 +21,8 @@ pub(crate) enum Origin {
     Renamed(Box<Dataset>),
     /// It takes this dataset's settings, holds and open forgets.
     Copy(Box<Dataset>),
-    /// It has the id and the settings of a dataset that had retired.
-    Returned,
+    /// It has the id and the settings of a dataset that had retired. If it is idle, it waits for a yes.
+    Returned { goes_when_idle: bool },
     /// It is a table that an operator has unregistered, or a copy of one.
     Unregistered,
 }
@@ -80,7 +80,7 @@ fn kept_more(retired: &Retired, candidate: &Candidate, environment: &Environment
 }
 
 impl Candidate {
-    fn idle_days(&self, environment: &Environment) -> Option<u32> {
+    pub(super) fn idle_days(&self, environment: &Environment) -> Option<u32> {
         self.policy.idle_days.map_or(environment.policy.drop_when_idle_days, Limit::value)
     }
 
@@ -102,9 +102,16 @@ impl Candidate {
         (registration.time_column, registration.copy_of, registration.flag) = (None, Some(original), Some(flag));
     }
 
-    fn take_settings_of(&mut self, dataset: &Dataset) {
+    /// A table is not dropped sooner than its new name or its new environment says, since that is how people save one.
+    fn take_settings_of(&mut self, dataset: &Dataset, (environment, root): (&Environment, Option<&Root>)) {
+        let (own, days) = (self.policy.idle_days, self.idle_days(environment));
         let uri = std::mem::replace(&mut self.registration, dataset.registration.clone()).uri;
         (self.registration.uri, self.policy, self.rules) = (uri, dataset.policy.own, settings_of(dataset).rules);
+        match is_sooner(dataset.policy.drop_when_idle_days, days) {
+            true if *dataset.id.environment() != environment.name => self.policy.idle_days = Some(Limit::of(days)),
+            true if root.is_some_and(|root| !root.entries.is_empty()) => self.policy.idle_days = own,
+            _ => {}
+        }
         self.wants_expires_column = dataset.may_gain_expires_column;
         self.columns.extend(dataset.seen_columns.iter().cloned());
     }
@@ -148,10 +155,10 @@ impl Retention {
                         has_moved: has_moved && !moved.contains(&dataset.id),
                     });
                     if may_follow && has_moved && moved.insert(dataset.id.clone()) {
-                        candidate.take_settings_of(&dataset);
+                        candidate.take_settings_of(&dataset, (environment, root));
                         (candidate.id, candidate.origin) = (dataset.id.clone(), Origin::Renamed(dataset));
                     } else if may_follow && *dataset.id.environment() == environment.name {
-                        candidate.take_settings_of(&dataset);
+                        candidate.take_settings_of(&dataset, (environment, root));
                         candidate.origin = Origin::Copy(dataset);
                     } else if let Some(why) = candidate.loses_more_than(&dataset, environment) {
                         let flag = format!("the table is a renamed or copied `{}`, which {why}", dataset.id);
@@ -160,7 +167,7 @@ impl Retention {
                 }
                 Some(IdOwner::Retired(retired)) if finder != Finder::PolicyFile => {
                     self.restore_settings(candidate, &retired, (environment, root)).await?;
-                    candidate.origin = Origin::Returned;
+                    candidate.origin = Origin::Returned { goes_when_idle: candidate.idle_days(environment).is_some() };
                 }
                 Some(_) => {}
                 None => {

@@ -221,6 +221,7 @@ pub fn due(impact: &Impact) -> String {
     match (&impact.error, impact.rows_due, impact.first_due_at) {
         (Some(error), ..) => format!("unknown: {error}"),
         (None, 0, _) if impact.is_idle && impact.rows == 0 => "the table itself, which is idle and empty".to_owned(),
+        (None, 0, Some(at)) if impact.rows == 0 => format!("the empty table, if it is idle on {}", time(at)),
         (None, 0, Some(at)) => format!("none now; the first on {}", time(at)),
         (None, 0, None) => "none: no row can come due".to_owned(),
         (None, rows, _) if impact.held => format!("{} once its hold is released", count(rows, "row")),
@@ -228,7 +229,9 @@ pub fn due(impact: &Impact) -> String {
         (None, rows, _) if !impact.loses_rows() => {
             format!("{}, which cannot go: {}", count(rows, "row"), impact.blocker.as_deref().unwrap_or_default())
         }
-        (None, rows, _) if impact.is_idle => format!("{} now, and then the idle table", count(rows, "row")),
+        (None, rows, _) if impact.is_idle && rows == impact.rows => {
+            format!("{} now, and then the idle table", count(rows, "row"))
+        }
         (None, rows, _) => format!("{} now", count(rows, "row")),
     }
 }

@@ -22,6 +22,9 @@ const SLACK: Duration = Duration::from_millis(50);
 const BUCKET_LISTING: Duration = Duration::from_secs(15);
 const LONGEST_BETWEEN_LISTINGS: Duration = Duration::from_secs(60);
 
+/// A directory that is missing for this long is not about to be made again, and may be on a disk that has gone.
+const LONG_MISSING: Duration = Duration::from_secs(20);
+
 struct Slot {
     watched: Arc<Watched>,
     /// `None` during the table's turn.
@@ -42,6 +45,7 @@ struct Scheduler {
     has_listed: bool,
     listing_took: Duration,
     listing_failures: u32,
+    missing_since: Option<Instant>,
 }
 
 pub(super) async fn run(watcher: Arc<Watcher>, source: Source) {
@@ -54,6 +58,7 @@ pub(super) async fn run(watcher: Arc<Watcher>, source: Source) {
         has_listed: false,
         listing_took: Duration::ZERO,
         listing_failures: 0,
+        missing_since: None,
     };
     let (mut turns, mut list_at) = (FuturesUnordered::new(), Instant::now());
     while !stop.is_cancelled() {
@@ -78,8 +83,21 @@ impl Scheduler {
     /// Brings the tables and their settings up to date, and returns when to do so again.
     async fn list(&mut self) -> Instant {
         let (started, known) = (Instant::now(), self.slots.keys().cloned().collect());
-        let listed = match self.source.list(&self.watcher, known, !self.has_listed).await {
+        let listed = self.source.list(&self.watcher, known, !self.has_listed).await;
+        let is_missing = matches!(listed, Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }));
+        // A prefix in a bucket is missing whenever it is empty.
+        let is_local = !self.source.name().contains("://");
+        self.missing_since = (is_missing && is_local).then(|| self.missing_since.unwrap_or(started));
+        let listed = match listed {
             Ok(listed) => listed,
+            Err(error) if self.missing_since.is_some_and(|since| started - since >= LONG_MISSING) => {
+                let retry_in = Duration::from_secs(1);
+                if std::mem::replace(&mut self.listing_failures, 1) == 0 {
+                    (self.watcher.log)(self.source.name(), Event::Failed { error: error.to_string(), retry_in });
+                }
+                return Instant::now() + retry_in;
+            }
+            Err(_) if is_missing => Vec::new(),
             Err(error) => {
                 self.listing_failures += 1;
                 let retry_in = retry_in(self.listing_failures);
@@ -121,7 +139,7 @@ impl Scheduler {
         // Listings may take a 500th of the time. One slow listing says little, since it may have found new tables.
         let usual = std::mem::replace(&mut self.listing_took, started.elapsed()).min(self.listing_took);
         let by_cost = (500 * usual).min(LONGEST_BETWEEN_LISTINGS);
-        let shortest = if self.source.name().contains("://") { BUCKET_LISTING } else { Duration::from_millis(500) };
+        let shortest = if is_local { Duration::from_millis(500) } else { BUCKET_LISTING };
         Instant::now() + by_cost.max(shortest).max(self.watcher.interval)
     }
 

@@ -47,11 +47,7 @@ impl Source {
                 Ok(datasets.into_iter().map(|dataset| Watched::dataset(dataset, *grace)).collect())
             }
             Self::Directory { root, options } => {
-                let tables = match watcher.engine.discover_new(root, &known).await {
-                    // The application may be about to make its directory again.
-                    Err(lake_engine::Error::NotFound { .. }) => Vec::new(),
-                    tables => tables?,
-                };
+                let tables = watcher.engine.discover_new(root, &known).await?;
                 for (table, notices) in tables.iter().zip(protect_clones(&watcher.engine, &tables).await) {
                     (watcher.log)(&table.name, Event::Found { uri: table.location.to_string(), is_new: !is_first });
                     notices.into_iter().for_each(|notice| (watcher.log)(&table.name, Event::Notice(notice)));

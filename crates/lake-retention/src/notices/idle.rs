@@ -13,8 +13,9 @@ fn release(scope: &str, name: &str, now: Timestamp) -> String {
 }
 
 impl Notice {
-    pub(crate) fn idle(last_write: Timestamp, removal: &Removal) -> Self {
+    pub(crate) fn idle(last_write: Timestamp, removal: &Removal, is_held: bool) -> Self {
         let outcome = match removal {
+            Removal::No if is_held => "its rows would expire, but it is on hold".to_owned(),
             Removal::No => {
                 "every row that no hold keeps expires. It is removed once it has been empty for the grace period"
                     .to_owned()
@@ -47,7 +48,8 @@ impl Notice {
             Some(tables) => {
                 format!("{} would go as idle at once, far more than time explains", count(tables as u64, "table"))
             }
-            None => "the table would go as idle, and nobody has agreed since the brake tripped".to_owned(),
+            None => "the table would go as idle, and nobody has agreed since the brake tripped or the table came back"
+                .to_owned(),
         };
         let release = release("env", dataset.environment().as_str(), now);
         Self::new(

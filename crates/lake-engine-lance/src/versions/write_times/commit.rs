@@ -12,6 +12,9 @@ use crate::versions::state::{decode_transaction, transaction_path};
 /// The start of 2001. A clock that was not set starts in 1970, 1980 or 2000.
 const EARLIEST: i64 = 978_307_200_000_000_000;
 
+/// A manifest whose file is this much later than its commit has been copied.
+const AN_HOUR: i64 = 3_600_000_000_000;
+
 pub(super) struct Commit {
     pub(super) number: u64,
     /// No earlier than the commit, in nanoseconds since 1970.
@@ -44,6 +47,10 @@ impl Commit {
         let time = recorded.unwrap_or_else(now).max(stored_at);
         let transaction = stored.and_then(|stored| decode_transaction(stored, &[]).ok());
         Ok(Some(Self { number: version.number, time, recorded, file, transaction }))
+    }
+
+    pub(super) fn was_copied(&self) -> bool {
+        self.recorded.is_some_and(|recorded| self.time - recorded > AN_HOUR)
     }
 
     pub(super) fn operation(&self) -> Option<&Operation> {

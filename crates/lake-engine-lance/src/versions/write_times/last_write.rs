@@ -16,8 +16,12 @@ impl WriteTimes {
 
         while let Some(version) = versions.next().filter(|version| version.number == expected) {
             let Some(commit) = Commit::read(store, version).await? else { break };
+            // Whoever has copied the table here, as from a backup, wants it.
+            if commit.was_copied() {
+                return Ok((Timestamp::from_timestamp_nanos(commit.time), false));
+            }
             if !commit.is_maintenance() {
-                // A copy of the table has new times on its files, and a table from a backup may use a version's number again.
+                // A table from a backup may use a version's number again.
                 let is_stored =
                     commit.number == self.version && commit.recorded.is_some_and(|time| time <= self.last_write);
                 return Ok((

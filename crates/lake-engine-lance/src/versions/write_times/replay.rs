@@ -15,14 +15,19 @@ use crate::versions::manifest_file::ManifestFile;
 
 const READS_AT_ONCE: usize = 8;
 
-/// Whether `new` differs from `old` only by columns that were added or dropped.
-fn has_the_values_of(new: &Fragment, old: &Fragment) -> bool {
+/// Whether `new` differs from `old` only by columns that were added or dropped. `columns` are the ids that the table had
+/// before, of which one that `old` has no file for is all null.
+fn has_the_values_of(new: &Fragment, old: &Fragment, columns: &HashSet<i32>) -> bool {
     let places = |fragment: &Fragment| -> HashMap<i32, String> {
         let fields = fragment.files.iter().flat_map(|file| file.fields.iter().map(|field| (*field, file.path.clone())));
         fields.filter(|(field, _)| *field >= 0).collect()
     };
     let (now, before) = (places(new), places(old));
-    let kept: Vec<_> = before.iter().filter_map(|(field, path)| Some(now.get(field)? == path)).collect();
+    let kept: Vec<_> = now
+        .iter()
+        .filter(|(field, _)| columns.contains(field))
+        .map(|(field, path)| before.get(field) == Some(path))
+        .collect();
     !kept.is_empty() && kept.into_iter().all(|is_in_the_same_file| is_in_the_same_file) && new.overlays == old.overlays
 }
 
@@ -101,6 +106,7 @@ impl WriteTimes {
             Err(failure) if failure.is_missing() || failure.is_damaged() => return Ok(()),
             before => before?.manifest,
         };
+        let columns = before.schema.fields_pre_order().map(|field| field.id).collect();
         let before: HashMap<_, _> = before.fragments.iter().map(|fragment| (fragment.id, fragment)).collect();
         for fragment in commit.file.decode()?.manifest.fragments.iter() {
             let old = before.get(&fragment.id).filter(|old| old.physical_rows == fragment.physical_rows);
@@ -113,7 +119,9 @@ impl WriteTimes {
             };
             // lake's only updates are moves, recalls and repairs, which change no value.
             let (runs, is_put_off) = match updated.filter(|offsets| !offsets.is_empty()) {
-                _ if commit.is_lakes() || has_the_values_of(fragment, old) => (entry.runs.clone(), entry.is_put_off),
+                _ if commit.is_lakes() || has_the_values_of(fragment, old, &columns) => {
+                    (entry.runs.clone(), entry.is_put_off)
+                }
                 Some(offsets) => (entry.runs.updated(offsets, commit.time), entry.is_put_off),
                 None => (Runs::all_at(commit.time), true),
             };
