@@ -123,12 +123,15 @@ def test_a_copy_keeps_the_cold_files_that_it_reads(lake, db, tmp_path):
     reports = [sweep(lake, **ahead(11), **ONE) for _ in range(2)]
     assert (ids(table), len(ids(copy))) == ([], 200) and "evidence.lance reads its files" in notes(reports[1])
     lake("dataset", "recall", "prod/evidence")
-    assert any(sweep(lake, **ahead(11), **ONE)["removed"] for _ in range(2)) and len(ids(copy)) == 200
+    reports = [sweep(lake, **ahead(11), **ONE) for _ in range(2)]
+    assert any(report["removed"] for report in reports), reports
+    assert len(ids(copy)) == 200
 
 
 def test_a_table_that_leaves_the_glob_stays(lake, db):
     lake("sweep")
     shutil.copytree(db / "session_1.lance", db / "backup.lance")
+    lake("sweep")
     shutil.move(db / "session_1.lance", db / "saved.lance")
     for flags in (["--dry-run"], []):
         assert [one["rows_expired"] for one in lake("sweep", *flags, **ahead(11))["datasets"]] == [0, 0, 0]

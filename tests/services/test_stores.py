@@ -65,8 +65,8 @@ def test_one_server_sweeps_a_directory_and_two_stores_from_one_file(lake, other,
         assert plan["rows_due"] == 3000 and plan["changes"][0]["target"] == "store eu"
         assert lake("store", "list")["stores"] == []
         lake("apply", file, "--yes")
-        run, deadline = server.api("/runs", "POST", status=202)["id"], time.monotonic() + 60
-        while server.api(f"/runs/{run}")["status"] == "running":
+        run, deadline = server.api("runs", "POST", status=202)["id"], time.monotonic() + 60
+        while server.api(f"runs/{run}")["status"] == "running":
             assert time.monotonic() < deadline
             time.sleep(0.1)
     assert other.ids("eu/t.lance") == ids(uri) == ids(f"{bucket}/europe/t.lance") == LIVE

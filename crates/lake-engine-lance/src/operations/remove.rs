@@ -66,7 +66,7 @@ impl LanceTable {
         if self.history.as_ref().is_some_and(|history| !history.detached().is_empty()) {
             return Ok(Some("it has a detached version".to_owned()));
         }
-        if let Some((.., clone)) = clones::recorded(&self.store, files).await?.first() {
+        if let Some(clone) = clones::first_reader(&self.store, files).await? {
             return Ok(Some(format!("the copy or shallow clone {clone} reads its files")));
         }
         if namespace::lists(&self.store).await? {

@@ -144,6 +144,24 @@ pub(crate) async fn recorded<'a>(
     Ok(clones)
 }
 
+async fn version_needed(source: &TableStore, history: &History, clone: &Location) -> AttemptResult<Option<u64>> {
+    let clone = source.open_other(clone.as_str()).await?;
+    match async { version_to_keep(source, history, &Borrowed::by(&clone).await?).await }.await {
+        Err(Failure::Final(Error::NotFound { .. })) if !may_be_unmounted(&clone) => Ok(None),
+        needed => needed,
+    }
+}
+
+/// A recorded clone that still reads the table's files, or that cannot be read.
+pub(crate) async fn first_reader(source: &TableStore, ref_files: &[ObjectMeta]) -> AttemptResult<Option<Location>> {
+    for (.., clone) in recorded(source, ref_files).await? {
+        if !matches!(version_needed(source, &source.history().await?, &clone).await, Ok(None)) {
+            return Ok(Some(clone));
+        }
+    }
+    Ok(None)
+}
+
 /// Checks each record against its clone, which may have been dropped, rewritten or cloned again from another version.
 /// Returns whether it changed any. The record of a clone that cannot be read stays as it is.
 pub(crate) async fn update_records(
@@ -153,12 +171,7 @@ pub(crate) async fn update_records(
 ) -> AttemptResult<bool> {
     let mut has_changed = false;
     for (file, kept, location) in recorded(source, ref_files).await? {
-        let Ok(clone) = source.open_other(location.as_str()).await else { continue };
-        let needed = match async { version_to_keep(source, history, &Borrowed::by(&clone).await?).await }.await {
-            Ok(needed) => needed,
-            Err(Failure::Final(Error::NotFound { .. })) if !may_be_unmounted(&clone) => None,
-            Err(_) => continue,
-        };
+        let Ok(needed) = version_needed(source, history, &location).await else { continue };
         if needed != Some(kept) {
             source.check_gate().await?;
             if let Some(version) = needed {
