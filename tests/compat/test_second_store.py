@@ -74,7 +74,7 @@ def test_a_watcher_leaves_the_cleanup_of_a_swept_table_to_the_sweeps(store, lake
     assert len(before) > 1
     rows.append(store.watched("unswept"), START, [0], [1])
     with lake.watch(f"{store.root}/watched --grace 0s", **ONE_VERSION) as watching:
-        until(lambda: store.versions("unswept") == [2] and " swept: " in watching.log())
+        until(lambda: store.versions("unswept") == [2] and "swept: " in watching.log())
     (swept,) = [table for table in watching.report["tables"] if table["table"] == "swept"]
     assert (watching.code, store.versions("swept")) == (0, before)
     assert "cleanup_left_to_sweeps" in notices(swept)

@@ -50,7 +50,7 @@ def test_a_damaged_newest_manifest_is_named_and_hides_no_other_dataset(lake, uri
 
     for command in ["verify"], ["status"], ["purge", "prod/t", "--yes"], ["maintain", uri], ["sweep"]:
         report = lake(*command, code=1)
-        assert newest.name in json.dumps(report) and "delete it" in json.dumps(report)
+        assert newest.name in json.dumps(report) and "lake repair" in json.dumps(report)
     assert [dataset["status"] for dataset in report["datasets"]] == ["failed", "swept"]
     newest.unlink()
     lake("sweep")

@@ -174,7 +174,7 @@ def test_a_restore_to_before_the_delete_or_the_scrub_is_erased_again(lake, uri, 
     assert (state(lake, erasure), files_with(ANN, tmp_path), len(ids(uri))) == ("done", [], 398)
 
 
-def test_a_renamed_column_stops_no_request_unless_a_restore_hides_its_rows(lake, uri, table, tmp_path):
+def test_a_renamed_column_stops_no_request_even_after_a_restore(lake, uri, table, tmp_path):
     first = forget(lake, ANN)["erasure"]
     lance.dataset(uri).alter_columns({"path": "email", "name": "mail"})
     lake.sweep()
@@ -185,7 +185,7 @@ def test_a_renamed_column_stops_no_request_unless_a_restore_hides_its_rows(lake,
     lance.dataset(uri, version=before).restore()
     lance.dataset(uri).alter_columns({"path": "mail", "name": "address"})
     lake.sweep()
-    assert kinds(receipt(lake, second)["datasets"][0]) == {"column_lost"}
+    assert (state(lake, second), files_with(BOB, tmp_path), len(ids(uri))) == ("done", [], 397)
 
 
 def test_a_hundred_requests_on_one_table_cost_one_scrub(lake, uri):

@@ -30,7 +30,7 @@ def after_a_look_at_every_table(uri, watcher):
     one_by_one(late, range(12))
     idle(late)
     late.rename(beside(uri, "late"))
-    until(lambda: " late: compacted " in watcher.log())
+    until(lambda: '"late: compacted ' in watcher.log())
 
 
 def test_the_call_after_a_long_load_succeeds_on_the_same_handle(lake, uri):
@@ -39,7 +39,7 @@ def test_the_call_after_a_long_load_succeeds_on_the_same_handle(lake, uri):
         handles = {}
         for name in CALLS:
             one_by_one(beside(uri, name), range(60))
-            handles[name] = append_until(beside(uri, name), lambda name=name: f" {name}: compacted " in watcher.log())
+            handles[name] = append_until(beside(uri, name), lambda name=name: f'"{name}: compacted ' in watcher.log())
         # The load goes on until the watcher has a merge ready, for which no further write comes.
         for number in range(45):
             handles["index"].insert(rows([number]))
@@ -126,5 +126,5 @@ def test_maintenance_keeps_to_the_days_of_the_sweeps(lake, uri, how):
     else:
         idle(uri)
         with watching(lake, uri) as watcher:
-            until(lambda: " t: compacted " in watcher.log())
+            until(lambda: '"t: compacted ' in watcher.log())
     assert days_of_each_fragment(uri) == [[day] for day in range(14)]

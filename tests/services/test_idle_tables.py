@@ -123,9 +123,18 @@ def test_a_copy_keeps_the_cold_files_that_it_reads(lake, db, tmp_path):
     reports = [sweep(lake, **ahead(11), **ONE) for _ in range(2)]
     assert (ids(table), len(ids(copy))) == ([], 200) and "evidence.lance reads its files" in notes(reports[1])
     lake("dataset", "recall", "prod/evidence")
-    reports = [sweep(lake, **ahead(11), **ONE) for _ in range(2)]
-    assert any(report["removed"] for report in reports), reports
-    assert len(ids(copy)) == 200
+    assert sweep(lake, **ahead(11))["removed"] and len(ids(copy)) == 200
+
+
+def test_a_write_to_a_branch_counts(lake, tmp_path):
+    write(table := tmp_path / "t.lance", appends(range(2))).create_branch("work")
+    backdate(table, 20)
+    lake("dataset", "register", "prod/t", table)
+    lake("retention", "set", "prod/t", "--drop-when-idle", "30d", "--yes")
+    lake("sweep")
+    assert lake("sweep", "--dry-run", **ahead(11))["datasets"][0]["rows_expired"] == 200
+    lance.write_dataset(rows([7]), lance.dataset(table).checkout_version(("work", None)), mode="append")
+    assert lake("sweep", **ahead(11))["datasets"][0]["rows_expired"] == 0
 
 
 def test_a_table_that_leaves_the_glob_stays(lake, db):

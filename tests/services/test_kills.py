@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 
 import lance
@@ -20,6 +21,11 @@ GRACE = "4s"
 COMMANDS = 5 * [("sweep", "--grace", GRACE)] + 2 * [("undo", "prod/t"), ("purge", "prod/t", "--grace", GRACE)]
 COMMANDS += [("dataset", "recall", "prod/t")]
 WATCHER_KILLS = max(4, KILLS // 4)
+
+
+def now():
+    """It releases the brake, which the writer's old rows may trip."""
+    return "--now", datetime.now(UTC).isoformat()
 
 
 class Writer(threading.Thread):
@@ -85,7 +91,7 @@ def test_no_kill_loses_returns_or_doubles_a_row(lake, uri, tmp_path):
     while kills.total() < KILLS:
         command = dice.choice(COMMANDS)
         limit = dice.uniform(0.1, 1) * took[command] if command in took and dice.random() < 0.75 else 300
-        began, process = time.monotonic(), lake.start(*command, "--yes")
+        began, process = time.monotonic(), lake.start(*command, "--yes", *(now() if command[0] == "sweep" else []))
         try:
             report = json.loads(process.communicate(timeout=limit)[0])
             took[command] = time.monotonic() - began
@@ -101,7 +107,7 @@ def test_no_kill_loses_returns_or_doubles_a_row(lake, uri, tmp_path):
     writer.join()
 
     print(dict(kills), dict(work), f"{lance.dataset(uri).version} versions")
-    lake.sweep(LAKE_LANCE_RETAIN_VERSIONS="1")
+    lake.sweep(*now(), LAKE_LANCE_RETAIN_VERSIONS="1")
     writer.check()
     assert ids(uri) == sorted(number for number in writer.texts if number % 1000 < 30)
     assert lake("verify", "--overdue-after", "0s")["problems"] == []

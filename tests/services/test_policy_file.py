@@ -210,7 +210,8 @@ def test_a_rule_reads_its_list_from_a_file_and_the_plan_shows_who_joined_and_lef
     (tmp_path / "trial.sql").write_text("id IN ()")
     assert lake("apply", file, "--yes")["rows_due"] == 0
     assert [lake("retention", "get", "prod")["cold_days"], lake("rule", "list")["rules"][0]["keep_days"]] == [365, 548]
-    assert [kept["kind"] for kept in lake("status")["datasets"][0]["rows_by_rule"]] == ["keep"]
+    assert lake("sweep", "--dry-run")["datasets"][0]["rows_expired"] == 0
+
     for listed in (range(500, 600), range(501, 602)):
         text = "id IN (\r\n" + ",\r\n".join(map(str, listed)) + "\r\n)\r\n"
         (tmp_path / "trial.sql").write_text(text, encoding="utf-8-sig", newline="")

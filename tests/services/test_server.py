@@ -98,7 +98,7 @@ def test_prometheus_reads_the_metrics_of_a_sweep_whoever_ran_it(lake, uri, tmp_p
     lake("env", "cold-tier", "set", "prod", tmp_path / "cold", "--yes")
     write(uri, appends(range(40), 1))
     lake.register(uri)
-    report = lake.sweep()
+    report = lake.sweep(LAKE_LANCE_RETAIN_VERSIONS="1")
     report["bytes_freed"] -= report["bytes_written"] + report["bytes_moved"]
     with lake.serve("--sweep-at", "never") as server:
         families = text_string_to_metric_families(server.fetch("/metrics")[1])

@@ -1,6 +1,7 @@
 """Stores: a second MinIO with keys of its own, and a bucket of the same name on the process's."""
 
 import json
+import os
 import time
 
 import boto3
@@ -92,7 +93,7 @@ def test_a_worker_without_the_variable_fails_those_datasets_by_name(lake, other,
     for secret in ("", "wrong-secret"):
         assert len(lake("verify", code=1, EU_SECRET=secret)["problems"]) == 1
         assert "unregister" not in lake.last_output and "wrong-secret" not in lake.last_output
-    lake("maintain", f"{bucket}/t.lance", code=1, EU_SECRET="")
+    lake("maintain", f"{bucket}/t.lance", code=1, EU_SECRET="", LAKE_STORAGE_OPTIONS='{"timeout": "9s"}')
     lake("sweep", AWS_SESSION_TOKEN="another's", AWS_ENDPOINT_URL_S3="http://127.0.0.1:1")
     assert other.ids("t.lance") == LIVE
 
@@ -123,6 +124,25 @@ def test_a_change_that_leads_to_other_tables_of_the_same_names_is_refused(lake, 
         "store.set",
         "store.set",
     ]
+
+
+def test_a_copy_on_another_server_is_taken_only_if_it_is_whole_and_alone(lake, other, bucket):
+    def copy():
+        for path in files(f"{bucket}/db"):
+            body = servers.client("s3", os.environ["AWS_ENDPOINT"]).get_object(Bucket=bucket[5:], Key=path)["Body"]
+            other.s3.put_object(Bucket=bucket[5:], Key=path, Body=body.read())
+
+    write(f"{bucket}/db/t.lance", [rows(range(10))])
+    lake("dataset", "discover", "prod", f"{bucket}/db", "--time-column", "ts", "--yes")
+    copy()
+    write(f"{bucket}/db/t.lance", [rows([10])])
+    assert "last versions" in other.add(lake, "", *FROM_ENV, code=2)["error"]
+    copy()
+    other.write("db/foreign.lance")
+    assert "never seen" in other.add(lake, "", *FROM_ENV, code=2)["error"]
+    lake("dataset", "discover", "prod", f"{bucket}/db", "--exclude", "foreign", "--yes")
+    other.add(lake, "", *FROM_ENV)
+    assert [one["dataset"] for one in lake("sweep")["datasets"]] == ["prod/t"]
 
 
 def test_a_table_and_its_cold_tier_may_be_in_different_stores(lake, other, bucket):

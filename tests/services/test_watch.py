@@ -20,13 +20,13 @@ def test_a_watcher_waits_for_its_directory_picks_up_new_tables_and_needs_no_cata
     with watching(lake, Path(uri).parent, LAKE_HOME=str(tmp_path / "none"), **ONE) as watcher:
         assert not Path(uri).parent.exists()
         one_by_one(uri, range(3000, 3070))
-        rows_written = append_until(uri, lambda: " t: compacted " in watcher.log()).count_rows()
+        rows_written = append_until(uri, lambda: '"t: compacted ' in watcher.log()).count_rows()
         assert fragments(uri) < rows_written - 50
         assert ids(uri)[-70:] == list(range(3000, 3070)), "it deletes no row, however old"
         assert (len(ids(uri)), versions(uri)[0]) == (rows_written, 1)
 
         shutil.rmtree(Path(uri).parent)
-        until(lambda: " t: the table is gone" in watcher.log())
+        until(lambda: '"t: the table is gone' in watcher.log())
         one_by_one(earlier := tmp_path / "earlier.lance", range(12))
         idle(earlier)
         Path(uri).parent.mkdir()
@@ -154,7 +154,7 @@ def test_an_idle_table_in_a_bucket_costs_one_request_now_and_then(lake, bucket, 
         one_by_one(uri, range(40, 170))
         assert fragments(uri) >= 128, "it risks one commit for 128 of the writer's"
         pieces = (rows([number]) for number in itertools.count(170))
-        rows_written = append_until(uri, lambda: " t: compacted " in watcher.log(), pieces, gap=1).count_rows()
+        rows_written = append_until(uri, lambda: '"t: compacted ' in watcher.log(), pieces, gap=1).count_rows()
     assert (ids(uri), fragments(uri) < 40) == (list(range(rows_written)), True)
 
 

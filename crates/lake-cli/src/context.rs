@@ -88,11 +88,14 @@ impl Context {
 
     /// For a command that needs no catalog: if there is one, its stores apply to a URI in a bucket.
     ///
-    /// They do not if the caller has said how to reach it, as the packages do for a connection.
+    /// They do not if the caller's options say where it is or who signs, or are `{}`, as the packages' do for a connection.
     pub(crate) async fn with_the_store_of(mut self, path: Option<&String>) -> Result<Self> {
         let is_in_a_bucket = path.is_some_and(|path| path.contains("://") && !path.starts_with("file:"));
+        let (options, words) = (storage_options_from_env()?, ["endpoint", "access_key", "account", "token"]);
+        let are_the_callers = options.keys().any(|key| words.iter().any(|word| key.to_lowercase().contains(word)))
+            || options.is_empty() && env::var_os(STORAGE_OPTIONS).is_some();
         if is_in_a_bucket
-            && env::var_os(STORAGE_OPTIONS).is_none()
+            && !are_the_callers
             && let Some(retention) = self.existing_retention().await?
         {
             self.engine = retention.engine();

@@ -7,7 +7,7 @@ fn a_secret_or_an_unknown_option_is_refused_and_not_repeated() {
         ("--option secret_access_key=hunter2", "--option-from-env secret_access_key=NAME"),
         ("--option AWS_SESSION_TOKEN=hunter2", "is a secret"),
         ("--option sse_customer_key_base64=hunter2", "is a secret"),
-        ("--option proxy_url=http://ann:hunter2@127.0.0.1:1", "is a secret"),
+        ("--option proxy_url=ann:hunter2@127.0.0.1:1", "is a secret"),
         ("--option endpoint=http://ann:hunter2@127.0.0.1:1", "with no credentials"),
         ("--option endpont=hunter2", "not one of Lance's storage options"),
         ("--option role_arn=hunter2", "has no effect"),

@@ -53,8 +53,7 @@ fn is_ignored(key: &str) -> bool {
 /// What is wrong with an option, worded to follow its name.
 fn fault(scheme: &str, key: &str, value: &str, is_a_variable: bool) -> Option<String> {
     let names_a_server = key.contains("endpoint") && !key.contains("use_") || key.ends_with("base_url");
-    let is_secret = SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending))
-        || Url::parse(value).is_ok_and(|url| url.authority().contains('@'));
+    let is_secret = SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending)) || value.contains('@');
     let is_a_name = value.starts_with(|letter: char| !letter.is_ascii_digit())
         && value.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
     Some(match is_a_variable {
@@ -105,6 +104,8 @@ pub(super) fn resolve(store: &Store, variables: Variables) -> Result<HashMap<Str
     for (key, name) in &store.options_from_env {
         // A CI system gives an empty variable for a secret that it withholds.
         let value = variables(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+        // A secret that was given in place of a name almost surely has a small letter.
+        let name = if name.contains(char::is_lowercase) { "that it names" } else { name };
         let refuse =
             |state| format!("the store `{}` takes its `{key}` from the variable {name}, which {state}", store.name);
         let value = value.ok_or_else(|| refuse("is not set"))?;

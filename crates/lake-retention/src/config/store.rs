@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lake_catalog::{Change, Dataset, Store};
-use lake_engine::{FactsOptions, Location, is_under};
+use lake_engine::{Facts, FactsOptions, Location, is_under};
 
 use super::settings::{SettingChange, Settings};
-use crate::datasets::places::known_places;
+use crate::datasets::origin::Finder;
+use crate::datasets::places::{known_places, place_of};
 use crate::retention::READS_AT_ONCE;
 use crate::router::{for_engine, stores_of};
 use crate::{Error, Result, Retention, format};
@@ -26,14 +27,24 @@ impl StoreChange {
         self.after.iter().filter(|store| !self.before.contains(store))
     }
 
-    /// Whether a place is then reached in another way. One that is in no store is reached as by a store with no option.
-    fn affects(&self, uri: &str) -> bool {
-        let [before, after] = [&self.before, &self.after].map(|stores| {
+    /// How a place is reached before and after. One that is in no store is reached as by a store with no option.
+    fn ways_to(&self, uri: &str) -> [Store; 2] {
+        [&self.before, &self.after].map(|stores| {
             let store =
                 stores.iter().filter(|store| is_under(&store.prefix, uri)).max_by_key(|store| store.prefix.len());
             Store { name: String::new(), prefix: String::new(), ..store.cloned().unwrap_or_default() }
-        });
+        })
+    }
+
+    fn affects(&self, uri: &str) -> bool {
+        let [before, after] = self.ways_to(uri);
         before != after
+    }
+
+    /// Whether more than the place's credentials change, so that it may be on another server.
+    fn moves(&self, uri: &str) -> bool {
+        let [before, after] = self.ways_to(uri);
+        before.options != after.options
     }
 
     pub(crate) fn changes(&self) -> Vec<SettingChange> {
@@ -127,7 +138,7 @@ impl Retention {
         }
         let (old, new) = (&self.with_stores(&change.before)?, &self.with_stores(&change.after)?);
         let mut view = self.catalog.view().await?;
-        let (mut datasets, mut roots) = (view.datasets(None).await?, view.roots().await?);
+        let (mut datasets, roots) = (view.datasets(None).await?, view.roots().await?);
         let (environments, known) = (view.environments().await?, known_places(&mut view).await?);
         drop(view);
 
@@ -136,15 +147,15 @@ impl Retention {
         let proven: Vec<_> = stream::iter(checks).buffered(READS_AT_ONCE).try_collect().await?;
         let proven: BTreeSet<_> = proven.into_iter().flatten().collect();
 
-        roots.retain(|root| change.affects(&root.uri) && !proven.iter().any(|uri| is_under(&place(&root.uri), uri)));
-        for root in roots {
-            let found = match new.engine.discover_new(&Location::new(&root.uri), &known).await {
+        let is_the_same = |uri: &str| !change.moves(uri) && proven.iter().any(|table| is_under(&place_of(uri), table));
+        for root in roots.iter().filter(|root| change.affects(&root.uri) && !is_the_same(&root.uri)) {
+            let found = match new.new_tables(root, &roots, &known, Finder::Sweep).await {
                 Ok(tables) if tables.is_empty() => continue,
                 Ok(tables) => format!("have {} that lake has never seen", format::count(tables.len() as u64, "table")),
                 Err(error) => format!("not be listed ({error})"),
             };
             return refusal(format!(
-                "{} would then {found}. Stop following it first, with `lake dataset discover {} {0} --forget`",
+                "{} would then {found}. If they are there now, sweep first. Or stop following it, with `lake dataset discover {} {0} --forget`",
                 root.uri, root.environment
             ));
         }
@@ -156,32 +167,31 @@ impl Retention {
         Ok(())
     }
 
-    async fn table_id_of(&self, dataset: &Dataset) -> Result<Option<String>> {
-        Ok(self.open_with(dataset, None, None).await?.current_facts(&FactsOptions::default()).await?.table_id)
+    async fn current_facts_of(&self, dataset: &Dataset) -> Result<Facts> {
+        Ok(self.open_with(dataset, None, None).await?.current_facts(&FactsOptions::default()).await?)
     }
 }
 
-fn place(uri: &str) -> String {
-    Location::new(uri).place()
-}
-
-/// The dataset's URI, if its id shows that `new` reaches its table. It fails if `new` may reach another.
+/// The dataset's URI, if its id shows that `new` reaches its table. It fails if `new` may reach another, or a stale copy.
 async fn reaches_its_table<'a>(dataset: &'a Dataset, old: &Retention, new: &Retention) -> Result<Option<&'a str>> {
-    let is_absent =
-        |found: &Result<_>| matches!(found, Err(Error::Engine { source: lake_engine::Error::NotFound { .. } }));
-    let (uri, found) = (&dataset.registration.uri, new.table_id_of(dataset).await);
-    let reason = match (&found, &dataset.table_id) {
-        (Ok(Some(found)), Some(own)) if found == own => return Ok(Some(uri)),
-        // A table that had no id when the dataset was last swept is compared with what the old store reaches.
-        (Ok(found), None) => match old.table_id_of(dataset).await {
-            Ok(Some(own)) if Some(&own) == found.as_ref() => return Ok(Some(uri)),
-            Ok(_) => "has no id yet, by which lake could tell its table from another. Sweep it first".to_owned(),
-            Err(_) if found.is_none() => return Ok(None),
-            Err(error) => format!("has no id yet, and its table cannot be read as it was ({error})"),
-        },
-        (Ok(_), Some(_)) => format!("would then be another table: the one at {uri} does not have its id"),
-        (Err(_), _) if is_absent(&found) && is_absent(&old.table_id_of(dataset).await) => return Ok(None),
-        (Err(error), _) => format!("would then not reach its table ({error})"),
+    let is_absent = |error: &Error| matches!(error, Error::Engine { source: lake_engine::Error::NotFound { .. } });
+    // In this order, so that a table which is being written is not behind itself.
+    let (before, after) = (old.current_facts_of(dataset).await, new.current_facts_of(dataset).await);
+    let (uri, before) = (&dataset.registration.uri, before.as_ref());
+    let own = dataset.table_id.as_ref().or(before.ok().and_then(|facts| facts.table_id.as_ref()));
+    let reason = match after {
+        Err(error) if is_absent(&error) && before.is_err_and(is_absent) => return Ok(None),
+        Err(error) => format!("would then not reach its table ({error})"),
+        Ok(_) if own.is_none() && before.is_ok() => {
+            "has no id yet, by which lake could tell its table from another. Sweep it first".to_owned()
+        }
+        Ok(after) if after.table_id.as_ref() != own => {
+            format!("would then be another table: the one at {uri} does not have its id")
+        }
+        Ok(after) if before.is_ok_and(|before| before.serial() > after.serial()) => {
+            "would then be a copy that lacks its table's last versions. Copy it again".to_owned()
+        }
+        Ok(_) => return Ok(own.map(|_| &uri[..])),
     };
     refusal(format!("`{}` {reason}", dataset.id))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lake_catalog::{Baseline, Dataset, Measure, Run};
 use lake_engine::Error::{NotATable, NotFound};
 use lake_engine::internal::executor::{Executor, Moves, Observer, OnFailure, Outcome, Step, Steps};
-use lake_engine::{Cache, Capability, Facts, Provenance, Table, Work, async_trait, wall_clock};
+use lake_engine::{Cache, Capability, Facts, Location, Provenance, Table, Work, async_trait, wall_clock};
 
 use super::report::{DatasetReport, DatasetStatus};
 use super::table_size;
@@ -206,6 +206,12 @@ impl DatasetSweep {
             tracing::warn!(%error, "could not mark the table as swept, so a watcher may remove its old versions");
         }
         if self.dataset.sweep_state.is_being_removed {
+            // The table may have been made again, beside what is left of the old one.
+            if let Err(error) =
+                self.worker.retention.engine.finish_removal(&Location::new(&self.dataset.registration.uri)).await
+            {
+                tracing::warn!(%error, "could not delete what is left of a removed table");
+            }
             self.note_removal(false).await?;
         }
         let unprotected = protect_sources(table).await?;
