@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 use lake_catalog::{
     Catalog, CatalogUrl, DatasetId, ErasureDataset, ErasureKind, ErasureRecord, ErasureState, Filter, RetentionWindow,
     RunStatus, Target,
@@ -274,7 +274,7 @@ impl World {
                 self.model.live.values().map(|row| written[&(row.marker.clone(), row.time)]).collect();
             times.sort();
             let cutoff = times.get(times.len() / 3).copied().unwrap_or_else(lake_engine::wall_clock);
-            self.now = cutoff + TimeDelta::days(self.model.keep_days);
+            self.now = cutoff.trunc_subsecs(6) + TimeDelta::days(self.model.keep_days);
         }
         // An operator sets a grace period that outlasts the writers, including one that will stall during the command.
         let between = fault
