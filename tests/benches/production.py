@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import lance
+import namespaces
 import servers
 from contenders import Lake, stock_script, timed
 from data import append, appends, check_same_rows, fsync, night, rows
@@ -79,6 +80,29 @@ def workers(binary: Path, scratch: Path) -> Figures:
             raise RuntimeError(f"the workers did not sweep each table once: {reports}")
 
     return one_and_four_workers(binary, scratch, sweep)
+
+
+def namespace_workers(binary: Path, scratch: Path) -> Figures:
+    """1,000 idle tables of pylance's REST server, behind 20 ms of latency. One worker and then four."""
+
+    def sweep(count: int) -> None:
+        command = [lake.binary, "sweep", "--jobs", "1", "--json"]
+        processes = [subprocess.Popen(command, env=lake.env, stdout=subprocess.PIPE) for _ in range(count)]
+        reports = [json.loads(process.communicate()[0]) for process in processes]
+        if sum(report["swept"] for report in reports) != 1000:
+            raise RuntimeError("the workers did not sweep each table once")
+
+    append(scratch / "model", rows(0, 100, 100))
+    for number in range(1000):
+        shutil.copytree(scratch / "model", scratch / "warehouse" / f"t{number}.lance")
+    with namespaces.serving(scratch / "warehouse") as namespace, servers.postgres() as postgres:
+        lake = Lake(binary, scratch, 3650, namespace.url, LAKE_CATALOG_URL=postgres.new_database())
+        lake.run("sweep")
+        namespace.rule, before = lambda _: time.sleep(0.02), len(namespace.proxy.log)
+        seconds = [timed(sweep, 1)]
+        calls = len(namespace.proxy.log) - before
+        seconds.append(timed(sweep, 4))
+    return {"calls_for_each_table": calls / 1000, "seconds": seconds, "times_faster": seconds[0] / seconds[1]}
 
 
 def ray_workers(binary: Path, scratch: Path) -> Figures:
@@ -192,6 +216,7 @@ WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small-on-s3": small_on_s3,
     "workers": workers,
     "ray-workers": ray_workers,
+    "namespace": namespace_workers,
     "estimate": estimate,
     "stale-records": stale_records,
     "move": move,

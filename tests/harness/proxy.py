@@ -30,6 +30,8 @@ class Request:
     """DynamoDB's name for it, such as `DeleteItem`."""
     body: bytes
     forward: Callable[[], Answer]
+    headers: dict[str, str] = field(default_factory=dict)
+    """By their names in small letters."""
 
     @property
     def is_commit(self) -> bool:
@@ -94,7 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
             return Answer(response.status, response.read(), response.getheaders())
 
         operation = self.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        request = Request(self.command, unquote(self.path), operation, body, forward)
+        received = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(self.command, unquote(self.path), operation, body, forward, received)
         answer = self.server.rule(request) or forward()
         self.server.log.append((self.command, request.target, len(body) + len(answer.body)))
         headers = {name.lower(): value for name, value in answer.headers}

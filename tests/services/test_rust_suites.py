@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import namespaces
 import pytest
 import servers
 
@@ -29,3 +30,9 @@ def test_the_engine_conforms_in_a_bucket(bucket, moto, recorded):
 
 def test_the_engine_conforms_on_azure(container):
     assert len(passed("in_a_bucket", "--ignored", LAKE_TEST_ROOT=f"{container}/a root")) == 1
+
+
+def test_the_engine_conforms_through_a_namespace(tmp_path):
+    with namespaces.serving(tmp_path) as namespace:
+        assert len(passed("through_a_namespace", "--ignored", LAKE_TEST_ROOT=f"{namespace.url}//suite")) == 1
+        assert namespace.count("version/create") > 100 and namespace.count("version/delete") > 0

@@ -6,6 +6,7 @@ import time
 
 import boto3
 import lance
+import namespaces
 import pytest
 import servers
 from tables import LIVE, appends, files, ids, rows, write
@@ -48,7 +49,16 @@ def other(other_minio, bucket, lake):
     return Other(other_minio, bucket)
 
 
-def test_one_server_sweeps_a_directory_and_two_stores_from_one_file(lake, other, bucket, minio, uri, tmp_path):
+@pytest.fixture
+def namespace(lake, tmp_path):
+    with namespaces.serving(tmp_path / "warehouse") as served:
+        served.token = lake.env["CATALOG_TOKEN"] = "the-catalog's-token"
+        yield served
+
+
+def test_one_server_sweeps_a_directory_two_stores_and_a_namespace(lake, other, bucket, minio, uri, namespace, tmp_path):
+    namespace.create("sales/t", rows(range(4000)))
+    namespace.create("sales/longer", rows(range(4000)))
     other.write("eu/t.lance")
     for table in (uri, f"{bucket}/eu/t.lance", f"{bucket}/europe/t.lance"):
         write(table, [rows(range(4000))])
@@ -60,10 +70,13 @@ def test_one_server_sweeps_a_directory_and_two_stores_from_one_file(lake, other,
         f'[stores.eu]\nprefix = "{bucket}/eu"\noptions = {{ endpoint = "{other.endpoint}" }}\n'
         'options_from_env = { access_key_id = "EU_KEY", secret_access_key = "EU_SECRET" }\n'
         + "".join(f'[env.{name}]\nkeep = "30d"\n' + entry.format(name, path) for name, path in places.items())
+        + f'[stores.zone]\nprefix = "{namespace.url}"\noptions_from_env = {{ token = "CATALOG_TOKEN" }}\n'
+        f'[env.lakehouse]\nkeep = "30d"\n[[env.lakehouse.tables]]\nnamespace = "{namespace.url}/"\ntime_column = "ts"\n'
+        f'[[env.lakehouse.tables]]\nnamespace = "{namespace.url}"\nmatch = "*/longer"\nkeep = "35d"\n'
     )
     with lake.serve("--sweep-at", "never") as server:
         plan = lake("plan", file)
-        assert plan["rows_due"] == 3000 and plan["changes"][0]["target"] == "store eu"
+        assert plan["rows_due"] == 4500 and plan["changes"][0]["target"] == "store eu"
         assert lake("store", "list")["stores"] == []
         lake("apply", file, "--yes")
         run, deadline = server.api("runs", "POST", status=202)["id"], time.monotonic() + 60
@@ -72,6 +85,7 @@ def test_one_server_sweeps_a_directory_and_two_stores_from_one_file(lake, other,
             time.sleep(0.1)
     assert other.ids("eu/t.lance") == ids(uri) == ids(f"{bucket}/europe/t.lance") == LIVE
     assert files(f"{bucket}/eu/t.lance") == twin
+    assert [namespace.open(f"sales/{name}").count_rows() for name in ("t", "longer")] == [3000, 3500]
     assert lake("verify")["problems"] == []
     assert lake("history", f"{bucket}/eu/t.lance")["versions"][0]["rows"] == len(LIVE)
     assert lake("plan", file, "--check")["changes"] == []

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use directories::ProjectDirs;
 use lake_catalog::{Catalog, CatalogUrl};
-use lake_engine::TableEngine;
+use lake_engine::{TableEngine, is_in_a_namespace};
 use lake_engine_lance::{LanceEngine, LanceMaintenancePolicy, is_endpoint};
 use lake_retention::{Alerts, Retention};
 use tokio::sync::OnceCell;
@@ -24,6 +24,7 @@ use crate::parse;
 
 const RETAIN_VERSIONS: &str = "LAKE_LANCE_RETAIN_VERSIONS";
 const STORAGE_OPTIONS: &str = "LAKE_STORAGE_OPTIONS";
+const NAMESPACE_HEADERS: &str = "LAKE_NAMESPACE_HEADERS";
 const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
 pub(crate) const CATALOG_FILE: &str = "catalog.db";
 
@@ -68,6 +69,7 @@ impl Context {
         }
         let storage_options = endpoint.into_iter().chain(storage_options_from_env()?).collect();
         let mut cloud = LanceEngine::cloud(storage_options)
+            .with_namespace_options(namespace_options_from_env()?)
             .with_variables(|name| env::var(name).ok())
             .with_maintenance_policy(maintenance_policy);
         if let Some(rate) = delete_rate {
@@ -89,11 +91,14 @@ impl Context {
     /// For a command that needs no catalog: if there is one, its stores apply to a URI in a bucket.
     ///
     /// They do not if the caller's options say where it is or who signs, or are `{}`, as the packages' do for a connection.
-    pub(crate) async fn with_the_store_of(mut self, path: Option<&String>) -> Result<Self> {
+    pub(crate) async fn with_the_store_of(mut self, path: Option<&str>) -> Result<Self> {
         let is_in_a_bucket = path.is_some_and(|path| path.contains("://") && !path.starts_with("file:"));
         let (options, words) = (storage_options_from_env()?, ["endpoint", "access_key", "account", "token"]);
         let are_the_callers = options.keys().any(|key| words.iter().any(|word| key.to_lowercase().contains(word)))
             || options.is_empty() && env::var_os(STORAGE_OPTIONS).is_some();
+        // The packages give the headers of a namespace's connection.
+        let are_the_callers =
+            are_the_callers || path.is_some_and(is_in_a_namespace) && env::var_os(NAMESPACE_HEADERS).is_some();
         if is_in_a_bucket
             && !are_the_callers
             && let Some(retention) = self.existing_retention().await?
@@ -196,6 +201,23 @@ fn storage_options_from_env() -> Result<HashMap<String, String>> {
         }
         None => Ok(options),
     }
+}
+
+/// An empty variable counts as unset. The error omits the values, which are secrets.
+fn namespace_options_from_env() -> Result<HashMap<String, String>> {
+    let text = |name| {
+        env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+    };
+    let headers =
+        text(NAMESPACE_HEADERS).map(|json| serde_json::from_str::<HashMap<String, String>>(&json)).transpose();
+    let headers = headers.map_err(|_| {
+        Failure::usage(format!(
+            r#"{NAMESPACE_HEADERS} must be a JSON object whose values are text, such as {{"x-api-key": "…"}}"#
+        ))
+        .hint("correct it, or unset it")
+    })?;
+    let headers = headers.into_iter().flatten().map(|(name, value)| (format!("header.{name}"), value));
+    Ok(headers.chain(text("LAKE_NAMESPACE_TOKEN").map(|token| ("token".to_owned(), token))).collect())
 }
 
 /// The error omits the value, which may hold a password.

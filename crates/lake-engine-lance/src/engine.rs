@@ -3,7 +3,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lake_engine::{Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Store, Stores, Table, TableEngine};
+use lake_engine::{
+    Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Store, Stores, Table, TableEngine, is_in_a_namespace,
+};
 
 use crate::LanceMaintenancePolicy;
 use crate::clients::{ClientOptions, namespace};
@@ -12,6 +14,7 @@ use crate::operations::discover::{self, Wanted};
 use crate::operations::{check_tier, probe_store};
 use crate::storage::clients::StoreClients;
 use crate::storage::engine_state::EngineState;
+use crate::storage::namespace::Address;
 use crate::storage::rate_limit::RateLimit;
 use crate::storage::store_options;
 use crate::storage::table_store::TableStore;
@@ -27,8 +30,8 @@ impl LanceEngine {
         Self(EngineState::new(StoreClients::new(None)))
     }
 
-    /// An engine that also accepts `s3://` and `s3+ddb://` URIs. The features `gcs` and `azure` add `gs://` and
-    /// `az://`.
+    /// An engine that also accepts `s3://` and `s3+ddb://` URIs, and the URLs of REST namespaces. The features `gcs` and
+    /// `azure` add `gs://` and `az://`.
     ///
     /// `storage_options` are Lance's storage options, such as `aws_endpoint` and `dynamodb_endpoint`. As in Lance,
     /// anything that they omit comes from the `AWS_*` variables and the standard credential chain. The engine connects
@@ -70,6 +73,12 @@ impl LanceEngine {
         Self(EngineState { variables, ..self.0 })
     }
 
+    /// Sets what is sent to a REST namespace that is in no [`Store`]: a bearer `token`, and any `header.NAME`.
+    #[must_use]
+    pub fn with_namespace_options(self, options: HashMap<String, String>) -> Self {
+        Self(EngineState { clients: Arc::new(self.0.clients.with_namespace_options(options)), ..self.0 })
+    }
+
     /// Limits how many files and external manifest records the engine deletes per second, across all of its tables.
     #[must_use]
     pub fn with_delete_rate(self, per_second: NonZeroU32) -> Self {
@@ -97,16 +106,24 @@ impl TableEngine for LanceEngine {
     }
 
     async fn discover_new(&self, root: &Location, known: &HashSet<String>) -> Result<Vec<Discovered>> {
-        let search = async { namespace::as_listed(&self.0, self.search(root, known, Wanted::Tables).await?).await };
+        let search = async {
+            match Address::parse(root.as_str())? {
+                Some(root) => discover::rest::tables_under(&self.0, &root, known).await,
+                None => namespace::as_listed(&self.0, self.search(root, known, Wanted::Tables).await?).await,
+            }
+        };
         search.await.map_err(|failure: Failure| failure.into_error(root))
     }
 
     async fn discover_remnants(&self, root: &Location) -> Result<Vec<Discovered>> {
+        if is_in_a_namespace(root.as_str()) {
+            return Ok(Vec::new());
+        }
         self.search(root, &HashSet::new(), Wanted::Remnants).await.map_err(|failure| failure.into_error(root))
     }
 
     async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
-        let mark = async { TableStore::open(&self.0, location).await?.change_mark().await };
+        let mark = async { TableStore::of_table(&self.0, location).await?.change_mark().await };
         mark.await.map(Some).map_err(|failure| failure.into_error(location))
     }
 
@@ -122,8 +139,19 @@ impl TableEngine for LanceEngine {
     }
 
     async fn finish_removal(&self, location: &Location) -> Result<()> {
+        // A namespace drops a table in one call.
+        if is_in_a_namespace(location.as_str()) {
+            return Ok(());
+        }
         let finish = async { TableStore::open(&self.0, location).await?.finish_removal().await };
         finish.await.map_err(|failure| failure.into_error(location))
+    }
+
+    async fn files_of(&self, location: &Location) -> Result<Location> {
+        TableStore::of_table(&self.0, location)
+            .await
+            .map(|store| store.location)
+            .map_err(|failure| failure.into_error(location))
     }
 
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {

@@ -137,7 +137,7 @@ macro_rules! retrying {
             let raced = failure.is_conflict() || (failure.is_missing() && $table.has_new_history().await);
             let transient = failure.is_transient() && std::mem::take(&mut may_retry_transient);
             let delay = delays.next().filter(|_| raced || transient);
-            let error = failure.into_error(&$table.store.location);
+            let error = failure.into_error($table.store.name());
             let Some(delay) = delay else { break Err(error) };
             tracing::info!(%error, "trying again");
             tokio::time::sleep(delay).await;

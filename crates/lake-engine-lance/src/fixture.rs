@@ -14,17 +14,22 @@ use futures::{StreamExt, TryStreamExt};
 use lake_engine::testing::{Fixture, Row, TIME_COLUMN};
 use lake_engine::{Location, Result};
 use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance::dataset::{InsertBuilder, WriteMode, WriteParams};
 use lance::index::DatasetIndexExt;
 use lance_index::IndexType;
 use lance_index::scalar::ScalarIndexParams;
 use lance_io::object_store::ObjectStore;
+use lance_namespace::LanceNamespace;
+use lance_namespace::models::{CreateNamespaceRequest, DropTableRequest, NamespaceExistsRequest, TableExistsRequest};
+use lance_namespace_impls::RestNamespaceBuilder;
 use lance_table::io::commit::commit_handler_from_url;
 use object_store::ObjectStoreExt;
 use object_store::path::Path as ObjectPath;
 
 use crate::failure::Failure;
+use crate::storage::namespace::Address;
 use crate::storage::uri::BucketUri;
 
 const DIMENSIONS: i32 = 32;
@@ -32,7 +37,7 @@ const BATCH_ROWS: u32 = 8192;
 
 /// Fills Lance tables for tests and demonstrations. Beside its id and time, each row has a vector of 32 floats.
 ///
-/// It reaches a bucket through the `AWS_*` variables.
+/// It reaches a bucket through the `AWS_*` variables, and a namespace with no token.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LanceFixture;
 
@@ -51,10 +56,37 @@ async fn write(table: &Location, rows: &[Row], mode: WriteMode) -> lance::Result
     ])?;
     let reader = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
     let params = WriteParams { mode, auto_cleanup: None, ..WriteParams::default() };
-    Box::pin(Dataset::write(reader, table.as_str(), Some(params))).await.map(drop)
+    match in_a_namespace(table) {
+        Some((namespace, id)) => {
+            Box::pin(Dataset::write_into_namespace(reader, namespace, id, Some(params))).await.map(drop)
+        }
+        None => Box::pin(Dataset::write(reader, table.as_str(), Some(params))).await.map(drop),
+    }
+}
+
+fn in_a_namespace(table: &Location) -> Option<(Arc<dyn LanceNamespace>, Vec<String>)> {
+    let Address { server, id } = Address::parse(table.as_str()).ok()??;
+    Some((Arc::new(RestNamespaceBuilder::new(server).build()), id))
+}
+
+/// Creates the namespaces above a table, and drops the table if there is one.
+async fn make_way(namespace: &dyn LanceNamespace, id: &[String]) -> lance::Result<()> {
+    for above in (1..id.len()).map(|levels| Some(id[..levels].to_vec())) {
+        if namespace.namespace_exists(NamespaceExistsRequest { id: above.clone(), ..Default::default() }).await.is_err()
+        {
+            namespace.create_namespace(CreateNamespaceRequest { id: above, ..Default::default() }).await?;
+        }
+    }
+    if namespace.table_exists(TableExistsRequest { id: Some(id.to_vec()), ..Default::default() }).await.is_ok() {
+        namespace.drop_table(DropTableRequest { id: Some(id.to_vec()), ..Default::default() }).await?;
+    }
+    Ok(())
 }
 
 async fn drop_table(table: &Location) -> lance::Result<()> {
+    if let Some((namespace, id)) = in_a_namespace(table) {
+        return make_way(namespace.as_ref(), &id).await;
+    }
     let (store, path) = ObjectStore::from_uri(table.as_str()).await?;
     commit_handler_from_url(table.as_str(), &None).await?.delete(&path).await?;
     match store.remove_dir_all(path).await {
@@ -97,6 +129,9 @@ fn ids_in(batch: &RecordBatch) -> Vec<i64> {
 }
 
 fn child(root: &Location, name: &str) -> Result<Location> {
+    if let Some(root) = Address::parse(root.as_str())? {
+        return Ok(name.trim_end_matches(".lance").split('/').fold(root, |above, level| above.child(level)).location());
+    }
     Ok(match BucketUri::parse(root.as_str())? {
         None => Location::new(Path::new(root.as_str()).join(name).to_string_lossy()),
         Some(root) => root.at(name.split('/').fold(root.path.clone(), |path, level| path.join(level))).location(),
@@ -108,7 +143,12 @@ async fn on<T>(table: &Location, work: impl Future<Output = lance::Result<T>>) -
 }
 
 async fn open(table: &Location) -> Result<Dataset> {
-    on(table, Dataset::open(table.as_str())).await
+    match in_a_namespace(table) {
+        Some((namespace, id)) => {
+            on(table, async { DatasetBuilder::from_namespace(namespace, id).await?.load().await }).await
+        }
+        None => on(table, Dataset::open(table.as_str())).await,
+    }
 }
 
 #[async_trait]

@@ -20,7 +20,7 @@ use crate::operations::expire::BusyFragments;
 use crate::table::LanceTable;
 use crate::time::column;
 use crate::time::field::GivenRules;
-use crate::versions::{clones, swept_mark, table_id};
+use crate::versions::{clones, managed_mark, swept_mark, table_id};
 
 impl LanceTable {
     /// Tries the fragments that other writers keep changing last, so that they do not hold up the rest.
@@ -326,7 +326,7 @@ impl Copies for LanceTable {
     async fn renew_id(&mut self) -> Result<String> {
         let files = retrying!(self, self.list_refs())?;
         let id = table_id::renew(&self.store, &files).await;
-        id.map_err(|error| Failure::from(error).into_error(&self.store.location))
+        id.map_err(|error| Failure::from(error).into_error(self.store.name()))
     }
 
     async fn sources(&mut self) -> Result<Vec<Location>> {
@@ -347,7 +347,11 @@ impl Copies for LanceTable {
 #[async_trait]
 impl SweepMarks for LanceTable {
     async fn mark_as_swept(&mut self) -> Result<()> {
-        swept_mark::write(&self.store).await.map_err(|error| Failure::from(error).into_error(&self.store.location))
+        let mark = async {
+            self.is_managed = managed_mark::update(&self.store, self.is_managed).await?;
+            swept_mark::write(&self.store).await
+        };
+        mark.await.map_err(|error| Failure::from(error).into_error(self.store.name()))
     }
 
     async fn unmark(&mut self) -> Result<()> {

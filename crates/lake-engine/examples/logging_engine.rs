@@ -53,6 +53,10 @@ impl TableEngine for LoggingEngine {
         self.0.finish_removal(location).await
     }
 
+    async fn files_of(&self, location: &Location) -> Result<Location> {
+        self.0.files_of(location).await
+    }
+
     async fn change_mark(&self, location: &Location) -> Result<Option<String>> {
         self.0.change_mark(location).await
     }

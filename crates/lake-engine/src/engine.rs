@@ -144,6 +144,11 @@ pub trait TableEngine: Send + Sync {
         Ok(())
     }
 
+    /// Where a table's files are. Only for one [in a namespace](crate::is_in_a_namespace) does that differ from `location`.
+    async fn files_of(&self, location: &Location) -> Result<Location> {
+        Ok(location.clone())
+    }
+
     /// The engine's part of [`Capability::ColdTier`](crate::Capability::ColdTier).
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         None

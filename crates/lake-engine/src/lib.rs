@@ -59,7 +59,7 @@ pub use rules::{
     RowRules, Share, Value, ValueType,
 };
 pub use selector::{Key, KeyType, LostColumn, Selector, Traces};
-pub use store::{Store, Stores, is_under};
+pub use store::{Store, Stores, is_in_a_namespace, is_under};
 pub use sweep_groups::SweepGroups;
 pub use table::Table;
 pub use time::{Column, ColumnKind, Expiry, TimeColumn, TimeUnit, Timestamp, wall_clock};

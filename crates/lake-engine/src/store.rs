@@ -29,6 +29,12 @@ pub fn is_under(prefix: &str, uri: &str) -> bool {
     place.strip_prefix(prefix.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// Whether `uri` is the URL of a REST namespace, or of something in one: the server's URL, then `//` and the name.
+pub fn is_in_a_namespace(uri: &str) -> bool {
+    uri.split_once("://")
+        .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)))
+}
+
 /// Reaches each [`Store`] in its own way.
 #[async_trait]
 pub trait Stores: Send + Sync {

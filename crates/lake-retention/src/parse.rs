@@ -89,3 +89,9 @@ pub fn end_time(text: &str) -> Result<Timestamp, String> {
     let is_date = text.parse::<NaiveDate>().is_ok();
     Ok(time(text)? + if is_date { TimeDelta::days(1) } else { TimeDelta::microseconds(1) })
 }
+
+/// The URL of a REST namespace. The engine checks the rest of it.
+pub fn namespace(text: &str) -> Result<String, String> {
+    let refuse = || "a namespace's URL starts with https:// or http://".to_owned();
+    lake_engine::is_in_a_namespace(text).then(|| text.to_owned()).ok_or_else(refuse)
+}

@@ -88,6 +88,10 @@ impl TableEngine for Router {
         self.current().finish_removal(location).await
     }
 
+    async fn files_of(&self, location: &Location) -> Result<Location> {
+        self.current().files_of(location).await
+    }
+
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {
         self.plain.cold_tiers().map(|_| self as _)
     }

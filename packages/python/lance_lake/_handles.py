@@ -87,7 +87,7 @@ def _uri_of(handle: object) -> str:
     elif uri is None and (found := re.fullmatch(r"NativeTable\(.*?, uri=(.*), read_consistency.*", description, re.S)):
         uri = found[1]
     if type(handle).__module__ == "lancedb.namespace":
-        raise UsageError("a namespace's tables can be anywhere; give one of them, or the directory that holds them")
+        raise UsageError("a namespace's tables can be anywhere; give one of them, their directory, or a REST namespace")
     if not isinstance(uri, str):
         raise UsageError(f"a {type(handle).__name__} has no `uri` as text; give the table's path instead")
     # Up to lancedb 0.30, a table's URI ends in an empty query.

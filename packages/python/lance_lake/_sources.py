@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from ._errors import UsageError
 from ._handles import Address, address_of, is_local
+from ._namespaces import namespace_of
 from ._process import Report, Variables, run
 
 
@@ -82,6 +83,10 @@ def locate(source: Source, options: StorageOptions | None, catalog: str | None =
     """The path or the URI, and the variables with which lake reaches it."""
     if isinstance(source, (str, os.PathLike)):
         uri = os.fspath(source)
+    elif namespace := namespace_of(source):
+        own = getattr(getattr(source, "_conn", source), "storage_options", None)
+        options = _overridden(own, options or {}) if own else options
+        return namespace[0], {**variables_of(options, catalog), **namespace[1]}
     else:
         address = address_of(source)
         if options is None and not address.has_all_options and not is_local(address.uri):

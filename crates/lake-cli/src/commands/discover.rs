@@ -4,6 +4,7 @@ use lake_retention::{DiscoveredTable, DiscoveryOptions, DiscoveryReport, Discove
 use serde_json::json;
 
 use super::dataset::TimeColumnArgs;
+use crate::commands::source::Source;
 use crate::failure::{Failure, Result};
 use crate::ui::{Text, Ui};
 use crate::{confirm, format};
@@ -19,8 +20,8 @@ use crate::{confirm, format};
 pub(crate) struct Args {
     /// The environment to register them in
     env: EnvName,
-    /// The directory, or an s3:// or s3+ddb:// prefix, such as a LanceDB database
-    root: String,
+    #[command(flatten)]
+    source: Source,
     #[command(flatten)]
     time: TimeColumnArgs,
     /// Leave out the tables whose names match, such as 'tmp/*', now and in later sweeps; may be repeated
@@ -39,14 +40,14 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, retention: &Retention, ui: &Ui) -> Result<()> {
     if args.forget {
-        let root = confirm::apply(ui, retention, &retention.root_to_forget(args.env, &args.root).await).await?;
+        let root = confirm::apply(ui, retention, &retention.root_to_forget(args.env, args.source.uri()).await).await?;
         let document = json!({ "forgotten": root.as_str() });
         ui.show(&document, |out| out.line(format!("Sweeps no longer look for new tables in {root}.")));
         return Ok(());
     }
     let mut options = DiscoveryOptions::default();
     (options.time_column, options.exclude, options.once) = (args.time.into_column(), args.exclude, args.no_follow);
-    let edit = ui.with_spinner("Looking for tables", retention.discovery(args.env, &args.root, options)).await?;
+    let edit = ui.with_spinner("Looking for tables", retention.discovery(args.env, args.source.uri(), options)).await?;
     let report = match args.dry_run {
         true => {
             ui.with_spinner("Counting the rows that are due", retention.preview_discovery(&edit, wall_clock())).await?

@@ -31,6 +31,7 @@ mod rollback;
 mod rule;
 mod runs;
 mod serve;
+mod source;
 mod status;
 mod store;
 mod sweep;
@@ -110,12 +111,12 @@ pub(crate) async fn run(cli: Cli, ui: &Ui) -> Result<()> {
     let logging =
         Logging { verbosity: cli.verbose, only_lake: matches!(cli.command, Command::Forget(_) | Command::Serve(_)) };
     let path = match &cli.command {
-        Command::Estimate(args) => Some(&args.path),
-        Command::Maintain(args) => Some(&args.uri),
-        Command::Verify(args) => args.target.as_ref(),
-        Command::Repair(args) => Some(&args.target),
-        Command::History(args) => Some(&args.target),
-        Command::Rollback(args) => Some(&args.target),
+        Command::Estimate(args) => Some(args.source.uri()),
+        Command::Maintain(args) => Some(args.source.uri()),
+        Command::Verify(args) => args.target.as_deref(),
+        Command::Repair(args) => Some(args.target.as_str()),
+        Command::History(args) => Some(args.target.as_str()),
+        Command::Rollback(args) => Some(args.target.as_str()),
         _ => None,
     };
     let context = &Context::open(logging, delete_rate)?.with_the_store_of(path).await?;

@@ -15,6 +15,7 @@ use crate::ui::Ui;
   lake store add eu s3://lake-eu --profile eu --option region=eu-west-1
   lake store add lab s3://lab/db --option endpoint=https://s3.example.com \\
       --option-from-env access_key_id=LAB_KEY --option-from-env secret_access_key=LAB_SECRET
+  lake store add catalog https://catalog.example.com --option-from-env token=CATALOG_TOKEN
   lake store remove lab")]
 pub(crate) enum Command {
     /// Add a store, or replace the one of that name; it checks that lake can list, write and delete there
@@ -72,10 +73,12 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             let store = Store { name, prefix, options, options_from_env, profile };
             let (store, changes) = ui.with_spinner("Trying the store", retention.add_store(&store)).await?;
             ui.show(&json!({ "store": store, "changes": changes }), |out| {
-                out.line(format!(
-                    "lake can list, write and delete under {}, as the store {}.",
-                    store.prefix, store.name
-                ));
+                let can = if lake_engine::is_in_a_namespace(&store.prefix) {
+                    "list the tables of"
+                } else {
+                    "list, write and delete under"
+                };
+                out.line(format!("lake can {can} {}, as the store {}.", store.prefix, store.name));
                 let replaced = changes.iter().filter(|change| change.before.is_some());
                 replaced.for_each(|change| out.line(format!("  {}", format::change(change))));
             });

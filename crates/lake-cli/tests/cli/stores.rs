@@ -36,3 +36,20 @@ fn a_store_whose_variable_is_not_set_is_planned_but_not_applied() {
     assert!(refused.stderr.contains("the variable LAKE_TEST_KEY, which is not set"), "{refused:?}");
     assert_eq!(world.json("env list")["environments"], serde_json::json!([]));
 }
+
+#[test]
+fn a_namespace_takes_its_token_only_from_a_variable() {
+    let world = World::new();
+    for (rest, cause) in [
+        ("http://127.0.0.1:1 --option token=hunter2", "each from a variable"),
+        ("http://127.0.0.1:1 --option header.x-api-key=hunter2", "each from a variable"),
+        ("http://127.0.0.1:1 --option-from-env token=hunter2/+", "the name of a variable"),
+        ("http://127.0.0.1:1 --option-from-env token=LAKE_TEST_TOKEN", "LAKE_TEST_TOKEN, which is not set"),
+        ("http://ann:hunter2@127.0.0.1:1", "LAKE_NAMESPACE_TOKEN"),
+        ("http://127.0.0.1:1?token=hunter2", "LAKE_NAMESPACE_TOKEN"),
+    ] {
+        let refused = world.run(&format!("store add catalog {rest}"));
+        assert_eq!(refused.code, 2, "{refused:?}");
+        assert!(refused.stderr.contains(cause) && !refused.stderr.contains("hunter2"), "{refused:?}");
+    }
+}

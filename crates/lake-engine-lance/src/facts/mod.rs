@@ -101,7 +101,7 @@ impl LanceTable {
         let mark = ScrubMark::of(dataset.manifest());
         let rows_due = parts.iter().zip(&fragment_times).map(|(part, times)| times.due.count(part.rows)).sum();
         let expiry_blocker = change_blocker.clone().or(self.expiry_blocker(&files, rows_due).await?);
-        let mut warnings = [warnings(&self.store.location, dataset, &coverage, &self.cache), cold.warnings].concat();
+        let mut warnings = [warnings(self.store.name(), dataset, &coverage, &self.cache), cold.warnings].concat();
         warnings.extend(shut_out.map(|client| Warning::ColdTierTooNew { client }));
         warnings.extend(clients.that_cannot_retry().map(|client| Warning::ClientCannotRetry { client }));
         warnings.extend(expiry_blocker.clone());

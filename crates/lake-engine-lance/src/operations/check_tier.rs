@@ -92,7 +92,10 @@ pub(crate) async fn probe_tier(engine: &EngineState, tier: &Location) -> Attempt
 /// Fails if the tier is inside the table, or if its directory is missing. A missing directory is not created again,
 /// because its disk may not be mounted.
 pub(crate) async fn ensure_usable(table: &TableStore, tier: &Location) -> AttemptResult<()> {
-    let refuse = |reason| Err(Error::Refused { location: table.location.to_string(), reason }.into());
+    let refuse = |reason| Err(Error::Refused { location: table.name().to_string(), reason }.into());
+    if table.listed.is_some() {
+        return refuse("a table of a namespace cannot use a cold tier".to_owned());
+    }
     let mut place = tier.place();
     if let Some(directory) = table.open_other(tier.as_str()).await?.directory {
         match tokio::fs::canonicalize(&directory).await {

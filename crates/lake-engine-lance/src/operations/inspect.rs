@@ -133,7 +133,7 @@ impl Findings<'_> {
 impl LanceTable {
     pub(crate) async fn try_inspect(&mut self, is_deep: bool) -> AttemptResult<Inspection> {
         let (survey, damage, plan) = self.diagnose(is_deep).await?;
-        let repair = format!("run `lake repair {}{}`", self.store.location, if is_deep { " --deep" } else { "" });
+        let repair = format!("run `lake repair {}{}`", self.store.name(), if is_deep { " --deep" } else { "" });
         let (findings, mut inspection) = (Findings { survey: &survey, plan: &plan, repair }, Inspection::default());
         let mut files: Vec<_> = damage
             .files
@@ -177,7 +177,7 @@ impl LanceTable {
             let dataset = view(&self.store, &head.manifest, &[]).await?;
             for branch in dataset.branches().list().await?.into_keys() {
                 let wrong = Box::pin(self.check_branch(&dataset, &branch)).await;
-                let wrong = wrong.unwrap_or_else(|failure| vec![failure.into_error(&self.store.location).to_string()]);
+                let wrong = wrong.unwrap_or_else(|failure| vec![failure.into_error(self.store.name()).to_string()]);
                 let fault = |what| {
                     Fault::new(
                         format!("on the branch `{branch}`, {what}"),

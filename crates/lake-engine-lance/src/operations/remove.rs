@@ -1,7 +1,7 @@
 //! Removes an empty table.
 //!
 //! It first deletes all that the newest version does not need, which leaves a whole table at every moment. The rest then goes
-//! in one step: a rename on a disk, and one bulk request in a bucket.
+//! in one step: a rename on a disk, one bulk request in a bucket, or one call to its namespace.
 
 use std::time::Duration;
 
@@ -69,13 +69,13 @@ impl LanceTable {
         if let Some(clone) = clones::first_reader(&self.store, files).await? {
             return Ok(Some(format!("the copy or shallow clone {clone} reads its files")));
         }
-        if namespace::lists(&self.store).await? {
+        if self.store.listed.is_none() && namespace::lists(&self.store).await? {
             return Ok(Some("a namespace lists it, so it must be dropped through that".to_owned()));
         }
         let OwnListings { listings, unreachable } =
             OwnListings::of(&self.store, latest.dataset.manifest(), files).await?;
         if let Some((failure, _)) = unreachable.into_iter().next() {
-            return Ok(Some(format!("its cold tier cannot be read: {}", failure.into_error(&self.store.location))));
+            return Ok(Some(format!("its cold tier cannot be read: {}", failure.into_error(self.store.name()))));
         }
         Ok(ownership_problem(&self.store, latest, &listings).await?.map(|problem| problem.to_string()))
     }
@@ -110,7 +110,7 @@ impl LanceTable {
                 || path.starts_with(VERSIONS_DIR)
                 || !path.contains('/')
         });
-        if self.store.directory.is_none() && last.len() > BULK_FILES {
+        if self.store.directory.is_none() && self.store.listed.is_none() && last.len() > BULK_FILES {
             return Err(self.refusal("its indices have too many files to delete in one request; drop them".to_owned()));
         }
         versions.sort_by_key(|file| number_of(file));
@@ -127,11 +127,17 @@ impl LanceTable {
             work.bytes_freed += listing.files.iter().map(|file| file.size).sum::<u64>();
             listing.prefix.directory.iter().for_each(|directory| remove_empty_directories(directory));
         }
+        if let Some(listed) = &self.store.listed {
+            listed.ensure_still_listed().await?;
+        }
         self.ensure_unchanged(&latest).await?;
         if let Some(records) = &self.store.records {
             work.records_removed = records.delete_up_to(serial).await?;
         }
         let store = &self.store;
+        if let Some(listed) = &store.listed {
+            return Ok(while_deletable(store, &latest.version, |_| listed.drop_table()).await?.map(|()| work)?);
+        }
         let is_gone = while_deletable(store, &latest.version, |_| store.remove_whole(serial, paths(last))).await??;
         if is_gone { Ok(work) } else { Err(self.refusal("it has just been written to".to_owned())) }
     }

@@ -287,7 +287,7 @@ impl LanceTable {
         // Report a final error. A conflict would be retried from the start, which would copy everything again.
         Err(lost.map_or_else(
             || lance::Error::internal("no commit was tried").into(),
-            |failure| failure.into_error(&self.store.location).into(),
+            |failure| failure.into_error(self.store.name()).into(),
         ))
     }
 }

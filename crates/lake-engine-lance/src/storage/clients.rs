@@ -1,18 +1,21 @@
-//! An engine's clients for buckets and for DynamoDB. Each bucket has one client for each store in it, so its tables share
+//! An engine's clients for buckets, DynamoDB and namespaces. Each bucket has one client for each store in it, so its tables share
 //! connections and credentials.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use lake_engine::{Error, Result, Store};
-use lance_io::object_store::{ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, uri_to_url};
-use tokio::sync::OnceCell;
+use lance_io::object_store::{
+    ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptionsProvider, uri_to_url,
+};
+
 use url::Url;
 
 use crate::storage::access::{Access, Accesses};
 use crate::storage::bucket::{ExplainingStore, explain_open_error};
+use crate::storage::namespace::{Namespace, Namespaces};
 use crate::storage::store_options::Variables;
 use crate::storage::uri::BucketUri;
 
@@ -23,6 +26,7 @@ pub(crate) struct StoreClients {
     /// `None` in an engine for local tables only.
     options: Option<HashMap<String, String>>,
     accesses: Arc<Accesses>,
+    namespaces: Arc<Namespaces>,
 }
 
 impl fmt::Debug for StoreClients {
@@ -31,26 +35,62 @@ impl fmt::Debug for StoreClients {
     }
 }
 
+fn registry_for(accesses: &Arc<Accesses>) -> Arc<ObjectStoreRegistry> {
+    let registry = ObjectStoreRegistry::default();
+    for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
+        if let Some(inner) = registry.get_provider(schemes[0]) {
+            let buckets = Arc::new(CachingProvider { scheme: schemes[0], inner, accesses: accesses.clone() });
+            schemes.iter().for_each(|scheme| registry.insert(scheme, buckets.clone()));
+        }
+    }
+    Arc::new(registry)
+}
+
 impl StoreClients {
     pub(crate) fn new(options: Option<HashMap<String, String>>) -> Self {
-        Self::of(options, &[], |_| None)
+        Self::of(options, HashMap::new(), &[], |_| None)
+    }
+
+    pub(crate) fn with_namespace_options(&self, for_namespaces: HashMap<String, String>) -> Self {
+        Self::of(self.options.clone(), for_namespaces, &[], |_| None)
     }
 
     pub(crate) fn with_stores(&self, stores: &[Store], variables: Variables) -> Self {
-        Self::of(self.options.clone(), stores, variables)
+        Self::of(self.options.clone(), self.namespaces.options.clone(), stores, variables)
     }
 
-    fn of(options: Option<HashMap<String, String>>, stores: &[Store], variables: Variables) -> Self {
+    fn of(
+        options: Option<HashMap<String, String>>,
+        for_namespaces: HashMap<String, String>,
+        stores: &[Store],
+        variables: Variables,
+    ) -> Self {
         let accesses = Arc::new(Accesses::new(&options.clone().unwrap_or_default(), stores, variables));
-        let registry = ObjectStoreRegistry::default();
-        for schemes in [&["s3", "s3+ddb"][..], &["gs"], &["az"]] {
-            if let Some(inner) = registry.get_provider(schemes[0]) {
-                let (scheme, accesses) = (schemes[0], accesses.clone());
-                let buckets = Arc::new(CachingProvider { scheme, inner, accesses, opened: Mutex::default() });
-                schemes.iter().for_each(|scheme| registry.insert(scheme, buckets.clone()));
-            }
+        let namespaces = Arc::new(Namespaces::new(for_namespaces, stores, variables));
+        Self { registry: registry_for(&accesses), options, accesses, namespaces }
+    }
+
+    /// The clients for one table of a namespace. Every other place keeps the client that it has.
+    pub(super) fn with_vended(
+        &self,
+        table: &BucketUri,
+        vended: HashMap<String, String>,
+        renewal: Arc<dyn StorageOptionsProvider>,
+    ) -> Self {
+        let accesses = Arc::new(self.accesses.with_vended(&table.plain(), vended, renewal));
+        Self {
+            registry: registry_for(&accesses),
+            options: self.options.clone(),
+            accesses,
+            namespaces: self.namespaces.clone(),
         }
-        Self { registry: Arc::new(registry), options, accesses }
+    }
+
+    pub(crate) fn namespace(&self, server: &str) -> lance::Result<Arc<Namespace>> {
+        match self.options {
+            Some(_) => self.namespaces.at(server),
+            None => Err(lance::Error::io("this engine takes only local paths and file:// URIs")),
+        }
     }
 
     /// Parses a bucket URI. Returns `None` for a local path.
@@ -85,7 +125,6 @@ struct CachingProvider {
     scheme: &'static str,
     inner: Arc<dyn ObjectStoreProvider>,
     accesses: Arc<Accesses>,
-    opened: Mutex<HashMap<String, Arc<OnceCell<ObjectStore>>>>,
 }
 
 impl fmt::Debug for CachingProvider {
@@ -110,7 +149,7 @@ impl CachingProvider {
 impl ObjectStoreProvider for CachingProvider {
     async fn new_store(&self, url: Url, _: &ObjectStoreParams) -> lance::Result<ObjectStore> {
         let (bucket, name) = (url.authority(), self.calculate_object_store_prefix(&url, None)?);
-        let cell = self.opened.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
+        let cell = self.access_to(&url)?.bucket(&name);
         let open = || async {
             let opened = self.inner.new_store(self.bucket_of(&url)?, self.access_to(&url)?.params()?).await;
             let mut store = opened.map_err(|error| explain_open_error(error, bucket))?;

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use lake_engine::{Location, Result};
 
 use super::clients::StoreClients;
+use super::namespace::Address;
 use super::rate_limit::RateLimit;
 use super::room::Reservations;
 use super::store_options::Variables;
@@ -37,6 +38,9 @@ impl EngineState {
     }
 
     pub(crate) async fn locate(&self, uri: &str) -> Result<Location> {
+        if let Some(address) = Address::parse(uri)? {
+            return Ok(address.location());
+        }
         match self.clients.parse(uri)? {
             Some(remote) => Ok(remote.location()),
             None => uri::locate_local(uri).await,

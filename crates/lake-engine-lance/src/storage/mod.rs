@@ -1,4 +1,4 @@
-//! Access to files on a local disk or in a bucket, and to the DynamoDB records of `s3+ddb://` tables.
+//! Access to files on a local disk or in a bucket, to the DynamoDB records of `s3+ddb://` tables, and to REST namespaces.
 //!
 //! This folder lists, creates, syncs and deletes files. Code that interprets a manifest belongs in `versions`.
 
@@ -12,9 +12,11 @@ pub(crate) mod dynamodb;
 pub(crate) mod engine_state;
 pub(crate) mod footers;
 pub(crate) mod fsync;
+pub(crate) mod namespace;
 mod permissions;
 pub(crate) mod rate_limit;
 mod recent_versions;
+pub(crate) mod records;
 mod remnants;
 mod removal;
 pub(crate) mod room;

@@ -6,6 +6,7 @@ use lake_engine::{Error, Location, Result, Store};
 use object_store::aws::AmazonS3ConfigKey as S3;
 use url::Url;
 
+use super::namespace::{Address, header_name};
 use super::uri::BucketUri;
 
 /// Gives the value of a variable.
@@ -14,6 +15,7 @@ pub(crate) type Variables = fn(&str) -> Option<String>;
 /// The options that Lance reads itself.
 const LANCES_OWN: [&str; 5] =
     ["dynamodb_endpoint", "client_max_retries", "client_retry_timeout", "download_retry_count", "block_size"];
+const NEEDS_A_NAME: &str = "must be given the name of a variable, and not its value";
 const SECRET_ENDINGS: [&str; 5] = ["key", "token", "secret", "access_key_id", "key_base64"];
 
 /// Whether the text is `http://` or `https://` and a host, with no credentials. A store's client panics on an endpoint that
@@ -21,6 +23,10 @@ const SECRET_ENDINGS: [&str; 5] = ["key", "token", "secret", "access_key_id", "k
 pub fn is_endpoint(text: &str) -> bool {
     let plain = !text.contains(|letter: char| !letter.is_ascii_graphic() || letter == '@');
     plain && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+pub(super) fn is_a_secret(key: &str) -> bool {
+    SECRET_ENDINGS.iter().any(|ending| key.to_ascii_lowercase().ends_with(ending))
 }
 
 fn is_known(scheme: &str, key: &str) -> bool {
@@ -50,17 +56,21 @@ fn is_ignored(key: &str) -> bool {
     )
 }
 
+fn is_a_name(text: &str) -> bool {
+    text.starts_with(|letter: char| !letter.is_ascii_digit())
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
 /// What is wrong with an option, worded to follow its name.
 fn fault(scheme: &str, key: &str, value: &str, is_a_variable: bool) -> Option<String> {
     let names_a_server = key.contains("endpoint") && !key.contains("use_") || key.ends_with("base_url");
-    let is_secret = SECRET_ENDINGS.iter().any(|ending| key.ends_with(ending)) || value.contains('@');
-    let is_a_name = value.starts_with(|letter: char| !letter.is_ascii_digit())
-        && value.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let is_secret = is_a_secret(key) || value.contains('@');
+
     Some(match is_a_variable {
         _ if !is_known(scheme, key) => format!("is not one of Lance's storage options for {scheme}://"),
         _ if is_ignored(key) => "has no effect as an option; put it in a profile, and name that".to_owned(),
         true if names_a_server => "says where the tables are, so it cannot come from a variable".to_owned(),
-        true if !is_a_name => "must be given the name of a variable, and not its value".to_owned(),
+        true if !is_a_name(value) => NEEDS_A_NAME.to_owned(),
         false if names_a_server && !is_endpoint(value) => {
             "must be https://HOST or http://HOST:PORT, with no credentials".to_owned()
         }
@@ -72,8 +82,30 @@ fn fault(scheme: &str, key: &str, value: &str, is_a_variable: bool) -> Option<St
     })
 }
 
+fn refuse(name: &str, reason: &str) -> Result<Location> {
+    Err(Error::BadOption { name: name.to_owned(), reason: reason.to_owned() })
+}
+
+fn check_namespace(store: &Store, address: &Address) -> Result<Location> {
+    const ITS_OPTIONS: &str = "is not for a namespace, which takes `token` and `header.NAME`, each from a variable";
+    let unknown = store.options_from_env.keys().find(|key| header_name(key).is_none());
+    if let Some(key) = store.options.keys().next().or(unknown) {
+        return refuse(key, ITS_OPTIONS);
+    }
+    match store.options_from_env.iter().find(|(_, name)| !is_a_name(name)) {
+        Some((key, _)) => refuse(key, NEEDS_A_NAME),
+        None if store.profile.is_some() => refuse("profile", ITS_OPTIONS),
+        None if !address.id.is_empty() => {
+            refuse("prefix", "must be the URL of a namespace's server, with no `//` after it")
+        }
+        None => Ok(address.location()),
+    }
+}
+
 pub(crate) fn check(store: &Store) -> Result<Location> {
-    let refuse = |name: &str, reason: &str| Err(Error::BadOption { name: name.to_owned(), reason: reason.to_owned() });
+    if let Some(address) = Address::parse(&store.prefix)? {
+        return check_namespace(store, &address);
+    }
     let Some(prefix) = BucketUri::parse(&store.prefix)?.filter(|prefix| prefix.records.is_none()) else {
         return refuse("prefix", "must be a bucket or a path in one, such as s3://BUCKET; s3:// covers s3+ddb:// too");
     };

@@ -15,7 +15,9 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use crate::failure::{AttemptResult, Failure, stale, wrap_for_lance};
 use crate::storage::dynamodb::CommitRecords;
 use crate::storage::engine_state::EngineState;
+use crate::storage::namespace::ListedTable;
 use crate::storage::permissions::Permissions;
+use crate::storage::records::Records;
 use crate::storage::uri::io_error;
 
 pub(crate) const VERSIONS_DIR: &str = "_versions";
@@ -25,6 +27,7 @@ const RECENT: TimeDelta = TimeDelta::minutes(15);
 #[derive(Clone)]
 pub(crate) struct TableStore {
     pub(crate) engine: EngineState,
+    /// Where the files are.
     pub(crate) location: Location,
     /// The URI that Lance opens.
     pub(crate) uri: String,
@@ -33,8 +36,10 @@ pub(crate) struct TableStore {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// The local directory, or `None` for a location in a bucket.
     pub(crate) directory: Option<PathBuf>,
-    /// The DynamoDB records of an `s3+ddb://` table.
-    pub(crate) records: Option<Arc<CommitRecords>>,
+    /// Those in DynamoDB, or in a namespace that manages the table's versions.
+    pub(crate) records: Option<Arc<dyn Records>>,
+    /// The namespace through which the table was opened.
+    pub(crate) listed: Option<Arc<ListedTable>>,
     /// What new local files get. A cold prefix has those of its table.
     pub(super) permissions: Option<Arc<Permissions>>,
     pub(super) is_cold_prefix: bool,
@@ -155,7 +160,7 @@ impl TableStore {
                         bucket: remote.bucket.authority().to_owned(),
                         base: remote.path.clone(),
                         store: objects.clone(),
-                    })),
+                    }) as Arc<dyn Records>),
                 };
                 (remote.plain(), remote.path, objects, None, records)
             }
@@ -170,10 +175,16 @@ impl TableStore {
             objects,
             directory,
             records,
+            listed: None,
             permissions,
             is_cold_prefix: false,
             gate: None,
         })
+    }
+
+    /// The location by which its user knows it.
+    pub(crate) fn name(&self) -> &Location {
+        self.listed.as_ref().map_or(&self.location, |listed| &listed.name)
     }
 
     /// Opens another location with the same engine, such as a prefix in a cold tier.
@@ -188,7 +199,7 @@ impl TableStore {
 
     /// Whether the system tells lake at once of each file that a writer creates here.
     pub(crate) fn shows_writes_coming(&self) -> bool {
-        cfg!(target_os = "linux") && self.directory.is_some()
+        cfg!(target_os = "linux") && self.directory.is_some() && self.records.is_none()
     }
 
     pub(crate) fn shares_a_bucket_with(&self, other: &Self) -> bool {
@@ -199,7 +210,7 @@ impl TableStore {
 
     /// Makes a failure final, with a message that names this location instead of the table's.
     pub(crate) fn name_in_error(&self, failure: Failure) -> Failure {
-        failure.into_error(&self.location).into()
+        failure.into_error(self.name()).into()
     }
 
     /// Whether the table still has this very manifest. One that was dropped and made again has the same names.
@@ -265,8 +276,10 @@ impl TableStore {
         };
         let (mut versions, detached) = (numbered_by(version_of), numbered_by(detached_version_of));
         if versions.is_empty() {
-            let location = self.location.to_string();
+            let location = self.name().to_string();
             match &self.directory {
+                // Only its namespace can say that such a table is gone.
+                _ if self.listed.is_some() => drop(listed?),
                 Some(directory) => {
                     if tokio::fs::metadata(directory).await.map_err(|error| io_error(directory, error))?.is_dir() {
                         listed?;

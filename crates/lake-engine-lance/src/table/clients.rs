@@ -11,12 +11,16 @@ use crate::notices::Warning;
 use crate::releases::{Clients, LanceRelease};
 use crate::storage::table_store::History;
 use crate::versions::files::FileListing;
+use crate::versions::managed_mark;
 use crate::versions::writers::{self, SeenWriters};
 
 impl LanceTable {
     /// Why no row may expire, if none may.
     pub(crate) async fn expiry_blocker(&self, files: &FileListing, rows_due: u64) -> AttemptResult<Option<Warning>> {
-        if files.contains(DEREGISTERED) || rows_due > 0 && namespace::has_dropped(&self.store).await? {
+        // A REST namespace has just said that it lists the table.
+        if self.store.listed.is_none()
+            && (files.contains(DEREGISTERED) || rows_due > 0 && namespace::has_dropped(&self.store).await?)
+        {
             return Ok(Some(Warning::Deregistered { rows_due }));
         }
         Ok(self.options.pins_rows(files).then_some(Warning::TantivyIndex { rows_due }))
@@ -51,8 +55,8 @@ impl LanceTable {
         self.cache.writers.as_ref().map_or(LanceRelease::own(), |seen| seen.oldest)
     }
 
-    /// Fails if the table must not be changed. Otherwise it records an old writer in the table, and returns whether there
-    /// was one to record. This must come before any commit or cleanup, which could hide that writer.
+    /// Fails if the table must not be changed. Otherwise it records an old writer or a namespace in the table, and returns
+    /// whether that has changed its refs. This must come before any commit or cleanup, which could hide that writer.
     pub(crate) async fn prepare_to_change(&mut self, history: &History) -> AttemptResult<bool> {
         if !self.has_read_writers {
             self.read_writers(history).await?;
@@ -60,14 +64,22 @@ impl LanceTable {
         if let Some(blocker) = self.change_blocker().await? {
             return Err(self.refusal(blocker.to_string()));
         }
+        if self.is_managed && self.store.listed.is_none() {
+            return Err(self.refusal(format!(
+                "a namespace makes its commits, so give lake the namespace's URL instead. If none does any more, delete {}",
+                managed_mark::path_in(&self.store)
+            )));
+        }
         self.changing_since = Some(wall_clock().into());
+        let was_managed = self.is_managed;
+        self.is_managed = managed_mark::update(&self.store, was_managed).await?;
         let oldest = self.oldest_seen();
         let is_new = Some(oldest) < self.recorded_writer;
         if is_new {
             writers::record(&self.store, oldest).await?;
             self.recorded_writer = Some(oldest);
         }
-        Ok(is_new)
+        Ok(is_new || self.is_managed != was_managed)
     }
 
     /// The releases that must still be able to use the table. The writers must have been read.

@@ -23,7 +23,7 @@ use crate::time::range_cache::TimeRangeCache;
 use crate::versions::commit_log::CommitLog;
 use crate::versions::files::FileListing;
 use crate::versions::loaded::LoadedVersion;
-use crate::versions::{swept_mark, table_id, write_times as stored_times, writers};
+use crate::versions::{managed_mark, swept_mark, table_id, write_times as stored_times, writers};
 
 pub(crate) struct LanceTable {
     pub(crate) store: TableStore,
@@ -50,6 +50,8 @@ pub(crate) struct LanceTable {
     pub(crate) has_prefix_records: bool,
     /// Whether it had the mark of a sweep then.
     pub(crate) is_swept: bool,
+    /// Whether it had the mark of a namespace that manages its versions then.
+    pub(crate) is_managed: bool,
     /// The id that it had then.
     pub(crate) id: Option<String>,
     /// Whether the writers in the cache have been checked against the table since it was opened.
@@ -61,7 +63,8 @@ pub(crate) struct LanceTable {
 impl LanceTable {
     pub(crate) async fn open(engine: &EngineState, location: &Location, options: OpenOptions) -> AttemptResult<Self> {
         let OpenOptions { cache: stored, engine_options, gate, .. } = options;
-        let (options, mut store) = (ClientOptions::parse(&engine_options)?, TableStore::open(engine, location).await?);
+        let (options, mut store) =
+            (ClientOptions::parse(&engine_options)?, TableStore::of_table(engine, location).await?);
         store.gate = gate;
         // A table that has a cache is known to have existed. Skipping the check saves a listing for every idle table.
         let history = match stored {
@@ -88,6 +91,7 @@ impl LanceTable {
             recorded_writer: None,
             has_prefix_records: false,
             is_swept: false,
+            is_managed: false,
             id: None,
             has_read_writers: false,
             changing_since: None,
@@ -115,6 +119,7 @@ impl LanceTable {
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
         self.is_swept = files.iter().any(swept_mark::is_mark);
+        self.is_managed = managed_mark::is_among(&self.store, &files);
         self.id = table_id::among(&files);
         self.writes.file = stored_times::file_among(&files);
         Ok(files)
@@ -220,7 +225,7 @@ impl LanceTable {
     }
 
     pub(crate) fn refusal(&self, reason: String) -> Failure {
-        Error::Refused { location: self.store.location.to_string(), reason }.into()
+        Error::Refused { location: self.store.name().to_string(), reason }.into()
     }
 
     /// For a step that cannot do a part of its work and leave the rest.

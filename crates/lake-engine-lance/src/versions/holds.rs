@@ -85,7 +85,7 @@ pub(crate) async fn wait_for_deletions(table: &TableStore) -> AttemptResult<()> 
         if started.elapsed() > MAX_WAIT {
             let reason =
                 "the table is tagged, but a cleanup that began earlier has stalled while deleting; end it".to_owned();
-            return Err(Error::Refused { location: table.location.to_string(), reason }.into());
+            return Err(Error::Refused { location: table.name().to_string(), reason }.into());
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }

@@ -40,7 +40,7 @@ impl LoadedVersion {
         let version = history.newest();
         tracing::debug!(version = version.number, "loading the manifest");
         let too_new = |error: lance::Error| {
-            Failure::from(Error::TooNew { location: store.location.to_string(), reason: message_of(&error) })
+            Failure::from(Error::TooNew { location: store.name().to_string(), reason: message_of(&error) })
         };
         let guard = Arc::new(CommitGuard::new(store.clone(), history.clone()).await?);
         let loaded =
@@ -56,7 +56,7 @@ impl LoadedVersion {
         }
         if let Some(branch) = &dataset.manifest().branch {
             let reason = format!("it is the branch `{branch}` of a table; name the table itself");
-            return Err(Error::BadUri { uri: store.location.to_string(), reason }.into());
+            return Err(Error::BadUri { uri: store.name().to_string(), reason }.into());
         }
         Ok(Self { version: version.clone(), dataset: Arc::new(dataset), guard, has_whole_history: history.is_whole })
     }

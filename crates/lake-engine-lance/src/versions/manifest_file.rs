@@ -38,7 +38,7 @@ pub(crate) struct Decoded {
 pub(crate) fn damaged(store: &TableStore, version: &Version) -> Error {
     let (path, number, bytes) = (store.relative(&version.file.location), version.number, version.file.size);
     let reason = format!("the manifest {path} of version {number} is empty, cut short or corrupt ({bytes} bytes)");
-    Error::Damaged { location: store.location.to_string(), reason }
+    Error::Damaged { location: store.name().to_string(), reason }
 }
 
 /// Fails unless the manifest ends as a complete one does. It reads only that end.

@@ -13,6 +13,7 @@ pub(crate) mod index_coverage;
 pub(crate) mod index_health;
 pub(crate) mod lifetimes;
 pub(crate) mod loaded;
+pub(crate) mod managed_mark;
 pub(crate) mod manifest_file;
 pub(crate) mod marks;
 pub(crate) mod refs;

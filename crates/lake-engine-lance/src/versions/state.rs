@@ -16,7 +16,7 @@ use lance_io::object_store::ObjectStore;
 use lance_table::feature_flags::{FLAG_DELETION_FILES, ensure_can_read_manifest, ensure_can_write_manifest};
 use lance_table::format::{Fragment, IndexMetadata, Manifest, ManifestBuildConfig, WriterVersion, pb};
 use lance_table::io::commit::{
-    CommitError, CommitHandler, ConditionalPutCommitHandler, ManifestNamingScheme, write_manifest_file_to_path,
+    CommitError, ConditionalPutCommitHandler, ManifestNamingScheme, write_manifest_file_to_path,
 };
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode};
@@ -150,7 +150,7 @@ impl State {
 
     /// Fails if writing this state would lose something.
     pub(crate) fn ensure_writable(&self, store: &TableStore) -> AttemptResult<()> {
-        let (manifest, location) = (&self.manifest, store.location.to_string());
+        let (manifest, location) = (&self.manifest, store.name().to_string());
         let flags = ensure_can_read_manifest(manifest).and_then(|()| ensure_can_write_manifest(manifest));
         let unknown = self.unknown_field.as_ref().map(|field| format!("a newer Lance has stored {field}"));
         if let Some(reason) = flags.err().as_ref().map(message_of).or(unknown) {
@@ -237,7 +237,7 @@ impl State {
         self.write_transaction_file(store).await?;
         store.check_gate().await?;
         match (&store.directory, &store.records) {
-            (Some(directory), _) => {
+            (Some(directory), None) => {
                 let staged =
                     store.stage(directory.join(store.relative(&path)), self.encoded().await?, Durability::Synced);
                 let staged = staged.await.map_err(lance::Error::from)?;
@@ -254,7 +254,7 @@ impl State {
                     put => drop(put?),
                 }
             }
-            (None, Some(records)) => {
+            (_, Some(records)) => {
                 let (objects, mut manifest) =
                     (view(store, &self.manifest, &[]).await?.object_store(None).await?, self.manifest.clone());
                 let (scheme, writer): (ManifestNamingScheme, _) =

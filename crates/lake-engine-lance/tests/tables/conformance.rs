@@ -31,3 +31,15 @@ async fn the_lance_engine_conforms_in_a_bucket() {
     let root = engine.locate(&variable("LAKE_TEST_ROOT")).await.unwrap();
     assert_conforms(&engine, &root).await;
 }
+
+#[tokio::test]
+#[ignore = "needs pylance's REST server: run `mise run service-tests`"]
+async fn the_lance_engine_conforms_through_a_namespace() {
+    let engine = LanceEngine::cloud([].into()).with_maintenance_policy(LanceMaintenancePolicy::try_new(3).unwrap());
+    let root = engine.locate(&std::env::var("LAKE_TEST_ROOT").expect("the service tests set it")).await.unwrap();
+    conformance::run_core(&engine, &LanceFixture, &root).await.unwrap();
+    conformance::run_gate(&engine, &LanceFixture, &root).await.unwrap();
+    for &capability in Capability::ALL.iter().filter(|capability| **capability != Capability::ColdTier) {
+        conformance::run_capability(&engine, &LanceFixture, &root, capability).await.unwrap();
+    }
+}

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use lake_catalog::{Change, Dataset, EnvName, Environment, Root, Target, View};
-use lake_engine::{Capability, Location, Timestamp};
+use lake_engine::{Capability, Location, Timestamp, is_in_a_namespace};
 
 use super::cold_tier::CONSEQUENCES;
 use super::expiry_terms::ExpiryTerms;
@@ -117,6 +117,24 @@ impl State {
         let has_own =
             |dataset: &Dataset| dataset.policy.max_bytes.is_some() || dataset.registration.expires_column.is_some();
         self.environments.iter().any(|one| one.policy.max_bytes.is_some()) || self.datasets.iter().any(has_own)
+    }
+
+    /// A namespace's readers get credentials for the table's own files alone, and would lose the rows that moved.
+    fn refuse_a_tier_for_a_namespace(&self) -> Result<()> {
+        for environment in self.environments.iter().filter(|one| one.cold_tier.is_some()) {
+            let datasets = self.datasets.iter().filter(|one| *one.id.environment() == environment.name);
+            let roots = self.roots_of(environment).into_iter().map(|root| root.uri);
+            if let Some(url) =
+                roots.chain(datasets.map(|one| one.registration.uri.clone())).find(|uri| is_in_a_namespace(uri))
+            {
+                let message = format!(
+                    "`{}` cannot have both a cold tier and {url}, since the readers of a namespace may not reach the tier. Give the namespace an environment of its own",
+                    environment.name
+                );
+                return Err(lake_catalog::Error::Invalid { message }.into());
+            }
+        }
+        Ok(())
     }
 
     fn drops_idle_tables(&self) -> bool {
@@ -275,6 +293,7 @@ impl Retention {
         let before = State::read(change, &names).await?;
         let report = edit.write(change).await?;
         let mut after = State::read(change, &names).await?;
+        after.refuse_a_tier_for_a_namespace()?;
         let deadlines = |state: &State| HashSet::<_>::from_iter(state.erased().into_values());
         if !deadlines(&after).is_subset(&deadlines(&before)) {
             self.require(Capability::Erasure, &after.datasets).await?;

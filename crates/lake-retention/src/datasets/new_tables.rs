@@ -264,6 +264,7 @@ impl Retention {
             candidate.is_clone = is_clone(table.as_mut()).await?;
             if let Some(table) = table.copies() {
                 candidate.table_id = table.id().await?;
+                self.refuse_a_second_name(location, candidate.table_id.as_deref()).await?;
             }
             let time = time.make(table.as_mut(), &columns).await?;
             let has_expires = columns.iter().any(|found| expires.names.contains(&found.name));

@@ -2,7 +2,7 @@
 //! its brake.
 
 use lake_catalog::{Change, Dataset, DatasetId, IdOwner, Target};
-use lake_engine::Error as EngineError;
+use lake_engine::{Error as EngineError, Location, is_in_a_namespace};
 
 use super::row_rules::note_columns;
 use crate::{Error, Result, Retention};
@@ -23,6 +23,29 @@ impl Retention {
             has_moved: dataset.table_id.as_deref() == table_id && self.is_gone(&dataset).await,
             dataset,
         }))
+    }
+
+    /// Fails if the table is registered already under another name, as a namespace's table may be by its path. It would
+    /// otherwise pass for a copy.
+    pub(crate) async fn refuse_a_second_name(&self, location: &Location, table_id: Option<&str>) -> Result<()> {
+        let Some(id) = table_id else { return Ok(()) };
+        let Some(IdOwner::Dataset(dataset)) = self.catalog.view().await?.owner_of(id).await? else { return Ok(()) };
+        let other = Location::new(&dataset.registration.uri);
+        if other == *location || ![&other, location].iter().any(|one| is_in_a_namespace(one.as_str())) {
+            return Ok(());
+        }
+        let its_files = match self.engine.files_of(&other).await {
+            Err(EngineError::NotFound { .. } | EngineError::NotATable { .. }) => return Ok(()),
+            files => files?,
+        };
+        if its_files.place() != self.engine.files_of(location).await?.place() {
+            return Ok(());
+        }
+        let message = format!(
+            "{location} is the table of `{}`, which is registered as {other}. Exclude it here, or unregister that",
+            dataset.id
+        );
+        Err(lake_catalog::Error::Taken { message }.into())
     }
 
     pub(crate) async fn is_gone(&self, dataset: &Dataset) -> bool {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use lake_catalog::{Dataset, View};
-use lake_engine::Location;
+use lake_engine::{Location, is_in_a_namespace};
 
 use crate::Result;
 
@@ -17,7 +17,13 @@ pub(crate) fn place_of(uri: &str) -> String {
 /// The path from one place to another that is at or under it.
 pub(crate) fn path_from<'a>(outer: &str, inner: &'a str) -> Option<&'a str> {
     let rest = inner.strip_prefix(outer.trim_end_matches(SEPARATORS))?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix(SEPARATORS) }
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix("//").or(rest.strip_prefix(SEPARATORS)) }
+}
+
+/// The place that `path` leads to from another. Within a namespace's URL, `//` starts the name.
+pub(crate) fn below(outer: &str, path: &str) -> String {
+    let is_a_server = is_in_a_namespace(outer) && outer.matches("//").count() == 1;
+    format!("{}{}{path}", outer.trim_end_matches('/'), if is_a_server { "//" } else { "/" })
 }
 
 pub(crate) fn parent_of(place: &str) -> &str {

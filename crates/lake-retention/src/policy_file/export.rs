@@ -12,13 +12,13 @@ use toml::Value;
 use super::layout::{Stored, canonical};
 use super::{EntrySpec, EnvironmentSpec, PolicyFile, stores};
 use crate::datasets::entries::{entries_of, settings_of};
-use crate::datasets::places::{path_from, place_of};
+use crate::datasets::places::{below, path_from, place_of};
 use crate::{Result, Retention, format};
 
 /// A path below a directory's URI, before any query.
 fn joined(uri: &str, path: &str) -> String {
     let (directory, query) = uri.split_at(uri.find('?').filter(|_| uri.contains("://")).unwrap_or(uri.len()));
-    if path.is_empty() { uri.to_owned() } else { format!("{}/{path}{query}", directory.trim_end_matches('/')) }
+    if path.is_empty() { uri.to_owned() } else { below(directory, path) + query }
 }
 
 fn spec_of(environment: &Environment, stored: &Stored) -> EnvironmentSpec {
@@ -128,7 +128,8 @@ fn write_environment(text: &mut String, spec: &EnvironmentSpec) {
     write_rules(text, &path, &spec.settings);
     for EntrySpec { path: location, exclude, entry, .. } in &spec.entries {
         let exclude = (!exclude.is_empty()).then(|| ("exclude", exclude.clone().into()));
-        let pairs = [("path", location.clone().into())].into_iter().chain(exclude).chain(format::file_entry(entry));
+        let key = if lake_engine::is_in_a_namespace(location) { "namespace" } else { "path" };
+        let pairs = [(key, location.clone().into())].into_iter().chain(exclude).chain(format::file_entry(entry));
         write_table(text, &format!("[[{path}.tables]]"), pairs);
         write_rules(text, &format!("{path}.tables"), &entry.settings);
     }

@@ -9,7 +9,7 @@ use lake_engine::{Error as EngineError, Location};
 
 use super::{EntrySpec, EnvironmentSpec, PolicyFile};
 use crate::datasets::entries::{self, TablePath, entries_of, pattern, with_time_column};
-use crate::datasets::places::{datasets_by_place, known_places, path_from, place_of};
+use crate::datasets::places::{below, datasets_by_place, known_places, path_from, place_of};
 use crate::notices::Notice;
 use crate::{Error, Result, Retention};
 
@@ -80,7 +80,7 @@ pub(super) fn canonical(root: &Root, known: &HashSet<String>) -> Root {
     let (mut entries, place) = (entries_of(root), place_of(&root.uri));
     let is_done = |entry: &TableEntry| match entry.within.as_str() {
         "" => entry.name.is_some(),
-        within => known.contains(&format!("{}/{within}", place.trim_end_matches('/'))),
+        within => known.contains(&below(&place, within)),
     };
     entries.retain(|entry| !is_done(entry));
     entries.iter_mut().take(1).for_each(|first| first.separate = false);

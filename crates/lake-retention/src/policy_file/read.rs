@@ -18,8 +18,9 @@ use crate::{Error, filter, parse};
 
 const SHARED_KEYS: [&str; 7] = ["keep", "hot", "grace", "erase_within", "max_bytes", "drop_when_idle", "rules"];
 const ENVIRONMENT_KEYS: [&str; 4] = ["cold_tier", "system", "subject_columns", "tables"];
-const ENTRY_KEYS: [&str; 13] = [
+const ENTRY_KEYS: [&str; 14] = [
     "path",
+    "namespace",
     "match",
     "exclude",
     "name",
@@ -192,7 +193,10 @@ impl Reader<'_> {
             separate: fields.flag("separate")?.unwrap_or_default(),
             settings,
         };
-        let path = fields.required("path", WHAT, self.location(&fields, "path")?)?;
+        let path = match (self.location(&fields, "path")?, fields.value("namespace", parse::namespace)?) {
+            (Some(_), Some(_)) => return Err(fields.mistake("namespace", "give either this or `path`")),
+            (path, namespace) => fields.required("path", WHAT, path.or(namespace))?,
+        };
         Ok(EntrySpec { line: fields.line, path, exclude, entry })
     }
 

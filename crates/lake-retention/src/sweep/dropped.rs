@@ -1,7 +1,7 @@
 //! Retires a dataset whose table the application has dropped from a followed directory.
 
 use lake_catalog::{Dataset, Target};
-use lake_engine::Location;
+use lake_engine::{Location, is_in_a_namespace};
 
 use super::worker::Worker;
 use crate::Result;
@@ -38,7 +38,8 @@ impl Worker {
         Ok(true)
     }
 
-    /// Whether the dataset is in a followed directory, and another table is right beside its path.
+    /// Whether the dataset is in a followed directory, and another table is right beside its path. In a namespace, any
+    /// other table will do, since the server has also said that this one is gone.
     async fn is_mounted(&self, dataset: &Dataset) -> Result<bool> {
         let (roots, place) = (self.retention.catalog.view().await?.roots().await?, place_of(&dataset.registration.uri));
         let mut around = roots.iter().filter(|root| root.environment == *dataset.id.environment());
@@ -54,6 +55,7 @@ impl Worker {
                 tables.iter().map(|table| parent_of(&table.location.place()).to_owned()).collect(),
             );
         }
-        Ok(mounted[&root.uri].contains(parent_of(&place)))
+        Ok(mounted[&root.uri].contains(parent_of(&place))
+            || is_in_a_namespace(&place) && !mounted[&root.uri].is_empty())
     }
 }

@@ -9,6 +9,7 @@ use lake_retention::{EstimateOptions, estimate};
 use self::report::Report;
 use super::dataset::TimeColumnArgs;
 use super::table_path::{remnant_notices, table_name, tables_under};
+use crate::commands::source::Source;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::Ui;
@@ -23,8 +24,8 @@ use crate::{format, parse};
   lake estimate /data/lancedb --keep 30d
   lake estimate s3://lake/db --keep 90d --time-column created_at --json")]
 pub(crate) struct Args {
-    /// A table, or a directory or bucket prefix of tables, as a path or a URI
-    pub(super) path: String,
+    #[command(flatten)]
+    pub(super) source: Source,
     /// How long rows would live, such as 30d; without --time-column, each table gets its likeliest column, or else ages by written
     #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
     keep: Option<i64>,
@@ -42,7 +43,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let keep_days = args.keep.and_then(|days| days.try_into().ok());
     let options =
         EstimateOptions { keep_days, time_column: args.time.into_column(), grace: args.grace.or(context.grace) };
-    let location = context.engine.locate(&args.path).await?;
+    let location = context.engine.locate(args.source.uri()).await?;
     let tables = match context.engine.open(&location, None).await.map(drop) {
         Err(error @ Error::NotATable { .. }) => tables_under(&location, error, context, ui).await?,
         opened => opened.map(|()| vec![Discovered::new(table_name(&location), location.clone())])?,
@@ -58,7 +59,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         return Err(Failure::usage(format!("no table can expire by `{}`: {cause}", given.name))
             .hint("leave out --time-column to see the likely ones"));
     }
-    let mut report = Report::new(&args.path, &location, estimate);
+    let mut report = Report::new(args.source.uri(), &location, estimate);
     report.notices = remnant_notices(&location, context).await?;
     ui.show(&report, |out| report.show(out));
     match errors {

@@ -12,6 +12,7 @@ use lake_retention::maintenance::{TableReport, maintain_tables};
 use self::report::Report;
 use super::clients::ClientArgs;
 use super::table_path::{remnant_notices, table_name, tables_under};
+use crate::commands::source::Source;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::ui::Ui;
@@ -31,12 +32,13 @@ use crate::{format, parse, signal};
 #[command(after_help = "Examples:
   lake maintain /data/lancedb --watch
   lake maintain /data/events.lance --dry-run
+  lake maintain --namespace https://catalog.example.com
   lake maintain s3://lake/db --grace 1d --delete-rate 500
   lake maintain 's3+ddb://lake/events.lance?ddbTableName=commits' --grace 1d
   LAKE_LANCE_RETAIN_VERSIONS=3 lake maintain /data/events.lance --yes")]
 pub(crate) struct Args {
-    /// A table, or a directory or bucket prefix of tables, as a path or a URI
-    pub(super) uri: String,
+    #[command(flatten)]
+    pub(super) source: Source,
     /// Keep running, and maintain the tables as they change
     #[arg(long, conflicts_with = "dry_run")]
     watch: bool,
@@ -65,10 +67,10 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     LanceEngine::check_options(&options.engine_options)?;
     (options.grace, options.dry_run) = (grace.unwrap_or(DEFAULT_GRACE), args.dry_run);
     if args.watch {
-        return watch::run(&args.uri, args.listen.as_deref(), options, &args.lifeline, context, ui).await;
+        return watch::run(args.source.uri(), args.listen.as_deref(), options, &args.lifeline, context, ui).await;
     }
 
-    let location = context.engine.locate(&args.uri).await?;
+    let location = context.engine.locate(args.source.uri()).await?;
     options.leaves_cleanup_to_sweeps = grace.is_none();
     let report = match context.engine.open(&location, None).await.map(drop) {
         Err(error @ Error::NotATable { .. }) => {

@@ -45,7 +45,7 @@ impl UnusableVersions {
                         "version {} has features of a newer Lance, so no version is removed for as long as it is kept",
                         version.number
                     );
-                    return Err(Error::TooNew { location: store.location.to_string(), reason }.into());
+                    return Err(Error::TooNew { location: store.name().to_string(), reason }.into());
                 }
             }
             unusable.numbers.insert(version.number);

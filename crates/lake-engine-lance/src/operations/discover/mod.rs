@@ -2,6 +2,7 @@
 
 pub(crate) mod bucket;
 pub(crate) mod local;
+pub(crate) mod rest;
 
 /// Whether discovery skips this name. `__manifest` is the table in which LanceDB lists its namespaces.
 fn is_hidden(name: &str) -> bool {

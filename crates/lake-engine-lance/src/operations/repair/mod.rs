@@ -80,6 +80,11 @@ impl LanceTable {
             return Ok(plan.report);
         }
         head.ensure_writable(&self.store)?;
+        let changes_the_list =
+            !survey.lost.is_empty() || survey.rebuilt.keys().any(|number| survey.history.find(*number).is_none());
+        if changes_the_list && self.store.listed.as_ref().is_some_and(|listed| listed.is_managed) {
+            return Err(self.refusal("a version is lost, and only its namespace may take one out or put one back. Restore the manifest from a backup".to_owned()));
+        }
         if options.dry_run {
             return Ok(plan.report);
         }

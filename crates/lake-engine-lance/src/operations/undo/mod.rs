@@ -238,6 +238,6 @@ impl LanceTable {
             }
         }
         // Report a final error. A conflict would be retried from the start, which would copy everything again.
-        Err(lost.into_error(&self.store.location).into())
+        Err(lost.into_error(self.store.name()).into())
     }
 }

@@ -8,7 +8,7 @@ use super::records::{CommitRecords, Record};
 use crate::failure::AttemptResult;
 use crate::storage::table_store::{History, TableStore};
 
-pub(crate) struct RecordsState {
+pub(super) struct RecordsState {
     pub(super) latest: Option<Record>,
     /// The commits that were begun and not completed.
     staged: Vec<Record>,
@@ -19,7 +19,7 @@ impl CommitRecords {
     ///
     /// A record's key omits the bucket, so tables with the same path in two buckets would share their records. Acting
     /// on the other table's records would break that table, so a record that does not match this table is an error.
-    pub(crate) async fn validate(&self, history: &History) -> lance::Result<RecordsState> {
+    pub(super) async fn checked_state(&self, history: &History) -> lance::Result<RecordsState> {
         let (mut state, mut written_by_lake) = (RecordsState { latest: None, staged: Vec::new() }, false);
         let mut pages = pin!(self.pages());
         while let Some(page) = pages.try_next().await? {
@@ -67,9 +67,9 @@ impl CommitRecords {
     }
 
     /// Completes staged commits and records the newest version. Returns a history whose newest version has a record.
-    pub(crate) async fn catch_up(&self, store: &TableStore) -> AttemptResult<History> {
+    pub(super) async fn record_newest(&self, store: &TableStore) -> AttemptResult<History> {
         let mut history = store.history().await?;
-        let RecordsState { latest, staged } = self.validate(&history).await?;
+        let RecordsState { latest, staged } = self.checked_state(&history).await?;
         for record in &staged {
             self.finalise(record).await?;
         }

@@ -48,14 +48,6 @@ impl CommitRecords {
         Ok(in_place == manifest)
     }
 
-    /// Gives a version's record, if it has one, the size of the manifest that a repair has written in its place.
-    pub(crate) async fn note_size(&self, version: u64, size: u64) -> lance::Result<()> {
-        if let Some(record) = self.get(version).await?.filter(|record| !record.is_staged()) {
-            self.put(version, &record.path, size, Some(&record.path)).await?;
-        }
-        Ok(())
-    }
-
     async fn unstage(&self, path: &Path) {
         if let Err(error) = self.store.delete(path).await {
             tracing::debug!(%error, "could not delete a staged manifest");

@@ -10,9 +10,9 @@ use crate::failure::{AttemptResult, message_of};
 use crate::storage::table_store::TableStore;
 
 impl CommitRecords {
-    pub(crate) async fn faults(&self, store: &TableStore) -> AttemptResult<Vec<Fault>> {
+    pub(super) async fn disagreements(&self, store: &TableStore) -> AttemptResult<Vec<Fault>> {
         let history = store.history().await?;
-        let latest = match self.validate(&history).await {
+        let latest = match self.checked_state(&history).await {
             Ok(state) => state.latest.map_or(0, |latest| latest.version),
             Err(error) => {
                 return Ok(vec![Fault::new(message_of(&error), "fix the DynamoDB records, or lake's access to them")]);

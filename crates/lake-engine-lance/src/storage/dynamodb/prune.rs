@@ -12,9 +12,9 @@ use crate::storage::table_store::{History, TableStore};
 const DELETES_AT_ONCE: usize = 16;
 
 impl CommitRecords {
-    /// Returns how many records it deleted. `history` must come from [`CommitRecords::catch_up`], which ensures that
+    /// Returns how many records it deleted. `history` must come from [`CommitRecords::record_newest`], which ensures that
     /// a record newer than every deleted one remains.
-    pub(crate) async fn prune(
+    pub(super) async fn delete_stale(
         &self,
         store: &TableStore,
         history: &History,
@@ -47,7 +47,7 @@ impl CommitRecords {
     }
 
     /// Deletes the records of all versions up to `last`, and returns how many. Lance then finds the manifests by a listing.
-    pub(crate) async fn delete_up_to(&self, last: u64) -> lance::Result<u64> {
+    pub(super) async fn delete_all(&self, last: u64) -> lance::Result<u64> {
         let (mut pages, mut removed) = (pin!(self.pages()), 0);
         while let Some(page) = pages.try_next().await? {
             // The newest goes last, so that a kill leaves no older one as the newest.

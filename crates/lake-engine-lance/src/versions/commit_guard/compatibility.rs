@@ -39,7 +39,7 @@ pub(super) fn check(
     match previous.unknown_field.clone().or(lost) {
         None => Ok(()),
         Some(field) => Err(wrap_for_lance(Error::TooNew {
-            location: store.location.to_string(),
+            location: store.name().to_string(),
             reason: format!("a newer Lance has stored {field}, which this commit would have lost, so it was not made"),
         })),
     }

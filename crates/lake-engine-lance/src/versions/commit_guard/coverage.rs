@@ -139,7 +139,7 @@ impl CoverageCheck {
         let Some(name) = lost.find(|name| state.may_shrink.as_ref() != Some(name)) else { return Ok(()) };
         let reason = format!("the index `{name}` would have lost rows in this commit, so it was not made");
         state.refused_for = Some(name);
-        Err(wrap_for_lance(Error::Refused { location: store.location.to_string(), reason }))
+        Err(wrap_for_lance(Error::Refused { location: store.name().to_string(), reason }))
     }
 
     /// Builds a segment for some `fragments` of a manifest that is not committed yet.

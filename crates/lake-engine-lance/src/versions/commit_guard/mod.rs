@@ -99,7 +99,7 @@ pub(crate) type Properties = Arc<HashMap<String, String>>;
 
 impl CommitGuard {
     pub(crate) async fn new(store: TableStore, history: History) -> lance::Result<Self> {
-        let inner = match &store.records {
+        let inner: Arc<dyn CommitHandler> = match &store.records {
             Some(records) => records.clone(),
             None => commit_handler_from_url(&store.uri, &None).await?,
         };
@@ -376,7 +376,7 @@ impl CommitHandler for CommitGuard {
             return Err(retry.after_losing(manifest.version));
         }
         let attempt = Attempt { manifest, indices, manifest_writer, naming_scheme, transaction, added, tiering_until };
-        let location = match self.store.directory.as_deref().filter(|_| cfg!(unix)) {
+        let location = match self.store.directory.as_deref().filter(|_| cfg!(unix) && self.store.records.is_none()) {
             Some(directory) => {
                 Box::pin(self.send_to_disk(attempt, directory, object_store, moment, &sources, retry)).await
             }

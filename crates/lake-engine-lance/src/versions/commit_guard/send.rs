@@ -31,6 +31,9 @@ pub(super) struct Attempt<'a> {
 impl CommitGuard {
     /// The earlier checks can take long enough for their answers to change.
     pub(super) async fn check_once_more(&self, tiering_until: Option<Timestamp>) -> lance::Result<()> {
+        if let Some(listed) = self.store.listed.as_ref().filter(|listed| !listed.is_managed) {
+            listed.ensure_still_listed().await?;
+        }
         self.store.check_gate().await?;
         if !self.store.still_has(self.base()).await? {
             return Err(self.replaced());
@@ -55,7 +58,7 @@ impl CommitGuard {
         retry.after_losing(manifest.version)
     }
 
-    /// Commits through Lance's own handler, or through the DynamoDB records.
+    /// Commits through Lance's own handler, or through the table's records.
     pub(super) async fn send_to_store(
         &self,
         attempt: Attempt<'_>,

@@ -28,7 +28,7 @@ pub(super) enum Moment {
 impl CommitGuard {
     /// Ends the step. Nothing retries this error.
     fn give_way(&self, reason: &str) -> lance::Error {
-        wrap_for_lance(Error::Conflict { location: self.store.location.to_string(), reason: reason.to_owned() })
+        wrap_for_lance(Error::Conflict { location: self.store.name().to_string(), reason: reason.to_owned() })
     }
 
     /// Counts an attempt at `version`, and fails if it must not be made.
