@@ -8,6 +8,7 @@ from pathlib import Path
 import busy
 import floor
 import forget
+import latency
 import lists
 import loads
 import production
@@ -18,7 +19,7 @@ import workloads
 import written
 from workloads import Figures
 
-WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS | recovery.WORKLOADS
+WORKLOADS = workloads.WORKLOADS | busy.WORKLOADS | production.WORKLOADS | recovery.WORKLOADS | latency.WORKLOADS
 WORKLOADS |= {"forget": forget.forget, "serve": server.serve, "lists": lists.lists, "floor": floor.floor}
 WORKLOADS |= {
     "watch-loads": loads.watch_loads,

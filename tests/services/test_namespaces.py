@@ -131,9 +131,42 @@ def test_a_managed_table_is_not_changed_by_its_path(lake, namespace, tmp_path):
     follow(lake, namespace)
     path = path_of(namespace)
     assert "is the table of `prod/sales/t`" in lake("dataset", "register", "prod/twin", path, code=2)["error"]
-    assert "namespace's URL" in lake("rollback", path, "--to", 1, "--yes", code=1)["error"]
-    assert "namespace's URL" in lake("maintain", path, "--grace", "0s", code=1, **ONE)["error"]
+    elsewhere = {"LAKE_HOME": str(tmp_path / "no catalog")}
+    assert "namespace's URL" in lake("rollback", path, "--to", 1, "--yes", code=1, **elsewhere)["error"]
+    assert lake("maintain", path, "--grace", "0s", **ONE) and "managed_by_namespace" in lake.last_output
     assert [one["version"] for one in namespace.open("sales/t").versions()] == [1, 2]
+
+
+def test_a_dataset_goes_from_its_path_to_the_namespace_with_its_holds(lake, namespace):
+    fill(namespace)
+    lake.register(path_of(namespace))
+    lake("hold", "add", "prod/t", "--where", "id = 3500", "--reason", "a case")
+    follow(lake, namespace)
+    assert [(one["dataset"], one["rows_expired"]) for one in lake("sweep")["datasets"]] == [("prod/t", 999)]
+    assert namespace.count("version/create") == namespace.open("sales/t").version - 2
+
+
+@pytest.mark.parametrize("way", ["its path", "another host", "a new name"])
+def test_a_hold_binds_a_rollback_under_any_name_of_its_table(lake, namespace, way):
+    fill(namespace)
+    follow(lake, namespace)
+    lake("hold", "add", "prod/sales/t", "--where", "id = 5", "--reason", "a case")
+    path, target = path_of(namespace), f"{namespace.url.replace('127.0.0.1', 'localhost')}//sales/t"
+    if way == "a new name":
+        rename(namespace, "sales/t", "sales/u")
+        target = f"{namespace.url}//sales/u"
+    process = lake.start("rollback", path if way == "its path" else target, "--to", 1, "--yes")
+    assert "hold" in json.loads(process.communicate()[0])["error"] and lance.dataset(path).version == 2
+
+
+def test_a_child_namespace_that_is_forbidden_is_passed_over_unless_it_has_a_dataset(lake, namespace):
+    for name in ("hr/t", "sales/t"):
+        fill(namespace, name)
+    forbidden = ["/hr/"]
+    namespace.rule = lambda request: error(403, PERMISSION_DENIED) if forbidden[0] in request.target else None
+    assert [one["dataset"] for one in follow(lake, namespace)["datasets"]] == ["prod/sales/t"]
+    forbidden[0] = "/sales/"
+    assert lake("sweep", code=1) and "list the tables of `sales`" in lake.last_output
 
 
 def test_an_application_that_commits_meanwhile_loses_no_row(lake, namespace):
@@ -246,7 +279,7 @@ def test_a_namespace_that_is_down_or_empty_retires_nothing(lake, namespace):
     fill(namespace, "sales/u")
     follow(lake, namespace)
     for name, namespace.rule in OUTAGES.items():
-        lake("sweep", code=0 if name == "empty pages" else 1, LAKE_NAMESPACE_TOKEN=TOKEN)
+        lake("sweep", code=1, LAKE_NAMESPACE_TOKEN=TOKEN)
         assert TOKEN not in lake.last_output and len(lake("dataset", "list")["datasets"]) == 2
         assert len(ids(namespace)) == (3000 if name == "empty pages" else 4000)
 

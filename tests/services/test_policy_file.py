@@ -218,3 +218,17 @@ def test_a_rule_reads_its_list_from_a_file_and_the_plan_shows_who_joined_and_lef
         report = lake("apply", file, "--yes")
     (change,) = report["changes"]
     assert (change["values_added"], change["values_removed"], report["rows_due"]) == (["600", "601"], ["500"], 101)
+
+
+def test_a_plan_only_reads_the_catalog(lake, tmp_path, postgres):
+    (file := tmp_path / "lake.toml").write_text(FILE)
+    shared = {"LAKE_CATALOG_URL": postgres.new_database()}
+    for catalog in ({}, shared):
+        lake("apply", file, "--yes", **catalog)
+        lake("sweep", **catalog)
+        lake("hold", "add", "prod/paid", "--where", "id = 1000", "--reason", "a case", **catalog)
+    file.write_text(FILE.replace('"30d"', '"20d"'))
+    read_only = f"sqlite://{lake.home}/catalog.db?mode=ro"
+    without_writes = shared["LAKE_CATALOG_URL"] + "&options=-c%20default_transaction_read_only%3Don"
+    without_writes = without_writes if "?" in without_writes else without_writes.replace("&", "?")
+    assert [lake("plan", file, LAKE_CATALOG_URL=url)["rows_due"] for url in (read_only, without_writes)] == [10, 10]

@@ -149,3 +149,12 @@ def test_the_python_package_has_all_four(uri, tmp_path, monkeypatch):
     assert found.value.report["problems"][0]["repairable"]
     assert (lance_lake.repair(uri)["rows_lost"], lance_lake.verify(uri, deep=True)["problems"]) == (0, [])
     assert len(ids(uri)) == 200
+
+
+def test_a_filtered_hold_binds_a_table_that_has_been_moved(lake, uri, tmp_path):
+    write(uri, [rows([1]), rows([2])])
+    lake.register(uri)
+    lake("hold", "add", "prod/t", "--where", "id = 2", "--reason", "a case")
+    moved = (tmp_path / "db").rename(tmp_path / "elsewhere") / "t.lance"
+    process = lake.start("rollback", moved, "--to", 1, "--yes")
+    assert "hold" in process.communicate()[0] and process.returncode != 0 and ids(moved) == [1, 2]

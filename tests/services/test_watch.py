@@ -158,6 +158,16 @@ def test_an_idle_table_in_a_bucket_costs_one_request_now_and_then(lake, bucket, 
     assert (ids(uri), fragments(uri) < 40) == (list(range(rows_written)), True)
 
 
+def test_a_look_at_a_table_with_the_old_manifest_names_lists_nothing(lake, bucket, s3):
+    lance.write_dataset(rows([0]), uri := f"{bucket}/t.lance", enable_v2_manifest_paths=False)
+    with watching(lake, uri, AWS_ENDPOINT=s3.url) as watcher:
+        until(lambda: sum(method == "HEAD" and target.endswith("/2.manifest") for method, target, _ in s3.log) > 1)
+        assert all(method == "HEAD" for method, _, _ in s3.log[-2:])
+        one_by_one(uri, range(1, 140))
+        pieces = (rows([number]) for number in itertools.count(140))
+        append_until(uri, lambda: '"t: compacted ' in watcher.log(), pieces, gap=1)
+
+
 def test_status_says_when_manifests_take_the_space(lake, uri):
     one_by_one(uri, range(20))
     lake.register(uri)

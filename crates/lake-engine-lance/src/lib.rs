@@ -42,6 +42,7 @@ mod storage;
 mod table;
 mod time;
 mod traits;
+mod vectors;
 mod versions;
 
 pub use engine::LanceEngine;

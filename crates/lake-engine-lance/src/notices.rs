@@ -46,6 +46,8 @@ pub(crate) enum Warning {
     NotRewritable { fragments: Vec<u64>, cause: String },
     /// The Lance release `client` opens the table through a file that no later release updates.
     ReadsLatestManifest { client: LanceRelease },
+    /// A namespace makes the table's commits, as the file `mark` says, and it was opened by its path.
+    ManagedByNamespace { mark: String },
     /// The table is a shallow clone, and reads data files of the table at `source`.
     ShallowClone { source: String },
     /// Listing or reading a cold tier failed.
@@ -74,6 +76,7 @@ impl Warning {
             Self::IndexNotRemapped { .. } => "index_not_remapped",
             Self::NotRewritable { .. } => "fragment_not_rewritable",
             Self::ReadsLatestManifest { .. } => "client_too_old",
+            Self::ManagedByNamespace { .. } => "managed_by_namespace",
             Self::IndexTooOld { .. } => "index_too_old",
             Self::UnknownMetadata { .. } => "unknown_metadata",
             Self::ColdTierTooNew { .. } => "cold_tier_too_new",
@@ -144,6 +147,11 @@ impl fmt::Display for Warning {
                 "the table is left as it is, because Lance {client} or older has written to it. That opens the table \
                  through {LATEST_MANIFEST}, which lake cannot keep up to date. Once every program has Lance 0.10 or \
                  later, delete that file, or give `--oldest-lance` to `lake maintain` or `lake dataset set`"
+            ),
+            Self::ManagedByNamespace { mark } => write!(
+                f,
+                "the table is left as it is, because a namespace makes its commits. Give lake the namespace's URL instead, \
+                 or if none does any more, delete {mark}"
             ),
             Self::AgesPutOff { rows, until } => write!(
                 f,

@@ -277,6 +277,10 @@ impl Inspect for LanceTable {
         retrying!(self, Box::pin(self.try_inspect(true)))
     }
 
+    async fn index_health(&mut self, max_bytes: u64) -> Result<Vec<lake_engine::IndexHealth>> {
+        retrying!(self, Box::pin(self.try_index_health(max_bytes)))
+    }
+
     async fn index_builds(&mut self) -> Result<BTreeMap<String, bool>> {
         retrying!(self, self.try_index_builds())
     }

@@ -268,6 +268,12 @@ pub trait Inspect: Send {
     async fn index_builds(&mut self) -> Result<BTreeMap<String, bool>> {
         Ok(BTreeMap::new())
     }
+
+    /// How well each vector index suits the live rows. It measures the recall of those with at most `max_bytes` of vectors.
+    async fn index_health(&mut self, max_bytes: u64) -> Result<Vec<crate::IndexHealth>> {
+        let _ = max_bytes;
+        Ok(Vec::new())
+    }
 }
 
 /// For a format in which a table can be copied, or can read the files of another.

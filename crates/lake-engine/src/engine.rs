@@ -92,6 +92,8 @@ pub struct OpenOptions {
     ///
     /// An engine may ignore the gate, and a step can stall after checking it, so a table's safety must not depend on it.
     pub gate: Option<Arc<dyn Gate>>,
+    /// Whether [`Table::refresh_indices`] may also train anew an index whose rows have drifted. An engine may ignore it.
+    pub retrains_indices: bool,
 }
 
 /// Finds and opens the tables of one format.

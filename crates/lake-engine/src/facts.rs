@@ -72,6 +72,8 @@ pub struct Facts {
     pub indices: Vec<String>,
     /// Whether a refresh of the indices has work even if none lacks a row.
     pub indices_need_refresh: bool,
+    /// Whether the next refresh will try to [train an index anew](crate::OpenOptions::retrains_indices).
+    pub has_drifted_index: bool,
     /// The bytes of all files, old snapshots and cold tiers included.
     pub stored_bytes: u64,
     /// The share of `stored_bytes` that is in a cold tier.

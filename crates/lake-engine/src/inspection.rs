@@ -48,3 +48,26 @@ pub struct Orphan {
     /// Whether it is of a kind that holds rows' values.
     pub may_hold_rows: bool,
 }
+
+/// How well a vector index suits the rows that its table has now.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct IndexHealth {
+    /// The index's name.
+    pub name: String,
+    /// The share of the 10 true nearest rows that a search finds, on a sample. None if it was not measured.
+    pub recall: Option<f64>,
+    /// Its partitions.
+    pub partitions: u64,
+    /// How many times as many rows a search reads as it would if all partitions had one size.
+    pub imbalance: f64,
+    /// The share of the rows that are known to have come after its training.
+    pub newer_share: f64,
+}
+
+impl IndexHealth {
+    /// That of an index with these partitions.
+    pub fn new(name: impl Into<String>, partitions: u64, imbalance: f64) -> Self {
+        Self { name: name.into(), partitions, imbalance, ..Self::default() }
+    }
+}

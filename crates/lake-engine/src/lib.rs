@@ -49,7 +49,7 @@ pub use expired::Expired;
 pub use facts::{Facts, FactsOptions, Part, PartId, Pin, Snapshot, TimeRange};
 pub use fate::Fate;
 pub use gate::{Gate, Timing};
-pub use inspection::{Fault, Inspection, Orphan};
+pub use inspection::{Fault, IndexHealth, Inspection, Orphan};
 pub use maintain::{MaintainOptions, MaintainReport};
 pub use merge::{Batch, Group, MergeCosts, Merger, Split};
 pub use notice::Notice;

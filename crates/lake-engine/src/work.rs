@@ -45,6 +45,8 @@ pub struct Work {
     pub records_removed: u64,
     /// Vector indices that a scrub left untrained, because too few rows remain.
     pub indices_untrained: u64,
+    /// Vector indices that were trained anew. A forecast counts the trials, since it cannot know how they end.
+    pub indices_retrained: u64,
     /// Bytes that were not written, because they would have left a disk nearly full.
     pub bytes_awaiting_room: u64,
 }
@@ -62,6 +64,7 @@ impl AddAssign for Work {
         self.versions_kept_by_grace += other.versions_kept_by_grace;
         self.records_removed += other.records_removed;
         self.indices_untrained += other.indices_untrained;
+        self.indices_retrained += other.indices_retrained;
         self.bytes_awaiting_room += other.bytes_awaiting_room;
     }
 }

@@ -64,6 +64,7 @@ pub use operations::estimate::{Estimate, EstimateOptions, TableEstimate, Usage, 
 pub use operations::explain::{Explanation, KeptBecause, VersionStatus};
 pub use operations::forget::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
 pub use operations::hold::{FilteredHoldReport, HoldFailure, HoldReport, ReleaseFilteredHold, ReleaseHold};
+pub use operations::index_health::IndexReport;
 pub use operations::purge::{Purge, PurgeReport};
 pub use operations::recall::RecallReport;
 pub use operations::recovery::TableRef;

@@ -17,6 +17,8 @@ pub struct Retention {
     pub(crate) engine: Arc<dyn TableEngine>,
     pub(crate) router: Arc<Router>,
     pub(crate) catalog: Catalog,
+    /// If there is one, changes are made in it, and the catalog is only read.
+    pub(crate) scratch: Option<Catalog>,
     pub(crate) actor: String,
 }
 
@@ -24,7 +26,7 @@ impl Retention {
     /// `actor` is the name under which changes and runs are recorded.
     pub fn new(engine: Arc<dyn TableEngine>, catalog: Catalog, actor: impl Into<String>) -> Self {
         let router = Arc::new(Router::new(engine));
-        Self { engine: router.clone(), router, catalog, actor: actor.into() }
+        Self { engine: router.clone(), router, catalog, scratch: None, actor: actor.into() }
     }
 
     /// Reads the catalog's stores, by which its tables are reached from then on.
@@ -91,6 +93,7 @@ impl Retention {
     ) -> Result<Box<dyn Table>> {
         let (registration, mut options) = (&dataset.registration, OpenOptions::default());
         (options.cache, options.engine_options, options.gate) = (cache, registration.engine_options.clone(), gate);
+        options.retrains_indices = registration.refresh_indices;
         Ok(self.engine.open_with(&Location::new(&registration.uri), options).await?)
     }
 
@@ -102,7 +105,12 @@ impl Retention {
     }
 
     pub(crate) async fn change(&self) -> Result<Change> {
-        Ok(self.catalog.change(&self.actor, wall_clock()).await?)
+        Ok(self.scratch.as_ref().unwrap_or(&self.catalog).change(&self.actor, wall_clock()).await?)
+    }
+
+    /// The same access for trying changes out, which neither locks the catalog nor writes to it.
+    pub(crate) async fn on_a_scratch_copy(&self) -> Result<Self> {
+        Ok(Self { scratch: Some(self.catalog.scratch_copy().await?), ..self.clone() })
     }
 }
 

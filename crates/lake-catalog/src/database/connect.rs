@@ -57,6 +57,18 @@ pub(crate) async fn sqlite(url: &str, path: &Path, read_only: bool) -> Result<Ca
     Ok(catalog)
 }
 
+/// An empty catalog that lasts as long as its one connection.
+pub(crate) async fn in_memory() -> Result<Catalog> {
+    let pool = AnyPoolOptions::new()
+        .max_connections(1)
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .connect("sqlite::memory:")
+        .await?;
+    schema::migrate(&mut *pool.acquire().await?).await?;
+    Ok(Catalog { changes: pool.clone(), work: pool, dialect: Dialect::Sqlite, liveness: None })
+}
+
 /// The driver sends this start-up parameter whatever the URL says, and PgBouncer refuses it by default.
 const DRIVERS_PARAMETER: &str = "extra_float_digits";
 

@@ -1,6 +1,6 @@
 //! Rules, and the holds that have a filter. The catalog stores a filter as the text that was given, and never reads it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -177,27 +177,34 @@ impl Change {
     /// Makes these all of the target's own rules. The caller must have checked them.
     pub async fn replace_rules(&mut self, target: &Target, texts: &RuleTexts) -> Result<()> {
         let before = self.filters(target).await?.rule_texts();
-        for name in before.keys().filter(|name| !texts.contains_key(*name)) {
-            self.replace_rule(target, name, None).await?;
-        }
-        for rule in Rule::of_file(target, texts) {
-            if before.get(&rule.name) != texts.get(&rule.name) {
-                self.replace_rule(target, &rule.name, Some(&rule)).await?;
-            }
+        let removed = before.keys().filter(|name| !texts.contains_key(*name)).map(|name| (name.clone(), None));
+        let differs = |rule: &Rule| before.get(&rule.name) != texts.get(&rule.name);
+        let added =
+            Rule::of_file(target, texts).into_iter().filter(differs).map(|rule| (rule.name.clone(), Some(rule)));
+        let edits: Vec<_> = removed.chain(added).collect();
+        if !edits.is_empty() {
+            self.edit_rules(target, edits).await?;
         }
         Ok(())
     }
 
     async fn replace_rule(&mut self, target: &Target, name: &str, rule: Option<&Rule>) -> Result<Option<Rule>> {
+        Ok(self.edit_rules(target, vec![(name.to_owned(), rule.cloned())]).await?.pop())
+    }
+
+    /// Sets or removes the rule of each name, with one write of the filters. Returns the rules that had those names.
+    async fn edit_rules(&mut self, target: &Target, edits: Vec<(String, Option<Rule>)>) -> Result<Vec<Rule>> {
         self.environment(target.environment()).await?.ensure_changeable()?;
-        let mut filters = Filters::clone(&*self.filters(target).await?);
-        let before = filters.rules.extract_if(.., |old| old.name == name).next();
-        filters.rules.extend(rule.cloned());
-        filters.rules.sort_by(|a, b| a.name.cmp(&b.name));
-        self.store_filters(target, &filters).await?;
-        let verb = if rule.is_some() { "added" } else { "removed" };
-        self.audit(&format!("{}.rule_{verb}", target.kind()), target, &before, rule).await?;
-        Ok(before)
+        let (mut filters, mut replaced) = (Filters::clone(&*self.filters(target).await?), Vec::new());
+        let mut rules: BTreeMap<_, _> = filters.rules.drain(..).map(|rule| (rule.name.clone(), rule)).collect();
+        for (name, rule) in edits {
+            let (before, verb) = (rules.remove(&name), if rule.is_some() { "added" } else { "removed" });
+            self.audit(&format!("{}.rule_{verb}", target.kind()), target, &before, &rule).await?;
+            rules.extend(rule.map(|rule| (name, rule)));
+            replaced.extend(before);
+        }
+        filters.rules = rules.into_values().collect();
+        self.store_filters(target, &filters).await.map(|()| replaced)
     }
 
     pub(crate) async fn store_filters(&mut self, target: &Target, filters: &Filters) -> Result<()> {

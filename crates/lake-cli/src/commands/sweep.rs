@@ -169,12 +169,16 @@ fn notes(dataset: &DatasetReport) -> impl Iterator<Item = String> {
     let deferred = (dataset.bytes_deferred > 0)
         .then(|| format!("--max-rewrite-bytes leaves {} to compact later", format::bytes(dataset.bytes_deferred)));
     let records = dataset.work.records_removed;
-    let records = (records > 0).then(|| format!("deleted {} from DynamoDB", format::count(records, "stale record")));
+    let records = (records > 0).then(|| format!("deleted {} of removed versions", format::count(records, "record")));
+    let retrained = (dataset.work.indices_retrained > 0).then(|| match dataset.status {
+        DatasetStatus::Planned => "would train a drifted vector index anew, and keep that if it is better".to_owned(),
+        _ => "trained a drifted vector index anew".to_owned(),
+    });
     let timeless = format::timeless(dataset.null_times, dataset.unreadable_times);
     let forgotten = (dataset.rows_forgotten > 0)
         .then(|| format!("deleted {} for forget requests", format::count(dataset.rows_forgotten, "row")));
     let by_rule = (!dataset.rows_expired_by.is_empty()).then(|| format::expired_by(&dataset.rows_expired_by));
-    [dataset.error.clone(), discovered, by_rule, forgotten, deferred, records, timeless]
+    [dataset.error.clone(), discovered, by_rule, forgotten, deferred, retrained, records, timeless]
         .into_iter()
         .flatten()
         .chain(dataset.notices.iter().map(ToString::to_string))

@@ -60,7 +60,14 @@ impl LanceTable {
         let rules = expiry.and(given).map(|given| (given.identity, &given.rules.optional_columns));
         let request = format!(
             "{:?}",
-            (expiry.map(|expiry| &expiry.column), rules, &options.cold_tier, options.last_write, self.options)
+            (
+                expiry.map(|expiry| &expiry.column),
+                rules,
+                &options.cold_tier,
+                options.last_write,
+                self.options,
+                self.retrains
+            )
         );
         let fingerprint = fingerprint(&history, &ref_files, &request);
         if !options.usage
@@ -100,6 +107,9 @@ impl LanceTable {
         let deletable_at = files.unnamed(&named).map(|(_, due)| due);
         let mark = ScrubMark::of(dataset.manifest());
         let rows_due = parts.iter().zip(&fragment_times).map(|(part, times)| times.due.count(part.rows)).sum();
+        let stays = |(part, times): &(&CachedFragment, &FragmentTimes)| times.due.count(part.rows) < part.rows;
+        let staying = parts.iter().zip(&fragment_times).filter(stays).map(|(part, _)| part.id as u32).collect();
+        let checks = Box::pin(self.drift(dataset, &coverage, &staying)).await?.checks;
         let expiry_blocker = change_blocker.clone().or(self.expiry_blocker(&files, rows_due).await?);
         let mut warnings = [warnings(self.store.name(), dataset, &coverage, &self.cache), cold.warnings].concat();
         warnings.extend(shut_out.map(|client| Warning::ColdTierTooNew { client }));
@@ -125,6 +135,7 @@ impl LanceTable {
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
             indices_need_upkeep: coverage.defers_remaps(),
+            has_drifted_index: checks.values().any(|check| check.has_drifted),
             absent_columns: field.map(|field| field.absent_columns()).unwrap_or_default(),
             warnings,
             sources: clones::lenders(dataset.manifest(), &self.store.location),
@@ -271,7 +282,8 @@ impl LanceTable {
         (facts.holds, facts.needs_scrub) = (holds(&cached.refs), cached.needs_scrub);
         facts.last_scrub = Some(cached.scrubbed_below).filter(|serial| *serial > 0);
         facts.indices.clone_from(&cached.indices);
-        facts.indices_need_refresh = cached.indices_need_upkeep;
+        facts.indices_need_refresh = cached.indices_need_upkeep || cached.has_drifted_index;
+        facts.has_drifted_index = cached.has_drifted_index;
         facts.absent_columns.clone_from(&cached.absent_columns);
         facts.notices = cached.warnings.iter().map(Warning::to_notice).collect();
         facts.stored_bytes = cached.stored_bytes;

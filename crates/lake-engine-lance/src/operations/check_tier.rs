@@ -16,6 +16,9 @@ use crate::storage::uri::{io_error, local_path, location_of};
 /// nothing.
 pub(crate) async fn locate_tier(engine: &EngineState, uri: &str) -> Result<Location> {
     let refuse = |uri: &Location, reason: String| Error::BadUri { uri: uri.to_string(), reason };
+    if lake_engine::is_in_a_namespace(uri) {
+        return Err(refuse(&Location::new("a namespace"), "a cold tier is a directory or an s3:// prefix".to_owned()));
+    }
     let levels: Vec<_> = match engine.clients.parse(uri)? {
         Some(remote) if remote.records.is_some() => {
             return Err(refuse(&remote.location(), "a cold tier needs no DynamoDB table; use s3://".to_owned()));

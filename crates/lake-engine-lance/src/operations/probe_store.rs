@@ -12,7 +12,13 @@ use crate::storage::table_store::TableStore;
 
 pub(crate) async fn probe_store(engine: &EngineState, prefix: &Location) -> AttemptResult<()> {
     if let Some(root) = Address::parse(prefix.as_str())? {
-        return Ok(engine.clients.namespace(&root.server)?.walk(&root).await.map(drop).map_err(lance::Error::from)?);
+        return Ok(engine
+            .clients
+            .namespace(&root.server)?
+            .walk(&root, &[])
+            .await
+            .map(drop)
+            .map_err(lance::Error::from)?);
     }
     let store = TableStore::open(engine, prefix).await?;
     let (objects, path) = (&store.objects, store.path_of(&format!("lake-probe-{}", Uuid::new_v4().simple()))?);

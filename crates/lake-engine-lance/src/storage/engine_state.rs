@@ -8,6 +8,7 @@ use lake_engine::{Location, Result};
 use super::clients::StoreClients;
 use super::namespace::Address;
 use super::rate_limit::RateLimit;
+use super::recent_versions::OldNamed;
 use super::room::Reservations;
 use super::store_options::Variables;
 use super::uri;
@@ -20,19 +21,21 @@ pub(crate) struct EngineState {
     pub(crate) variables: Variables,
     pub(crate) delete_rate: RateLimit,
     pub(crate) reservations: Reservations,
+    pub(crate) old_named: OldNamed,
     /// In tests that compare each cleanup with Lance's own: how many have been compared.
     pub(crate) compared_cleanups: Option<Arc<AtomicU64>>,
 }
 
 impl EngineState {
     pub(crate) fn new(clients: StoreClients) -> Self {
-        let (policy, delete_rate, reservations) = Default::default();
+        let (policy, delete_rate, reservations, old_named) = Default::default();
         Self {
             policy,
             clients: Arc::new(clients),
             variables: |_| None,
             delete_rate,
             reservations,
+            old_named,
             compared_cleanups: None,
         }
     }

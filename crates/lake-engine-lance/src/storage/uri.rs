@@ -39,7 +39,7 @@ impl BucketUri {
         let refuse = |reason: &str| Error::BadUri { uri: format!("{scheme}://…"), reason: reason.to_owned() };
         let scheme = scheme.to_ascii_lowercase();
         match SCHEMES.iter().find(|(known, ..)| *known == scheme) {
-            None => return Err(refuse("files are at a local path, or at a file://, s3:// or s3+ddb:// URI")),
+            None => return Err(refuse("a table is at a local path, or at a file://, s3:// or s3+ddb:// URI")),
             Some((_, feature, false)) => {
                 return Err(refuse(&format!("it needs a lake built with `--features {feature}`")));
             }

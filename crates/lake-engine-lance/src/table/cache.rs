@@ -21,7 +21,7 @@ use crate::versions::writers::SeenWriters;
 
 /// Raise this number whenever the layout or the meaning of the cache changes. That includes a change to how times are
 /// decoded.
-const FORMAT: &str = "lake-engine-lance cache 11";
+const FORMAT: &str = "lake-engine-lance cache 12";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableCache {
@@ -55,6 +55,7 @@ pub(crate) struct CachedFacts {
     pub(crate) needs_scrub: bool,
     pub(crate) indices: Vec<String>,
     pub(crate) indices_need_upkeep: bool,
+    pub(crate) has_drifted_index: bool,
     pub(crate) absent_columns: BTreeSet<String>,
     pub(crate) warnings: Vec<Warning>,
     /// The tables of which this one is a shallow clone.

@@ -28,6 +28,9 @@ impl LanceTable {
 
     /// Why the table must not be changed at all, if it must not. The writers must have been read.
     pub(crate) async fn change_blocker(&self) -> AttemptResult<Option<Warning>> {
+        if self.is_managed && self.store.listed.is_none() {
+            return Ok(Some(Warning::ManagedByNamespace { mark: managed_mark::path_in(&self.store) }));
+        }
         let Some(client) = self.clients().that_reads_latest_manifest() else { return Ok(None) };
         match self.store.objects.head(&self.store.path_of(LATEST_MANIFEST)?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -63,12 +66,6 @@ impl LanceTable {
         }
         if let Some(blocker) = self.change_blocker().await? {
             return Err(self.refusal(blocker.to_string()));
-        }
-        if self.is_managed && self.store.listed.is_none() {
-            return Err(self.refusal(format!(
-                "a namespace makes its commits, so give lake the namespace's URL instead. If none does any more, delete {}",
-                managed_mark::path_in(&self.store)
-            )));
         }
         self.changing_since = Some(wall_clock().into());
         let was_managed = self.is_managed;

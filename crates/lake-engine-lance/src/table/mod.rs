@@ -2,6 +2,7 @@
 
 pub(crate) mod cache;
 mod clients;
+pub(crate) mod drift;
 mod write_times;
 
 use std::sync::Arc;
@@ -44,6 +45,8 @@ pub(crate) struct LanceTable {
     /// Whether the table's external records have been checked and brought up to date.
     pub(crate) records_caught_up: bool,
     pub(crate) options: ClientOptions,
+    /// See [`OpenOptions::retrains_indices`].
+    pub(crate) retrains: bool,
     /// The oldest writer that was recorded in the table when its refs were last listed.
     pub(crate) recorded_writer: Option<LanceRelease>,
     /// Whether it had a record of a cold prefix then.
@@ -62,7 +65,7 @@ pub(crate) struct LanceTable {
 
 impl LanceTable {
     pub(crate) async fn open(engine: &EngineState, location: &Location, options: OpenOptions) -> AttemptResult<Self> {
-        let OpenOptions { cache: stored, engine_options, gate, .. } = options;
+        let OpenOptions { cache: stored, engine_options, gate, retrains_indices: retrains, .. } = options;
         let (options, mut store) =
             (ClientOptions::parse(&engine_options)?, TableStore::of_table(engine, location).await?);
         store.gate = gate;
@@ -92,6 +95,7 @@ impl LanceTable {
             has_prefix_records: false,
             is_swept: false,
             is_managed: false,
+            retrains,
             id: None,
             has_read_writers: false,
             changing_since: None,

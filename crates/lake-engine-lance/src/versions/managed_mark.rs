@@ -21,7 +21,10 @@ pub(crate) async fn update(store: &TableStore, is_there: bool) -> lance::Result<
     let wanted = store.listed.as_ref().map_or(is_there, |listed| listed.is_managed);
     match (is_there, wanted) {
         (false, true) => store.put(&path_in(store), Vec::new()).await?,
-        (true, false) => store.discard(vec![store.path_of(&path_in(store))?]).await,
+        (true, false) => {
+            tracing::warn!(table = %store.name(), "its namespace no longer manages its versions, so lake commits to it directly");
+            store.discard(vec![store.path_of(&path_in(store))?]).await;
+        }
         _ => {}
     }
     Ok(wanted)

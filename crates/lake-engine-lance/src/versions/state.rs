@@ -192,7 +192,7 @@ impl State {
         }
     }
 
-    async fn encoded(&self) -> lance::Result<Vec<u8>> {
+    pub(crate) async fn encoded(&self) -> lance::Result<Vec<u8>> {
         let (memory, name, mut manifest) = (ObjectStore::memory(), Path::from("manifest"), self.manifest.clone());
         write_manifest_file_to_path(&memory, &mut manifest, self.listed_indices(), &name, self.inline()).await?;
         Ok(memory.read_one_all(&name).await?.into())

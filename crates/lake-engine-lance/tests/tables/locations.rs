@@ -78,7 +78,7 @@ async fn a_bad_bucket_uri_is_refused_and_not_repeated() {
         ("s3://b/t#hunter2", "%23"),
         ("s3+ddb://b/hunter2", "ddbTableName"),
         ("s3+ddb://b/t?ddbTableName=c&secret=hunter2", "ddbTableName"),
-        ("https://b/hunter2", "s3://"),
+        ("ftp://b/hunter2", "s3://"),
     ] {
         let error = LanceEngine::cloud([].into()).locate(uri).await.unwrap_err().to_string();
         assert!(error.contains(rule) && !error.contains("hunter2"), "{uri}: {error}");

@@ -131,7 +131,9 @@ impl Retention {
             Some(table) => table.id().await?,
             None => None,
         };
-        self.refuse_a_second_name(&location, table_id.as_deref()).await?;
+        if let Some(first) = self.first_name(&location, table_id.as_deref()).await? {
+            return Err(first.refusal());
+        }
         let original = self.original_of(table_id.as_deref()).await?;
         let mut notices = Vec::new();
         for hold in &parsed(&environment.filters)?.holds {

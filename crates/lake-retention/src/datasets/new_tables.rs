@@ -13,7 +13,7 @@ use lake_engine::{Discovered, Location};
 use super::clones::is_clone;
 use super::entries::{self, Choice, TablePath, entries_of, pattern, set_plain_settings};
 use super::origin::{Finder, Origin};
-use super::original::Original;
+use super::original::{FirstName, Original};
 use super::places::{path_from, place_of};
 use super::row_rules::{keys_of, note_columns};
 use super::time_column;
@@ -35,6 +35,8 @@ pub(crate) struct Candidate {
     pub(crate) table_id: Option<String>,
     pub(crate) origin: Origin,
     pub(crate) original: Option<Original>,
+    /// The dataset that has it by its path, if it was found in a namespace.
+    pub(crate) first_name: Option<FirstName>,
     /// The keys of its columns.
     pub(crate) columns: BTreeSet<String>,
     /// Why it cannot use the expires column that it has.
@@ -58,6 +60,7 @@ impl Candidate {
             table_id,
             origin,
             original: None,
+            first_name: None,
             columns,
             expires_refusal: None,
             wants_expires_column: settings.expires_columns.iter().flatten().next().is_some(),
@@ -264,7 +267,10 @@ impl Retention {
             candidate.is_clone = is_clone(table.as_mut()).await?;
             if let Some(table) = table.copies() {
                 candidate.table_id = table.id().await?;
-                self.refuse_a_second_name(location, candidate.table_id.as_deref()).await?;
+                candidate.first_name = self.first_name(location, candidate.table_id.as_deref()).await?;
+                if let Some(first) = candidate.first_name.as_ref().filter(|first| !first.gives_way()) {
+                    return Err(first.refusal());
+                }
             }
             let time = time.make(table.as_mut(), &columns).await?;
             let has_expires = columns.iter().any(|found| expires.names.contains(&found.name));

@@ -149,7 +149,8 @@ impl Retention {
                 Some(IdOwner::Unregistered) if finder == Finder::Sweep => candidate.origin = Origin::Unregistered,
                 Some(IdOwner::Dataset(dataset)) => {
                     let may_follow = finder != Finder::PolicyFile;
-                    let has_moved = dataset.table_id == candidate.table_id && self.is_gone(&dataset).await;
+                    let has_moved = dataset.table_id == candidate.table_id
+                        && (candidate.first_name.is_some() || self.is_gone(&dataset).await);
                     candidate.original = Some(Original {
                         dataset: dataset.clone(),
                         has_moved: has_moved && !moved.contains(&dataset.id),

@@ -25,27 +25,24 @@ impl Retention {
         }))
     }
 
-    /// Fails if the table is registered already under another name, as a namespace's table may be by its path. It would
-    /// otherwise pass for a copy.
-    pub(crate) async fn refuse_a_second_name(&self, location: &Location, table_id: Option<&str>) -> Result<()> {
-        let Some(id) = table_id else { return Ok(()) };
-        let Some(IdOwner::Dataset(dataset)) = self.catalog.view().await?.owner_of(id).await? else { return Ok(()) };
-        let other = Location::new(&dataset.registration.uri);
-        if other == *location || ![&other, location].iter().any(|one| is_in_a_namespace(one.as_str())) {
-            return Ok(());
+    /// Whether `location` is another name for the dataset's table, as a path is for a namespace's table.
+    pub(crate) async fn has_its_files_at(&self, dataset: &Dataset, location: &Location) -> Result<bool> {
+        let own = Location::new(&dataset.registration.uri);
+        if own == *location || ![&own, location].iter().any(|one| is_in_a_namespace(one.as_str())) {
+            return Ok(false);
         }
-        let its_files = match self.engine.files_of(&other).await {
-            Err(EngineError::NotFound { .. } | EngineError::NotATable { .. }) => return Ok(()),
-            files => files?,
-        };
-        if its_files.place() != self.engine.files_of(location).await?.place() {
-            return Ok(());
+        match self.engine.files_of(&own).await {
+            Err(EngineError::NotFound { .. } | EngineError::NotATable { .. }) => Ok(false),
+            files => Ok(files?.place() == self.engine.files_of(location).await?.place()),
         }
-        let message = format!(
-            "{location} is the table of `{}`, which is registered as {other}. Exclude it here, or unregister that",
-            dataset.id
-        );
-        Err(lake_catalog::Error::Taken { message }.into())
+    }
+
+    /// The dataset that has this very table under another name. It would otherwise pass for a copy.
+    pub(crate) async fn first_name(&self, location: &Location, table_id: Option<&str>) -> Result<Option<FirstName>> {
+        let Some(id) = table_id else { return Ok(None) };
+        let Some(IdOwner::Dataset(dataset)) = self.catalog.view().await?.owner_of(id).await? else { return Ok(None) };
+        let is_twice = self.has_its_files_at(&dataset, location).await?;
+        Ok(is_twice.then(|| FirstName { id: dataset.id, uri: dataset.registration.uri, second: location.clone() }))
     }
 
     pub(crate) async fn is_gone(&self, dataset: &Dataset) -> bool {
@@ -73,5 +70,30 @@ impl Original {
             change.hand_over_forgets(original, id).await?;
         }
         Ok(())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FirstName {
+    id: DatasetId,
+    uri: String,
+    second: Location,
+}
+
+impl FirstName {
+    /// A dataset goes from its path to a namespace that lists it, since that may have to make its commits.
+    pub(crate) fn gives_way(&self) -> bool {
+        !is_in_a_namespace(&self.uri)
+    }
+
+    pub(crate) fn refusal(&self) -> Error {
+        let Self { id, uri, second } = self;
+        let advice = if self.gives_way() {
+            "It moves there once lake follows the namespace"
+        } else {
+            "Exclude it here, or unregister that"
+        };
+        let message = format!("{second} is the table of `{id}`, which is registered as {uri}. {advice}");
+        lake_catalog::Error::Taken { message }.into()
     }
 }

@@ -26,6 +26,13 @@ pub(crate) fn below(outer: &str, path: &str) -> String {
     format!("{}{}{path}", outer.trim_end_matches('/'), if is_a_server { "//" } else { "/" })
 }
 
+/// The place itself and each that it is under, the innermost first.
+pub(crate) fn enclosing(place: &str) -> impl Iterator<Item = &str> {
+    // A disk's root is spelled with its separator.
+    let above = place.rmatch_indices(SEPARATORS).flat_map(|(end, _)| [&place[..=end], &place[..end]]);
+    std::iter::once(place).chain(above)
+}
+
 pub(crate) fn parent_of(place: &str) -> &str {
     place.rsplit_once(SEPARATORS).map_or("", |(parent, _)| parent)
 }

@@ -9,6 +9,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use super::tokens::{FilterDialect, MAX_DEPTH, at, tokens};
 
 /// The parser goes one level deeper for each `(`, `OR`, `AND` and `NOT` that it is within.
+const MAX_STRETCH: usize = 100;
 const PARSER_DEPTH: usize = 4 * MAX_DEPTH + 8;
 /// In a debug build, that depth takes more stack than an ordinary thread has.
 const STACK_BYTES: usize = 32 << 20;
@@ -117,6 +118,21 @@ fn literal(expression: &Expr) -> Result<Literal, String> {
     }
 }
 
+/// The search for such a stretch takes its length times that of the cell.
+fn has_a_long_stretch(pattern: &str) -> bool {
+    let (mut stretches, mut rest) = (vec![(0, false)], pattern.chars());
+    while let (Some(character), Some((length, has_any))) = (rest.next(), stretches.last_mut()) {
+        (*length, *has_any) = (*length + usize::from(character != '%'), *has_any || character == '_');
+        match character {
+            '%' => stretches.push((0, false)),
+            '\\' => _ = rest.next(),
+            _ => {}
+        }
+    }
+    stretches.pop();
+    stretches.iter().skip(1).any(|(length, has_any)| *has_any && *length > MAX_STRETCH)
+}
+
 fn negated(is_negated: bool, condition: Condition) -> Condition {
     if is_negated { Condition::Not(Box::new(condition)) } else { condition }
 }
@@ -184,6 +200,12 @@ fn test_of_a_column(expression: &Expr) -> Result<Condition, String> {
             negated(*not, Condition::And(ends.collect::<Result<_, _>>()?))
         }
         Expr::Like { negated: not, expr, pattern, escape_char: None, .. } => match literal(pattern)? {
+            Literal::Text(text) if has_a_long_stretch(&text) => {
+                return Err(format!(
+                    "has a pattern {} with a `_` among over {MAX_STRETCH} characters between two `%`",
+                    start_of(pattern)
+                ));
+            }
             Literal::Text(text) => negated(*not, Condition::Like(column(expr)?, text)),
             _ => return Err(format!("needs a pattern such as 'eu-%' {}", start_of(pattern))),
         },
@@ -241,6 +263,16 @@ mod tests {
         let list = |count| format!("t IN ({})", vec!["'tenant-0123456789'"; count].join(", "));
         for (within, beyond, message) in [
             (nested(MAX_DEPTH), nested(MAX_DEPTH + 1), "more than 16 deep"),
+            (
+                format!("{}c = 1 OR a.b = 1", "a.".repeat(63)),
+                format!("{}c = 1", "a.".repeat(64)),
+                "more than 64 levels",
+            ),
+            (
+                format!("c LIKE '%_{0}%{0}{0}%'", "a".repeat(99)),
+                format!("c LIKE '%_{}%'", "a".repeat(100)),
+                "over 100 characters",
+            ),
             (chain(1000), chain(1001), "more than 1000 conditions"),
             (list(40_000), list(50_000), "the limit is 1 MiB"),
             ("NOT ".repeat(60) + "a", "NOT ".repeat(100_000) + "a", "nested too deeply"),

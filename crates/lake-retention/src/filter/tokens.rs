@@ -10,6 +10,7 @@ use super::MAX_FILTER_BYTES;
 
 const MAX_CONDITIONS: usize = 1000;
 pub(super) const MAX_DEPTH: usize = 16;
+const MAX_LEVELS: usize = 64;
 
 /// As in Lance, backticks quote a name, and both kinds of quote make text.
 #[derive(Debug)]
@@ -58,9 +59,20 @@ pub(super) fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, String> {
     let mut rest = all.into_iter().filter(|found| !matches!(found.token, Token::Whitespace(_))).peekable();
 
     let (mut tokens, mut depth, mut conditions, mut joins) = (Vec::<TokenWithSpan>::new(), 0_usize, 0, 0);
+    let mut levels = 1;
     while let Some(mut found) = rest.next() {
         let (place, next) = (at(found.span.start), rest.peek().map(|next| &next.token));
         let is_in_path = next == Some(&Token::Period) || tokens.last().is_some_and(|last| last.token == Token::Period);
+        levels = if found.token == Token::Period {
+            levels + 1
+        } else if tokens.last().is_some_and(|last| last.token == Token::Period) {
+            levels
+        } else {
+            1
+        };
+        if levels > MAX_LEVELS {
+            return Err(format!("has a name of more than {MAX_LEVELS} levels {place}"));
+        }
         match (&mut found.token, next) {
             (Token::Word(word), next) => match (word.keyword, next) {
                 _ if is_in_path => word.keyword = Keyword::NoKeyword,

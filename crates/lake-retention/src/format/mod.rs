@@ -210,6 +210,7 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
         (work.rows_expired, format!("expire {}", count(work.rows_expired, "row"))),
         (work.fragments_compacted, format!("compact {}", count(work.fragments_compacted, "fragment"))),
         (work.rows_indexed, format!("index {}", count(work.rows_indexed, "row"))),
+        (work.indices_retrained, "try a new training of a vector index".to_owned()),
         (work.bytes_moved, format!("move {} to the cold tier", bytes(work.bytes_moved))),
         (work.versions_removed, format!("remove {}", count(work.versions_removed, "version"))),
         (work.bytes_freed, format!("free {}", bytes(work.bytes_freed))),

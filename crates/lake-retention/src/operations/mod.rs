@@ -9,6 +9,7 @@ pub(crate) mod estimate;
 pub(crate) mod explain;
 pub(crate) mod forget;
 pub(crate) mod hold;
+pub(crate) mod index_health;
 pub(crate) mod purge;
 pub(crate) mod recall;
 pub(crate) mod recovery;

@@ -13,6 +13,7 @@ use crate::assess::{Assessment, Options, assess};
 use crate::erasure::ledger::Erasures;
 use crate::format::{count, time};
 use crate::notices::Notice;
+use crate::operations::index_health::{IndexReport, index_reports};
 use crate::plan::erasure::{Erasure, first_expired};
 use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
@@ -35,6 +36,8 @@ pub struct Verification {
     pub orphaned_bytes: u64,
     /// The files that no version names. They are not problems: a writer may be about to commit them.
     pub orphans: Vec<OrphanedFile>,
+    /// With a deep check: the health of each vector index. A poor one is no problem.
+    pub indices: Vec<IndexReport>,
     /// What the operator should know, although it is no problem.
     #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
@@ -71,14 +74,18 @@ impl Verification {
         self.orphaned_bytes += other.orphaned_bytes;
         self.problems.extend(other.problems);
         self.orphans.extend(other.orphans);
+        self.indices.extend(other.indices);
         self.notices.extend(other.notices);
         self
     }
 
     /// Adds the state of one table's files.
     async fn inspect(&mut self, name: &str, table: &mut dyn Table, is_deep: bool) -> Result<()> {
-        let table = table.inspection().ok_or(Capability::Inspection)?;
-        let inspection = if is_deep { table.inspect_deeply().await? } else { table.inspect().await? };
+        let files = table.inspection().ok_or(Capability::Inspection)?;
+        let inspection = if is_deep { files.inspect_deeply().await? } else { files.inspect().await? };
+        if is_deep && inspection.faults.is_empty() {
+            self.indices = index_reports(name, table, u64::MAX).await?;
+        }
         (self.versions, self.files) = (inspection.snapshots, inspection.files);
         for file in inspection.orphans {
             self.orphaned_bytes += file.bytes;

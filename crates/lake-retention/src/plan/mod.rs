@@ -176,6 +176,7 @@ fn plan_steps(facts: &Facts, policy: &TablePolicy, scrub: bool, clock: Timestamp
     let (fates, mut forecast) = facts.forecast_cleanup(commits, dropped + rewritten + moved, policy.grace, clock);
     forecast.rows_expired = rows_expired;
     forecast.rows_indexed = rows_indexed;
+    forecast.indices_retrained = u64::from(indexing && facts.has_drifted_index && !scrub);
     forecast.parts_compacted = compact.iter().map(Batch::parts).sum();
     forecast.bytes_written = rewritten;
     forecast.parts_moved = moves.iter().map(|batch| batch.parts.len() as u64).sum();

@@ -89,7 +89,8 @@ impl Retention {
 
     /// What applying the file would do as of `now`, and the question about it. It changes nothing.
     pub async fn plan_file(&self, edit: &ApplyFile, now: Timestamp) -> Result<(FileReport, Question)> {
-        let (question, needs_confirmation) = self.with_stores(&edit.stores.after)?.review(edit, now).await?;
+        let (question, needs_confirmation) =
+            self.with_stores(&edit.stores.after)?.on_a_scratch_copy().await?.review(edit, now).await?;
         let notices = [&edit.notices[..], &question.notices].concat();
         let report = FileReport {
             file: edit.mark.clone(),

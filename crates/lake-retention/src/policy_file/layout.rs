@@ -1,5 +1,6 @@
 //! Finds the directories that a policy file follows, and the tables that its entries are for.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use lake_engine::{Error as EngineError, Location};
 
 use super::{EntrySpec, EnvironmentSpec, PolicyFile};
 use crate::datasets::entries::{self, TablePath, entries_of, pattern, with_time_column};
-use crate::datasets::places::{below, datasets_by_place, known_places, path_from, place_of};
+use crate::datasets::places::{below, datasets_by_place, enclosing, known_places, path_from, place_of};
 use crate::notices::Notice;
 use crate::{Error, Result, Retention};
 
@@ -95,8 +96,8 @@ pub(super) fn canonical(root: &Root, known: &HashSet<String>) -> Root {
     canonical
 }
 
-fn innermost<'a>(roots: impl Iterator<Item = &'a String>, place: &str) -> Option<String> {
-    roots.filter(|root| path_from(root, place).is_some()).max_by_key(|root| root.len()).cloned()
+fn innermost(roots: &BTreeMap<String, Root>, place: &str) -> Option<String> {
+    enclosing(place).find(|outer| roots.contains_key(*outer)).map(str::to_owned)
 }
 
 /// The name that discovery would give a table that it has not found.
@@ -116,12 +117,18 @@ impl Retention {
     ) -> Result<Vec<Layout<'a>>> {
         let (mut layouts, moved) = (Vec::new(), self.moved_tables().await?);
         for spec in &file.environments {
-            let mut entries = Vec::new();
+            let (mut entries, mut looked_up) = (Vec::new(), HashMap::new());
             for spec in &spec.entries {
-                let (location, kind) = self.locate_entry(spec, stored, &moved).await.map_err(|error| match error {
-                    EngineError::BadUri { .. } => file.mistake(spec.line, error),
-                    other => other.into(),
-                })?;
+                let (location, kind) = match looked_up.entry((&spec.path, spec.entry.name.is_some())) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(self.locate_entry(spec, stored, &moved).await.map_err(|error| match error {
+                            EngineError::BadUri { .. } => file.mistake(spec.line, error),
+                            other => other.into(),
+                        })?)
+                    }
+                }
+                .clone();
                 if spec.entry.name.is_some() && kind == Kind::Directory {
                     return Err(
                         file.mistake(spec.line, format!("`name` is for one table, and {location} is a directory"))
@@ -133,15 +140,20 @@ impl Retention {
         }
 
         let is_in_file = |root: &&Root| file.environments.iter().any(|spec| spec.name == root.environment);
-        let mut roots: Vec<_> = stored.roots.values().filter(|root| !is_in_file(root)).cloned().collect();
-        for located in layouts.iter().flat_map(|layout| layout.entries.iter().map(move |located| (layout, located))) {
-            let (layout, Located { spec, location, .. }) = located;
-            let Some(root) = layout.roots.get(&location.place()).filter(|root| !roots.contains(root)) else { continue };
-            if let Some(other) = roots.iter().find(|other| place_of(&other.uri) == location.place()) {
-                return Err(file.mistake(spec.line, format!("`{}` already follows {}", other.environment, other.uri)));
+        let others = stored.roots.iter().filter(|(_, root)| !is_in_file(root));
+        let mut roots: BTreeMap<_, _> = others.map(|(place, root)| (place.clone(), root.clone())).collect();
+        for layout in &layouts {
+            for Located { spec, location, .. } in &layout.entries {
+                let Some(root) = layout.roots.get(&location.place()) else { continue };
+                let other = roots.entry(location.place()).or_insert_with(|| root.clone());
+                if other.environment != root.environment {
+                    return Err(
+                        file.mistake(spec.line, format!("`{}` already follows {}", other.environment, other.uri))
+                    );
+                }
             }
-            roots.push(root.clone());
         }
+        let roots = Vec::from_iter(roots.into_values());
         for layout in &mut layouts {
             self.find_tables(layout, &roots, stored, notices).await?;
         }
@@ -224,7 +236,7 @@ impl Retention {
         let others =
             datasets.map(|one| Location::new(&one.registration.uri)).chain(tables.map(|one| one.location.clone()));
         for location in others.filter(|location| !listed.contains(&location.place())) {
-            let root = innermost(layout.roots.keys(), &location.place());
+            let root = innermost(&layout.roots, &location.place());
             found.push((location.clone(), name_of(&location.place(), root.as_ref()), root));
         }
 
@@ -251,17 +263,17 @@ impl<'a> Layout<'a> {
     /// A directory is followed unless it is within another of the environment, whose entry it then is.
     fn of(spec: &'a EnvironmentSpec, mut entries: Vec<Located<'a>>) -> Self {
         let directories: Vec<_> = entries.iter().filter(|located| located.kind == Kind::Directory).collect();
-        let mut roots = BTreeMap::new();
+        let (places, mut roots): (HashSet<_>, _) =
+            (directories.iter().map(|one| one.location.place()).collect(), BTreeMap::new());
         for Located { location, entry, .. } in &directories {
-            let (place, places) = (location.place(), directories.iter().map(|other| other.location.place()));
-            if entry.separate || !places.into_iter().any(|other| other != place && path_from(&other, &place).is_some())
-            {
+            let place = location.place();
+            if entry.separate || !enclosing(&place).any(|outer| outer != place && places.contains(outer)) {
                 roots.insert(place, Root::new(location.as_str(), spec.name.clone(), None));
             }
         }
         for located in &mut entries {
             let place = located.location.place();
-            located.root = innermost(roots.keys(), &place);
+            located.root = innermost(&roots, &place);
             let Some((outer, root)) = located.root.as_ref().and_then(|outer| Some((outer, roots.get_mut(outer)?)))
             else {
                 continue;

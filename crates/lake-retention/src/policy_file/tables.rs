@@ -67,6 +67,14 @@ fn settled(
     stored.filter(|stored| choice.names.contains(&stored.name)).filter(is_found).cloned().or(found)
 }
 
+/// A file gives its tables their settings, so it cannot take one over from another dataset.
+fn under_one_name(candidate: Candidate) -> Result<Candidate> {
+    match &candidate.first_name {
+        Some(first) => Err(first.refusal()),
+        None => Ok(candidate),
+    }
+}
+
 impl Retention {
     /// `stored` is its dataset, if it has one in this environment. `inherited` are the environment's new filters.
     ///
@@ -85,7 +93,7 @@ impl Retention {
         }
         let (mut candidate, mut notices) = match stored {
             Some(stored) => self.updated(table, stored).await,
-            None => match self.candidate(id.clone(), &table.location, &table.settings).await {
+            None => match self.candidate(id.clone(), &table.location, &table.settings).await.and_then(under_one_name) {
                 Ok(candidate) => (candidate, Vec::new()),
                 Err(error) if table.has_own_entry => return Err(error),
                 Err(error) => return Ok(Err(Notice::table_unreadable(&id, error))),

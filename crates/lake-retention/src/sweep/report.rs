@@ -20,6 +20,8 @@ pub struct WorkReport {
     pub rows_expired: u64,
     /// Rows added to indices.
     pub rows_indexed: u64,
+    /// Vector indices that were trained anew. A dry run counts those that it would try to.
+    pub indices_retrained: u64,
     /// Fragments that compaction replaced.
     pub fragments_compacted: u64,
     /// Bytes of new files.
@@ -43,6 +45,7 @@ impl From<Work> for WorkReport {
         Self {
             rows_expired: work.rows_expired,
             rows_indexed: work.rows_indexed,
+            indices_retrained: work.indices_retrained,
             fragments_compacted: work.parts_compacted,
             bytes_written: work.bytes_written,
             fragments_moved: work.parts_moved,
@@ -59,6 +62,7 @@ impl AddAssign for WorkReport {
     fn add_assign(&mut self, other: Self) {
         self.rows_expired += other.rows_expired;
         self.rows_indexed += other.rows_indexed;
+        self.indices_retrained += other.indices_retrained;
         self.fragments_compacted += other.fragments_compacted;
         self.bytes_written += other.bytes_written;
         self.fragments_moved += other.fragments_moved;

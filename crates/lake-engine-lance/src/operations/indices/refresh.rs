@@ -40,6 +40,7 @@ impl LanceTable {
         let (at_start, known) = (latest.dataset.clone(), self.coverage(&latest.dataset).await?);
         let coverage = self.checked_coverage(&at_start, |segment| !known.missing(&segment.name).is_empty()).await?;
         let files = self.files_for_sizes(&latest).await?;
+        let drift = Box::pin(self.drift(&at_start, &coverage, at_start.fragment_bitmap())).await?;
         let (mut names, mut rooms, mut gained) = (Vec::new(), Vec::new(), RoaringBitmap::new());
         for name in coverage.indices.keys().filter(|name| !coverage.missing(name).is_empty()) {
             let bytes = coverage.bytes_when_refreshed(name, &at_start, &files);
@@ -61,6 +62,10 @@ impl LanceTable {
         gained |= self.add_rows(&latest, &names, provenance).await?;
         work.rows_indexed = rows_in(&at_start, &gained);
         work.bytes_written += latest.guard.take_bytes_written();
+        drop(rooms);
+        if work.bytes_awaiting_room == 0 {
+            work += Box::pin(self.retrain_drifted(drift, (&at_start, &coverage), provenance)).await?;
+        }
         Ok(work)
     }
 

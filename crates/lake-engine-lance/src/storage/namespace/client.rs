@@ -82,6 +82,10 @@ impl From<CallError> for lance::Error {
     }
 }
 
+fn name_of(id: &[String]) -> String {
+    if id.is_empty() { "its root".to_owned() } else { format!("`{}`", id.join("/").escape_debug()) }
+}
+
 fn is_endless() -> CallError {
     let message = format!("the namespace gives a list that repeats itself, or has over {MAX_ITEMS} items");
     CallError { code: ErrorCode::InvalidInput, message }
@@ -125,12 +129,16 @@ impl Namespace {
             known.map_or((ErrorCode::Internal, "its answer is incomplete"), |known| (known.code(), known.message()));
         let status =
             text.strip_prefix("Failed to parse error response: status=").and_then(|rest| rest.split(',').next());
-        let is_denied = matches!(code, ErrorCode::Unauthenticated | ErrorCode::PermissionDenied)
-            || status.is_some_and(|status| status.starts_with("401") || status.starts_with("403"));
+        let code = match status.and_then(|status| status.get(..3)) {
+            Some("401") => ErrorCode::Unauthenticated,
+            Some("403") => ErrorCode::PermissionDenied,
+            Some("404" | "405" | "501") => ErrorCode::Unsupported,
+            _ => code,
+        };
         // A body that is not the protocol's, or that cannot be parsed, may quote the request or vended credentials.
         let (code, cause) = match status {
-            _ if is_denied => (
-                ErrorCode::PermissionDenied,
+            _ if matches!(code, ErrorCode::Unauthenticated | ErrorCode::PermissionDenied) => (
+                code,
                 "it denied access. Check the token in LAKE_NAMESPACE_TOKEN, or in its store's variable".to_owned(),
             ),
             Some(status) => (code, format!("it answered {status}")),
@@ -212,7 +220,7 @@ impl Namespace {
             let request = ListTablesRequest { id: Some(id.to_vec()), page_token, ..Default::default() };
             self.rest.list_tables(request).await.map(|page| (page.tables, page.page_token))
         };
-        self.pages("list its tables", page).await
+        self.pages(&format!("list the tables of {}", name_of(id)), page).await
     }
 
     async fn children_of(&self, id: &[String]) -> Result<Vec<String>, CallError> {
@@ -220,11 +228,13 @@ impl Namespace {
             let request = ListNamespacesRequest { id: Some(id.to_vec()), page_token, ..Default::default() };
             self.rest.list_namespaces(request).await.map(|page| (page.namespaces, page.page_token))
         };
-        self.pages("list its child namespaces", page).await
+        self.pages(&format!("list the namespaces in {}", name_of(id)), page).await
     }
 
     /// Every table that `root` and the namespaces below it list.
-    pub(crate) async fn walk(&self, root: &Address) -> Result<Vec<Address>, CallError> {
+    ///
+    /// A token may be for only some of them. One that it may not list is passed over, unless a `known` table is in it.
+    pub(crate) async fn walk(&self, root: &Address, known: &[Address]) -> Result<Vec<Address>, CallError> {
         let (mut tables, mut waiting, mut walked) = (Vec::new(), vec![root.clone()], 0);
         while let Some(parent) = waiting.pop() {
             walked += 1;
@@ -244,13 +254,18 @@ impl Namespace {
                 )),
             };
             let (own, below) = futures::join!(self.tables_in(&parent.id), self.children_of(&parent.id));
+            let is_forbidden = own.as_ref().is_err_and(|error| error.code == ErrorCode::PermissionDenied);
+            if is_forbidden && parent != *root && !known.iter().any(|table| table.id.starts_with(&parent.id)) {
+                tracing::warn!(namespace = %parent.location(), "passing over a namespace that lake may not list");
+                continue;
+            }
             // A server may have no level below its databases, or no table above them.
             let has_children = below.as_ref().is_ok_and(|names| !names.is_empty());
             let is_too_high = parent.id.is_empty()
                 && has_children
                 && own.as_ref().is_err_and(|error| error.code == ErrorCode::InvalidInput);
             if !is_too_high {
-                tables.extend(children(own, has_children)?);
+                tables.extend(children(own, has_children && parent == *root)?);
             }
             waiting.extend(children(below, true)?);
         }

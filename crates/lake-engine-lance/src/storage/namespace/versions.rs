@@ -112,7 +112,10 @@ impl Records for ManagedVersions {
                 .once("delete its records of old versions", namespace.rest.batch_delete_table_versions(request))
                 .await
             {
-                Err(error) if error.code == ErrorCode::Unsupported => break,
+                Err(error) if error.code == ErrorCode::Unsupported => {
+                    tracing::warn!(table = %self.table.name, "its namespace cannot delete the records of removed versions");
+                    break;
+                }
                 deleted => {
                     removed +=
                         deleted?.deleted_count.map_or(versions.len() as u64, |count| count.max(0).cast_unsigned())
@@ -132,15 +135,11 @@ impl Records for ManagedVersions {
         Ok(removed)
     }
 
+    /// A record of a version that is gone harms no reader, and not every server can delete one.
     async fn faults(&self, store: &TableStore) -> AttemptResult<Vec<Fault>> {
-        let history = store.history().await?;
-        if let Err(error) = self.validate(&history).await {
-            return Ok(vec![Fault::new(message_of(&error), "fix the namespace's records, or lake's access to them")]);
-        }
-        let is_stale = |number: &u64| *number < history.newest().number && history.find(*number).is_none();
-        let stale = self.all().await?.iter().map(|record| record.version.cast_unsigned()).filter(is_stale).count();
-        let what = format!("the namespace has records of versions that are gone: {stale}");
-        Ok(Vec::from_iter((stale > 0).then(|| Fault::new(what, "run `lake sweep`"))))
+        let error = self.validate(&store.history().await?).await.err();
+        let fault = |error| Fault::new(message_of(&error), "fix the namespace's records, or lake's access to them");
+        Ok(Vec::from_iter(error.map(fault)))
     }
 
     /// They go with the table, when the namespace drops it.

@@ -10,6 +10,7 @@ use lake_catalog::{Dataset, Target};
 use lake_engine::{Discovered, Location, Table, TableEngine};
 use serde::Serialize;
 
+use crate::datasets::original::Original;
 use crate::{Result, Retention};
 
 /// A table, with its dataset if it has one.
@@ -45,11 +46,29 @@ impl TableRef {
         Self { name: found.name, location: found.location, engine, registered: None, is_named: false }
     }
 
-    /// If the catalog has a dataset at this path, its holds bind a change to the table, and its audit log records it.
+    /// If the table is a dataset's, by its path or by its id, its holds bind a change to the table, and its audit log records it.
     pub async fn look_up_in(&mut self, retention: &Retention) -> Result<()> {
         let dataset = retention.catalog.view().await?.dataset_at(self.location.as_str()).await?;
+        let dataset = match dataset {
+            None => self.dataset_by_id(retention).await?,
+            found => found,
+        };
         self.registered = dataset.map(|dataset| (retention.clone(), dataset));
         Ok(())
+    }
+
+    /// The dataset whose table this is under another name: it has been moved, or a namespace lists it. A copy has none.
+    async fn dataset_by_id(&self, retention: &Retention) -> Result<Option<Dataset>> {
+        let mut table = self.open().await?;
+        let Some(copies) = table.copies() else { return Ok(None) };
+        let Some(Original { mut dataset, has_moved }) = retention.original_of(copies.id().await?.as_deref()).await?
+        else {
+            return Ok(None);
+        };
+        if has_moved {
+            dataset.registration.uri = self.location.to_string();
+        }
+        Ok((has_moved || retention.has_its_files_at(&dataset, &self.location).await?).then_some(*dataset))
     }
 
     pub(super) async fn open(&self) -> Result<Box<dyn Table>> {
@@ -62,7 +81,9 @@ impl TableRef {
     /// Its dataset as it is now, since a hold may have been added while the operator was being asked.
     async fn dataset(&self) -> Result<Option<(&Retention, Dataset)>> {
         let Some((retention, dataset)) = &self.registered else { return Ok(None) };
-        Ok(Some((retention, retention.catalog.view().await?.dataset(&dataset.id).await?)))
+        let mut now = retention.catalog.view().await?.dataset(&dataset.id).await?;
+        now.registration.uri.clone_from(&dataset.registration.uri);
+        Ok(Some((retention, now)))
     }
 
     async fn record(&self, action: &str, report: impl Serialize) -> Result<()> {

@@ -1,0 +1,97 @@
+"""A vector index whose rows have moved away from those that it was trained on."""
+
+from datetime import timedelta
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+from tables import NOW, files
+
+ROWS, DIMENSIONS = 10_000, 16
+
+
+def vectors(topics, count, seed):
+    centres = np.random.default_rng(topics).normal(size=(30, DIMENSIONS)) + 4 * topics
+    random = np.random.default_rng(seed)
+    return (centres[random.integers(30, size=count)] + random.normal(0, 0.3, (count, DIMENSIONS))).astype(np.float32)
+
+
+def append(uri, topics, days_old, seed, count=ROWS):
+    column = pa.FixedSizeListArray.from_arrays(pa.array(vectors(topics, count, seed).ravel()), DIMENSIONS)
+    times = pa.array([NOW - timedelta(days=days_old)] * count, pa.timestamp("us", "UTC"))
+    return lance.write_dataset(pa.table({"ts": times, "vector": column}), uri, mode="append")
+
+
+def indexed(uri, **settings):
+    settings = {"index_type": "IVF_PQ", "num_partitions": 8, "num_sub_vectors": 8, "max_iters": 5} | settings
+    append(uri, 0, 20, 0).create_index("vector", **settings)
+
+
+def recall(uri, topics):
+    table = lance.dataset(uri)
+
+    def found(query, use_index):
+        nearest = {"column": "vector", "q": query, "k": 10, "nprobes": 20, "use_index": use_index}
+        return set(table.to_table(columns=[], with_row_id=True, nearest=nearest)["_rowid"].to_pylist())
+
+    return np.mean([len(found(query, True) & found(query, False)) / 10 for query in vectors(topics, 30, 99)])
+
+
+def settings(uri):
+    index = lance.dataset(uri).index_statistics("vector_idx")["indices"][0]
+    return index["num_partitions"], index["metric_type"], index["sub_index"]["num_sub_vectors"]
+
+
+def sweep(lake, *flags):
+    return lake("sweep", *flags)["datasets"][0]
+
+
+@pytest.mark.parametrize("indexed_by_the_application", [False, True])
+def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexed_by_the_application):
+    indexed(uri)
+    table, before = append(uri, 1, 1, 1), settings(uri)
+    if indexed_by_the_application:
+        table.delete(f"ts < timestamp '{NOW - timedelta(days=10):%Y-%m-%d %H:%M:%S}'")
+        table.optimize.compact_files()
+        table.optimize.optimize_indices(num_indices_to_merge=1)
+        before = settings(uri)
+        assert recall(uri, 1) < 0.3
+    lake.register(uri)
+    stored = files(uri)
+    assert sweep(lake, "--dry-run")["indices_retrained"] == 1 and files(uri) == stored
+    assert sweep(lake)["indices_retrained"] == 1
+    assert settings(uri) == before and (measured := recall(uri, 1)) > 0.5
+    (health,) = lake("explain", "prod/t")["indices"]
+    assert abs(health["recall"] - measured) < 0.15 and health["imbalance"] < 2 and health["newer_share"] == 0
+    found = lake("verify", "--deep")
+    assert (found["problems"], found["orphans"], found["indices"]) == ([], [], [health])
+    assert sweep(lake)["status"] == "idle"
+
+
+def test_rows_like_the_old_ones_cost_no_training(lake, uri):
+    indexed(uri, num_sub_vectors=2)
+    lake.register(uri)
+    append(uri, 0, 1, 1)
+    assert sweep(lake, "-v")["indices_retrained"] == 0 and "new training" not in lake.last_output
+    assert lake("explain", "prod/t")["indices"][0]["newer_share"] == 0.5
+
+
+def test_a_training_that_is_no_better_is_thrown_away_and_not_repeated(lake, uri):
+    """A search of an index with one partition and no codes is exact."""
+    indexed(uri, index_type="IVF_FLAT", num_partitions=1)
+    lake.register(uri)
+    append(uri, 1, 1, 1)
+    assert sweep(lake, "-v")["indices_retrained"] == 0 and "new training" in lake.last_output
+    append(uri, 1, 0, 2)
+    assert sweep(lake, "-v")["indices_retrained"] == 0 and "new training" not in lake.last_output
+    assert lake("verify")["orphans"] == []
+
+
+@pytest.mark.parametrize("flags", [("--refresh-indices", "false"), ("--oldest-lance", "0.20")])
+def test_an_index_that_must_be_left_alone_is_not_trained(lake, uri, flags):
+    indexed(uri)
+    lake.register(uri)
+    lake("dataset", "set", "prod/t", *flags)
+    append(uri, 1, 1, 1)
+    assert sweep(lake, "--dry-run")["indices_retrained"] == sweep(lake)["indices_retrained"] == 0
