@@ -53,8 +53,7 @@ impl LanceTable {
         self.current_files = None;
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
-        let history = self.list_versions().await?;
-        let ref_files = self.list_refs().await?;
+        let (history, ref_files) = self.list_versions_and_refs().await?;
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
         let rules = expiry.and(given).map(|given| (given.identity, &given.rules.optional_columns));

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use futures::TryStreamExt;
 use lake_engine::{Error, Gate, Location, wall_clock};
+use lance_io::object_store::WrappingObjectStore;
 use lance_table::io::commit::{ManifestLocation, ManifestNamingScheme};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use crate::failure::{AttemptResult, Failure, stale, wrap_for_lance};
+use crate::storage::bucket::SmallFiles;
 use crate::storage::dynamodb::CommitRecords;
 use crate::storage::engine_state::EngineState;
 use crate::storage::namespace::ListedTable;
@@ -34,6 +36,8 @@ pub(crate) struct TableStore {
     pub(crate) base: Path,
     /// Unlike the local store that Lance creates for itself, this one syncs what it writes.
     pub(crate) objects: Arc<dyn ObjectStore>,
+    /// What `objects` has kept of small files, for Lance to read too.
+    pub(crate) small_files: Option<SmallFiles>,
     /// The local directory, or `None` for a location in a bucket.
     pub(crate) directory: Option<PathBuf>,
     /// Those in DynamoDB, or in a namespace that manages the table's versions.
@@ -176,10 +180,19 @@ impl TableStore {
             directory,
             records,
             listed: None,
+            small_files: None,
             permissions,
             is_cold_prefix: false,
             gate: None,
         })
+    }
+
+    /// The same store, which in a bucket reads each small file only once.
+    pub(crate) fn keeping_small_files(mut self) -> Self {
+        if self.directory.is_none() {
+            self.objects = self.small_files.insert(SmallFiles::default()).wrap("", self.objects);
+        }
+        self
     }
 
     /// The location by which its user knows it.

@@ -66,8 +66,10 @@ pub(crate) struct LanceTable {
 impl LanceTable {
     pub(crate) async fn open(engine: &EngineState, location: &Location, options: OpenOptions) -> AttemptResult<Self> {
         let OpenOptions { cache: stored, engine_options, gate, retrains_indices: retrains, .. } = options;
-        let (options, mut store) =
-            (ClientOptions::parse(&engine_options)?, TableStore::of_table(engine, location).await?);
+        let (options, mut store) = (
+            ClientOptions::parse(&engine_options)?,
+            TableStore::of_table(engine, location).await?.keeping_small_files(),
+        );
         store.gate = gate;
         // A table that has a cache is known to have existed. Skipping the check saves a listing for every idle table.
         let history = match stored {
@@ -120,13 +122,23 @@ impl LanceTable {
 
     pub(crate) async fn list_refs(&mut self) -> AttemptResult<Vec<ObjectMeta>> {
         let files = self.store.list_refs().await?;
+        Ok(self.note_refs(files))
+    }
+
+    /// Both listings in one round trip, for a caller that deletes nothing on their strength.
+    pub(crate) async fn list_versions_and_refs(&mut self) -> AttemptResult<(History, Vec<ObjectMeta>)> {
+        let (history, files) = futures::join!(self.store.history(), self.store.list_refs());
+        Ok((self.history.insert(history?).clone(), self.note_refs(files?)))
+    }
+
+    fn note_refs(&mut self, files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
         self.recorded_writer = Some(writers::recorded(&self.store, &files));
         self.has_prefix_records = prefix_records::has_any(&self.store, &files);
         self.is_swept = files.iter().any(swept_mark::is_mark);
         self.is_managed = managed_mark::is_among(&self.store, &files);
         self.id = table_id::among(&files);
         self.writes.file = stored_times::file_among(&files);
-        Ok(files)
+        files
     }
 
     /// Lists the table's versions. If the table has external records, this also checks that they belong to it, and that

@@ -10,6 +10,7 @@ use lance::dataset::transaction::{Operation, Transaction, TransactionBuilder, Up
 use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices};
 use lance::session::Session;
 use lance_index::optimize::OptimizeOptions;
+use lance_io::object_store::ObjectStoreParams;
 use lance_table::feature_flags::ensure_can_write_manifest;
 use lance_table::format::{Fragment, IndexMetadata};
 use lance_table::io::manifest::read_manifest_indexes;
@@ -141,7 +142,10 @@ impl LoadedVersion {
 /// Lance keys its caches by URI and version number, and a recreated table reuses both. So each dataset gets a new session.
 pub(crate) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
     let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
-    DatasetBuilder::from_uri(&store.uri).with_session(Arc::new(session))
+    let object_store_wrapper = store.small_files.clone().map(|files| Arc::new(files) as _);
+    DatasetBuilder::from_uri(&store.uri)
+        .with_store_params(ObjectStoreParams { object_store_wrapper, ..Default::default() })
+        .with_session(Arc::new(session))
 }
 
 /// Repeats a single attempt at a commit, without waiting, while other writers take its version.
