@@ -52,9 +52,9 @@ def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexe
     indexed(uri)
     table, before = append(uri, 1, 1, 1), settings(uri)
     if indexed_by_the_application:
+        table.optimize.optimize_indices(num_indices_to_merge=1)
         table.delete(f"ts < timestamp '{NOW - timedelta(days=10):%Y-%m-%d %H:%M:%S}'")
         table.optimize.compact_files()
-        table.optimize.optimize_indices(num_indices_to_merge=1)
         before = settings(uri)
         assert recall(uri, 1) < 0.3
     lake.register(uri)

@@ -54,6 +54,7 @@ pub(crate) fn describe_effects(out: &mut Text, question: &Question) {
             format::count(question.rows_deleted(), "row"),
         ));
         out.table(["DATASET", ">KEEPS", ">ROWS", "DUE"], question.datasets.iter().map(row));
+        format::also_forgotten(question).iter().for_each(|line| out.line(line));
     }
     if let Some(tier) = &question.cold_tier {
         out.line(format!(

@@ -184,6 +184,10 @@ impl Undo for LanceTable {
     async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
         retrying!(self, self.try_undo(expired, forgotten, rules))
     }
+
+    async fn count_forgotten(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
+        retrying!(self, Box::pin(self.try_count_forgotten(expired, forgotten, rules)))
+    }
 }
 
 #[async_trait]

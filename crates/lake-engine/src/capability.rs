@@ -135,6 +135,12 @@ pub trait Undo: Send {
     ///
     /// It fails with [`Error::Refused`](crate::Error::Refused) if the snapshots that had the rows are gone.
     async fn undo(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64>;
+
+    /// How many of an expiry's rows [`Undo::undo`] would leave out. The default, 0, makes lake promise too many.
+    async fn count_forgotten(&mut self, expired: &Expired, forgotten: &[Selector], rules: &RowRules) -> Result<u64> {
+        let _ = (expired, forgotten, rules);
+        Ok(0)
+    }
 }
 
 /// Removes deleted rows from every file: a scrub, and then a [cleanup](Table::clean_up) of the older snapshots.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use lake_engine::{TimeColumn, Timestamp};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -76,18 +76,32 @@ pub fn size(text: &str) -> Result<u64, String> {
     parsed.map_err(|_| "a size is a number of bytes with an optional unit, such as 500MB or 2GiB".to_owned())
 }
 
+/// A time as lake prints it, to the second or to the minute, with that unit.
+fn printed_time(text: &str) -> Option<(Timestamp, TimeDelta)> {
+    let text = text.to_ascii_uppercase();
+    let read =
+        |layout, unit| Some((NaiveDateTime::parse_from_str(text.strip_suffix(" UTC")?, layout).ok()?.and_utc(), unit));
+    read("%Y-%m-%d %H:%M:%S", TimeDelta::seconds(1)).or_else(|| read("%Y-%m-%d %H:%M", TimeDelta::minutes(1)))
+}
+
 /// A date means the start of that day in UTC.
 pub fn time(text: &str) -> Result<Timestamp, String> {
     let date = || text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc());
     let time = DateTime::parse_from_rfc3339(text).map(|time| time.to_utc()).or_else(|_| date());
-    let time = time.ok().filter(|time| (1970..=9999).contains(&time.year()));
+    let time =
+        time.ok().or(printed_time(text).map(|(time, _)| time)).filter(|time| (1970..=9999).contains(&time.year()));
     time.ok_or_else(|| "a time is RFC 3339 or a date, from 1970 on, such as 2026-03-01T02:00:00Z or 2026-03-01".into())
 }
 
 /// The end of a range that includes a time. A date includes that whole day in UTC.
 pub fn end_time(text: &str) -> Result<Timestamp, String> {
     let is_date = text.parse::<NaiveDate>().is_ok();
-    Ok(time(text)? + if is_date { TimeDelta::days(1) } else { TimeDelta::microseconds(1) })
+    Ok(time(text)?
+        + if is_date {
+            TimeDelta::days(1)
+        } else {
+            printed_time(text).map_or(TimeDelta::microseconds(1), |(_, unit)| unit)
+        })
 }
 
 /// The URL of a REST namespace. The engine checks the rest of it.

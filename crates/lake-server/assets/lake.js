@@ -147,7 +147,10 @@ for (const event of ["input", "pagehide"]) {
 let sentAt = -Infinity;
 addEventListener("submit", (event) => {
   if (event.timeStamp - sentAt < 1000) event.preventDefault();
-  if (!event.defaultPrevented) sentAt = event.timeStamp;
+  if (event.defaultPrevented) return;
+  sentAt = event.timeStamp;
+  // Once a yes is on its way, there is nothing left to cancel.
+  event.target.querySelector("#cancel")?.remove();
 });
 
 document.querySelectorAll("#print").forEach((button) => Object.assign(button, { hidden: false, onclick: () => print() }));

@@ -68,6 +68,10 @@ impl Caller {
         &self.app.sweeper
     }
 
+    pub(crate) fn forgets(&self) -> &crate::recent_forgets::RecentForgets {
+        &self.app.forgets
+    }
+
     /// The grace period that overrides every environment's in this server's sweeps.
     pub(crate) fn grace(&self) -> Option<std::time::Duration> {
         self.app.grace

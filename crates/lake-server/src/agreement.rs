@@ -2,13 +2,14 @@
 //!
 //! Each operation is planned again when the yes arrives, and goes ahead only if the plan is the one that was shown.
 
+use axum::http::StatusCode;
 use lake_catalog::{DatasetId, Target};
 use lake_engine::wall_clock;
 use lake_retention::{Answer, Consent, ForgetReport, ForgetRequest, Question, Undo, UndoReport};
 use serde_json::json;
 
 use crate::access::Caller;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::sweeper::Order;
 
 /// What a request agrees to.
@@ -96,8 +97,9 @@ impl Caller {
     ) -> Result<Step<Undo, UndoReport>> {
         let retention = self.changing(Some(id.environment()))?;
         let undo = retention.plan_undo(id, run, wall_clock()).await?;
-        let Undo { run, rows, null_columns, later_changes, expires_again, .. } = &undo;
-        let answer = format!("{run}_{rows}_{}_{}_{expires_again}", null_columns.len(), *later_changes > 0);
+        let Undo { run, rows, rows_forgotten, null_columns, later_changes, expires_again, .. } = &undo;
+        let answer =
+            format!("{run}_{rows}_{rows_forgotten}_{}_{}_{expires_again}", null_columns.len(), *later_changes > 0);
         if !undo.already_undone && !agreement.covers(&answer) {
             return Ok(Step::Ask(undo, answer));
         }
@@ -110,14 +112,30 @@ impl Caller {
         agreement: &Agreement,
     ) -> Result<Step<ForgetReport, ForgetReport>> {
         let retention = self.changing(Some(request.scope.environment()))?;
-        let forget = retention.plan_forget(request, self.grace()).await?;
-        let forecast = forget.forecast();
-        let blocked = forecast.datasets.iter().filter(|dataset| !dataset.notices.is_empty()).count();
-        let found: u64 = forecast.datasets.iter().map(|dataset| dataset.rows_found).sum();
-        let answer = format!("{}_{found}_{}_{blocked}", forecast.rows_deleted, forecast.datasets.len());
-        if !agreement.covers(&answer) {
-            return Ok(Step::Ask(forecast.clone(), answer));
-        }
-        Ok(Step::Done(retention.forget(forget).await?))
+        let (slot, grace) = (self.forgets().slot_for(&self.token.name, &request, agreement), self.grace());
+        // The part after `@` only tells one question from a later one about the same rows.
+        let agreement = match agreement {
+            Agreement::To(answer) => Agreement::To(answer.split('@').next().unwrap_or_default().to_owned()),
+            other => other.clone(),
+        };
+        // A task of its own ends the work even if the browser has gone on to send the yes again.
+        let task = tokio::spawn(async move {
+            let mut done = slot.lock().await;
+            if let Some(report) = done.clone() {
+                return Ok(Step::Done(report));
+            }
+            let forget = retention.plan_forget(request, grace).await?;
+            let forecast = forget.forecast();
+            let blocked = forecast.datasets.iter().filter(|dataset| !dataset.notices.is_empty()).count();
+            let found: u64 = forecast.datasets.iter().map(|dataset| dataset.rows_found).sum();
+            let answer = format!("{}_{found}_{}_{blocked}", forecast.rows_deleted, forecast.datasets.len());
+            if !agreement.covers(&answer) {
+                return Ok(Step::Ask(forecast.clone(), format!("{answer}@{}", wall_clock().timestamp_micros())));
+            }
+            Ok(Step::Done(done.insert(retention.forget(forget).await?).clone()))
+        });
+        task.await.map_err(|_| {
+            Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the forget was cut short; see the erasures")
+        })?
     }
 }

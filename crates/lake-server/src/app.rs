@@ -10,6 +10,7 @@ use crate::sweeper::Sweeper;
 pub(crate) struct App {
     pub(crate) retention: Retention,
     pub(crate) sweeper: Sweeper,
+    pub(crate) forgets: crate::recent_forgets::RecentForgets,
     pub(crate) demo: bool,
     pub(crate) sweep_at: Option<NaiveTime>,
     /// Overrides every environment's grace period.

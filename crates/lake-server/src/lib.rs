@@ -14,6 +14,7 @@ mod metrics;
 mod middleware;
 mod pages;
 mod problem;
+mod recent_forgets;
 mod record_query;
 mod schedule;
 mod server;

@@ -51,7 +51,7 @@ impl Server {
         let ServerOptions { demo, sweep_at, sweep, maintain_every } = options;
         let (grace, sweep_at) = (sweep.grace, sweep_at.filter(|_| !demo));
         let sweeper = Sweeper::new(sweeps, sweep, maintain_every.filter(|_| !demo))?;
-        Ok(Self(Arc::new(App { retention: requests, sweeper, demo, sweep_at, grace })))
+        Ok(Self(Arc::new(App { retention: requests, sweeper, forgets: Default::default(), demo, sweep_at, grace })))
     }
 
     /// Serves until `shutdown` resolves, then stops any sweep before its next commit and lets requests finish.

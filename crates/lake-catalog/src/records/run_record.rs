@@ -112,7 +112,7 @@ pub enum OutcomePage {
     All,
     /// So many of those that failed.
     Failed(u32),
-    /// Some of them, with those that lost the most rows first.
+    /// Some of them: the failures first, and then those that lost the most rows.
     ByRows {
         /// How many to pass over.
         offset: u32,
@@ -238,7 +238,9 @@ impl View {
             _ if name.is_some() => ("AND environment = $2 AND name = $3", 0, u32::MAX),
             OutcomePage::All => ("", 0, u32::MAX),
             OutcomePage::Failed(limit) => ("AND error IS NOT NULL ORDER BY environment, name", 0, limit),
-            OutcomePage::ByRows { offset, limit } => ("ORDER BY rows_expired DESC, environment, name", offset, limit),
+            OutcomePage::ByRows { offset, limit } => {
+                ("ORDER BY error IS NULL, rows_expired DESC, environment, name", offset, limit)
+            }
         };
         let query = sqlx::query(AssertSqlSafe(format!(
             "SELECT * FROM run_datasets WHERE run_id = $1 AND ($2 IS NULL OR environment = $2)

@@ -221,9 +221,10 @@ impl Retention {
     pub async fn apply<E: Edit>(&self, edit: &E, consent: &Consent, now: Timestamp) -> Result<E::Report> {
         // The probe may create a directory, so a new tier is tried only once it has been agreed to.
         for (name, tier) in edit.cold_tiers() {
-            let current = self.catalog.view().await?.environment(name).await.ok().and_then(|found| found.cold_tier);
-            let is_current = current.as_deref() == Some(tier.as_str());
-            if is_current {
+            let current = self.catalog.view().await?.environment(name).await.ok().map(|found| found.cold_tier);
+            let is_current = current.iter().flatten().any(|uri| uri == tier.as_str());
+            // A tier that was cleared may be this one.
+            if is_current || current == Some(None) {
                 self.refuse_missing_cold_data(name).await?;
             }
             if !matches!(consent, Consent::None | Consent::EndOfErasure) || is_current {

@@ -33,7 +33,7 @@ impl Loosened {
     pub(super) fn between(before: (&[Dataset], &[Root]), after: (&[Dataset], &[Root])) -> Self {
         let old: HashMap<_, _> = before.0.iter().map(|dataset| (&dataset.id, dataset)).collect();
         let released = |new: &Dataset| {
-            let old = *old.get(&new.id).filter(|_| new.can_lose_rows())?;
+            let old = *old.get(&new.id).filter(|_| new.can_lose_rows() || new.sweep_state.has_active_erasures)?;
             let has_fewer = new.filtered_holds().count() < old.filtered_holds().count();
             (has_fewer || old.is_held() && !new.is_held()).then(|| [old.clone(), new.clone()])
         };
@@ -75,9 +75,19 @@ impl Retention {
             let rows_due = after.rows_due.saturating_sub(if is_whole { 0 } else { before.rows_due });
             let bytes_due = after.bytes_due.saturating_sub(if is_whole { 0 } else { before.bytes_due });
             // The table still has the hold's tag.
-            let impact = Impact { rows_due, bytes_due, held: new.is_held(), braked: before.braked, ..after.clone() };
-            exposed
-                .extend((rows_due > 0 || impact.error.is_some()).then_some(Exposed { impact, is_overdue: !is_whole }));
+            let rows_to_forget = after.rows_to_forget.saturating_sub(before.rows_to_forget);
+            let impact = Impact {
+                rows_due,
+                bytes_due,
+                rows_to_forget,
+                held: new.is_held(),
+                braked: before.braked,
+                ..after.clone()
+            };
+            exposed.extend(
+                (rows_due + rows_to_forget > 0 || impact.error.is_some())
+                    .then_some(Exposed { impact, is_overdue: !is_whole }),
+            );
         }
         for (place, outer) in &loosened.places {
             let mut view = self.catalog.view().await?;

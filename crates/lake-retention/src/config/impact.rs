@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, DatasetId, Environment, PolicySource, RetentionWindow, Root, Target};
-use lake_engine::Timestamp;
+use lake_engine::{Capability, Error as EngineError, Timestamp};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -12,6 +12,7 @@ use crate::assess::{Assessment, Options};
 use crate::datasets::new_tables::Unreadable;
 use crate::datasets::origin::Finder;
 use crate::datasets::places::known_places;
+use crate::plan::table_policy::TablePolicy;
 use crate::retention::READS_AT_ONCE;
 use crate::{Result, Retention};
 
@@ -27,6 +28,10 @@ pub struct Impact {
     pub rows: u64,
     /// Those that are due. The next sweep deletes them, unless it is held, braked or has a blocker.
     pub rows_due: u64,
+    /// The live rows of open forget requests that no hold keeps. The next sweep deletes them for good, due or not.
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schema(required = false)]
+    pub rows_to_forget: u64,
     /// The bytes that they take, if all rows of a fragment are the same size.
     pub bytes_due: u64,
     /// When its oldest row comes due, or did.
@@ -44,6 +49,10 @@ pub struct Impact {
     pub blocker: Option<String>,
     /// Why the rows, or some of them, could not be counted.
     pub error: Option<String>,
+}
+
+fn is_zero(rows: &u64) -> bool {
+    *rows == 0
 }
 
 impl Impact {
@@ -74,7 +83,7 @@ impl Retention {
         let applies =
             |dataset: &Dataset| matches!(target, Target::Dataset(_)) || dataset.policy.source != PolicySource::Dataset;
         let mut datasets = self.expiring(Some(target)).await?;
-        datasets.retain(applies);
+        datasets.retain(|dataset| dataset.can_lose_rows() && applies(dataset));
         for dataset in &mut datasets {
             // Shorter cold days are confirmed when they are set, and so do not trip the brake.
             dataset.sweep_state.baseline.take_if(|_| window.cold_days() < dataset.policy.window.cold_days());
@@ -90,13 +99,13 @@ impl Retention {
         })
     }
 
-    /// The datasets in scope that have a time column, with those that the next sweep will register.
+    /// The datasets in scope that have a time column or an open erasure, with those that the next sweep will register.
     pub(super) async fn expiring(&self, scope: Option<&Target>) -> Result<Vec<Dataset>> {
         let mut view = self.catalog.view().await?;
         let (mut datasets, known) = (view.datasets(scope).await?, known_places(&mut view).await?);
         let (environments, all_roots) = (view.environments().await?, view.roots().await?);
         drop(view);
-        datasets.retain(|dataset| dataset.can_lose_rows());
+        datasets.retain(|dataset| dataset.can_lose_rows() || dataset.sweep_state.has_active_erasures);
         for environment in environments {
             if scope.is_none_or(|scope| *scope == Target::Environment(environment.name.clone())) {
                 let own: Vec<_> =
@@ -141,6 +150,7 @@ impl Retention {
             cold_days,
             rows: 0,
             rows_due: 0,
+            rows_to_forget: 0,
             bytes_due: 0,
             first_due_at: None,
             held: dataset.is_held(),
@@ -163,6 +173,33 @@ impl Retention {
             }
             Err(error) => impact.error = Some(error.to_string()),
         }
+        if dataset.sweep_state.has_active_erasures && !dataset.is_held() && impact.error.is_none() {
+            match self.rows_to_forget(dataset, now).await {
+                Ok(rows) => impact.rows_to_forget = rows,
+                Err(error) => impact.error = Some(error.to_string()),
+            }
+        }
         impact
+    }
+
+    async fn rows_to_forget(&self, dataset: &Dataset, now: Timestamp) -> Result<u64> {
+        let (selectors, mut rows) = (self.open_forgets(dataset).await?, 0);
+        let (mut table, rules) =
+            (self.open(dataset).await?, TablePolicy::for_dataset(dataset, now, None)?.row_rules.unwrap_or_default());
+        for selector in &selectors {
+            let table = table.forgetting().ok_or(Capability::Forget)?;
+            let found = match table.find(selector).await {
+                // That blocks the request, and the sweep deletes nothing for it.
+                Err(EngineError::NoSuchColumn { .. } | EngineError::BadSelector { .. }) => 0,
+                found => found?,
+            };
+            let held = if found > 0 && !rules.holds.is_empty() {
+                table.find_held(selector, &rules).await?
+            } else {
+                Vec::new()
+            };
+            rows += found.saturating_sub(held.iter().sum());
+        }
+        Ok(rows)
     }
 }

@@ -61,14 +61,20 @@ impl Question {
 
     /// A hash of what was asked, apart from the counts.
     fn fingerprint(&self) -> u64 {
-        let state =
-            |one: &Impact| (one.dataset.clone(), one.held, one.braked, one.blocker.is_some(), one.error.is_some());
+        let state = |one: &Impact| {
+            (one.dataset.clone(), one.rows_to_forget, one.held, one.braked, one.blocker.is_some(), one.error.is_some())
+        };
         hash_of((self.settings, self.datasets.iter().map(state).collect::<Vec<_>>()))
     }
 
     /// The rows that the next sweep would delete.
     pub fn rows_deleted(&self) -> u64 {
         self.datasets.iter().filter(|impact| impact.loses_rows()).map(|impact| impact.rows_due).sum()
+    }
+
+    /// The rows that it would also delete for open forget requests. Some may be among the due ones.
+    pub fn rows_to_forget(&self) -> u64 {
+        self.datasets.iter().filter(|impact| !impact.held).map(|impact| impact.rows_to_forget).sum()
     }
 
     /// A yes to this question.

@@ -7,15 +7,32 @@ use super::{bytes, count, exact_bytes, filter, grace, list};
 use crate::CommandKind;
 
 /// What the audit log can be filtered by, besides a whole action.
-pub const ACTION_KINDS: [&str; 7] = ["environment", "dataset", "erasure", "token", "purge", "forget", "undo"];
+pub const ACTION_KINDS: [&str; 9] =
+    ["environment", "dataset", "erasure", "token", "store", "policy", "purge", "forget", "undo"];
+
+/// The changes that decide how long rows live.
+const OF_A_POLICY: [&str; 11] = [
+    "environment.lake_retention_set",
+    "environment.lake_retention_cleared",
+    "environment.rule_added",
+    "environment.rule_removed",
+    "environment.grace_set",
+    "environment.file_applied",
+    "dataset.lake_retention_set",
+    "dataset.lake_retention_cleared",
+    "dataset.rule_added",
+    "dataset.rule_removed",
+    "dataset.updated",
+];
 
 /// The actions, or their first words, that a kind stands for.
 pub fn actions_of(kind: &str) -> Result<Vec<&str>, String> {
     Ok(match kind {
+        "policy" => OF_A_POLICY.to_vec(),
         "purge" => CommandKind::Purge.actions().to_vec(),
         "forget" => CommandKind::Forget.actions().to_vec(),
         "undo" => CommandKind::Undo.actions().to_vec(),
-        _ if kind.split('.').next().is_some_and(|subject| ACTION_KINDS[..4].contains(&subject)) => vec![kind],
+        _ if kind.split('.').next().is_some_and(|subject| ACTION_KINDS[..5].contains(&subject)) => vec![kind],
         _ => return Err(format!("a kind is an action, or one of {}", ACTION_KINDS.join(", "))),
     })
 }

@@ -218,6 +218,12 @@ pub fn steps(work: &WorkReport) -> Vec<String> {
     steps.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, step)| step).collect()
 }
 
+/// What open forget requests add to a sweep, if they add anything.
+pub fn also_forgotten(question: &crate::Question) -> Option<String> {
+    let rows = Some(question.rows_to_forget()).filter(|rows| *rows > 0)?;
+    Some(format!("It also deletes {} for open forget requests, which cannot be undone.", count(rows, "row")))
+}
+
 pub fn due(impact: &Impact) -> String {
     match (&impact.error, impact.rows_due, impact.first_due_at) {
         (Some(error), ..) => format!("unknown: {error}"),

@@ -82,17 +82,20 @@ pub fn undo_lines(undo: &Undo) -> Vec<String> {
         return vec![format!("Run {run} has been undone already, so nothing was changed.")];
     }
     let (rows, at, cutoff) = (count(undo.rows, "row"), time(undo.expired_at), time(undo.cutoff));
+    let back = match undo.rows_forgotten {
+        0 => "them back".to_owned(),
+        left => {
+            format!("back {}, since a forget request covers the other {}", count(undo.rows - left, "row"), number(left))
+        }
+    };
     let mut lines =
-        vec![format!("On {at}, run {run} expired {rows} of {dataset} from before {cutoff}. This puts them back.")];
+        vec![format!("On {at}, run {run} expired {rows} of {dataset} from before {cutoff}. This puts {back}.")];
     if !undo.null_columns.is_empty() {
         let columns = undo.null_columns.join(", ");
         lines.push(format!("The restored rows will be null in the columns that were added since: {columns}."));
     }
     if undo.later_changes > 0 {
-        lines.push(format!(
-            "Other programs have deleted or updated rows {} since that run.",
-            count(undo.later_changes, "time")
-        ));
+        lines.push(format!("Rows have been deleted or updated {} since that run.", count(undo.later_changes, "time")));
         lines.push(
             "Repeat any delete that should cover the restored rows. A key written again will appear twice.".to_owned(),
         );

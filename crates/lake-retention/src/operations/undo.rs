@@ -32,6 +32,8 @@ pub struct Undo {
     pub cutoff: Timestamp,
     /// How many they were.
     pub rows: u64,
+    /// How many of them stay deleted, because a forget request covers them.
+    pub rows_forgotten: u64,
     /// Whether they have been put back already, so that nothing is left to do.
     pub already_undone: bool,
     /// The columns that have been added since, and that will be null in these rows.
@@ -125,8 +127,14 @@ impl Retention {
             of_run(&expiries, &run, &dataset).map_err(|why| refuse(format!("run {run} cannot be undone: {why}")))?;
         let policy = TablePolicy::for_dataset(&dataset, now, None)?;
         let is_held = policy.is_held(&table.facts(&FactsOptions::default()).await?);
+        let (forgotten, rules) = (self.open_forgets(&dataset).await?, policy.row_rules.clone().unwrap_or_default());
+        let rows_forgotten = match forgotten.is_empty() || expired.undone {
+            true => 0,
+            false => table.undoing().ok_or(Capability::Undo)?.count_forgotten(expired, &forgotten, &rules).await?,
+        };
         Ok(Undo {
             dataset: dataset.id,
+            rows_forgotten,
             run,
             expired_at: expired.at,
             cutoff: expired.cutoff,
@@ -183,6 +191,16 @@ impl Retention {
         Ok(report)
     }
 
+    /// The rows of the dataset's unfinished forgets.
+    pub(crate) async fn open_forgets(&self, dataset: &Dataset) -> Result<Vec<Selector>> {
+        let (entries, mut forgotten) =
+            (self.catalog.view().await?.unfinished_erasures(&dataset.registration.uri).await?, Vec::new());
+        for entry in entries {
+            forgotten.extend(selector_of(&entry)?.map(|selector| narrowed(&selector, &entry)));
+        }
+        Ok(forgotten)
+    }
+
     /// Sends the scrubbed requests of policies and purges back a step, where sweeps check that their rows are not live.
     ///
     /// Returns the rows of the unfinished forgets. Those of a finished one are in no version that an undo could read.
@@ -198,6 +216,15 @@ impl Retention {
         }
         change.commit().await?;
         Ok(forgotten)
+    }
+
+    /// The expiries that a dataset's table shows and that the catalog has no record of, as after a sweep that was killed.
+    pub async fn unrecorded_expiries(&self, dataset: &Dataset) -> Result<Vec<Expired>> {
+        let recorded: BTreeSet<_> = self.catalog.view().await?.expiring_runs(&dataset.id).await?.into_iter().collect();
+        let mut all = expiries(self.open(dataset).await?.as_mut()).await?;
+        let is_unrecorded = |expired: &Expired| expired.run_id.parse().is_ok_and(|run: u64| !recorded.contains(&run));
+        all.retain(|expired| is_unrecorded(expired) && !expired.undone && expired.obstacle.is_none());
+        Ok(all)
     }
 
     /// For each of these runs and each dataset that it expired rows from, whether that can be undone.

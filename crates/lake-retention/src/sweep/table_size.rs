@@ -35,6 +35,8 @@ pub(crate) fn measure(facts: &Facts, policy: &TablePolicy) -> Measure {
     (measure.live_bytes, measure.manifest_bytes) = (live_bytes(facts), facts.manifest_bytes);
     measure.deleted_bytes = facts.total(|part| part.bytes) - measure.live_bytes;
     (measure.hot_bytes, measure.cold_bytes) = (facts.stored_bytes - facts.stored_cold_bytes, facts.stored_cold_bytes);
+    // A tier that cannot be listed still has the files that the table names.
+    measure.cold_bytes = measure.cold_bytes.max(facts.total(|part| part.cold_bytes));
     measure.spans = spans(facts.parts.iter());
     measure.cold_spans = spans(facts.parts.iter().filter(|part| part.cold_bytes > 0));
     measure

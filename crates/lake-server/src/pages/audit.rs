@@ -14,10 +14,12 @@ use crate::record_query::{CsvQuery, audit_csv, audit_records};
 const RECORDS_PER_PAGE: usize = 50;
 const KINDS: &[(&str, &str)] = &[
     ("", "Any"),
+    ("policy", "Of policies"),
     ("environment", "Of environments"),
     ("dataset", "Of datasets"),
     ("erasure", "Of erasures"),
     ("token", "Of tokens"),
+    ("store", "Of stores"),
     ("purge", "Purges"),
     ("forget", "Forgets"),
     ("undo", "Undos"),

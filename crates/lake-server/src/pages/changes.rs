@@ -2,11 +2,11 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use lake_catalog::{EraseAfter, PolicyChange, RetentionWindow, Target};
+use lake_catalog::{EraseAfter, Hold, Limit, PolicyChange, RetentionWindow, Target};
 use lake_engine::wall_clock;
 use lake_retention::{
-    ClearPolicy, Consent, Edit, Expected, Guarded, HoldReport, ReleaseFilteredHold, ReleaseHold, RemoveRule, Retention,
-    SetPolicy, SettingsPart, format, parse,
+    ClearPolicy, Consent, Edit, Expected, Guarded, HoldReport, Question, ReleaseFilteredHold, ReleaseHold, RemoveRule,
+    Retention, SetPolicy, SettingsPart, format, parse,
 };
 
 use super::confirmation::Confirmation;
@@ -92,18 +92,7 @@ impl Change<'_> {
         let (target, form) = (self.target.clone(), self.form);
         match (action, self.target) {
             ("save", _) => self.save().await,
-            ("reset", Target::Environment(_)) => {
-                let (report, tag) = self.apply(ClearPolicy(target), SettingsPart::Policy).await?;
-                self.done(&format!("Reset. The defaults apply to {}.", format::count(report.detached, "dataset")), tag)
-                    .await
-            }
-            ("reset", _) => {
-                self.done(
-                    "Reset. The environment's policy applies.",
-                    self.apply(ClearPolicy(target), SettingsPart::Policy).await?.1,
-                )
-                .await
-            }
+            ("reset", _) => self.reset().await,
             ("set-tier", Target::Environment(name)) => {
                 let edit = self.retention.cold_tier(name.clone(), Some(absolute(form.text("uri"))?)).await?;
                 self.done(
@@ -122,8 +111,17 @@ impl Change<'_> {
                     .retention
                     .rule(target, form.text("rule"), form.text("rule_where"), form.days("rule_days")?)
                     .await?;
+                let rules = self.retention.catalog().view().await?.filters(self.target).await?;
+                let text = match rules.rules.iter().find(|old| old.name == form.text("rule")) {
+                    Some(old) => format!(
+                        "Replaced the rule that kept rows for {} where {}.",
+                        format::count(old.keep_days.into(), "day"),
+                        format::filter(&old.filter)
+                    ),
+                    None => "Added the rule.".to_owned(),
+                };
                 let (report, tag) = self.apply(edit, SettingsPart::Rules).await?;
-                self.done(&with_warnings("Added the rule.", &report.notices), tag).await
+                self.done(&with_warnings(&text, &report.notices), tag).await
             }
             ("remove-rule", _) => {
                 let edit = RemoveRule(target, form.text("name").to_owned());
@@ -160,6 +158,26 @@ impl Change<'_> {
         }
     }
 
+    /// The days are plain to see on the card, so it names the other settings that go.
+    async fn reset(&self) -> Result<Response> {
+        let own = self.retention.catalog().view().await?.policy(self.target).await?.own;
+        let (report, tag) = self.apply(ClearPolicy(self.target.clone()), SettingsPart::Policy).await?;
+        let mut text = match self.target {
+            Target::Environment(_) => {
+                format!("Reset. The defaults apply to {}.", format::count(report.detached, "dataset"))
+            }
+            Target::Dataset(_) => "Reset. The environment's policy applies.".to_owned(),
+        };
+        let days = |days: u32| format::count(days.into(), "day");
+        let removed = [
+            own.max_bytes.and_then(Limit::value).map(|cap| format!("the cap of {}", format::bytes(cap))),
+            own.erase_after_days.and_then(Limit::value).map(|within| format!("erasure within {}", days(within))),
+            own.idle_days.and_then(Limit::value).map(|after| format!("the drop after {} idle", days(after))),
+        ];
+        text.extend(removed.into_iter().flatten().map(|setting| format!(" That removes {setting}.")));
+        self.done(&text, tag).await
+    }
+
     /// A dataset gets only the fields that were changed, so that it goes on inheriting the others.
     async fn save(&self) -> Result<Response> {
         let (form, mut view) = (self.form, self.retention.catalog().view().await?);
@@ -178,6 +196,8 @@ impl Change<'_> {
         let cap = changed("max_bytes").map(|size| parse::size_or_off(given(size).unwrap_or("off"))).transpose();
         edit.parts.max_bytes =
             cap.map_err(|rule| Problem::bad_request(format!("the cap cannot be used: {rule}")))?.map(|cap| cap.0);
+        let idle_days = |text| given(text).filter(|text| *text != "off").map(|_| form.days("idle_days")).transpose();
+        edit.parts.idle_days = changed("idle_days").map(idle_days).transpose()?;
         if !is_environment && edit.parts == PolicyChange::default() {
             return Err(Problem::bad_request("these are already the dataset's settings"));
         }
@@ -223,27 +243,42 @@ impl Change<'_> {
         if self.form.get("seen").is_some_and(|seen| seen != key) {
             return Err(Problem::new(StatusCode::CONFLICT, "that hold has been released or replaced meanwhile"));
         }
-        let (target, now) = (self.target.clone(), wall_clock());
-        let (question, _) = match id {
-            Some(id) => self.retention.review(&ReleaseFilteredHold(target.clone(), id), now).await?,
-            None => self.retention.review(&ReleaseHold(target.clone()), now).await?,
+        let (consent, target) = (self.form.agreement().consent(), self.target.clone());
+        let text = match id {
+            Some(id) => match self.released(&ReleaseFilteredHold(target, id), &consent).await? {
+                Err(question) => return Ok(self.ask_to_release(hold, question)),
+                Ok(_) => format!("Released hold {id}."),
+            },
+            None => match self.released(&ReleaseHold(target), &consent).await? {
+                Err(question) => return Ok(self.ask_to_release(hold, question)),
+                Ok(released) => {
+                    with_failures("Released the hold.", &self.retention.remove_hold_tags(self.target, released).await?)
+                }
+            },
         };
-        if !self.form.agreement().covers(&key) {
-            let mut page = self.confirmation("Release the hold?");
-            page.lines.extend(hold.map(|hold| format!("{}.", format::hold(hold))));
-            let unknown = if question.datasets.iter().any(|one| one.error.is_some()) { "at least " } else { "" };
-            page.lines.push(format!(
-                "The next sweep then deletes those of its rows that are due and that no other hold keeps: {unknown}{} as of now.",
-                format::count(question.rows_deleted(), "row")
-            ));
-            return Ok(page.ask(key));
+        self.done(&text, None).await
+    }
+
+    /// The page asks before every release, even of a hold that keeps no row from going.
+    async fn released<E: Edit>(&self, edit: &E, consent: &Consent) -> Result<Result<E::Report, Box<Question>>> {
+        if matches!(consent, Consent::None) {
+            return Ok(Err(Box::new(self.retention.review(edit, wall_clock()).await?.0)));
         }
-        let Some(id) = id else {
-            let released = self.retention.apply(&ReleaseHold(target), &Consent::Anything, now).await?;
-            let report = self.retention.remove_hold_tags(self.target, released).await?;
-            return self.done(&with_failures("Released the hold.", &report), None).await;
-        };
-        self.retention.apply(&ReleaseFilteredHold(target, id), &Consent::Anything, now).await?;
-        self.done(&format!("Released hold {id}."), None).await
+        match self.retention.apply(edit, consent, wall_clock()).await {
+            Err(lake_retention::Error::NeedsConfirmation { question }) => Ok(Err(question)),
+            applied => Ok(Ok(applied?)),
+        }
+    }
+
+    fn ask_to_release(&self, hold: Option<&Hold>, question: Box<Question>) -> Response {
+        let mut page = self.confirmation("Release the hold?");
+        page.lines.extend(hold.map(|hold| format!("{}.", format::hold(hold))));
+        let unknown = if question.datasets.iter().any(|one| one.error.is_some()) { "at least " } else { "" };
+        page.lines.push(format!(
+            "The next sweep then deletes those of its rows that are due and that no other hold keeps: {unknown}{} as of now.",
+            format::count(question.rows_deleted(), "row")
+        ));
+        page.lines.extend(format::also_forgotten(&question));
+        page.ask(question.answer().to_string())
     }
 }

@@ -81,10 +81,14 @@ impl Confirmation {
         let title = match &question.cold_tier {
             Some(tier) => format!("Move old data to {tier}?"),
             None if deletes => "Delete rows sooner?".to_owned(),
-            None => "Change erasure?".to_owned(),
+            None if question.changes.iter().any(|change| change.setting == "erase_within") => {
+                "Change erasure?".to_owned()
+            }
+            None => "Make this change?".to_owned(),
         };
         let (mut page, answer) = (Self::new(layout, link, form, title), question.answer().to_string());
         page.is_dangerous = question.cold_tier.is_none();
+        page.lines.extend(format::also_forgotten(&question));
         page.lines.extend(question.cold_tier.map(|_| "Once any of a table's data has moved:".to_owned()));
         page.lines.extend(
             question

@@ -31,6 +31,8 @@ pub(super) struct Controls {
     message: Option<Message>,
     /// The form that was refused.
     typed: Fields,
+    /// Whether that was because the settings had changed, which its message then says.
+    is_stale: bool,
 }
 
 impl Controls {
@@ -57,7 +59,20 @@ impl Controls {
         let refusal = environment.ensure_changeable().map_err(Problem::from).and(visitor.changing(Some(name))).err();
         let (lock, may_act) = (refusal.map(|problem| sentence(&problem.detail)), visitor.changing(Some(name)).is_ok());
         let (link, message, typed) = (target_link(&target), None, Fields::default());
-        Ok(Self { target, link, environment, policy, rules, holds, lock, may_act, seen, message, typed })
+        Ok(Self {
+            target,
+            link,
+            environment,
+            policy,
+            rules,
+            holds,
+            lock,
+            may_act,
+            seen,
+            message,
+            typed,
+            is_stale: false,
+        })
     }
 
     fn settings(&self, card: Card) -> Option<&Settings> {
@@ -66,6 +81,11 @@ impl Controls {
 
     /// What a card's form sends back, so that it is refused once the settings have changed.
     pub(super) fn seen(&self, card: Card) -> String {
+        // What was typed goes with the settings that it was typed over, or a second try would overwrite a change unseen.
+        let is_refused = self.message.as_ref().is_some_and(|message| message.card == card) && !self.is_stale;
+        if let Some(seen) = self.typed.get("seen").filter(|_| is_refused) {
+            return seen.to_owned();
+        }
         let settings = self.settings(card).cloned().unwrap_or_default();
         // The rules can be megabytes.
         if card == Card::Rules { settings.tag() } else { serde_json::json!(settings).to_string() }
@@ -78,6 +98,7 @@ impl Controls {
     /// Shows why a form was refused, and returns the page's status. A stale form's values give way to the current ones.
     pub(super) fn refuse(&mut self, card: Card, problem: &Problem, form: Fields) -> StatusCode {
         let is_stale = problem.code() == StatusCode::PRECONDITION_FAILED;
+        self.is_stale = is_stale;
         let advice = if is_stale { " These are the settings now." } else { "" };
         self.message = Some(Message::error(card, format!("Nothing was changed: {}.{advice}", problem.detail)));
         if problem.code() != StatusCode::FORBIDDEN && (!is_stale || card == Card::Rules) {
@@ -118,6 +139,7 @@ pub(super) fn current(policy: &Policy, environment: &Environment, field: &str) -
         "cold_days" => Some(policy.window.cold_days().to_string()),
         "erase_after_days" => policy.erase_after_days.map(|days| days.to_string()),
         "max_bytes" => policy.max_bytes.map(format::exact_bytes),
+        "idle_days" => policy.drop_when_idle_days.map(|days| days.to_string()),
         "uri" => environment.cold_tier.clone(),
         _ => None,
     };

@@ -29,6 +29,8 @@ struct Page {
     explanation: Result<Explanation, Error>,
     sizes: Option<SizeChart>,
     runs: Vec<(RunRecord, Option<UndoState>)>,
+    /// What sweeps that left no record have expired.
+    unrecorded: Vec<lake_engine::Expired>,
     erasures: Vec<Receipt>,
     /// It is empty if the table cannot be listed.
     history: Vec<HistoryLine>,
@@ -55,6 +57,8 @@ impl Page {
         }
         Ok(Self {
             runs: runs.into_iter().map(with_state).collect(),
+            // The page says so if the table cannot be read.
+            unrecorded: retention.unrecorded_expiries(&dataset).await.unwrap_or_default(),
             layout: visitor.layout(Some(id.environment()), "/datasets"),
             explanation: retention.explain(id, wall_clock(), visitor.grace()).await,
             erasures: retention.erasures(&filter, None, None).await?,
@@ -73,7 +77,7 @@ impl Page {
     }
 
     /// Each setting that can be inherited, its value and where that comes from.
-    fn sources(&self) -> [[String; 3]; 5] {
+    fn sources(&self) -> [[String; 3]; 6] {
         let (policy, environment) = (&self.dataset.policy, &self.controls.environment);
         let (own, inherited) = (policy.own, environment.policy.own);
         let row = |name: &str, value: String, is_own: bool, is_inherited: bool| {
@@ -100,6 +104,12 @@ impl Page {
                 policy.max_bytes.map_or("none".to_owned(), format::bytes),
                 own.max_bytes.is_some(),
                 inherited.max_bytes.is_some(),
+            ),
+            row(
+                "Dropped when idle",
+                policy.drop_when_idle_days.map_or("never".to_owned(), |idle| format!("after {}", days(idle))),
+                own.idle_days.is_some(),
+                inherited.idle_days.is_some(),
             ),
         ]
     }

@@ -72,6 +72,7 @@ pub(super) async fn list(
 pub(super) fn ask_or_follow(step: Step<Box<Question>, u64>, mut page: Confirmation, layout: &Layout) -> Response {
     match step {
         Step::Ask(question, answer) => {
+            page.lines.extend(lake_retention::format::also_forgotten(&question));
             page.deletions = Some(DeletionSummary::of(question.datasets));
             page.ask(answer)
         }

@@ -144,16 +144,15 @@ impl LanceTable {
         Ok(held)
     }
 
-    pub(crate) async fn try_undo(
-        &mut self,
-        expired: &Expired,
+    /// The rows of `found` without the forgotten ones.
+    async fn to_put_back(
+        &self,
+        (latest, log): (&LoadedVersion, &[Commit]),
+        found: &mut RunExpiry,
         forgotten: &[Selector],
         rules: &RowRules,
-    ) -> AttemptResult<u64> {
-        self.load_for_commit().await?;
-        let (latest, log) = self.read_log().await?;
-        let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
-        let mut removed = Self::removed(&latest, &log, &mut found).await?;
+    ) -> AttemptResult<Vec<(RemovedRows, ColumnLineage)>> {
+        let mut removed = Self::removed(latest, log, found).await?;
         if let Some(reason) = found.expired.obstacle.clone() {
             return Err(self.refusal(reason));
         }
@@ -166,6 +165,31 @@ impl LanceTable {
             })?;
         }
         removed.retain(|(rows, _)| rows.count() > 0);
+        Ok(removed)
+    }
+
+    pub(crate) async fn try_count_forgotten(
+        &mut self,
+        expired: &Expired,
+        forgotten: &[Selector],
+        rules: &RowRules,
+    ) -> AttemptResult<u64> {
+        let (latest, log) = self.read_log().await?;
+        let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
+        let back = self.to_put_back((&latest, &log), &mut found, forgotten, rules).await?;
+        Ok(found.expired.rows - back.iter().map(|(rows, _)| rows.count()).sum::<u64>())
+    }
+
+    pub(crate) async fn try_undo(
+        &mut self,
+        expired: &Expired,
+        forgotten: &[Selector],
+        rules: &RowRules,
+    ) -> AttemptResult<u64> {
+        self.load_for_commit().await?;
+        let (latest, log) = self.read_log().await?;
+        let Some(mut found) = self.pending(&log, expired)? else { return Ok(0) };
+        let removed = self.to_put_back((&latest, &log), &mut found, forgotten, rules).await?;
         let count = removed.iter().map(|(rows, _)| rows.count()).sum();
         if count == 0 {
             return Ok(0);
