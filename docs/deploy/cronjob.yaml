@@ -1,4 +1,4 @@
-# Runs `lake sweep` in four workers each night. They divide the datasets between them. See ../production.md#workers.
+# Runs `lake sweep` in four workers each night. They divide the datasets between them. See ../recipes/kubernetes.md.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

@@ -1,4 +1,4 @@
-# Runs `lake maintain --watch` beside an application, on the volume that has its tables. See ../busy-tables.md.
+# Runs `lake maintain --watch` beside an application, on the volume that has its tables. See ../recipes/huge-folder.md.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,4 +1,4 @@
-"""Checks the binary in LAKE_BIN against what each release had and stored. docs/compatibility.md has the method."""
+"""Checks the binary in LAKE_BIN against what each release had and stored. See docs/internals/compatibility.md."""
 
 import os
 

@@ -190,7 +190,7 @@ def test_the_export_of_any_catalog_plans_no_change(lake, save, tmp_path, seed):
 
 
 def test_the_schema_takes_the_examples_of_the_docs_and_refuses_a_wrong_key():
-    pages = [DOCS / "policy-file.md", DOCS.parent / "README.md"]
+    pages = [page for page in DOCS.rglob("*.md") if page.parent.name != "internals"]
     examples = [text for page in pages for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S)]
     assert len(examples) > 1
     for text in [FILE, *examples]:

@@ -39,14 +39,14 @@ def commands(monkeypatch):
 def test_the_examples_of_the_docs_run(tmp_path):
     data = rows(range(2900, 3100)).rename_columns(["user_id", "created_at", "text", "vector"])
     events = lancedb.connect("data/lancedb").create_table("events", data)
-    policy = re.search(r"```toml\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.S)[1]
+    policy = re.search(r"```toml\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.S)[1]
     (tmp_path / "lake.toml").write_text(policy)
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
-    names = {"run_my_application": lambda: events.add(data.slice(0, 1)), "batches": [data.slice(0, 1)]}
-    for example in [text for text in examples if "lance_lake.ray" not in text and "s3://" not in text]:
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "reference/python.md").read_text(), re.S)
+    names = {"batches": [data.slice(0, 1)]}
+    for example in [text for text in examples if "lance_lake.ray" not in text]:
         exec(example, names)
     events.checkout_latest()
-    assert (len(examples), events.count_rows(), events.count_rows("user_id = 2950")) == (6, 101, 0)
+    assert (len(examples), events.count_rows(), events.count_rows("user_id = 2950")) == (4, 100, 0)
 
 
 def test_a_question_and_a_failure_are_exceptions_that_carry_the_report(lake, uri, tmp_path):

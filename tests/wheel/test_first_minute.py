@@ -1,4 +1,4 @@
-"""Follows the README with the installed wheel. `LAKE_VENV` is a fresh virtual environment that has nothing else."""
+"""Follows the tutorial with the installed wheel. `LAKE_VENV` is a fresh virtual environment that has nothing else."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lancedb
 
-README = Path(__file__).parents[2] / "README.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 
 
 def test_a_new_user_gets_from_a_folder_to_a_first_sweep_with_no_rust_and_no_other_package(tmp_path):
@@ -20,9 +20,9 @@ def test_a_new_user_gets_from_a_folder_to_a_first_sweep_with_no_rust_and_no_othe
         table.add(row) if table is not None else (
             table := lancedb.connect(tmp_path / "data/lancedb").create_table("events", row)
         )
-    section = README.read_text().partition("## The first minute")[2].partition("\n## ")[0]
+    section = TUTORIAL.read_text().partition("lake status")[0]
     (tmp_path / "lake.toml").write_text(re.search(r"```toml\n(.*?)```", section, re.S)[1])
-    commands = [line.partition("#")[0] for line in section.splitlines() if line.startswith("lake ")]
+    commands = re.findall(r"^(?:\$ )?(lake (?:estimate|apply|sweep) (?!.*--dry-run)[^#\n]*)", section, re.M)
     assert [command.split()[1] for command in commands] == ["estimate", "apply", "sweep"]
 
     def run(command):
