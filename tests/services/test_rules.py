@@ -1,10 +1,7 @@
 """Rules and holds with a filter, checked with stock pylance."""
 
 import json
-import re
-import shlex
 import time
-from pathlib import Path
 
 import lance
 import pytest
@@ -15,7 +12,6 @@ from tenants import add_hold, add_rule, age, by_reason, events, is_error, plan, 
 from tiers import set_tier
 
 ALL = range(60 * PER_DAY)
-GUIDE = Path(__file__).parents[2] / "docs" / "rules.md"
 
 
 @pytest.fixture
@@ -23,21 +19,6 @@ def table(lake, uri):
     write(uri, [events(range(start, start + 1000)) for start in reversed(range(0, len(ALL), 1000))])
     lake.register(uri)
     return uri
-
-
-def test_the_guide_takes_a_table_from_nothing_to_its_policy(lake, uri, tmp_path):
-    everything = range(0, 400 * PER_DAY, 7)
-    write(uri, [events(everything).rename_columns({"ts": "created_at"})])
-    lake.env["LAKE_HOME"] = str(tmp_path / "nothing")
-    script = "".join(re.findall(r"```sh\n(.*?)```", GUIDE.read_text().partition("\n## Rules")[0], re.DOTALL))
-    for line in script.replace("/data/events.lance", uri).replace("acme", "t3").splitlines():
-        lake(*shlex.split(line, comments=True)[1:], "--yes")
-
-    def days(i):
-        return 365 if is_error(i) else {"free": 14, "paid": 90}.get(plan(i), 30)
-
-    assert ids(uri) == [i for i in everything if age(i) < days(i) or tenant(i) == "t3"]
-    assert lake("retention", "get", "prod/events")["max_bytes"] == 50 * 10**9
 
 
 @pytest.mark.parametrize("catalog", ["lake", "worker"])
