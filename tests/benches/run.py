@@ -1,4 +1,4 @@
-"""Benchmarks lake's sweep beside the stock nightly script. docs/performance.md describes the method."""
+"""Benchmarks lake's sweep beside the stock nightly script. docs/internals/performance.md describes the method."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import busy
+import drift
 import floor
 import forget
 import latency
@@ -25,6 +26,7 @@ WORKLOADS |= {
     "watch-loads": loads.watch_loads,
     "watch-loads-on-s3": loads.watch_loads_on_s3,
     "written": written.written,
+    "drift": drift.drift,
 }
 
 

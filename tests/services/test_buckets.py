@@ -215,3 +215,17 @@ def test_a_store_that_hangs_fails_only_its_dataset(lake, bucket, table, s3, flag
         over.set()
     assert cause in hung["error"]
     assert (other["status"], ids(table)) == ("swept", LAST_DAYS)
+
+
+def test_maintain_reads_a_long_history_only_once(alone, bucket, s3):
+    table = write(uri := f"{bucket}/t.lance", [rows([1])])
+    for number in range(110):
+        table.update_config({"n": str(number)})
+    reads = []
+    for _ in range(2):
+        s3.log.clear()
+        alone("maintain", uri, "--grace", "7d", AWS_ENDPOINT=s3.url)
+        reads.append(sum(method == "GET" and target.endswith(".manifest") for method, target, _ in s3.log))
+        table.update_config({"n": "again"})
+    assert reads[0] >= 111 and reads[1] <= 5
+    assert alone("maintain", uri, "--grace", "0s")["versions_removed"] == 103 and ids(uri) == [1]

@@ -226,3 +226,14 @@ def test_an_old_format_table_is_purged_too(lake, uri):
     lake.register(uri)
     purge(lake, "--grace", "0s")
     assert (holders(uri), lance.dataset(uri).data_storage_version) == (set(), "0.1")
+
+
+def test_a_purge_of_an_environment_asks_once_and_goes_on_past_a_failure(lake, tmp_path):
+    for name in "abc":
+        write(tmp_path / name, [rows([1, 3500])])
+        lake.register(tmp_path / name, name)
+    (tmp_path / "a").rename(tmp_path / "away")
+    assert lake("purge", "prod", code=2)["needs_confirmation"] and ids(tmp_path / "b") == [1, 3500]
+    report = lake("purge", "prod", "--grace", "0s", "--yes", code=1)
+    assert ([one["erased"] for one in report["datasets"]], report["failed"][0]["dataset"]) == ([True, True], "prod/a")
+    assert ids(tmp_path / "b") == ids(tmp_path / "c") == [1] and len(lake("erasures", "prod/b")["erasures"]) == 1

@@ -41,6 +41,7 @@ def test_a_release_and_a_sweep_count_the_rows_of_a_blocked_forget(lake, dataset,
         shows(dataset, "It also deletes 8 rows for open forget requests")
         press(dataset, "Confirm")
         shows(dataset, then)
+    shows(dataset, "8 rows deleted for forget requests")
     assert ids(uri) == list(range(8, 3000))
 
 
@@ -123,6 +124,7 @@ def test_a_missing_tier_stays_missing(lake, server, page, tmp_path):
     sign_in(page, server)
     shows(page, "The cold tier cannot be reached")
     press(page, "Stop moving data")
+    shows(page, "Cleared.", "The cold tier cannot be reached")
     fill(page, {"Location": tier})
     press(page, "Set cold tier")
     shows(page, "Nothing was changed")
@@ -136,3 +138,79 @@ def test_the_audit_log_is_narrowed_to_policies_and_by_its_own_times(lake, server
     page.goto(f"{server.url}/audit?kind=policy&since={printed}")
     expect(page.locator("tbody tr")).to_have_count(1)
     assert lake("audit", "--until", printed)["records"][-1]["action"] == "environment.created"
+
+
+def test_a_failed_run_leads_with_its_failures_and_is_undone_whole(lake, server, page, uri, tmp_path):
+    for name in ("u", "z"):
+        write(tmp_path / name, appends(range(35), 1))
+        lake.register(tmp_path / name, name)
+    shutil.rmtree(tmp_path / "z")
+    lake("sweep", code=1)
+    sign_in(page, server, path="/runs/1")
+    expect(page.locator("tbody th").first).to_have_text("prod/z")
+    press(page, "Undo the whole run")
+    shows(page, "This puts back 1,500 rows in 2 datasets.")
+    press(page, "Confirm")
+    expect(page.get_by_text("Undone")).to_have_count(2)
+    assert (len(ids(uri)), len(ids(tmp_path / "u"))) == (4000, 3500)
+
+
+def test_a_receipt_drops_an_ended_blocker_and_offers_the_waiver(lake, server, page, uri):
+    lake("hold", "add", "prod/t", "--reason", "a case")
+    forget(lake, [1])
+    sign_in(page, server, path="/erasures/1")
+    shows(page, "Blocked: ")
+    lake("hold", "release", "prod/t", "--yes")
+    page.reload()
+    shows(page, "Waiting for a sweep")
+    expect(page.get_by_role("main")).not_to_contain_text("Blocked")
+    shutil.rmtree(uri)
+    lake("sweep", code=1)
+    page.reload()
+    fill(page, {"Reason": "It was dropped."})
+    press(page, "Waive")
+    press(page, "Confirm")
+    shows(page, "Waived by ada")
+
+
+def test_who_changed_a_dataset_includes_what_it_inherits(lake, dataset):
+    lake("retention", "set", "prod", "--keep", "45d")
+    lake("token", "create", "bob", "--role", "viewer")
+    follow(dataset, "Who changed what")
+    shows(dataset, "45", "Registered")
+    expect(dataset.get_by_role("main")).not_to_contain_text("bob")
+
+
+@pytest.mark.parametrize("catalog", ["lake", "worker"])
+def test_filters_take_a_name_in_any_case(request, catalog, page, uri):
+    write(uri, appends(range(1), 1))
+    (lake := request.getfixturevalue(catalog)).register(uri, "Été")
+    with lake.serve("--sweep-at", "never") as server:
+        sign_in(page, server)
+        for path in ("datasets?search=PROD/été", "datasets?search=ÉTÉ", "audit?dataset=Prod/éTÉ"):
+            page.goto(f"{server.url}/environments/prod/{path}")
+            expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_back_after_a_confirmation_gives_a_page_and_cancel_keeps_the_values(lake, server, page):
+    sign_in(page, server)
+    fill(page, {"Cold days": 20})
+    press(page, "Save")
+    press(page, "Confirm")
+    shows(page, "Saved.")
+    page.go_back()
+    expect(page.get_by_label("Cold days")).to_have_value("20")
+    follow(page, "Erasures")
+    fill(page, {"Column": "id", "Values, one on each line": "5"})
+    press(page, "Find the rows")
+    press(page, "Cancel")
+    expect(page.get_by_label("Values, one on each line")).to_have_value("5")
+    assert lake("erasures")["erasures"] == []
+
+
+def test_the_stores_are_shown_without_their_secrets(lake, server, page, bucket):
+    keys = ["access_key_id=AWS_ACCESS_KEY_ID", "secret_access_key=AWS_SECRET_ACCESS_KEY"]
+    lake("store", "add", "eu", bucket, *(part for key in keys for part in ("--option-from-env", key)))
+    sign_in(page, server, path="/")
+    shows(page, bucket, "from the variable AWS_SECRET_ACCESS_KEY")
+    assert "lake-test-secret" not in page.content()

@@ -4,19 +4,20 @@ use crate::commands::Command;
 
 /// Retention and maintenance for Lance and LanceDB tables
 ///
-/// Set hot and cold days once per environment. `lake sweep` then expires, compacts, indexes, tiers and cleans up every
+/// Say once how long the rows of an environment live. `lake sweep` then expires, compacts, indexes, tiers and cleans up every
 /// table in it, while other programs keep reading and writing them.
 #[derive(Debug, Parser)]
 #[command(
     name = "lake",
     version,
     max_term_width = 110,
+help_template = crate::help::template(),
     after_help = "Examples:
   lake demo
   lake estimate /data/lancedb --keep 30d
   lake apply lake.toml
   lake env create prod
-  lake retention set prod --hot-days 7 --cold-days 30
+  lake retention set prod --keep 30d
   lake dataset discover prod /data/lancedb --time-column created_at
   lake sweep --dry-run
   lake sweep

@@ -30,7 +30,7 @@ impl Failure {
     /// An operation failed.
     pub(crate) fn failed(message: impl Display) -> Self {
         Self {
-            message: message.to_string(),
+            message: crate::format::shortened(&message.to_string()),
             hint: None,
             exit_code: 1,
             reported: false,

@@ -5,6 +5,7 @@ mod commands;
 mod confirm;
 mod context;
 mod failure;
+mod help;
 mod signal;
 mod text_file;
 mod ui;
@@ -43,10 +44,19 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
-            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
-                let text = error.render().to_string();
-                let message = text.lines().take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-                Ui::new(true, false).print_json(&Failure::usage(message.trim_start_matches("error: ")).document());
+            let (text, is_json) =
+                (error.render().to_string(), std::env::args_os().any(|argument| argument == "--json"));
+            let message = text.lines().take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
+            let (ui, failure) = (Ui::new(is_json, false), Failure::usage(message.trim_start_matches("error: ")));
+            // clap would repeat a huge argument whole.
+            if error.use_stderr()
+                && text.len() > format::LONGEST_ERROR
+                && error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+            {
+                return ui.fail(&failure);
+            }
+            if error.use_stderr() && is_json {
+                ui.print_json(&failure.document());
             }
             error.exit()
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lake_engine::{
-    Cache, ColdTiers, Discovered, Location, OpenOptions, Result, Store, Stores, Table, TableEngine, is_in_a_namespace,
+    Cache, ColdTiers, Discovered, Location, MaintainOptions, MaintainReport, OpenOptions, Result, Store, Stores, Table,
+    TableEngine, is_in_a_namespace,
 };
 
 use crate::LanceMaintenancePolicy;
@@ -152,6 +153,21 @@ impl TableEngine for LanceEngine {
             .await
             .map(|store| store.location)
             .map_err(|failure| failure.into_error(location))
+    }
+
+    async fn maintain(&self, location: &Location, options: &MaintainOptions) -> Result<MaintainReport> {
+        let mut at_open = OpenOptions::default();
+        at_open.engine_options.clone_from(&options.engine_options);
+        let mut table =
+            LanceTable::open(&self.0, location, at_open).await.map_err(|failure| failure.into_error(location))?;
+        let stored = table.load_stored_cache().await;
+        let report = lake_engine::internal::maintain_table(&mut table, options).await?;
+        if !options.dry_run
+            && let Err(failure) = table.store_cache(stored).await
+        {
+            tracing::debug!(?failure, "could not keep what was read of the table's history");
+        }
+        Ok(report)
     }
 
     fn cold_tiers(&self) -> Option<&dyn ColdTiers> {

@@ -107,7 +107,9 @@ impl Warning {
 
 fn after_upgrading() -> String {
     let own = LanceRelease::own().0;
-    format!("Once every program has Lance {own} or later, run `lake dataset set ENV/NAME --oldest-lance {own}`")
+    format!(
+        "Once every program has Lance {own} or later, give `--oldest-lance {own}` to `lake maintain` or `lake dataset set`"
+    )
 }
 
 fn due_rows_are(count: u64) -> String {
@@ -211,7 +213,7 @@ impl fmt::Display for Warning {
                 f,
                 "{} kept, and nothing is compacted or moved, because the Tantivy index in {TANTIVY_INDEX} stores row \
                  offsets and would return other rows. Replace it with a native full-text index. Or, if the application \
-                 rebuilds it after each sweep, run `lake dataset set ENV/NAME --shift-row-offsets true`",
+                 rebuilds it after each sweep, give `--shift-row-offsets true` to `lake maintain` or `lake dataset set`",
                 due_rows_are(*rows_due)
             ),
             Self::Deregistered { rows_due } => write!(

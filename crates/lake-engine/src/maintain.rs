@@ -35,7 +35,7 @@ pub struct MaintainReport {
 }
 
 /// One pass of maintenance, as an operator asks for it.
-pub(crate) async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
+pub async fn run(table: &mut dyn Table, options: &MaintainOptions) -> Result<MaintainReport> {
     let subject = Subject::Table { leaves_cleanup_to_sweeps: options.leaves_cleanup_to_sweeps };
     let wanted = FactsOptions { usage: options.dry_run, room: true, ..FactsOptions::default() };
     let mut facts = facts_in_groups(table, &wanted, true).await?;

@@ -81,7 +81,7 @@ function draw(chart, hot, cold, due) {
   const legend = {
     hot: `About ${size(totals.hot)} stays hot`,
     cold: (tiered || totals.cold > 0) && `About ${size(totals.cold)} is in the cold tier${tiered ? " or belongs there" : ""}`,
-    gone: `Older than the cold days${due ? `: ${due.text}` : ""}`,
+    gone: `Past the cold days, or due by a rule${due ? `: ${due.text}` : ""}`,
   };
   const items = Object.entries(legend).filter(([, text]) => text).map(([className, textContent]) =>
     Object.assign(document.createElement("li"), { className, textContent }));
@@ -143,6 +143,9 @@ for (const event of ["input", "pagehide"]) {
   addEventListener(event, () => document.querySelectorAll(".notice").forEach((notice) => notice.remove()));
 }
 
+// A page that answered a form counts as fetched from now on, so Back and a reload do not send the form again.
+history.replaceState(null, "", location.href);
+
 // A double click sends a form once.
 let sentAt = -Infinity;
 addEventListener("submit", (event) => {
@@ -150,7 +153,7 @@ addEventListener("submit", (event) => {
   if (event.defaultPrevented) return;
   sentAt = event.timeStamp;
   // Once a yes is on its way, there is nothing left to cancel.
-  event.target.querySelector("#cancel")?.remove();
+  if (event.submitter?.id !== "cancel") event.target.querySelector("#cancel")?.remove();
 });
 
 document.querySelectorAll("#print").forEach((button) => Object.assign(button, { hidden: false, onclick: () => print() }));

@@ -2,8 +2,10 @@
 //!
 //! Each operation is planned again when the yes arrives, and goes ahead only if the plan is the one that was shown.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use axum::http::StatusCode;
-use lake_catalog::{DatasetId, Target};
+use lake_catalog::{DatasetId, RunRecord, Target};
 use lake_engine::wall_clock;
 use lake_retention::{Answer, Consent, ForgetReport, ForgetRequest, Question, Undo, UndoReport};
 use serde_json::json;
@@ -43,6 +45,18 @@ impl Agreement {
     pub(crate) fn covers(&self, answer: &str) -> bool {
         matches!(self, Self::Anything) || matches!(self, Self::To(given) if given == answer)
     }
+}
+
+/// What undoing a whole run would do.
+pub(crate) struct RunUndo {
+    pub(crate) plans: Vec<Undo>,
+    /// Why its other datasets cannot be undone.
+    pub(crate) refusals: Vec<String>,
+}
+
+fn answer_to(undo: &Undo) -> String {
+    let Undo { run, rows, rows_forgotten, null_columns, later_changes, expires_again, .. } = undo;
+    format!("{run}_{rows}_{rows_forgotten}_{}_{}_{expires_again}", null_columns.len(), *later_changes > 0)
 }
 
 impl Caller {
@@ -97,13 +111,33 @@ impl Caller {
     ) -> Result<Step<Undo, UndoReport>> {
         let retention = self.changing(Some(id.environment()))?;
         let undo = retention.plan_undo(id, run, wall_clock()).await?;
-        let Undo { run, rows, rows_forgotten, null_columns, later_changes, expires_again, .. } = &undo;
-        let answer =
-            format!("{run}_{rows}_{rows_forgotten}_{}_{}_{expires_again}", null_columns.len(), *later_changes > 0);
+        let answer = answer_to(&undo);
         if !undo.already_undone && !agreement.covers(&answer) {
             return Ok(Step::Ask(undo, answer));
         }
         Ok(Step::Done(retention.undo(undo, wall_clock()).await?))
+    }
+
+    /// Puts back all that a run expired. A dataset that fails does not stop the others.
+    pub(crate) async fn undo_run(&self, run: &RunRecord, agreement: &Agreement) -> Result<Step<RunUndo, ()>> {
+        let (mut plans, mut refusals, mut hasher) = (Vec::new(), Vec::new(), DefaultHasher::new());
+        for outcome in run.datasets.iter().filter(|outcome| outcome.rows_expired > 0) {
+            let id: DatasetId = outcome.dataset.parse()?;
+            match self.changing(Some(id.environment()))?.plan_undo(&id, Some(&run.id.to_string()), wall_clock()).await {
+                Ok(undo) => plans.extend((!undo.already_undone).then_some(undo)),
+                Err(error) => refusals.push(format!("{id}: {error}")),
+            }
+        }
+        plans.iter().for_each(|undo| (&undo.dataset, answer_to(undo)).hash(&mut hasher));
+        if !agreement.covers(&hasher.finish().to_string()) {
+            return Ok(Step::Ask(RunUndo { plans, refusals }, hasher.finish().to_string()));
+        }
+        let mut outcome = Ok(());
+        for undo in plans {
+            outcome =
+                outcome.and(self.changing(Some(undo.dataset.environment()))?.undo(undo, wall_clock()).await.map(drop));
+        }
+        Ok(Step::Done(outcome?))
     }
 
     pub(crate) async fn forget(

@@ -44,7 +44,7 @@ impl Problem {
             r#type: "about:blank",
             title,
             status: status.as_u16(),
-            detail: detail.to_string(),
+            detail: lake_retention::format::shortened(&detail.to_string()),
             question: None,
             plan: None,
             answer: None,

@@ -2,7 +2,7 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use lake_catalog::{AuditRecord, DatasetId, EnvName, Filter, Omissions, OutcomePage, RunRecord};
+use lake_catalog::{AuditRecord, DatasetId, EnvName, Filter, Omissions, OutcomePage, RunRecord, Target};
 use lake_retention::format::{self, spreadsheet};
 use lake_retention::{CommandKind, Retention, parse};
 use serde::Deserialize;
@@ -53,7 +53,7 @@ pub(crate) fn given(text: &str) -> Option<&str> {
 
 impl RecordQuery {
     /// Checks that the caller may read what it asks for, within the environment `only`.
-    pub(crate) fn checked(&self, caller: &Caller, only: Option<&EnvName>) -> Result<Filter> {
+    pub(crate) async fn checked(&self, caller: &Caller, only: Option<&EnvName>) -> Result<Filter> {
         let time = |name, text, parse: fn(&str) -> Result<_, String>| {
             given(text)
                 .map(parse)
@@ -66,7 +66,18 @@ impl RecordQuery {
         if filter.since.zip(filter.until).is_some_and(|(since, until)| since >= until) {
             return Err(Problem::bad_request("`since` is later than `until`"));
         }
-        filter.dataset = given(&self.dataset).map(str::parse::<DatasetId>).transpose()?;
+        let (retention, own) = caller.listing(None)?;
+        let mut view = retention.catalog().view().await?;
+        if let Some(text) = given(&self.dataset) {
+            filter.dataset = Some(match text.parse::<DatasetId>() {
+                Ok(id) if view.find_dataset(&id).await?.is_some() => id,
+                // A dataset that is gone keeps its records, under the name as it is typed.
+                typed => {
+                    let all = view.datasets(own.map(Target::Environment).as_ref()).await?.into_iter().map(|one| one.id);
+                    all.into_iter().find(|id| id.to_string().to_lowercase() == text.to_lowercase()).map_or(typed, Ok)?
+                }
+            });
+        }
         if let Some(dataset) = &filter.dataset {
             caller.reading(Some(dataset.environment()))?;
             if let Some(only) = only.filter(|only| *only != dataset.environment()) {
@@ -74,13 +85,44 @@ impl RecordQuery {
             }
         }
         (filter.environment, filter.actor) = (only.cloned(), given(&self.actor).map(|actor| actor.replace('\0', "")));
+        if let Some(actor) = &mut filter.actor {
+            let names: Vec<_> = view.tokens().await?.into_iter().map(|token| token.name).collect();
+            if let Some(name) =
+                names.iter().find(|name| name.to_lowercase() == actor.to_lowercase()).filter(|_| !names.contains(actor))
+            {
+                actor.clone_from(name);
+            }
+        }
         Ok(filter)
     }
 }
 
 pub(crate) async fn audit_records(retention: &Retention, filter: &Filter, kind: &str) -> Result<Vec<AuditRecord>> {
+    if let ("reaching", Some(id)) = (kind, &filter.dataset) {
+        return changes_reaching(retention, id, filter).await;
+    }
+    let kind = if kind == "reaching" { "" } else { kind };
     let actions = given(kind).map(format::actions_of).transpose().map_err(Problem::bad_request)?.unwrap_or_default();
     Ok(retention.catalog().view().await?.audit_records_of(filter, &actions).await?)
+}
+
+/// A dataset's own records, and those of the settings and the holds that it inherits.
+async fn changes_reaching(retention: &Retention, id: &DatasetId, filter: &Filter) -> Result<Vec<AuditRecord>> {
+    let mut inherited = format::actions_of("policy").map_err(Problem::bad_request)?;
+    inherited.retain(|action| action.starts_with("environment."));
+    inherited.extend([
+        "environment.hold_added",
+        "environment.hold_released",
+        "environment.cold_tier_set",
+        "environment.cold_tier_cleared",
+    ]);
+    let (mut view, mut of_environment) = (retention.catalog().view().await?, filter.clone());
+    (of_environment.environment, of_environment.dataset) = (Some(id.environment().clone()), None);
+    let mut records = view.audit_records_of(filter, &[]).await?;
+    records.extend(view.audit_records_of(&of_environment, &inherited).await?);
+    records.sort_by_key(|record| std::cmp::Reverse(record.id));
+    records.truncate(filter.limit.map_or(usize::MAX, |limit| limit as usize));
+    Ok(records)
 }
 
 /// One run, with what it did in the environment `only`.

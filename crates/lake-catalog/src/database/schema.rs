@@ -29,6 +29,7 @@ const MIGRATIONS: &[(i64, &str, &str)] = &[
     (20, "table ids", include_str!("../../migrations/0020_table_ids.sql")),
     (21, "idle tables", include_str!("../../migrations/0021_idle_tables.sql")),
     (22, "stores", include_str!("../../migrations/0022_stores.sql")),
+    (23, "forgotten rows", include_str!("../../migrations/0023_forgotten_rows.sql")),
 ];
 
 /// A catalog that is up to date is only read, so opening it takes no lock and no right to create tables.

@@ -22,6 +22,8 @@ pub struct DatasetOutcome {
     pub cutoff: Option<Timestamp>,
     /// Rows deleted.
     pub rows_expired: u64,
+    /// Rows deleted for forget requests.
+    pub rows_forgotten: u64,
     /// Bytes of new files.
     pub bytes_written: u64,
     /// Bytes moved to a cold tier.
@@ -293,6 +295,7 @@ fn outcome(row: &AnyRow) -> Result<DatasetOutcome> {
         cutoff: row.time("cutoff")?,
         rows_expired: row.count("rows_expired")?,
         bytes_written: row.count("bytes_written")?,
+        rows_forgotten: row.count("rows_forgotten")?,
         bytes_moved: row.count("bytes_moved")?,
         bytes_freed: row.count("bytes_freed")?,
         versions_removed: row.count("versions_removed")?,

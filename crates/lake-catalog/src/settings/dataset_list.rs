@@ -82,13 +82,24 @@ impl View {
             DatasetOrder::RowsDue => "l.rows_due DESC,",
             DatasetOrder::Fragments => "l.fragments DESC,",
         };
+        let search = query.search.to_lowercase();
+        let search = search.strip_prefix(&format!("{environment}/").to_lowercase()).unwrap_or(&search);
+        // SQLite lowers only ASCII. These letters are not ASCII, so they cannot end their quotes.
+        let capitals: std::collections::BTreeSet<_> =
+            search.chars().filter(|letter| !letter.is_ascii() && letter.is_lowercase()).collect();
+        let name = capitals.into_iter().take(24).fold("name".to_owned(), |name, letter| {
+            match letter.to_uppercase().collect::<Vec<_>>()[..] {
+                [capital] if !capital.is_ascii() => format!("replace({name}, '{capital}', '{letter}')"),
+                _ => name,
+            }
+        });
         let sql = format!(
-            "{} JOIN (SELECT name FROM sweep_states l WHERE environment = $1 AND lower(name) LIKE lower($2) ESCAPE '!' {chosen}
+            "{} JOIN (SELECT name FROM sweep_states l WHERE environment = $1 AND lower({name}) LIKE $2 ESCAPE '!' {chosen}
                       ORDER BY {number} l.name LIMIT $3 OFFSET $4) page ON page.name = d.name
              WHERE d.environment = $1 ORDER BY {number} d.name || ''",
             select_datasets!("", ""),
         );
-        let text = query.search.replace('\0', "").replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        let text = search.replace('\0', "").replace('!', "!!").replace('%', "!%").replace('_', "!_");
         let select = sqlx::query(AssertSqlSafe(sql)).bind(environment.as_str()).bind(format!("%{text}%"));
         let rows =
             select.bind(i64::from(query.limit)).bind(i64::from(query.offset)).fetch_all(self.connection()).await?;

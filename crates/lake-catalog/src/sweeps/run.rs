@@ -172,8 +172,8 @@ impl Run {
         sqlx::query(
             "INSERT INTO run_datasets
              (run_id, environment, name, cutoff, rows_expired, bytes_written, bytes_freed, versions_removed, error,
-              bytes_moved)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+              bytes_moved, rows_forgotten)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         )
         .bind(self.id)
         .bind(environment)
@@ -185,6 +185,7 @@ impl Run {
         .bind(outcome.versions_removed.cast_signed())
         .bind(outcome.storable_error())
         .bind(outcome.bytes_moved.cast_signed())
+        .bind(outcome.rows_forgotten.cast_signed())
         .execute(&mut *connection)
         .await?;
         let add = sqlx::query(

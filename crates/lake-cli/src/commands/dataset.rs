@@ -217,7 +217,12 @@ pub(crate) fn list(out: &mut Text, datasets: &[Dataset]) {
             (None, Some(expires)) => format!("none; expires by {}", expires.name),
             (column, _) => format::time_column(column.as_ref()),
         };
-        [dataset.id.to_string(), column, format::policy(&dataset.policy), dataset.registration.uri.clone()]
+        [
+            dataset.id.to_string(),
+            column,
+            format::policy(&dataset.policy, dataset.cold_tier.is_some()),
+            dataset.registration.uri.clone(),
+        ]
     };
     out.table(["DATASET", "TIME COLUMN", "POLICY", "URI"], datasets.iter().map(row));
     out.blank_line();

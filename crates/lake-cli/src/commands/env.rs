@@ -61,7 +61,10 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
             document["created"] = created.into();
             ui.show(&document, |out| {
                 let verb = if created { "Created" } else { "There already is an" };
-                out.line(format!("{verb} environment {env}, with {}.", format::policy(&environment.policy)));
+                out.line(format!(
+                    "{verb} environment {env}, with {}.",
+                    format::policy(&environment.policy, environment.cold_tier.is_some())
+                ));
                 out.line(format::tier(environment.cold_tier.as_ref()));
             });
         }
@@ -99,7 +102,12 @@ fn list(out: &mut Text, environments: &[Environment]) {
         return out.line("There is no environment yet. Create one with `lake env create ENV`.");
     }
     let row = |env: &Environment| {
-        [env.name.to_string(), kind(env), format::policy(&env.policy), format::grace(env.grace_seconds)]
+        [
+            env.name.to_string(),
+            kind(env),
+            format::policy(&env.policy, env.cold_tier.is_some()),
+            format::grace(env.grace_seconds),
+        ]
     };
     out.table(["ENVIRONMENT", "KIND", "POLICY", ">GRACE"], environments.iter().map(row));
     out.blank_line();
@@ -115,7 +123,7 @@ fn show(out: &mut Text, details: &EnvironmentDetails) {
     let settings = [
         ("Environment", environment.name.to_string()),
         ("Kind", kind(environment)),
-        ("Policy", format::policy(&environment.policy)),
+        ("Policy", format::policy(&environment.policy, environment.cold_tier.is_some())),
         ("Cold tier", environment.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", format::grace(environment.grace_seconds)),
     ];

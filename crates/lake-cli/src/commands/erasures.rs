@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::record_filter::{NO_MATCH, RecordFilter};
 use crate::context::Context;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::format;
 use crate::ui::{Text, Ui};
 
@@ -13,16 +13,14 @@ use crate::ui::{Text, Ui};
 /// A policy, `lake purge` and `lake forget` each open requests. One is open while sweeps work on it, blocked while it
 /// needs an operator, and done once lake has read the table and found no file that could hold its rows.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("target", |target| target.value_name("ID|ENV[/NAME]").help("A request's number, to show its receipt; or only this environment or dataset")))]
 #[command(after_help = "Examples:
   lake erasures --state blocked
   lake erasures 12
   lake erasures 12 --waive 'The table was dropped, see DSR-2041'")]
 pub(crate) struct Args {
-    /// Show the receipt of this request
-    #[arg(conflicts_with_all = ["kind", "state", "limit", "RecordFilter"])]
-    id: Option<u64>,
     /// Give up the request's blocked datasets; they never count as done, and the receipt shows who gave up and why
-    #[arg(long, value_name = "REASON", requires = "id")]
+    #[arg(long, value_name = "REASON", requires = "target")]
     waive: Option<String>,
     /// Only those that this opened
     #[arg(long, value_enum)]
@@ -54,7 +52,12 @@ enum State {
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let filter = args.filter.checked(args.limit)?;
     let retention = context.retention().await?;
-    if let Some(id) = args.id {
+    let id: Option<u64> = args.filter.scope.target.as_ref().and_then(|target| target.to_string().parse().ok());
+    if id.is_none() && args.waive.is_some() || id.is_some() && (args.kind.is_some() || args.state.is_some()) {
+        return Err(Failure::usage("--waive is for one request, and --kind and --state are for a list")
+            .hint("see `lake erasures --help`"));
+    }
+    if let Some(id) = id {
         let mut receipt = retention.erasure(id, None).await?;
         if let Some(reason) = &args.waive {
             if receipt.record.state == ErasureState::Blocked {

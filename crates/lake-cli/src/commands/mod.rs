@@ -30,6 +30,7 @@ mod retention;
 mod rollback;
 mod rule;
 mod runs;
+mod scope;
 mod serve;
 mod source;
 mod status;

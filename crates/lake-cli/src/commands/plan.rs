@@ -78,6 +78,9 @@ pub(super) fn describe(out: &mut Text, report: &FileReport, question: &Question)
 }
 
 fn describe_change(out: &mut Text, change: &SettingChange) {
+    if change.setting == "environment" && change.before.is_none() {
+        return out.line(format!("  + {}", format::change(change)));
+    }
     let lines =
         |value: &Option<String>| value.as_ref().map(|value| format::value_lines(change, value)).unwrap_or_default();
     let (before, after) = (lines(&change.before), lines(&change.after));

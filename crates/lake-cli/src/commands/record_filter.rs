@@ -1,6 +1,6 @@
 //! The flags with which `runs`, `audit` and `erasures` narrow their lists and page through them.
 
-use lake_catalog::{DatasetId, EnvName, Filter};
+use lake_catalog::{Filter, Target};
 use lake_engine::Timestamp;
 
 use crate::failure::{Failure, Result};
@@ -9,12 +9,8 @@ use crate::ui::{Text, Ui};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct RecordFilter {
-    /// Only those about this environment
-    #[arg(long)]
-    env: Option<EnvName>,
-    /// Only those about this dataset
-    #[arg(long, value_name = "ENV/NAME")]
-    dataset: Option<DatasetId>,
+    #[command(flatten)]
+    pub(super) scope: super::scope::Scope,
     /// Only those of this user or token
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
@@ -42,17 +38,16 @@ pub(super) struct Page<T> {
 impl RecordFilter {
     /// It asks for one record more than `limit`, which shows [`RecordFilter::page`] whether more follow.
     pub(super) fn checked(&self, limit: u32) -> Result<Filter> {
-        if let (Some(env), Some(dataset)) = (&self.env, &self.dataset)
-            && dataset.environment() != env
-        {
-            return Err(Failure::usage(format!("`{dataset}` is not in `{env}`")).hint("give only --dataset"));
-        }
+        let scope = self.scope.checked()?;
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(Failure::usage("--since is later than --until").hint("swap them"));
         }
         let mut filter = Filter::default();
-        (filter.environment, filter.dataset, filter.actor) =
-            (self.env.clone(), self.dataset.clone(), self.actor.clone());
+        (filter.environment, filter.actor) =
+            (scope.as_ref().map(|scope| scope.environment().clone()), self.actor.clone());
+        if let Some(Target::Dataset(id)) = scope {
+            filter.dataset = Some(id);
+        }
         (filter.since, filter.until, filter.before) = (self.since, self.until, self.before);
         filter.limit = (!self.all).then(|| limit.saturating_add(1));
         Ok(filter)
@@ -68,9 +63,9 @@ impl RecordFilter {
 
     /// The sentence for an empty list: `if_unfiltered`, unless a flag may have left records out.
     pub(super) fn or_no_match<'a>(&self, if_unfiltered: &'a str) -> &'a str {
-        let Self { env, dataset, actor, since, until, before, .. } = self;
+        let Self { scope, actor, since, until, before, .. } = self;
         let is_narrowed =
-            env.is_some() || dataset.is_some() || actor.is_some() || since.or(*until).is_some() || before.is_some();
+            matches!(scope.checked(), Ok(Some(_))) || actor.is_some() || since.or(*until).is_some() || before.is_some();
         if is_narrowed { NO_MATCH } else { if_unfiltered }
     }
 }

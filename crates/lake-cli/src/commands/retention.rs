@@ -28,9 +28,9 @@ pub(crate) enum Command {
         .args(["keep", "hot_days", "cold_days", "max_bytes", "erase_after_days", "drop_when_idle"])))]
     #[command(after_help = "Examples:
   lake retention set prod --keep 30d
-  lake retention set prod/invoices --hot-days 7 --keep 3650d
+  lake retention set prod/invoices --hot 7d --keep 10y
   lake retention set prod/events --max-bytes 50GB
-  lake retention set prod --erase-after-days 30")]
+  lake retention set prod --erase-within 30d")]
     Set {
         /// An environment or a dataset
         #[arg(value_name = "ENV[/NAME]")]
@@ -38,8 +38,8 @@ pub(crate) enum Command {
         /// How long rows live, from 1 to 3650 days, such as 30d, 6w, 18 months or 1y (365 days); the hot days follow it down unless they are given
         #[arg(long, value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
         keep: Option<i64>,
-        /// Days after which data belongs in the cold tier, from 1 to the cold days
-        #[arg(long, value_name = "N", value_parser = parse::days, allow_negative_numbers = true)]
+        /// The age at which data moves to the cold tier, if there is one; at most --keep
+        #[arg(long = "hot", visible_alias = "hot-days", value_name = "D", value_parser = parse::days, allow_negative_numbers = true)]
         hot_days: Option<i64>,
         /// The same as --keep
         #[arg(long, value_name = "N", value_parser = parse::days, allow_negative_numbers = true, conflicts_with = "keep")]
@@ -47,8 +47,13 @@ pub(crate) enum Command {
         /// The most that each table's live rows may take, such as 50GB, or `off`; the rows that come due first go early
         #[arg(long, value_name = "SIZE", value_parser = parse::size_or_off)]
         max_bytes: Option<OrNone<u64>>,
-        /// Make sweeps erase a row from every file within N days of its expiry or deletion, or `off` [default: unchanged]
-        #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        /// Make sweeps erase a row from every file within this many days of its expiry or deletion, or `off` [default: unchanged]
+        #[arg(
+            long = "erase-within",
+            visible_alias = "erase-after-days",
+            value_name = "D",
+            allow_negative_numbers = true
+        )]
         erase_after_days: Option<EraseAfter>,
         /// Expire all rows of a table that has had no write for this long, and remove it after the grace period, or `off`
         #[arg(long, value_name = "D", value_parser = parse::days_or_off, allow_negative_numbers = true)]
@@ -102,12 +107,14 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
 }
 
 fn show_policy(out: &mut Text, target: &Target, view: &PolicyView, overrides: &[DatasetId]) {
-    out.line(format!("{target}: {}", format::policy(&view.policy)));
+    out.line(format!("{target}: {}", format::policy(&view.policy, view.cold_tier.is_some())));
     if !overrides.is_empty() {
         let names: Vec<_> = overrides.iter().map(ToString::to_string).collect();
         out.line(format!("These datasets keep their own override: {}", names.join(", ")));
     }
-    out.line(format::tier(view.cold_tier.as_ref()));
+    if view.cold_tier.is_some() || view.policy.own.hot_days.is_some() {
+        out.line(format::tier(view.cold_tier.as_ref()));
+    }
     let notes = view.notices.iter().filter(|notice| notice.kind == NoticeKind::NothingExpires);
     notes.for_each(|notice| out.line(format!("Warning: {notice}.")));
 }

@@ -45,6 +45,7 @@ fn show(out: &mut Text, datasets: &[Status]) {
     ];
     out.table(header, datasets.iter().map(row));
     out.blank_line();
+    let mut notes = Vec::new();
     for Status { dataset, table, error, .. } in datasets {
         // A brake that still applies is among the table's warnings, and one that no longer does is not worth a note.
         let failed = dataset
@@ -59,9 +60,10 @@ fn show(out: &mut Text, datasets: &[Status]) {
         for note in
             error.iter().filter(|_| table.is_none()).chain(&failed).chain(&timeless).chain(&moves).chain(warnings)
         {
-            out.line(format!("{}: {note}", dataset.id));
+            notes.push((dataset.id.to_string(), note.clone()));
         }
     }
+    format::notes_once(notes).into_iter().for_each(|line| out.line(line));
     let tiers = datasets.iter().map(|Status { dataset, .. }| (dataset.id.environment(), dataset.cold_tier.as_ref()));
     format::tiers(tiers).into_iter().for_each(|line| out.line(line));
 }
@@ -70,8 +72,12 @@ fn row(status: &Status) -> [String; 10] {
     let cell = |of: fn(&TableStatus) -> String| status.table.as_ref().map_or_else(|| "?".to_owned(), of);
     let (dataset, registration) = (&status.dataset, &status.dataset.registration);
     let policy = match (&registration.time_column, dataset.rules().count() as u64) {
-        (Some(_), 0) => format::policy(&dataset.policy),
-        (Some(_), rules) => format!("{}, {}", format::policy(&dataset.policy), format::count(rules, "rule")),
+        (Some(_), 0) => format::policy(&dataset.policy, dataset.cold_tier.is_some()),
+        (Some(_), rules) => format!(
+            "{}, {}",
+            format::policy(&dataset.policy, dataset.cold_tier.is_some()),
+            format::count(rules, "rule")
+        ),
         (None, _) => {
             let idle = dataset.policy.drop_when_idle_days.map(|days| format!(", dropped when idle for {days}d"));
             let times = if registration.expires_rows() { "each row's own expiry" } else { "no time column" };

@@ -1,7 +1,6 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use lake_catalog::{DatasetId, EnvName, Target};
 use lake_engine::{Timestamp, wall_clock};
 use lake_retention::{DatasetReport, DatasetStatus, SweepOptions, SweepReport};
 
@@ -18,16 +17,12 @@ use crate::{format, parse, signal};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   lake sweep
-  lake sweep --env prod --dry-run
+  lake sweep prod --dry-run
   lake sweep --dry-run --now 2030-01-01
   lake sweep --jobs 8 --max-rewrite-bytes 50GB")]
 pub(crate) struct Args {
-    /// Only the datasets of this environment
-    #[arg(long)]
-    env: Option<EnvName>,
-    /// Only this dataset
-    #[arg(long, value_name = "ENV/NAME")]
-    dataset: Option<DatasetId>,
+    #[command(flatten)]
+    scope: super::scope::Scope,
     /// Show what would be done, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -77,12 +72,7 @@ impl Limits {
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let mut options = SweepOptions::new(args.now.unwrap_or_else(wall_clock));
-    options.scope = match (args.env, args.dataset) {
-        (Some(env), Some(dataset)) if *dataset.environment() != env => {
-            return Err(Failure::usage(format!("`{dataset}` is not in `{env}`")).hint("give only --dataset"));
-        }
-        (env, dataset) => dataset.map(Target::Dataset).or(env.map(Target::Environment)),
-    };
+    options.scope = args.scope.checked()?;
     (options.dry_run, options.now_is_confirmed) = (args.dry_run, args.now.is_some());
     options.pass_name = args.pass_name;
     args.limits.apply(&mut options, context);
@@ -112,9 +102,8 @@ pub(crate) fn show(out: &mut Text, report: &SweepReport) {
         ["DATASET", "STATUS", ">EXPIRED", ">COMPACTED", ">INDEXED", ">WRITTEN", ">MOVED", ">VERSIONS", ">FREED"];
     out.table(header, report.datasets.iter().map(row));
     out.blank_line();
-    for dataset in &report.datasets {
-        notes(dataset).for_each(|note| out.line(format!("{}: {note}", dataset.dataset)));
-    }
+    let all = report.datasets.iter().flat_map(|dataset| notes(dataset).map(|note| (dataset.dataset.clone(), note)));
+    format::notes_once(all).into_iter().for_each(|line| out.line(line));
 
     let total = |of: fn(&DatasetReport) -> u64| report.datasets.iter().map(of).sum::<u64>();
     let kept_by_grace = total(|dataset| dataset.work.versions_kept_by_grace);

@@ -2,7 +2,8 @@ use crate::world::World;
 
 #[test]
 fn the_command_reference_is_up_to_date() {
-    let stored = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/commands.md")).unwrap();
+    let stored =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/commands.md")).unwrap();
     assert!(World::new().run("reference").stdout == stored, "run `mise run reference`");
 }
 

@@ -353,7 +353,10 @@ pub(crate) fn fingerprint(history: &History, refs: &[ObjectMeta], request: &str)
     hasher.update(request.as_bytes());
     // Nothing that is cached depends on a sweep's marks or on the id, and stored times only repeat what was read.
     let refs = refs.iter().filter(|file| {
-        !swept_mark::is_left_by_a_sweep(file) && !table_id::is_id(file) && write_times::version_in(file).is_none()
+        !swept_mark::is_left_by_a_sweep(file)
+            && !table_id::is_id(file)
+            && !crate::table::stored_cache::is_stored_cache(file)
+            && write_times::version_in(file).is_none()
     });
     for file in history.versions().iter().map(|version| &version.file).chain(refs) {
         hasher.update(file.location.as_ref().as_bytes());

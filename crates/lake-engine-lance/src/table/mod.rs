@@ -3,6 +3,7 @@
 pub(crate) mod cache;
 mod clients;
 pub(crate) mod drift;
+pub(crate) mod stored_cache;
 mod write_times;
 
 use std::sync::Arc;

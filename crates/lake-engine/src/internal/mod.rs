@@ -3,3 +3,5 @@
 pub mod executor;
 pub mod maintenance;
 pub mod notices;
+
+pub use crate::maintain::run as maintain_table;

@@ -2,15 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use lake_engine::Condition;
+use lake_engine::{Condition, Literal};
 
 use super::parse;
+
+fn as_written(literal: &Literal) -> String {
+    match literal {
+        Literal::Number(digits) => digits.clone(),
+        Literal::Text(text) => format!("'{}'", text.escape_debug()),
+        other => other.to_string(),
+    }
+}
 
 /// Each value of each list, with its column.
 fn add_values(condition: &Condition, values: &mut BTreeSet<(String, String)>) {
     match condition {
         Condition::In(column, literals) => {
-            values.extend(literals.iter().map(|literal| (column.key(), literal.to_string())))
+            values.extend(literals.iter().map(|literal| (column.key(), as_written(literal))))
         }
         Condition::Not(inner) => add_values(inner, values),
         Condition::And(all) | Condition::Or(all) => all.iter().for_each(|inner| add_values(inner, values)),

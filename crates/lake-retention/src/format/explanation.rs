@@ -18,11 +18,11 @@ pub fn settings(dataset: &Dataset) -> Vec<(&'static str, String)> {
         ("Dataset", dataset.id.to_string()),
         ("URI", registration.uri.clone()),
         ("Time column", column),
-        ("Policy", policy(&dataset.policy)),
-        ("Cold tier", dataset.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
+        ("Policy", policy(&dataset.policy, dataset.cold_tier.is_some())),
         ("Grace period", grace(dataset.grace_seconds)),
         ("Index refresh", if registration.refresh_indices { "on" } else { "off" }.to_owned()),
     ];
+    settings.splice(4..4, dataset.cold_tier.clone().map(|tier| ("Cold tier", tier)));
     let expires = registration.expires_column.as_ref().map(|column| ("Expires column", time_column(Some(column))));
     settings.splice(3..3, expires);
     let rules: Vec<_> = dataset.rules().map(|rule| format!("{} ({}d)", rule.name, rule.keep_days)).collect();

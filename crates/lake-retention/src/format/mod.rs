@@ -92,38 +92,67 @@ pub fn grace(seconds: u64) -> String {
     duration(Duration::from_secs(seconds))
 }
 
-/// `hot 7d, cold 30d (__env:prod)`. If erasure comes from elsewhere than the days, it follows with its own source.
-pub fn policy(policy: &Policy) -> String {
-    let days = format!("hot {}d, cold {}d", policy.window.hot_days(), policy.window.cold_days());
-    let erasure = policy.erase_after_days.map(|days| format!(", erased within {days}d"));
-    let source = match policy.source {
-        PolicySource::Dataset => "override",
-        _ => policy.name.as_deref().unwrap_or("default"),
+/// The most characters of an error that are shown.
+pub const LONGEST_ERROR: usize = 2000;
+
+/// An error without the middle of a huge input that it quotes.
+pub fn shortened(error: &str) -> String {
+    let length = error.chars().count();
+    if length <= LONGEST_ERROR {
+        return error.to_owned();
+    }
+    let (start, end): (String, String) =
+        (error.chars().take(300).collect(), error.chars().skip(length - 300).collect());
+    format!("{start} … {end}")
+}
+
+/// A line for each different note, with the names of the tables that it is about, in the order of their first mention.
+pub fn notes_once(notes: impl IntoIterator<Item = (String, String)>) -> Vec<String> {
+    const NAMED: usize = 5;
+    let (mut positions, mut all) = (std::collections::HashMap::new(), Vec::<(String, Vec<String>)>::new());
+    for (name, note) in notes {
+        let position = *positions.entry(note.clone()).or_insert(all.len());
+        if position == all.len() {
+            all.push((note, Vec::new()));
+        }
+        all[position].1.push(name);
+    }
+    let line = |(note, names): (String, Vec<String>)| match names.split_at_checked(NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more: {note}", named.join(", "), number(rest.len() as u64)),
+        _ => format!("{}: {note}", names.join(", ")),
     };
-    let days_and_erasure = match (erasure, policy.erase_source) {
-        (erasure, None) => format!("{days}{} ({source})", erasure.unwrap_or_default()),
-        (Some(erasure), Some(PolicySource::Dataset)) => format!("{days} ({source}){erasure} (override)"),
-        (None, Some(PolicySource::Dataset)) => format!("{days} ({source}), not erased (override)"),
-        (Some(erasure), _) => format!("{days} ({source}){erasure} (inherited)"),
-        (None, _) => format!("{days} ({source})"),
+    all.into_iter().map(line).collect()
+}
+
+/// `keep 30d (from prod)`, and then the other settings. One that comes from elsewhere than the days says so.
+pub fn policy(policy: &Policy, has_cold_tier: bool) -> String {
+    let source = match (policy.source, policy.name.as_deref()) {
+        (PolicySource::Dataset, _) => "its own".to_owned(),
+        (_, Some(record)) => format!("from {}", record.trim_start_matches("__env:")),
+        (_, None) => "the default".to_owned(),
     };
     let origin = |source| match source {
         None => "",
-        Some(PolicySource::Dataset) => " (override)",
+        Some(PolicySource::Dataset) => " (its own)",
         Some(_) => " (inherited)",
     };
-    let hot = policy.hot_source.map(|source| format!("; hot days{}", origin(Some(source)))).unwrap_or_default();
+    let hot = has_cold_tier.then(|| format!(", hot {}d{}", policy.window.hot_days(), origin(policy.hot_source)));
+    let erasure = match (policy.erase_after_days, policy.erase_source) {
+        (Some(days), source) => format!(", erase within {days}d{}", origin(source)),
+        (None, Some(PolicySource::Dataset)) => ", no erasure (its own)".to_owned(),
+        (None, _) => String::new(),
+    };
     let cap = match (policy.max_bytes, policy.max_bytes_source) {
         (Some(cap), source) => format!(", at most {}{}", bytes(cap), origin(source)),
-        (None, Some(_)) => ", no cap (override)".to_owned(),
+        (None, Some(_)) => ", no cap (its own)".to_owned(),
         (None, None) => String::new(),
     };
     let idle = match (policy.drop_when_idle_days, policy.own.idle_days) {
         (Some(days), _) => format!(", dropped when idle for {days}d"),
-        (None, Some(_)) => ", kept when idle (override)".to_owned(),
+        (None, Some(_)) => ", kept when idle (its own)".to_owned(),
         (None, None) => String::new(),
     };
-    days_and_erasure + &cap + &idle + &hot
+    format!("keep {}d ({source}){}{erasure}{cap}{idle}", policy.window.cold_days(), hot.unwrap_or_default())
 }
 
 /// A filter on one line. A long one is cut short.

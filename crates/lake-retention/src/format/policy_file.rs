@@ -89,6 +89,14 @@ pub fn value_lines(change: &SettingChange, value: &str) -> Vec<String> {
 
 /// `keep: 30d -> 14d`
 pub fn change(change: &SettingChange) -> String {
+    if change.setting == "environment" && change.before.is_none() {
+        return if change.after.as_deref() == Some("system") {
+            "a new system environment"
+        } else {
+            "a new environment"
+        }
+        .to_owned();
+    }
     let text = |value: &Option<String>| {
         value.as_ref().map_or("none".to_owned(), |value| value_lines(change, value).join("; "))
     };

@@ -131,9 +131,23 @@ impl Retention {
         stream::iter(datasets).map(read).buffered(READS_AT_ONCE).collect().await
     }
 
+    /// The tier that was last cleared, where its data stays.
+    async fn former_tier(&self, environment: &lake_catalog::EnvName) -> Option<String> {
+        let mut filter = lake_catalog::Filter::default();
+        (filter.environment, filter.limit) = (Some(environment.clone()), Some(1));
+        let cleared =
+            self.catalog.view().await.ok()?.audit_records(&filter, Some("environment.cold_tier_cleared")).await.ok()?;
+        cleared.first()?.before["cold_tier"].as_str().map(str::to_owned)
+    }
+
     /// Whether an environment has data in a cold tier whose directory is gone, so that its tables cannot be read.
     pub async fn is_tier_missing(&self, totals: &Totals) -> bool {
-        let Some(tier) = totals.environment.cold_tier.as_ref().filter(|_| totals.cold_bytes > 0) else { return false };
+        let tier = match &totals.environment.cold_tier {
+            _ if totals.cold_bytes == 0 => None,
+            Some(tier) => Some(tier.clone()),
+            None => self.former_tier(&totals.environment.name).await,
+        };
+        let Some(tier) = &tier else { return false };
         matches!(
             tokio::time::timeout(READING_TIME, self.engine.locate(tier)).await,
             Ok(Err(EngineError::NotFound { .. })) | Err(_)

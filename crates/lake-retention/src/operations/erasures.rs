@@ -58,7 +58,26 @@ impl Retention {
 
     /// One request. With an environment, a request of any other is unknown.
     pub async fn erasure(&self, id: u64, environment: Option<&EnvName>) -> Result<Receipt> {
-        Ok(Receipt::new(self.catalog.view().await?.erasure(id, environment).await?, wall_clock()))
+        let mut view = self.catalog.view().await?;
+        let mut record = view.erasure(id, environment).await?;
+        // The ledger learns that a hold has been released only from the next sweep.
+        for entry in record.datasets.iter_mut().filter(|one| one.state == ErasureState::Blocked && one.waived.is_none())
+        {
+            if let Some(now) = view.dataset_at(&entry.uri).await?.filter(|now| !now.is_held()) {
+                let has_filtered_holds = now.filtered_holds().next().is_some();
+                entry
+                    .notices
+                    .retain(|notice| notice.kind != "held" && (notice.kind != "rows_held" || has_filtered_holds));
+                if entry.notices.is_empty() {
+                    entry.state = ErasureState::Open;
+                }
+            }
+        }
+        if record.state == ErasureState::Blocked && record.datasets.iter().all(|one| one.state != ErasureState::Blocked)
+        {
+            record.state = ErasureState::Open;
+        }
+        Ok(Receipt::new(record, wall_clock()))
     }
 
     /// Gives up the blocked datasets of a request. They never count as done, and the receipt shows who did this and why.

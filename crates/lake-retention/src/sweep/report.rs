@@ -250,7 +250,7 @@ impl DatasetReport {
     pub(crate) fn outcome(&self) -> Option<DatasetOutcome> {
         let mut outcome = self.work.outcome();
         outcome.dataset.clone_from(&self.dataset);
-        outcome.cutoff = self.cutoff;
+        (outcome.cutoff, outcome.rows_forgotten) = (self.cutoff, self.rows_forgotten);
 
         outcome.error.clone_from(&self.error);
         (self.error.is_some() || !self.work.is_idle() || self.rows_forgotten > 0).then_some(outcome)

@@ -37,7 +37,7 @@ pub(super) async fn list_audit(
     Query(paging): Query<Paging>,
 ) -> Result<Response> {
     let (retention, only) = caller.listing(only.environment.as_deref())?;
-    let mut filter = query.checked(&caller, only.as_ref())?;
+    let mut filter = query.checked(&caller, only.as_ref()).await?;
     if form.is_csv()? {
         return audit_csv(&retention, filter, &kind).await;
     }

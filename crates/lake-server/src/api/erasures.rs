@@ -46,7 +46,7 @@ pub(super) async fn list_erasures(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Erasures>> {
     let (retention, only) = caller.listing(only.environment.as_deref())?;
-    let mut filter = query.checked(&caller, only.as_ref())?;
+    let mut filter = query.checked(&caller, only.as_ref()).await?;
     (filter.before, filter.limit) = (Some(paging.before_id()?), Some(paging.fetch_limit()?));
     let mut erasures = retention.erasures(&filter, kind, state).await?;
     let next = paging.truncate(&mut erasures, |receipt| receipt.record.id.to_string());

@@ -48,7 +48,7 @@ pub(super) async fn list_runs(
     Query(paging): Query<Paging>,
 ) -> Result<Response> {
     let (retention, only) = caller.listing_existing(only.environment.as_deref()).await?;
-    let mut filter = query.checked(&caller, only.as_ref())?;
+    let mut filter = query.checked(&caller, only.as_ref()).await?;
     if form.is_csv()? {
         return runs_csv(&retention, filter, None).await;
     }

@@ -15,6 +15,7 @@ const RECORDS_PER_PAGE: usize = 50;
 const KINDS: &[(&str, &str)] = &[
     ("", "Any"),
     ("policy", "Of policies"),
+    ("reaching", "Any that reach the dataset"),
     ("environment", "Of environments"),
     ("dataset", "Of datasets"),
     ("erasure", "Of erasures"),
@@ -41,7 +42,7 @@ pub(super) async fn list(
 ) -> PageResult {
     let (retention, only, layout) = Place::of(place).open(&visitor, "/audit").await?;
     let mut filters = Filters::new(queries, KINDS, true);
-    let Some(filter) = filters.checked(&visitor, only.as_ref()) else {
+    let Some(filter) = filters.checked(&visitor, only.as_ref()).await else {
         return Ok(render(StatusCode::BAD_REQUEST, &Audit { layout, filters, records: Vec::new() }));
     };
     if form.is_csv()? {

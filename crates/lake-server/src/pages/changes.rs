@@ -42,6 +42,9 @@ pub(super) async fn carry_out(visitor: &Visitor, target: &Target, form: &Fields)
     let retention = visitor
         .changing(Some(target.environment()).filter(|_| card != Card::Tier))
         .map_err(|problem| (card, problem))?;
+    if form.is_cancelled() {
+        return Err((card, Problem::bad_request("you cancelled")));
+    }
     let change = Change { visitor, retention, target, form, card };
     match change.run(action).await {
         Err(Problem { question: Some(question), .. }) => {

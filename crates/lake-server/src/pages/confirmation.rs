@@ -56,6 +56,8 @@ pub(super) struct Confirmation {
     pub(super) notices: Vec<lake_retention::Notice>,
     pub(super) button: &'static str,
     pub(super) is_dangerous: bool,
+    /// Whether Cancel sends the fields back, for the form to show them again.
+    pub(super) returns_to_form: bool,
 }
 
 impl Confirmation {
@@ -73,6 +75,7 @@ impl Confirmation {
             notices: Vec::new(),
             button: "Confirm",
             is_dangerous: true,
+            returns_to_form: false,
         }
     }
 
@@ -87,7 +90,7 @@ impl Confirmation {
             None => "Make this change?".to_owned(),
         };
         let (mut page, answer) = (Self::new(layout, link, form, title), question.answer().to_string());
-        page.is_dangerous = question.cold_tier.is_none();
+        (page.is_dangerous, page.returns_to_form) = (question.cold_tier.is_none(), true);
         page.lines.extend(format::also_forgotten(&question));
         page.lines.extend(question.cold_tier.map(|_| "Once any of a table's data has moved:".to_owned()));
         page.lines.extend(

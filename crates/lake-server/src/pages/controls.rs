@@ -104,7 +104,14 @@ impl Controls {
         if problem.code() != StatusCode::FORBIDDEN && (!is_stale || card == Card::Rules) {
             self.typed = form;
         }
-        if is_stale { StatusCode::CONFLICT } else { problem.code() }
+        match is_stale {
+            true => StatusCode::CONFLICT,
+            false if self.typed.is_cancelled() => {
+                self.message = Some(Message::success(card, "Cancelled. What you typed is not saved.", None));
+                StatusCode::OK
+            }
+            false => problem.code(),
+        }
     }
 
     /// The HTML of a card's message.

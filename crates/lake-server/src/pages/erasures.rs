@@ -39,7 +39,7 @@ impl List {
     async fn of(visitor: &Visitor, place: &Place, queries: Queries) -> Result<Self> {
         let (retention, only, layout) = place.open(visitor, "/erasures").await?;
         let (mut filters, mut erasures) = (Filters::new(queries, KINDS, false), Vec::new());
-        if let Some(filter) = filters.checked(visitor, only.as_ref()) {
+        if let Some(filter) = filters.checked(visitor, only.as_ref()).await {
             let found = retention
                 .erasures(&filters.paged(filter, ERASURES_PER_PAGE), choice("kind", &filters.kind)?, None)
                 .await?;
@@ -63,6 +63,10 @@ pub(super) async fn open(place: Option<Path<Place>>, VerifiedForm(visitor, form)
     let place = Place::of(place);
     let (_, only, layout) = place.open(&visitor, "/erasures").await?;
     visitor.changing(only.as_ref())?;
+    if form.is_cancelled() {
+        let page = List::of(&visitor, &place, (Query::default(), Query::default())).await?;
+        return Ok(render(StatusCode::OK, &List { typed: form, ..page }));
+    }
     let problem = match forget(&visitor, layout, &form).await {
         Ok(response) => return Ok(response),
         Err(problem) => problem,
@@ -106,7 +110,7 @@ fn question(mut page: Confirmation, forecast: ForgetReport) -> Confirmation {
         (!lacking.is_empty())
             .then(|| format!("These lack the column, and are not covered: {}", format::list(&lacking))),
     );
-    page.notices = forecast.notices;
+    (page.notices, page.returns_to_form) = (forecast.notices, true);
     page
 }
 
@@ -115,9 +119,34 @@ fn question(mut page: Confirmation, forecast: ForgetReport) -> Confirmation {
 struct ReceiptPage {
     layout: Layout,
     receipt: Receipt,
+    may_waive: bool,
 }
 
 pub(super) async fn show(visitor: Visitor, Path(place): Path<Place>) -> PageResult {
     let (retention, only, layout) = place.open(&visitor, "/erasures").await?;
-    Ok(render(StatusCode::OK, &ReceiptPage { layout, receipt: retention.erasure(place.id, only.as_ref()).await? }))
+    let receipt = retention.erasure(place.id, only.as_ref()).await?;
+    let is_blocked =
+        receipt.record.datasets.iter().any(|one| one.state == ErasureState::Blocked && one.waived.is_none());
+    Ok(render(
+        StatusCode::OK,
+        &ReceiptPage { layout, may_waive: is_blocked && visitor.changing(only.as_ref()).is_ok(), receipt },
+    ))
+}
+
+pub(super) async fn waive(Path(place): Path<Place>, VerifiedForm(visitor, form): VerifiedForm) -> PageResult {
+    let (retention, only, layout) = place.open(&visitor, "/erasures").await?;
+    let record = retention.erasure(place.id, only.as_ref()).await?.record;
+    let retention = visitor.changing(Some(record.scope.parse::<Target>()?.environment()))?;
+    let blocked = record.datasets.iter().filter(|one| one.state == ErasureState::Blocked && one.waived.is_none());
+    let (names, link) =
+        (Vec::from_iter(blocked.map(|one| one.dataset.clone())), format!("{}/erasures/{}", layout.base(), record.id));
+    let answer = format!("{} {}", names.len(), format::list(&names));
+    if !form.agreement().covers(&answer) {
+        let mut page =
+            Confirmation::new(layout, &link, &form, format!("Give up erasure {} where it is blocked?", record.id));
+        page.lines.push(format!("Sweeps stop working on it in {}, so its rows may stay there.", format::list(&names)));
+        return Ok(page.ask(answer));
+    }
+    retention.waive_erasure(record.id, form.text("reason")).await?;
+    Ok(Redirect::to(&link).into_response())
 }

@@ -34,8 +34,15 @@ impl Fields {
             .map_err(|_| Problem::bad_request(format!("{text:?} is not a whole number of days")))
     }
 
+    /// Whether it comes from a question's Cancel.
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.get("cancel").is_some()
+    }
+
     pub(super) fn agreement(&self) -> Agreement {
-        self.get("agreed").map_or(Agreement::None, |answer| Agreement::To(answer.to_owned()))
+        self.get("agreed")
+            .filter(|_| !self.is_cancelled())
+            .map_or(Agreement::None, |answer| Agreement::To(answer.to_owned()))
     }
 }
 

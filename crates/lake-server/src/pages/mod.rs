@@ -33,9 +33,9 @@ fn asset<S: Clone + Send + Sync + 'static>(kind: &'static str, text: &'static st
 fn records(base: &str) -> Routes {
     Routes::new()
         .route(&format!("{base}/runs"), get(runs::list).post(runs::start))
-        .route(&format!("{base}/runs/{{id}}"), get(runs::show))
+        .route(&format!("{base}/runs/{{id}}"), get(runs::show).post(runs::undo))
         .route(&format!("{base}/erasures"), get(erasures::list).post(erasures::open))
-        .route(&format!("{base}/erasures/{{id}}"), get(erasures::show))
+        .route(&format!("{base}/erasures/{{id}}"), get(erasures::show).post(erasures::waive))
         .route(&format!("{base}/audit"), get(audit::list))
 }
 

@@ -27,6 +27,8 @@ struct Overview {
     /// Each with whether its cold tier is missing.
     environments: Vec<(Totals, bool)>,
     next_sweep: Option<Timestamp>,
+    /// Empty for a token of one environment.
+    stores: Vec<lake_catalog::Store>,
 }
 
 pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> PageResult {
@@ -38,6 +40,7 @@ pub(super) async fn show(State(app): State<Arc<App>>, visitor: Visitor) -> PageR
     }
     environments
         .sort_by_key(|(totals, is_tier_missing)| (!is_tier_missing && !totals.is_failing(), !is_overdue(totals)));
+    let stores = if only.is_none() { retention.catalog().view().await?.stores().await? } else { Vec::new() };
     let next_sweep = app.sweep_at.map(|at| schedule::last_due(at, wall_clock()) + TimeDelta::days(1));
-    Ok(render(StatusCode::OK, &Overview { layout: visitor.layout(None, ""), environments, next_sweep }))
+    Ok(render(StatusCode::OK, &Overview { layout: visitor.layout(None, ""), environments, next_sweep, stores }))
 }

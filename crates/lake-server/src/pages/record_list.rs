@@ -72,12 +72,14 @@ impl Filters {
     }
 
     /// The filter of all pages. If it cannot be used, the form says why.
-    pub(super) fn checked(&mut self, visitor: &Visitor, only: Option<&EnvName>) -> Option<Filter> {
+    pub(super) async fn checked(&mut self, visitor: &Visitor, only: Option<&EnvName>) -> Option<Filter> {
         let name = self.asked.dataset.trim();
-        if let Some(only) = only.filter(|only| !name.is_empty() && !name.starts_with(&format!("{only}/"))) {
+        if let Some(only) =
+            only.filter(|only| !name.is_empty() && !name.to_lowercase().starts_with(&format!("{only}/").to_lowercase()))
+        {
             self.asked.dataset = format!("{only}/{name}");
         }
-        self.asked.checked(visitor, only).map_err(|problem| self.error = Some(problem.detail)).ok()
+        self.asked.checked(visitor, only).await.map_err(|problem| self.error = Some(problem.detail)).ok()
     }
 
     /// It asks for one record more than a page, which shows [`Filters::cut`] whether more follow.

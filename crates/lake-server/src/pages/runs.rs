@@ -13,7 +13,7 @@ use super::form::VerifiedForm;
 use super::layout::{Layout, PageResult, link_of, render};
 use super::record_list::{Filters, Place, Queries};
 use super::session::Visitor;
-use crate::agreement::{Agreement, Step};
+use crate::agreement::{Agreement, RunUndo, Step};
 use crate::problem::Problem;
 use crate::record_query::{CsvQuery, run_of, runs_csv};
 
@@ -43,7 +43,7 @@ pub(super) async fn list(
     let (retention, only, layout) = Place::of(place).open(&visitor, "/runs").await?;
     let (filters, may_sweep) = (Filters::new(queries, KINDS, true), visitor.changing(only.as_ref()).is_ok());
     let mut page = List { layout, filters, runs: Vec::new(), commands: Vec::new(), may_sweep };
-    let Some(filter) = page.filters.checked(&visitor, only.as_ref()) else {
+    let Some(filter) = page.filters.checked(&visitor, only.as_ref()).await else {
         return Ok(render(StatusCode::BAD_REQUEST, &page));
     };
     let kind = match page.filters.kind.as_str() {
@@ -72,7 +72,7 @@ pub(super) async fn list(
 pub(super) fn ask_or_follow(step: Step<Box<Question>, u64>, mut page: Confirmation, layout: &Layout) -> Response {
     match step {
         Step::Ask(question, answer) => {
-            page.lines.extend(lake_retention::format::also_forgotten(&question));
+            page.lines.extend(format::also_forgotten(&question));
             page.deletions = Some(DeletionSummary::of(question.datasets));
             page.ask(answer)
         }
@@ -129,4 +129,37 @@ pub(super) async fn show(
         StatusCode::OK,
         &Run { layout, run, datasets, omissions, may_undo: visitor.changing(only.as_ref()).is_ok(), next },
     ))
+}
+
+impl Run {
+    fn rows_forgotten(&self) -> u64 {
+        self.run.datasets.iter().map(|one| one.rows_forgotten).sum()
+    }
+
+    fn can_be_undone(&self) -> bool {
+        self.datasets.iter().any(|(_, state)| *state == Some(UndoState::Possible))
+    }
+}
+
+pub(super) async fn undo(Path(place): Path<Place>, VerifiedForm(visitor, form): VerifiedForm) -> PageResult {
+    let (retention, only, layout) = place.open(&visitor, "/runs").await?;
+    visitor.changing(only.as_ref())?;
+    let (run, _) = run_of(&retention, place.id, only.as_ref(), OutcomePage::All).await?;
+    let link = format!("{}/runs/{}", layout.base(), run.id);
+    Ok(match visitor.undo_run(&run, &form.agreement()).await? {
+        Step::Ask(RunUndo { plans, refusals }, answer) => {
+            let mut page = Confirmation::new(layout, &link, &form, format!("Undo run {}?", run.id));
+            let rows = plans.iter().map(|undo| undo.rows - undo.rows_forgotten).sum();
+            page.lines.push(format!(
+                "This puts back {} in {}.",
+                format::count(rows, "row"),
+                format::count(plans.len() as u64, "dataset")
+            ));
+            page.points =
+                refusals.into_iter().chain(plans.iter().map(|undo| format::undo_lines(undo).join(" "))).collect();
+            page.is_dangerous = false;
+            page.ask(answer)
+        }
+        Step::Done(()) => Redirect::to(&link).into_response(),
+    })
 }

@@ -103,6 +103,7 @@ impl Report {
             out.line(format!(
                 "The newest versions always stay. Once later writes replace them, this falls to {least}."
             ));
+            out.line("To free that without waiting, keep fewer: run lake with LAKE_LANCE_RETAIN_VERSIONS=1.");
         }
         out.blank_line();
         if let Some(file) = &self.policy_file {

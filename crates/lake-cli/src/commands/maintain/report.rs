@@ -56,9 +56,15 @@ impl Report {
             ("Bytes freed", format::bytes(work.bytes_freed)),
         ]));
         if work.records_removed > 0 {
-            out.line(format!("Deleted {} from DynamoDB.", format::count(work.records_removed, "stale record")));
+            out.line(format!("Deleted {} of removed versions.", format::count(work.records_removed, "record")));
         }
-        self.notices.iter().for_each(|warning| out.line(format!("Note: {warning}")));
+        let own = self
+            .tables
+            .iter()
+            .flat_map(|table| table.notices.iter().map(|notice| (table.table.clone(), notice.to_string())));
+        let (count, of_tables) = (own.clone().count(), format::notes_once(own));
+        let others = self.notices.iter().skip(if is_directory { count } else { 0 }).map(ToString::to_string);
+        of_tables.into_iter().filter(|_| is_directory).chain(others).for_each(|note| out.line(format!("Note: {note}")));
         for (table, error) in self.tables.iter().filter_map(|table| Some((&table.table, table.error.as_ref()?))) {
             out.line(format!("{table} failed: {error}"));
         }

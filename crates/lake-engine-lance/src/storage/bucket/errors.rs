@@ -38,7 +38,19 @@ pub(crate) fn is_missing(error: &lance::Error) -> bool {
 }
 
 pub(crate) fn without_labels(message: String) -> String {
-    LABELS.into_iter().fold(message, |message, label| message.replace(&displayed(label), ""))
+    let of_libraries = ["N/A", "S3", "GCS", "MicrosoftAzure", "LocalFileSystem", "NamespaceCredentialsProvider"];
+    let message =
+        LABELS.into_iter().chain(of_libraries).fold(message, |message, label| message.replace(&displayed(label), ""));
+    [
+        "Wrapped error: ",
+        "Invalid user input: ",
+        "LanceError(Arrow): ",
+        "LanceError(Index): ",
+        "LanceError(Schema): ",
+        "External error: ",
+    ]
+    .into_iter()
+    .fold(message, |message, prefix| message.replace(prefix, ""))
 }
 
 /// Whether a bucket or a disk is the cause, so that the same call may succeed another time.
