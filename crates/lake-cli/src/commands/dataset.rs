@@ -116,7 +116,7 @@ impl TimeColumnArgs {
 pub(crate) struct SettingsArgs {
     #[command(flatten)]
     time: TimeColumnArgs,
-    /// The column that has each row's own expiry, which outranks the cold days and the rules; a null falls back on them
+    /// The column that has each row's own expiry, which outranks --keep and the rules; a null falls back on them
     #[arg(long, value_name = "C", group = "with_times")]
     expires_column: Option<String>,
     /// The unit of an expires column that counts from 1970 [default: --time-unit]

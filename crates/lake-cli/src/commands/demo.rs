@@ -156,9 +156,7 @@ fn show(out: &mut Text, report: &Report, context: &Context) {
     out.blank_line();
     out.line("Try next (in a checkout, type `cargo run --` instead of `lake`):");
     out.line(format!("  export LAKE_HOME='{}'", report.home.display().to_string().replace('\'', r"'\''")));
-    for command in
-        ["status", "explain demo/events", "retention set demo --hot-days 3 --cold-days 14", "sweep --dry-run"]
-    {
+    for command in ["status", "explain demo/events", "retention set demo --keep 14d", "sweep --dry-run"] {
         out.line(format!("  lake {command}"));
     }
     out.blank_line();

@@ -65,7 +65,7 @@ pub(crate) async fn run(command: Command, context: &Context, ui: &Ui) -> Result<
                     "{verb} environment {env}, with {}.",
                     format::policy(&environment.policy, environment.cold_tier.is_some())
                 ));
-                out.line(format::tier(environment.cold_tier.as_ref()));
+                environment.cold_tier.iter().for_each(|tier| out.line(format::tier(Some(tier))));
             });
         }
         Command::Set { env, grace } => {
@@ -124,10 +124,10 @@ fn show(out: &mut Text, details: &EnvironmentDetails) {
         ("Environment", environment.name.to_string()),
         ("Kind", kind(environment)),
         ("Policy", format::policy(&environment.policy, environment.cold_tier.is_some())),
-        ("Cold tier", environment.cold_tier.clone().unwrap_or_else(|| "none, so nothing moves".to_owned())),
         ("Grace period", format::grace(environment.grace_seconds)),
     ];
-    out.fields(settings.into_iter().chain(roots));
+    let tier = environment.cold_tier.clone().map(|tier| ("Cold tier", tier));
+    out.fields(settings.into_iter().chain(tier).chain(roots));
     out.blank_line();
     super::dataset::list(out, &details.datasets);
 }

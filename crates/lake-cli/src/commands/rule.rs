@@ -11,7 +11,7 @@ use crate::{confirm, format, parse};
 
 /// Keep the rows that match a filter for longer or shorter than the others
 ///
-/// Of the rules that match a row, the longest wins. A row that matches none lives for the cold days.
+/// Of the rules that match a row, the longest wins. A row that matches none lives as long as the policy keeps rows.
 #[derive(Debug, Subcommand)]
 #[command(after_help = "Examples:
   lake rule add prod/events free --where \"plan = 'free'\" --keep 14d

@@ -28,7 +28,7 @@ pub(crate) struct Args {
     dry_run: bool,
 }
 
-const HOW_TO_KEEP: &str = "To keep them, raise the cold days or add a hold before the next sweep.";
+const HOW_TO_KEEP: &str = "To keep them, raise --keep or add a hold before the next sweep.";
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     let retention = context.retention().await?;

@@ -29,13 +29,15 @@ pub fn tier(cold_tier: Option<&String>) -> String {
     }
 }
 
-/// [`tier`] for several environments, which come in order of name. If all have the same tier, that is one sentence.
+/// [`tier`] for those environments that have one, in order of name. If all have the same tier, that is one sentence.
 pub fn tiers<'a>(environments: impl Iterator<Item = (&'a EnvName, Option<&'a String>)>) -> Vec<String> {
     let mut environments: Vec<_> = environments.collect();
     environments.dedup();
     match environments.first() {
-        Some((_, first)) if environments.iter().all(|(_, other)| other == first) => vec![tier(*first)],
-        _ => environments.into_iter().map(|(name, cold_tier)| format!("{name}: {}", tier(cold_tier))).collect(),
+        Some((_, first @ Some(_))) if environments.iter().all(|(_, other)| other == first) => vec![tier(*first)],
+        _ => (environments.into_iter().filter(|(_, cold_tier)| cold_tier.is_some()))
+            .map(|(name, cold_tier)| format!("{name}: {}", tier(cold_tier)))
+            .collect(),
     }
 }
 
@@ -177,7 +179,7 @@ pub fn filtered_hold(hold: &Hold) -> String {
 
 pub fn reason(reason: &Reason) -> String {
     match reason {
-        Reason::Keep { keep_days } => format!("the cold days ({keep_days}d)"),
+        Reason::Keep { keep_days } => format!("the policy (keep {keep_days}d)"),
         Reason::Rule { name, keep_days, .. } => format!("the rule `{name}` ({keep_days}d)"),
         Reason::ExpiresColumn => "their own expiry".to_owned(),
         Reason::Hold { id, reason, .. } => format!("hold {id} ({reason})"),
@@ -186,7 +188,7 @@ pub fn reason(reason: &Reason) -> String {
     }
 }
 
-/// `5 rows by the cold days (30d), 1 row by the cap`
+/// `5 rows by the policy (keep 30d), 1 row by the cap`
 pub fn expired_by(expired: &[ExpiredRows]) -> String {
     list(
         &expired.iter().map(|one| format!("{} by {}", count(one.rows, "row"), reason(&one.reason))).collect::<Vec<_>>(),
