@@ -73,7 +73,7 @@ impl FromStr for EraseAfter {
     fn from_str(text: &str) -> Result<Self> {
         let max = RetentionWindow::MAX_DAYS;
         let refuse =
-            || Error::Invalid { message: format!("erasure must be within 0 to {max} days, or off, not {text}") };
+            || Error::Invalid { message: format!("erase_after_days must be from 0 to {max}, or off, not {text}") };
         let days =
             || text.strip_suffix('d').unwrap_or(text).parse().ok().filter(|days| *days <= max).ok_or_else(refuse);
         (text != "off").then(days).transpose().map(Self)
