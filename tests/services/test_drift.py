@@ -62,10 +62,10 @@ def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexe
     assert sweep(lake, "--dry-run")["indices_retrained"] == 1 and files(uri) == stored
     assert sweep(lake)["indices_retrained"] == 1
     assert settings(uri) == before and (measured := recall(uri, 1)) > 0.5
-    (health,) = lake("explain", "prod/t")["indices"]
+    (health,) = lake("explain", "prod/t")["index_health"]
     assert abs(health["recall"] - measured) < 0.15 and health["imbalance"] < 2 and health["newer_share"] == 0
     found = lake("verify", "--deep")
-    assert (found["problems"], found["orphans"], found["indices"]) == ([], [], [health])
+    assert (found["problems"], found["orphans"], found["index_health"]) == ([], [], [health])
     assert sweep(lake)["status"] == "idle"
 
 
@@ -74,7 +74,7 @@ def test_rows_like_the_old_ones_cost_no_training(lake, uri):
     lake.register(uri)
     append(uri, 0, 1, 1)
     assert sweep(lake, "-v")["indices_retrained"] == 0 and "new training" not in lake.last_output
-    assert lake("explain", "prod/t")["indices"][0]["newer_share"] == 0.5
+    assert lake("explain", "prod/t")["index_health"][0]["newer_share"] == 0.5
 
 
 def test_a_training_that_is_no_better_is_thrown_away_and_not_repeated(lake, uri):

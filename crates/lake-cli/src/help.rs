@@ -62,6 +62,7 @@ const GROUPS: [Group; 6] = [
             ("token", "Manage the tokens that `lake serve` accepts"),
             ("catalog", "Move the catalog to PostgreSQL"),
             ("completions", "Print a script that completes these commands in a shell"),
+            ("help", "Show the help of a command"),
         ],
     ),
 ];
@@ -81,7 +82,8 @@ mod tests {
 
     #[test]
     fn each_command_is_in_one_group() {
-        let command = crate::cli::Cli::command();
+        let mut command = crate::cli::Cli::command();
+        command.build();
         let mut all: Vec<_> =
             command.get_subcommands().filter(|one| !one.is_hide_set()).map(|one| one.get_name()).collect();
         let mut grouped: Vec<_> =

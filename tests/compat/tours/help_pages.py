@@ -10,7 +10,7 @@ def tour(notes, command="lake"):
     done = notes.program.run(f"{command.removeprefix('lake')} -h")
     facts, position, subcommands = {f"exits {done.returncode}"}, 0, []
     for heading, entry in entries(done.stdout):
-        if heading == "Commands":
+        if heading == "Commands" or (command == "lake" and heading not in ("Options", "Examples")):
             subcommands.append(entry.split()[0])
             facts.add(f"command {subcommands[-1]}")
             continue

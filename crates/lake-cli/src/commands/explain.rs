@@ -22,7 +22,7 @@ pub(crate) struct Args {
 struct Report<'a> {
     #[serde(flatten)]
     explanation: &'a Explanation,
-    indices: &'a [IndexReport],
+    index_health: &'a [IndexReport],
 }
 
 pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
@@ -33,7 +33,7 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
         ui.with_spinner("Measuring its indices", context.retention().await?.index_health(&args.dataset)).await;
     let indices =
         indices.inspect_err(|error| tracing::warn!(%error, "could not measure the vector indices")).unwrap_or_default();
-    ui.show(&Report { explanation: &explanation, indices: &indices }, |out| {
+    ui.show(&Report { explanation: &explanation, index_health: &indices }, |out| {
         out.fields(format::summary(&explanation));
         out.blank_line();
         out.table(["VERSIONS", ">BYTES", ">EXPIRED", "IN THE NEXT SWEEP"], format::versions(&explanation.history));

@@ -64,7 +64,7 @@ fn show(out: &mut Text, found: &Verification) {
         out.line(format!("{}: {}{rows}", problem.dataset, problem.problem));
         out.line(format!("  To fix it, {}.", problem.mend));
     }
-    found.indices.iter().for_each(|index| out.line(format!("{}: the index {index}.", index.dataset)));
+    found.index_health.iter().for_each(|index| out.line(format!("{}: the index {index}.", index.dataset)));
     found.notices.iter().for_each(|notice| out.line(format!("Warning: {notice}.")));
     for orphans in found.orphans.chunk_by(|a, b| a.dataset == b.dataset) {
         let (files, bytes) =

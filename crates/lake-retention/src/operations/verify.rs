@@ -37,7 +37,7 @@ pub struct Verification {
     /// The files that no version names. They are not problems: a writer may be about to commit them.
     pub orphans: Vec<OrphanedFile>,
     /// With a deep check: the health of each vector index. A poor one is no problem.
-    pub indices: Vec<IndexReport>,
+    pub index_health: Vec<IndexReport>,
     /// What the operator should know, although it is no problem.
     #[serde(flatten, serialize_with = "crate::notices::as_warnings")]
     pub notices: Vec<Notice>,
@@ -74,7 +74,7 @@ impl Verification {
         self.orphaned_bytes += other.orphaned_bytes;
         self.problems.extend(other.problems);
         self.orphans.extend(other.orphans);
-        self.indices.extend(other.indices);
+        self.index_health.extend(other.index_health);
         self.notices.extend(other.notices);
         self
     }
@@ -84,7 +84,7 @@ impl Verification {
         let files = table.inspection().ok_or(Capability::Inspection)?;
         let inspection = if is_deep { files.inspect_deeply().await? } else { files.inspect().await? };
         if is_deep && inspection.faults.is_empty() {
-            self.indices = index_reports(name, table, u64::MAX).await?;
+            self.index_health = index_reports(name, table, u64::MAX).await?;
         }
         (self.versions, self.files) = (inspection.snapshots, inspection.files);
         for file in inspection.orphans {
