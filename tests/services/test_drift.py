@@ -39,7 +39,7 @@ def recall(uri, topics):
 
 
 def settings(uri):
-    index = lance.dataset(uri).index_statistics("vector_idx")["indices"][0]
+    index = lance.dataset(uri).stats.index_stats("vector_idx")["indices"][0]
     return index["num_partitions"], index["metric_type"], index["sub_index"]["num_sub_vectors"]
 
 

@@ -275,7 +275,7 @@ impl Change<'_> {
 
     fn ask_to_release(&self, hold: Option<&Hold>, question: Box<Question>) -> Response {
         let mut page = self.confirmation("Release the hold?");
-        page.lines.extend(hold.map(|hold| format!("{}.", format::hold(hold))));
+        page.lines.extend(hold.map(|hold| sentence(&format::hold(hold))));
         let unknown = if question.datasets.iter().any(|one| one.error.is_some()) { "at least " } else { "" };
         page.lines.push(format!(
             "The next sweep then deletes those of its rows that are due and that no other hold keeps: {unknown}{} as of now.",
