@@ -135,6 +135,7 @@ def moto(service: str = "dynamodb") -> Iterator[str]:
     port = free_port()
     # One request at a time: moto's conditional writes are not atomic between threads.
     serve = (
+        "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL);"  # A background job inherits it ignored.
         "from moto.server import create_backend_app as app; from werkzeug.serving import run_simple;"
         f"run_simple('127.0.0.1', {port}, app('{service}'), threaded=False)"
     )

@@ -1,6 +1,8 @@
 """A vector index whose rows have moved away from those that it was trained on."""
 
+import time
 from datetime import timedelta
+from pathlib import Path
 
 import lance
 import numpy as np
@@ -95,3 +97,41 @@ def test_an_index_that_must_be_left_alone_is_not_trained(lake, uri, flags):
     lake("dataset", "set", "prod/t", *flags)
     append(uri, 1, 1, 1)
     assert sweep(lake, "--dry-run")["indices_retrained"] == sweep(lake)["indices_retrained"] == 0
+
+
+def test_drift_is_found_in_rows_that_the_application_indexes_each_night(lake, uri):
+    indexed(uri)
+    lake.register(uri)
+    sweep(lake)
+    append(uri, 1, 1, 1).optimize.optimize_indices()
+    assert sweep(lake)["indices_retrained"] == 1 and recall(uri, 1) > 0.5
+
+
+def test_a_second_drifted_index_gets_the_next_sweep(lake, uri):
+    indexed(uri, name="a")
+    lance.dataset(uri).create_index("vector", "IVF_PQ", name="b", num_partitions=8, num_sub_vectors=4, max_iters=5)
+    lake.register(uri)
+    append(uri, 1, 1, 1)
+    assert [sweep(lake)["indices_retrained"] for _ in range(3)] == [1, 1, 0]
+
+
+def test_two_indices_of_one_column_each_have_their_own_recall(lake, uri):
+    indexed(uri, name="coarse", num_sub_vectors=1)
+    lance.dataset(uri).create_index("vector", "IVF_FLAT", name="exact", num_partitions=1)
+    append(uri, 0, 1, 1, count=1000)
+    lake.register(uri)
+    found = {one["index"]: one["recall"] for one in lake("explain", "prod/t")["index_health"]}
+    assert found["exact"] == 1 and found["coarse"] < 0.7
+
+
+def test_a_trial_that_is_killed_starts_once_more(lake, uri):
+    indexed(uri)
+    lake.register(uri)
+    append(uri, 1, 1, 1)
+    record = Path(uri) / "_refs/lake/training"
+    with lake.start("sweep") as process:
+        while not (record.exists() and '"trials_left":1' in record.read_text()):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    assert sweep(lake)["indices_retrained"] == 1

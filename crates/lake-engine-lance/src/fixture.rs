@@ -187,6 +187,10 @@ impl Fixture for LanceFixture {
         Ok(ids)
     }
 
+    fn allows_a_tier(&self, root: &Location) -> bool {
+        in_a_namespace(root).is_none()
+    }
+
     async fn tier_uri(&self, root: &Location) -> Result<String> {
         // A tier has no commits, so its URI names no DynamoDB table.
         Ok(child(root, "cold")?.place())

@@ -28,6 +28,7 @@ use crate::table::cache::{self, CachedFacts, CachedFragment, TableCache};
 use crate::time::field::{DueBy, GivenRules, TimeField};
 use crate::time::range_cache::FragmentTimes;
 use crate::time::stats::{DueRows, TimeStats};
+use crate::vectors::drift::Check;
 use crate::versions::clones;
 use crate::versions::files::{FileListing, ORPHAN_MIN_AGE, named_by};
 use crate::versions::holds::holds;
@@ -133,8 +134,9 @@ impl LanceTable {
             scrubbed_below: mark.below,
             needs_scrub: mark.stale_index(&coverage.stored).is_some(),
             indices: coverage.indices.keys().cloned().collect(),
-            indices_need_upkeep: coverage.defers_remaps(),
-            has_drifted_index: checks.values().any(|check| check.has_drifted),
+            // The refresh records a training, against which later rows are checked whoever indexes them.
+            indices_need_upkeep: coverage.defers_remaps() || checks.values().any(|check| check.is_first),
+            has_drifted_index: checks.values().any(Check::has_drifted),
             absent_columns: field.map(|field| field.absent_columns()).unwrap_or_default(),
             warnings,
             sources: clones::lenders(dataset.manifest(), &self.store.location),

@@ -20,11 +20,20 @@ pub(crate) const SAMPLE: u64 = 512;
 const DRIFT: f64 = 1.15;
 /// A fresh index is seldom over 1.5.
 const IMBALANCE: f64 = 2.5;
+/// A trial that was killed starts once more. One that is killed each time does not cost every night.
+const TRIALS: u8 = 2;
 
 pub(crate) struct Check {
     /// The index's record from now on, if it keeps its training.
     pub(crate) record: Record,
-    pub(crate) has_drifted: bool,
+    /// Whether the training had no record.
+    pub(crate) is_first: bool,
+}
+
+impl Check {
+    pub(crate) fn has_drifted(&self) -> bool {
+        self.record.trials_left > 0
+    }
 }
 
 /// The indices that lake may train anew, in a table that keeps this many rows.
@@ -53,7 +62,9 @@ pub(crate) async fn check(
     // A compaction makes old rows look new, which only brings the next check forward.
     let since = |record: &Record| staying.iter().filter(|id| *id > record.checked_up_to).collect::<RoaringBitmap>();
     let last = all.max().unwrap_or_default();
-    if record.is_some_and(|record| record.checked_up_to <= last && !is_enough(&since(record))) {
+    if record
+        .is_some_and(|record| record.trials_left == 0 && record.checked_up_to <= last && !is_enough(&since(record)))
+    {
         return Ok(None);
     }
     let segments = dataset.load_indices_by_name(name).await?;
@@ -61,17 +72,26 @@ pub(crate) async fn check(
     let error_in = async |fragments: &RoaringBitmap| {
         lance::Result::Ok(model.error(&sample(dataset, &segments[0], fragments, SAMPLE).await?))
     };
-    let (mut record, new, is_lopsided) = match record.filter(|record| record.model == model.identity()) {
+    let known = record.filter(|record| record.model == model.identity());
+    let (mut record, new, is_poor) = match known {
         Some(record) => (record.clone(), since(record), false),
-        // Another program has trained it, on rows that may have gone since. Then only its partitions show that.
+        // Another program has trained or rebalanced it, on rows that may have gone since. Its partitions may show that,
+        // or the error of the training before it.
         None => {
-            let Some(error) = error_in(&(RoaringBitmap::clone(all) - &missing)).await? else { return Ok(None) };
-            let record = Record { model: model.identity(), error, rows_added: 0, checked_up_to: last };
-            (record, &missing & staying, model.imbalance() >= IMBALANCE)
+            let Some(now) = error_in(&(RoaringBitmap::clone(all) - &missing)).await? else { return Ok(None) };
+            let earlier = record.map_or(now, |record| record.error);
+            let is_worse = now > DRIFT * earlier;
+            let error = if is_worse { now } else { now.min(earlier) };
+            let trials_left = record.map_or(0, |record| record.trials_left);
+            let record = Record { model: model.identity(), error, rows_added: 0, checked_up_to: last, trials_left };
+            (record, &missing & staying, is_worse || model.imbalance() >= IMBALANCE)
         }
     };
     let error = if is_enough(&new) { error_in(&new).await? } else { None };
     let worse = error.filter(|error| *error > DRIFT * record.error);
     (record.error, record.checked_up_to) = (worse.unwrap_or(record.error), last);
-    Ok(Some(Check { record, has_drifted: is_lopsided || worse.is_some() }))
+    if is_poor || worse.is_some() {
+        record.trials_left = TRIALS;
+    }
+    Ok(Some(Check { record, is_first: known.is_none() }))
 }

@@ -80,12 +80,21 @@ impl Exam {
         Ok((!queries.is_empty()).then_some(Self { column, metric, queries }))
     }
 
-    async fn recall(&self, dataset: &Dataset, (query, farthest): &(Vector, f32)) -> lance::Result<f64> {
+    async fn recall(
+        &self,
+        dataset: &Dataset,
+        segments: &[IndexMetadata],
+        (query, farthest): &(Vector, f32),
+    ) -> lance::Result<f64> {
         let mut search = dataset.scan();
         search
             .project(&[&self.column])?
             .nearest(&self.column, &Float32Array::from(query.clone()), NEIGHBOURS)?
-            .nprobes(PROBES);
+            .nprobes(PROBES)
+            // The column may have other indices. With the fragments named, those that the segments lack are searched too.
+            .with_index_segments(segments.iter().map(|segment| segment.uuid).collect())?
+            .with_fragments(dataset.fragments().to_vec())
+            .prefilter(true);
         let (found, query) =
             (vectors_in(&Box::pin(search.try_into_batch()).await?)?, self.metric.prepared(query.clone()));
         let is_true =
@@ -93,9 +102,14 @@ impl Exam {
         Ok(found.into_iter().filter(is_true).count().saturating_sub(1) as f64 / (NEIGHBOURS - 1) as f64)
     }
 
-    /// Searches `dataset`, whose index on the column has `model`.
-    pub(crate) async fn score(&self, dataset: &Dataset, model: &Model) -> lance::Result<Score> {
-        let searches: Vec<_> = self.queries.iter().map(|query| self.recall(dataset, query)).collect();
+    /// Searches `dataset` by the index that has these segments and this model.
+    pub(crate) async fn score(
+        &self,
+        dataset: &Dataset,
+        segments: &[IndexMetadata],
+        model: &Model,
+    ) -> lance::Result<Score> {
+        let searches: Vec<_> = self.queries.iter().map(|query| self.recall(dataset, segments, query)).collect();
         let recalls = stream::iter(searches).buffered(SEARCHES_AT_ONCE).try_collect().await?;
         Ok(Score { recalls, rows_probed: self.queries.iter().map(|(query, _)| model.rows_probed(query, PROBES)).sum() })
     }

@@ -21,6 +21,9 @@ pub(crate) struct Record {
     pub(crate) rows_added: u64,
     /// The fragments up to this id have been checked for drift.
     pub(crate) checked_up_to: u32,
+    /// How many more times a trial may start for the drift that was found. One that ends leaves none.
+    #[serde(default)]
+    pub(crate) trials_left: u8,
 }
 
 /// By the name of the index.

@@ -45,6 +45,11 @@ pub trait Fixture: Send + Sync {
         not_implemented(root, "tier_uri")
     }
 
+    /// Whether the tables under `root` may move data to a cold tier. If not, the suite leaves that capability out.
+    fn allows_a_tier(&self, _root: &Location) -> bool {
+        true
+    }
+
     /// Moves the table's own files to where a table called `name` under `root` would be. Its cold files stay.
     ///
     /// Needed for a cold tier.

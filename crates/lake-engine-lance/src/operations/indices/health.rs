@@ -28,7 +28,7 @@ impl LanceTable {
             if bytes * rows <= max_bytes
                 && let Some(exam) = Exam::of(dataset, &segments[0], model.metric).await?
             {
-                health.recall = Some(exam.score(dataset, &model).await?.recall());
+                health.recall = Some(exam.score(dataset, &segments, &model).await?.recall());
             }
             all.push(health);
         }

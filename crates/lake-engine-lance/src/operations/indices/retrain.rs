@@ -65,47 +65,45 @@ impl LanceTable {
         provenance: &Provenance,
     ) -> AttemptResult<Work> {
         let (stored, mut work) = (records.clone(), Work::default());
-        // The budget is one index to a sweep. The others stay unrecorded, so that their turn comes.
-        let drifted = checks.iter().find(|(_, check)| check.has_drifted).map(|(name, _)| name.clone());
-        let done = checks.into_iter().filter(|(name, check)| !check.has_drifted || Some(name) == drifted.as_ref());
-        records.extend(done.map(|(name, check)| (name, check.record)));
+        // The budget is one index to a sweep. The records of the others say that their turn is to come.
+        let drifted = checks.iter().find(|(_, check)| check.has_drifted()).map(|(name, _)| name.clone());
+        records.extend(checks.into_iter().map(|(name, check)| (name, check.record)));
         records.retain(|name, _| coverage.names.contains(name));
         for (name, record) in &mut records {
             record.rows_added += rows_in(before, &coverage.missing(name));
         }
-        let mut trial = None;
-        if let Some(name) = drifted {
-            let latest = self.load_for_upkeep().await?;
-            let bytes = coverage.bytes_when_refreshed(&name, before, &*self.files_for_sizes(&latest).await?);
-            match self.store.reserve(bytes) {
-                Some(room) => trial = Some((name, latest, room)),
-                None => {
-                    work.bytes_awaiting_room = bytes;
-                    return Ok(work);
-                }
-            }
-        }
-        // This comes first, so that a training which fails or is killed is not repeated each night.
         if records != stored {
             record::write(&self.store, &records).await?;
         }
-        let Some((name, latest, _room)) = trial else { return Ok(work) };
+        let Some((name, owed)) = drifted.and_then(|name| Some((name.clone(), records.get(&name)?.clone()))) else {
+            return Ok(work);
+        };
+        let latest = self.load_for_upkeep().await?;
+        let bytes = coverage.bytes_when_refreshed(&name, before, &*self.files_for_sizes(&latest).await?);
+        let Some(_room) = self.store.reserve(bytes) else {
+            work.bytes_awaiting_room = bytes;
+            return Ok(work);
+        };
+        records.insert(name.clone(), Record { trials_left: owed.trials_left - 1, ..owed.clone() });
+        record::write(&self.store, &records).await?;
+
         let mut written = Vec::new();
         let trained = Box::pin(self.try_training(&latest, &name, &mut written, provenance)).await;
         self.discard_segments(&latest, written).await;
-        let trained = match trained {
-            Err(failure) if failure.is_conflict() => {
-                record::write(&self.store, &stored).await?;
-                tracing::info!(name, "another program changed the index, so its trial is left to the next sweep");
-                return Ok(work);
+        let record = match trained {
+            Ok(Some(record)) => {
+                (work.indices_retrained, work.bytes_written) = (1, latest.guard.take_bytes_written());
+                record
             }
-            trained => trained?,
+            Ok(None) => Record { trials_left: 0, ..owed },
+            Err(failure) if failure.is_conflict() => {
+                tracing::info!(name, "another program changed the index, so its trial is left to the next sweep");
+                owed
+            }
+            Err(failure) => return Err(failure),
         };
-        if let Some(record) = trained {
-            records.insert(name, record);
-            record::write(&self.store, &records).await?;
-            (work.indices_retrained, work.bytes_written) = (1, latest.guard.take_bytes_written());
-        }
+        records.insert(name, record);
+        record::write(&self.store, &records).await?;
         Ok(work)
     }
 
@@ -142,7 +140,10 @@ impl LanceTable {
             .load()
             .await?;
         let Some(new) = Model::of(&with_new, std::slice::from_ref(&built)).await? else { return Ok(None) };
-        let (before, after) = (exam.score(dataset, &old).await?, exam.score(&with_new, &new).await?);
+        let (before, after) = (
+            exam.score(dataset, &segments, &old).await?,
+            exam.score(&with_new, std::slice::from_ref(&built), &new).await?,
+        );
         self.store.discard(vec![path]).await;
         tracing::info!(name, before = before.recall(), after = after.recall(), "measured the recall of a new training");
 
@@ -152,6 +153,6 @@ impl LanceTable {
         let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments.clone() };
         latest.commit_between_writes(operation, Vec::new(), provenance).await?;
         let checked_up_to = dataset.fragment_bitmap().max().unwrap_or_default();
-        Ok(Some(Record { model: new.identity(), error, rows_added: 0, checked_up_to }))
+        Ok(Some(Record { model: new.identity(), error, rows_added: 0, checked_up_to, trials_left: 0 }))
     }
 }

@@ -68,7 +68,8 @@ pub(super) fn snapshot_ids(facts: &Facts) -> Vec<String> {
 
 impl Suite<'_> {
     pub(super) async fn has(&self, capability: Capability) -> Result<bool> {
-        Ok(capability.is_in(self.table("capabilities", &[]).await?.1.as_mut()))
+        let is_allowed = capability != Capability::ColdTier || self.fixture.allows_a_tier(self.root);
+        Ok(is_allowed && capability.is_in(self.table("capabilities", &[]).await?.1.as_mut()))
     }
 
     /// Creates a table with these parts, and opens it.
