@@ -3,6 +3,7 @@
 import re
 
 FLAG = re.compile(r"(?:-(?P<short>\w), )?(?P<long>--[\w-]+)(?P<value> <)?")
+ALIAS = re.compile(r"\[alias: (--[\w-]+)\]")
 CHOICES = re.compile(r"\[possible values: ([^\]]+)\]")
 
 
@@ -20,7 +21,8 @@ def tour(notes, command="lake"):
             facts |= {name, f"{name} is optional"} if entry.startswith("[") else {name}
         elif flag := FLAG.match(entry):
             name = f"flag {flag['long']}"
-            facts.add(f"{name} takes a value" if flag["value"] else name)
+            for spelling in [name, *(f"flag {alias}" for alias in ALIAS.findall(entry))]:
+                facts.add(f"{spelling} takes a value" if flag["value"] else spelling)
             facts |= {f"{name} is also -{flag['short']}"} if flag["short"] else set()
         else:
             continue
