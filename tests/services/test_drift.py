@@ -135,3 +135,13 @@ def test_a_trial_that_is_killed_starts_once_more(lake, uri):
             time.sleep(0.01)
         process.kill()
     assert sweep(lake)["indices_retrained"] == 1
+
+
+def test_an_index_that_its_table_has_outgrown_gets_more_partitions(lake, uri):
+    indexed(uri, num_partitions=None, target_partition_size=4000, num_sub_vectors=2)
+    lake.register(uri)
+    append(uri, 0, 1, 1, count=40_000)
+    before = settings(uri)
+    assert sweep(lake, "--dry-run")["indices_retrained"] == sweep(lake)["indices_retrained"] == 1
+    assert before[0] < 4 and settings(uri) == (12, *before[1:])
+    assert sweep(lake)["status"] == "idle"

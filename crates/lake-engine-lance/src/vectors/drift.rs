@@ -2,6 +2,10 @@
 
 use lance::Dataset;
 use lance::index::DatasetIndexExt;
+use lance_index::IndexType;
+use lance_index::pb::VectorIndexDetails;
+use lance_table::format::IndexMetadata;
+use prost::Message;
 use roaring::RoaringBitmap;
 
 use super::model::Model;
@@ -22,6 +26,8 @@ const DRIFT: f64 = 1.15;
 const IMBALANCE: f64 = 2.5;
 /// A trial that was killed starts once more. One that is killed each time does not cost every night.
 const TRIALS: u8 = 2;
+/// Lance splits a partition that has this many times its target size.
+const OUTGROWN: u64 = 4;
 
 pub(crate) struct Check {
     /// The index's record from now on, if it keeps its training.
@@ -47,6 +53,22 @@ pub(crate) fn candidates<'a>(dataset: &Dataset, coverage: &'a IndexCoverage, row
     };
     let may_train = rows >= FEWEST_ROWS && coverage.rebuild_blocker().is_none();
     coverage.indices.keys().filter(|_| may_train).filter(is_affordable).collect()
+}
+
+/// The partitions that Lance would give an index of this many rows, if they have outgrown those that it has. After a trial
+/// that failed, the rows must double first.
+pub(crate) fn partitions_to_grow_to(
+    segment: &IndexMetadata,
+    model: &Model,
+    record: &Record,
+    rows: u64,
+) -> Option<usize> {
+    let details = VectorIndexDetails::decode(&segment.index_details.as_ref()?.value[..]).ok()?;
+    let kind = if details.hnsw_index_config.is_some() { IndexType::IvfHnswSq } else { IndexType::IvfPq };
+    let target =
+        Some(details.target_partition_size).filter(|size| *size > 0).unwrap_or(kind.target_partition_size() as u64);
+    let is_outgrown = rows / model.sizes.len() as u64 / OUTGROWN >= target && rows / 2 >= record.outgrown_at;
+    is_outgrown.then_some((rows / target) as usize)
 }
 
 /// `None` if no check is due, or the index is untrained. `staying` are the fragments that keep some row.
@@ -82,15 +104,17 @@ pub(crate) async fn check(
             let earlier = record.map_or(now, |record| record.error);
             let is_worse = now > DRIFT * earlier;
             let error = if is_worse { now } else { now.min(earlier) };
-            let trials_left = record.map_or(0, |record| record.trials_left);
-            let record = Record { model: model.identity(), error, rows_added: 0, checked_up_to: last, trials_left };
+            let (trials_left, outgrown_at) = record.map_or((0, 0), |record| (record.trials_left, record.outgrown_at));
+            let record =
+                Record { model: model.identity(), error, rows_added: 0, checked_up_to: last, trials_left, outgrown_at };
             (record, &missing & staying, is_worse || model.imbalance() >= IMBALANCE)
         }
     };
     let error = if is_enough(&new) { error_in(&new).await? } else { None };
     let worse = error.filter(|error| *error > DRIFT * record.error);
     (record.error, record.checked_up_to) = (worse.unwrap_or(record.error), last);
-    if is_poor || worse.is_some() {
+    let is_outgrown = partitions_to_grow_to(&segments[0], &model, &record, rows_in(dataset, staying)).is_some();
+    if record.trials_left == 0 && (is_poor || is_outgrown || worse.is_some()) {
         record.trials_left = TRIALS;
     }
     Ok(Some(Check { record, is_first: known.is_none() }))

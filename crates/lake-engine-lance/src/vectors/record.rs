@@ -24,6 +24,9 @@ pub(crate) struct Record {
     /// How many more times a trial may start for the drift that was found. One that ends leaves none.
     #[serde(default)]
     pub(crate) trials_left: u8,
+    /// The table's rows at a trial that was no better. More partitions are tried again once they have doubled.
+    #[serde(default)]
+    pub(crate) outgrown_at: u64,
 }
 
 /// By the name of the index.

@@ -1,4 +1,4 @@
-//! Trains a vector index anew once its rows have drifted, and commits it only if a trial shows that it is better.
+//! Trains a vector index anew once its rows have drifted or outgrown it, and commits it only if a trial shows that it is better.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::failure::AttemptResult;
 use crate::storage::staged::Durability;
 use crate::table::LanceTable;
 use crate::table::drift::Drift;
-use crate::vectors::drift::SAMPLE;
+use crate::vectors::drift::{SAMPLE, partitions_to_grow_to};
 use crate::vectors::model::Model;
 use crate::vectors::recall::Exam;
 use crate::vectors::record::{self, Record};
@@ -88,14 +88,21 @@ impl LanceTable {
         record::write(&self.store, &records).await?;
 
         let mut written = Vec::new();
-        let trained = Box::pin(self.try_training(&latest, &name, &mut written, provenance)).await;
+        let trained = Box::pin(self.try_training(&latest, (&name, &owed), &mut written, provenance)).await;
         self.discard_segments(&latest, written).await;
         let record = match trained {
             Ok(Some(record)) => {
                 (work.indices_retrained, work.bytes_written) = (1, latest.guard.take_bytes_written());
                 record
             }
-            Ok(None) => Record { trials_left: 0, ..owed },
+            Ok(None) => {
+                let rows = rows_in(&latest.dataset, latest.dataset.fragment_bitmap());
+                Record {
+                    trials_left: 0,
+                    outgrown_at: if owed.outgrown_at <= rows / 2 { rows } else { owed.outgrown_at },
+                    ..owed
+                }
+            }
             Err(failure) if failure.is_conflict() => {
                 tracing::info!(name, "another program changed the index, so its trial is left to the next sweep");
                 owed
@@ -111,7 +118,7 @@ impl LanceTable {
     async fn try_training(
         &self,
         latest: &LoadedVersion,
-        name: &str,
+        (name, record): (&str, &Record),
         written: &mut Vec<Uuid>,
         provenance: &Provenance,
     ) -> AttemptResult<Option<Record>> {
@@ -120,7 +127,8 @@ impl LanceTable {
         else {
             return Ok(None);
         };
-        let built = training.run(written).await?;
+        let more = partitions_to_grow_to(&segments[0], &old, record, rows_in(dataset, dataset.fragment_bitmap()));
+        let built = training.with_at_least(more.unwrap_or_default()).run(written).await?;
         let Some(exam) = Exam::of(dataset, &built, old.metric).await?.filter(|_| needs_files(&built)) else {
             return Ok(None);
         };
@@ -153,6 +161,6 @@ impl LanceTable {
         let operation = Operation::CreateIndex { new_indices: vec![built], removed_indices: segments.clone() };
         latest.commit_between_writes(operation, Vec::new(), provenance).await?;
         let checked_up_to = dataset.fragment_bitmap().max().unwrap_or_default();
-        Ok(Some(Record { model: new.identity(), error, rows_added: 0, checked_up_to, trials_left: 0 }))
+        Ok(Some(Record { model: new.identity(), error, rows_added: 0, checked_up_to, trials_left: 0, outgrown_at: 0 }))
     }
 }

@@ -62,6 +62,10 @@ impl<'a> Training<'a> {
         Ok(Self { dataset, model, index: None, wanted, vectors: scan.count_rows().await? as usize })
     }
 
+    pub(super) fn with_at_least(self, partitions: usize) -> Self {
+        Self { wanted: self.wanted.max(partitions), ..self }
+    }
+
     fn partitions(&self) -> usize {
         self.wanted.min(self.vectors / VECTORS_PER_PARTITION).max(1)
     }
