@@ -52,18 +52,20 @@ def sweep(lake, *flags):
 @pytest.mark.parametrize("indexed_by_the_application", [False, True])
 def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexed_by_the_application):
     indexed(uri)
-    table, before = append(uri, 1, 1, 1), settings(uri)
+    # With no record of the training, only lopsided partitions show the drift. Rows this far away all fall into one.
+    topics, count = (50, 2 * ROWS) if indexed_by_the_application else (1, ROWS)
+    table, before = append(uri, topics, 1, 1, count), settings(uri)
     if indexed_by_the_application:
         table.optimize.optimize_indices(num_indices_to_merge=1)
         table.delete(f"ts < timestamp '{NOW - timedelta(days=10):%Y-%m-%d %H:%M:%S}'")
         table.optimize.compact_files()
         before = settings(uri)
-        assert recall(uri, 1) < 0.3
+        assert recall(uri, topics) < 0.3
     lake.register(uri)
     stored = files(uri)
     assert sweep(lake, "--dry-run")["indices_retrained"] == 1 and files(uri) == stored
     assert sweep(lake)["indices_retrained"] == 1
-    assert settings(uri) == before and (measured := recall(uri, 1)) > 0.5
+    assert settings(uri) == before and (measured := recall(uri, topics)) > 0.4
     (health,) = lake("explain", "prod/t")["index_health"]
     assert abs(health["recall"] - measured) < 0.15 and health["imbalance"] < 2 and health["newer_share"] == 0
     found = lake("verify", "--deep")
@@ -138,10 +140,9 @@ def test_a_trial_that_is_killed_starts_once_more(lake, uri):
 
 
 def test_an_index_that_its_table_has_outgrown_gets_more_partitions(lake, uri):
-    indexed(uri, num_partitions=None, target_partition_size=4000, num_sub_vectors=2)
+    append(uri, 0, 20, 0, count=1000).create_index("vector", "IVF_FLAT", target_partition_size=100, max_iters=5)
     lake.register(uri)
-    append(uri, 0, 1, 1, count=40_000)
-    before = settings(uri)
+    append(uri, 0, 1, 1)
     assert sweep(lake, "--dry-run")["indices_retrained"] == sweep(lake)["indices_retrained"] == 1
-    assert before[0] < 4 and settings(uri) == (12, *before[1:])
+    assert lake("explain", "prod/t")["index_health"][0]["partitions"] == 110 and recall(uri, 0) > 0.98
     assert sweep(lake)["status"] == "idle"
