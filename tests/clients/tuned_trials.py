@@ -109,9 +109,11 @@ def watch_one(lake, tables, cell):
     log, first = path.with_suffix(".log"), NIGHTLY[0][0].start
 
     def has_finished():
-        lines = [line for line in log.read_text().splitlines()[1:] if AUTO_CLEANUP not in line]
-        work = [line for line in lines if ", wrote " in line]
-        return len(work) < len(lines) or all(any(verb in line for line in work) for verb in ["compacted", "indexed"])
+        events = [json.loads(line) for line in log.read_text().split("\n")[:-1] if line.startswith("{")]
+        has_a_reason = any(one["event"] == "notice" and one["kind"] != AUTO_CLEANUP for one in events)
+        return has_a_reason or all(
+            any(one.get(key) for one in events) for key in ["fragments_compacted", "rows_indexed"]
+        )
 
     command = [os.environ["LAKE_BIN"], "--json", "maintain", path, "--watch"]
     with log.open("w") as stderr:
