@@ -45,7 +45,7 @@ def test_what_fits_is_merged_and_the_rest_waits(lake, disk, how):
     if how == "watch":
         idle(uri)
         with watching(lake, uri) as watcher:
-            until(lambda: "compacted" in watcher.log())
+            until(lambda: "compacted " in watcher.log())
         report = watcher.report
     elif how == "sweep":
         lake.register(uri)

@@ -45,7 +45,7 @@ def test_no_write_fails_beside_a_watcher_and_the_indices_catch_up(lake, uri, sta
     with watching(lake, uri) as watcher:
         # One handle throughout, as an application has.
         for serial in range(300, 3000):
-            if serial > 700 and watcher.log().count("compacted") >= 3 and "indexed" in watcher.log():
+            if serial > 700 and watcher.log().count("compacted ") >= 3 and "indexed " in watcher.log():
                 break
             time.sleep(0.01)
             chosen, kind = dice.choice(list(texts)[-60:] if serial % 2 else list(texts)), serial % 5
@@ -63,8 +63,8 @@ def test_no_write_fails_beside_a_watcher_and_the_indices_catch_up(lake, uri, sta
             else:
                 dataset.insert(rows([serial]))
                 texts[serial] = f"row word{serial}x"
-        assert watcher.log().count("compacted") >= 3
-        assert "indexed" in watcher.log(), "it needs no pause of the writer"
+        assert watcher.log().count("compacted ") >= 3
+        assert "indexed " in watcher.log(), "it needs no pause of the writer"
     assert watcher.report["errors"] == 0
     idle(uri)
     with watching(lake, uri) as watcher:
