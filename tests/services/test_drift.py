@@ -65,7 +65,7 @@ def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexe
     stored = files(uri)
     assert sweep(lake, "--dry-run")["indices_retrained"] == 1 and files(uri) == stored
     assert sweep(lake)["indices_retrained"] == 1
-    assert settings(uri) == before and (measured := recall(uri, topics)) > 0.4
+    assert settings(uri) == before and (measured := recall(uri, topics)) > 0.5
     (health,) = lake("explain", "prod/t")["index_health"]
     assert abs(health["recall"] - measured) < 0.15 and health["imbalance"] < 2 and health["newer_share"] == 0
     found = lake("verify", "--deep")

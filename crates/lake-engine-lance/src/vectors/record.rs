@@ -22,10 +22,8 @@ pub(crate) struct Record {
     /// The fragments up to this id have been checked for drift.
     pub(crate) checked_up_to: u32,
     /// How many more times a trial may start for the drift that was found. One that ends leaves none.
-    #[serde(default)]
     pub(crate) trials_left: u8,
     /// The table's rows at a trial that was no better. More partitions are tried again once they have doubled.
-    #[serde(default)]
     pub(crate) outgrown_at: u64,
 }
 
