@@ -227,6 +227,19 @@ def test_a_table_that_cannot_be_read_is_blocked_until_it_is_back_or_waived(lake,
     assert (files_with(ANN, tmp_path), 4 in ids(uri)) == ([], True)
 
 
+def test_a_waiver_for_a_lost_table_leaves_a_held_one_to_finish(lake, uri, table, tmp_path):
+    write(lost := str(tmp_path / "db/lost.lance"), [owned(range(10), {1: ANN})])
+    lake("dataset", "register", "prod/lost", lost, "--time-column", "ts", "--yes")
+    shutil.rmtree(lost)
+    lake("hold", "add", "prod/t", "--reason", "a case")
+    erasure = forget(lake, ANN, code=1)["erasure"]
+    (after,) = lake("erasures", erasure, "--waive", "dropped", "--yes")["erasures"]
+    assert [one["dataset"] for one in after["datasets"] if one["waived"]] == ["prod/lost"]
+    lake("hold", "release", "prod/t", "--yes")
+    lake("sweep", "prod/t", "--grace", "0s")
+    assert files_with(ANN, tmp_path) == []
+
+
 def test_a_table_that_has_appeared_in_a_followed_directory_is_searched_too(lake, uri, table, tmp_path):
     lake("dataset", "discover", "prod", tmp_path / "db", "--time-column", "ts", "--yes")
     write(str(tmp_path / "db/new.lance"), [owned(range(10), {1: ANN})])

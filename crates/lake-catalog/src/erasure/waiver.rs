@@ -1,5 +1,7 @@
 //! Stops the work on erasures that cannot or need not be finished. None of them ever counts as done.
 
+use std::collections::HashSet;
+
 use chrono::TimeDelta;
 use serde_json::json;
 use sqlx::Row;
@@ -20,12 +22,13 @@ impl LedgerEntry {
 }
 
 impl Change {
-    /// Gives up the blocked datasets of a request, and returns how many there were. They stay blocked, but sweeps leave
-    /// them alone and they are never overdue.
-    pub async fn waive_erasure(&mut self, id: u64, reason: &str) -> Result<u64> {
+    /// Gives up those of a request's blocked datasets whose tables are at `uris`, and returns how many there were. They stay
+    /// blocked, but sweeps leave them alone and they are never overdue.
+    pub async fn waive_erasure(&mut self, id: u64, uris: &HashSet<&str>, reason: &str) -> Result<u64> {
         let target = Target::Environment(self.erasure(id, None).await?.scope.parse::<Target>()?.environment().clone());
         let query = sqlx::query(select_entries!("WHERE x.erasure = $1 AND x.is_active = 1 AND x.state = 'blocked'"));
-        let rows = query.bind(id.cast_signed()).fetch_all(self.connection()).await?;
+        let mut rows = query.bind(id.cast_signed()).fetch_all(self.connection()).await?;
+        rows.retain(|row| row.try_get::<String, _>("uri").is_ok_and(|uri| uris.contains(uri.as_str())));
         if reason.trim().is_empty() {
             return Err(Error::Invalid { message: "a waiver needs a reason".to_owned() });
         }

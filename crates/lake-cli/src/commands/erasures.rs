@@ -60,15 +60,17 @@ pub(crate) async fn run(args: Args, context: &Context, ui: &Ui) -> Result<()> {
     if let Some(id) = id {
         let mut receipt = retention.erasure(id, None).await?;
         if let Some(reason) = &args.waive {
-            if receipt.record.state == ErasureState::Blocked {
+            let names = Vec::from_iter(receipt.to_waive().into_iter().map(|one| one.dataset.clone()));
+            if !names.is_empty() {
+                let names = format::list(&names);
                 ui.show_on_stderr(|out| {
                     out.line(format!(
-                        "Sweeps will stop working on the blocked datasets of erasure {id}, so its rows may stay there."
+                        "Sweeps will stop working on erasure {id} in {names}, so its rows may stay there."
                     ))
                 });
                 ui.confirm()?;
             }
-            receipt = retention.waive_erasure(id, reason).await?;
+            receipt = retention.waive_erasure(&receipt, reason).await?;
         }
         ui.show(&json!({ "erasures": [&receipt], "next": null }), |out| show_receipt(out, &receipt));
         return Ok(());

@@ -1,6 +1,6 @@
 //! The receipts of erasure requests.
 
-use lake_catalog::{EnvName, ErasureKind, ErasureRecord, ErasureState, Filter};
+use lake_catalog::{EnvName, ErasureDataset, ErasureKind, ErasureRecord, ErasureState, Filter};
 use lake_engine::{Timestamp, wall_clock};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -42,6 +42,15 @@ impl Receipt {
         let overdue = record.deadline < now && record.datasets.iter().any(|dataset| dataset.is_active());
         Self { record, overdue, beyond_reach }
     }
+
+    /// The blocked datasets that a waiver gives up. A hold's release lets its dataset finish, so one that only holds block is
+    /// among them only if no other is blocked.
+    pub fn to_waive(&self) -> Vec<&ErasureDataset> {
+        let blocked = self.record.datasets.iter().filter(|one| one.state == ErasureState::Blocked && one.is_active());
+        let (held, others): (Vec<_>, Vec<_>) =
+            blocked.partition(|one| one.notices.iter().all(|notice| matches!(&notice.kind[..], "held" | "rows_held")));
+        if others.is_empty() { held } else { others }
+    }
 }
 
 impl Retention {
@@ -80,10 +89,12 @@ impl Retention {
         Ok(Receipt::new(record, wall_clock()))
     }
 
-    /// Gives up the blocked datasets of a request. They never count as done, and the receipt shows who did this and why.
-    pub async fn waive_erasure(&self, id: u64, reason: &str) -> Result<Receipt> {
+    /// Gives up [the datasets](Receipt::to_waive) that the operator was `shown`. They never count as done, and the receipt
+    /// shows who did this and why.
+    pub async fn waive_erasure(&self, shown: &Receipt, reason: &str) -> Result<Receipt> {
+        let (id, uris) = (shown.record.id, shown.to_waive().into_iter().map(|one| one.uri.as_str()).collect());
         let mut change = self.change().await?;
-        change.waive_erasure(id, reason).await?;
+        change.waive_erasure(id, &uris, reason).await?;
         change.commit().await?;
         self.erasure(id, None).await
     }

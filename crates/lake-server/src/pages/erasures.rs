@@ -125,8 +125,7 @@ struct ReceiptPage {
 pub(super) async fn show(visitor: Visitor, Path(place): Path<Place>) -> PageResult {
     let (retention, only, layout) = place.open(&visitor, "/erasures").await?;
     let receipt = retention.erasure(place.id, only.as_ref()).await?;
-    let is_blocked =
-        receipt.record.datasets.iter().any(|one| one.state == ErasureState::Blocked && one.waived.is_none());
+    let is_blocked = !receipt.to_waive().is_empty();
     Ok(render(
         StatusCode::OK,
         &ReceiptPage { layout, may_waive: is_blocked && visitor.changing(only.as_ref()).is_ok(), receipt },
@@ -135,9 +134,10 @@ pub(super) async fn show(visitor: Visitor, Path(place): Path<Place>) -> PageResu
 
 pub(super) async fn waive(Path(place): Path<Place>, VerifiedForm(visitor, form): VerifiedForm) -> PageResult {
     let (retention, only, layout) = place.open(&visitor, "/erasures").await?;
-    let record = retention.erasure(place.id, only.as_ref()).await?.record;
+    let receipt = retention.erasure(place.id, only.as_ref()).await?;
+    let record = &receipt.record;
     let retention = visitor.changing(Some(record.scope.parse::<Target>()?.environment()))?;
-    let blocked = record.datasets.iter().filter(|one| one.state == ErasureState::Blocked && one.waived.is_none());
+    let blocked = receipt.to_waive().into_iter();
     let (names, link) =
         (Vec::from_iter(blocked.map(|one| one.dataset.clone())), format!("{}/erasures/{}", layout.base(), record.id));
     let answer = format!("{} {}", names.len(), format::list(&names));
@@ -147,6 +147,6 @@ pub(super) async fn waive(Path(place): Path<Place>, VerifiedForm(visitor, form):
         page.lines.push(format!("Sweeps stop working on it in {}, so its rows may stay there.", format::list(&names)));
         return Ok(page.ask(answer));
     }
-    retention.waive_erasure(record.id, form.text("reason")).await?;
+    retention.waive_erasure(&receipt, form.text("reason")).await?;
     Ok(Redirect::to(&link).into_response())
 }
