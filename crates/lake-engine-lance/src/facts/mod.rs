@@ -25,6 +25,7 @@ use crate::notices::Warning;
 use crate::storage::table_store::History;
 use crate::table::LanceTable;
 use crate::table::cache::{self, CachedFacts, CachedFragment, TableCache};
+use crate::table::listings::Listings;
 use crate::time::field::{DueBy, GivenRules, TimeField};
 use crate::time::range_cache::FragmentTimes;
 use crate::time::stats::{DueRows, TimeStats};
@@ -54,7 +55,7 @@ impl LanceTable {
         self.current_files = None;
         // List before reading anything else. If the table changes in between, the cached fingerprint will not match
         // next time.
-        let (history, ref_files) = self.list_versions_and_refs().await?;
+        let Listings { history, ref_files, files } = self.list_together().await?;
         let is_reconciled =
             self.cache.reconciled.as_ref().is_some_and(|at| *at == fingerprint(&history, &ref_files, ""));
         let rules = expiry.and(given).map(|given| (given.identity, &given.rules.optional_columns));
@@ -83,14 +84,21 @@ impl LanceTable {
         }
 
         let seen_at = wall_clock();
-        let latest = self.load_latest_in(&history).await?;
+        let store = self.store.clone();
+        // The newest manifest comes with the other new ones, and a bucket's is then at hand for Lance.
+        let load = async {
+            let read = self.read_new_manifests(&history).await;
+            let latest = self.load_latest_in(&history).await?;
+            read.map(|()| latest)
+        };
+        let (latest, files) = futures::join!(load, FileListing::list(&store, files));
+        let latest = latest?;
         let dataset = &latest.dataset;
         let field = match expiry {
             Some(expiry) => Some(self.time_field(&latest, &expiry.column, given).await?),
             None => None,
         };
-        let files = self.list_files(&latest).await?;
-        self.read_new_manifests(&history).await?;
+        let files = self.note_files(&latest, files?);
         let (clients, pins_rows) = (self.clients(), self.options.pins_rows(&files));
         self.review_unusable_segments(dataset).await?;
         let (coverage, change_blocker) = (self.coverage(dataset).await?, self.change_blocker().await?);

@@ -21,7 +21,10 @@ impl LanceTable {
         predicate: String,
         provenance: &Provenance,
     ) -> AttemptResult<()> {
-        self.refuse_if_held(latest).await?;
+        // The commit looks for a hold too, but these rows need a file before it.
+        if chosen.iter().any(|(_, rows)| matches!(rows, DueRows::Some(..))) {
+            self.refuse_if_held(latest).await?;
+        }
         let (mut sources, mut updated_fragments, mut deleted_fragment_ids) = (Vec::new(), Vec::new(), Vec::new());
         let (mut written, mut note) = (Vec::new(), Note::default());
         for (fragment, rows) in chosen {

@@ -18,13 +18,13 @@ impl TableStore {
     pub(crate) async fn create_directory(&self, relative: &str) -> io::Result<()> {
         let Some((root, permissions)) = self.directory.clone().zip(self.permissions.clone()) else { return Ok(()) };
         let (directory, table) = (root.join(relative), Some(root).filter(|_| !self.is_cold_prefix));
-        spawn_blocking(move || permissions.create_directory(&directory, table.as_deref())).await?
+        self.briefly(move || permissions.create_directory(&directory, table.as_deref())).await?
     }
 
     /// Gives the table's permissions to files and directories that lake has just created.
     pub(crate) async fn set_permissions(&self, relative: Vec<String>) {
         let Some((directory, permissions)) = self.directory.clone().zip(self.permissions.clone()) else { return };
-        drop(spawn_blocking(move || relative.iter().for_each(|path| permissions.apply(&directory.join(path)))).await);
+        drop(self.briefly(move || relative.iter().for_each(|path| permissions.apply(&directory.join(path)))).await);
     }
 
     /// The same for a directory in which lake cannot tell its own files from other writers'.

@@ -8,10 +8,13 @@ pub(crate) mod clients;
 mod create;
 pub(crate) mod debris;
 pub(crate) mod delete;
+#[cfg(target_os = "linux")]
+mod disk;
 pub(crate) mod dynamodb;
 pub(crate) mod engine_state;
 pub(crate) mod footers;
 pub(crate) mod fsync;
+mod last_check;
 pub(crate) mod namespace;
 mod permissions;
 pub(crate) mod rate_limit;

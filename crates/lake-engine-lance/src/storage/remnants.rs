@@ -7,7 +7,6 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use tokio::task::spawn_blocking;
 use walkdir::WalkDir;
 
 use super::table_store::{TableStore, VERSIONS_DIR};
@@ -20,7 +19,7 @@ impl TableStore {
     /// For a step that still found the table at `started`, once it has discarded the files that it knows to be its own.
     pub(crate) async fn remove_remnants(&self, started: SystemTime) {
         if let Some(table) = self.directory.clone() {
-            drop(spawn_blocking(move || remove(&table, started - CLOCK_TICK)).await);
+            drop(self.briefly(move || remove(&table, started - CLOCK_TICK)).await);
         }
     }
 }

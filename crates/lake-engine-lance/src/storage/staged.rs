@@ -78,6 +78,6 @@ impl TableStore {
             }
             Ok(staged)
         };
-        spawn_blocking(write).await?
+        if durability == Durability::Synced { spawn_blocking(write).await? } else { self.briefly(write).await? }
     }
 }

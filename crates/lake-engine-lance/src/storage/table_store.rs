@@ -1,8 +1,8 @@
 //! Access to the files under one location: a table's directory or a cold prefix. Nothing here reads a manifest.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use chrono::TimeDelta;
 use futures::TryStreamExt;
@@ -12,6 +12,7 @@ use lance_table::io::commit::{ManifestLocation, ManifestNamingScheme};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::task::spawn_blocking;
 
 use crate::failure::{AttemptResult, Failure, stale, wrap_for_lance};
 use crate::storage::bucket::SmallFiles;
@@ -36,8 +37,8 @@ pub(crate) struct TableStore {
     pub(crate) base: Path,
     /// Unlike the local store that Lance creates for itself, this one syncs what it writes.
     pub(crate) objects: Arc<dyn ObjectStore>,
-    /// What `objects` has kept of small files, for Lance to read too.
-    pub(crate) small_files: Option<SmallFiles>,
+    /// How `objects` reads small files, for Lance to do the same.
+    pub(crate) small_reads: Option<Arc<dyn WrappingObjectStore>>,
     /// The local directory, or `None` for a location in a bucket.
     pub(crate) directory: Option<PathBuf>,
     /// Those in DynamoDB, or in a namespace that manages the table's versions.
@@ -131,10 +132,13 @@ impl History {
     }
 }
 
-/// Azure lists an ETag bare, and quotes it in a response's header.
 pub(crate) fn same_e_tag(a: &ObjectMeta, b: &ObjectMeta) -> bool {
-    let bare = |file: &ObjectMeta| file.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
-    bare(a) == bare(b)
+    b.e_tag.as_ref().map_or(a.e_tag.is_none(), |e_tag| has_e_tag(a, e_tag))
+}
+
+/// Azure lists an ETag bare, and quotes it in a response's header.
+pub(crate) fn has_e_tag(file: &ObjectMeta, e_tag: &str) -> bool {
+    file.e_tag.as_ref().is_some_and(|own| own.trim_matches('"') == e_tag.trim_matches('"'))
 }
 
 pub(crate) fn version_of(filename: &str) -> Option<u64> {
@@ -180,19 +184,33 @@ impl TableStore {
             directory,
             records,
             listed: None,
-            small_files: None,
+            small_reads: None,
             permissions,
             is_cold_prefix: false,
             gate: None,
         })
     }
 
-    /// The same store, which in a bucket reads each small file only once.
-    pub(crate) fn keeping_small_files(mut self) -> Self {
-        if self.directory.is_none() {
-            self.objects = self.small_files.insert(SmallFiles::default()).wrap("", self.objects);
+    /// The same store, which reads a small file only once in a bucket, and with no other thread on a disk.
+    pub(crate) async fn with_quick_small_reads(mut self) -> Self {
+        self.small_reads = match &self.directory {
+            None => Some(Arc::new(SmallFiles::default())),
+            #[cfg(target_os = "linux")]
+            Some(directory) => {
+                super::disk::AttachedDisk::of(directory, &self.base).await.map(|disk| Arc::new(disk) as _)
+            }
+            #[cfg(not(target_os = "linux"))]
+            Some(_) => None,
+        };
+        if let Some(wrapper) = &self.small_reads {
+            self.objects = wrapper.wrap("file", self.objects);
         }
         self
+    }
+
+    /// Runs a few calls of the file system that sync nothing, on this thread if small reads are made there too.
+    pub(super) async fn briefly<T: Send + 'static>(&self, calls: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+        if self.small_reads.is_some() { Ok(calls()) } else { Ok(spawn_blocking(calls).await?) }
     }
 
     /// The location by which its user knows it.

@@ -3,6 +3,7 @@
 pub(crate) mod cache;
 mod clients;
 pub(crate) mod drift;
+pub(crate) mod listings;
 pub(crate) mod stored_cache;
 mod write_times;
 
@@ -62,6 +63,8 @@ pub(crate) struct LanceTable {
     pub(crate) has_read_writers: bool,
     /// When the running call last found the table ready for a change, if it has.
     pub(crate) changing_since: Option<SystemTime>,
+    /// Whether another writer has committed since the table was first loaded.
+    is_busy: bool,
 }
 
 impl LanceTable {
@@ -69,7 +72,7 @@ impl LanceTable {
         let OpenOptions { cache: stored, engine_options, gate, retrains_indices: retrains, .. } = options;
         let (options, mut store) = (
             ClientOptions::parse(&engine_options)?,
-            TableStore::of_table(engine, location).await?.keeping_small_files(),
+            TableStore::of_table(engine, location).await?.with_quick_small_reads().await,
         );
         store.gate = gate;
         // A table that has a cache is known to have existed. Skipping the check saves a listing for every idle table.
@@ -102,6 +105,7 @@ impl LanceTable {
             id: None,
             has_read_writers: false,
             changing_since: None,
+            is_busy: false,
         })
     }
 
@@ -124,12 +128,6 @@ impl LanceTable {
     pub(crate) async fn list_refs(&mut self) -> AttemptResult<Vec<ObjectMeta>> {
         let files = self.store.list_refs().await?;
         Ok(self.note_refs(files))
-    }
-
-    /// Both listings in one round trip, for a caller that deletes nothing on their strength.
-    pub(crate) async fn list_versions_and_refs(&mut self) -> AttemptResult<(History, Vec<ObjectMeta>)> {
-        let (history, files) = futures::join!(self.store.history(), self.store.list_refs());
-        Ok((self.history.insert(history?).clone(), self.note_refs(files?)))
     }
 
     fn note_refs(&mut self, files: Vec<ObjectMeta>) -> Vec<ObjectMeta> {
@@ -160,6 +158,7 @@ impl LanceTable {
             return Ok(latest.clone());
         }
         self.unchanged = None;
+        self.is_busy |= self.latest.is_some() && !self.knows(history.newest());
         if self.latest.take().is_none_or(|old| history.find(old.version.number) != Some(&old.version)) {
             self.time_ranges.forget_contents();
         }
@@ -190,7 +189,16 @@ impl LanceTable {
             if self.records_caught_up { self.list_versions().await? } else { self.catch_up_records().await? };
         let latest = self.load_latest_in(&history).await?;
         self.prepare_to_change(&history).await?;
+        // A maintainer times its commits by the other writers'.
+        if !self.is_busy && self.current_files.is_none() {
+            latest.guard.presume_newest();
+        }
         Ok(latest)
+    }
+
+    /// Whether this version is the one that was last loaded, or one that was committed on top of that.
+    fn knows(&self, version: &Version) -> bool {
+        self.latest.as_ref().is_some_and(|latest| latest.version == *version || latest.guard.has_committed(version))
     }
 
     /// Loads the newest version for a commit that reads no older one.
@@ -205,9 +213,13 @@ impl LanceTable {
     }
 
     pub(crate) async fn list_files(&mut self, latest: &LoadedVersion) -> AttemptResult<Arc<FileListing>> {
-        let files = Arc::new(FileListing::list(&self.store).await?);
-        self.files = Some((latest.version.clone(), files.clone()));
-        Ok(files)
+        let files = FileListing::list(&self.store, None).await?;
+        Ok(self.note_files(latest, files))
+    }
+
+    /// `files` must have been listed after `latest` was committed.
+    pub(crate) fn note_files(&mut self, latest: &LoadedVersion, files: FileListing) -> Arc<FileListing> {
+        self.files.insert((latest.version.clone(), Arc::new(files))).1.clone()
     }
 
     /// A listing that includes every file of `latest`.

@@ -17,6 +17,10 @@ use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::files::FileListing;
 use crate::versions::write_times::runs::Runs;
 
+/// Reading a fragment of this size from a bucket is nearly all waiting, so more of them are read at once.
+const SMALL_BYTES: u64 = 1 << 20;
+const SMALL_SCANS_AT_ONCE: usize = 32;
+
 /// The times of one fragment, and which of its rows are due.
 #[derive(Clone, Debug)]
 pub(crate) struct FragmentTimes {
@@ -91,6 +95,7 @@ impl TimeRangeCache {
             self.forget_contents();
         }
         let (mut states, mut scans, by) = (Vec::new(), Vec::new(), field.due_by(cutoff));
+        let mut only_waits = true;
         for fragment in fragments {
             let (key, content) = (key_of(fragment.metadata(), files, field), content_of(fragment.metadata()));
             let times = key.as_ref().and_then(|key| self.times.get(key).or(self.derived.get(&content))).cloned();
@@ -98,12 +103,16 @@ impl TimeRangeCache {
             let known = times.as_ref().and_then(|times| Some((times.clone(), times.due(by).or_else(straddler)?)));
             let known = known.map(Ok).or_else(|| self.unread.get(&content).map(|cause| Err(cause.clone())));
             if known.is_none() {
+                only_waits = only_waits
+                    && files.fragment_bytes(fragment.metadata()) <= SMALL_BYTES
+                    && !fragment.dataset().object_store(None).await?.is_local();
                 scans.push(Box::pin(read_times(fragment.clone(), field.clone(), cutoff)));
             }
             states.push((key, content, times, known));
         }
 
-        let (mut scanned, mut fragment_times) = (parallel::run(scans, SCANS_AT_ONCE).await.into_iter(), Vec::new());
+        let at_once = if only_waits { SMALL_SCANS_AT_ONCE } else { SCANS_AT_ONCE };
+        let (mut scanned, mut fragment_times) = (parallel::run(scans, at_once).await.into_iter(), Vec::new());
         for (fragment, (key, content, old, known)) in fragments.iter().zip(states) {
             let found = match known {
                 Some(known) => known,

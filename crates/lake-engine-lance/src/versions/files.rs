@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lake_engine::Timestamp;
 use lance_table::format::{DataFile, Fragment, IndexMetadata, Manifest};
 use lance_table::io::deletion::relative_deletion_file_path;
-use object_store::ObjectStoreExt;
+use object_store::{ObjectMeta, ObjectStoreExt};
 
 use crate::failure::AttemptResult;
 use crate::layout::cold::{ColdName, is_cold};
@@ -34,9 +34,16 @@ pub(crate) struct FileStats {
 pub(crate) struct FileListing(HashMap<String, FileStats>);
 
 impl FileListing {
-    pub(crate) async fn list(store: &TableStore) -> AttemptResult<Self> {
+    /// `listed` is the store's own listing, if the caller has it already.
+    pub(crate) async fn list(store: &TableStore, listed: Option<Vec<ObjectMeta>>) -> AttemptResult<Self> {
         let mut entries: HashMap<String, FileStats> = HashMap::new();
-        let (files, debris) = futures::join!(store.list(None), store.list_debris());
+        let files = async {
+            match listed {
+                Some(listed) => Ok(listed),
+                None => store.list(None).await,
+            }
+        };
+        let (files, debris) = futures::join!(files, store.list_debris());
         for file in files? {
             let path = store.relative(&file.location);
             let stored = entries.entry(entry_of(path)).or_default();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lake_engine::Error;
+use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::marks::is_reusing_after;
@@ -37,6 +38,24 @@ pub(crate) fn unless_held(refs: &[Ref]) -> AttemptResult<()> {
     stop_for(holds(refs).first().map(String::as_str))
 }
 
+/// The same by the names of the table's `ref_files` alone.
+pub(crate) fn unless_tagged(table: &TableStore, ref_files: &[ObjectMeta]) -> AttemptResult<()> {
+    stop_for(ref_files.iter().find_map(|file| tags::name_of(table, file)?.strip_prefix(TAG)))
+}
+
+async fn check_deletable(table: &TableStore, base: &Version) -> AttemptResult<()> {
+    let (ref_files, has_base) = futures::join!(table.list_refs(), table.still_has(base));
+    let ref_files = ref_files?;
+    unless_tagged(table, &ref_files)?;
+    if is_reusing_after(base.number, &ref_files) {
+        return Err(stale(base.number, "a rollback or a repair is bringing old files back into use").into());
+    }
+    if !has_base? {
+        return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
+    }
+    Ok(())
+}
+
 /// Runs `deletion` unless the table is on hold, or no longer has the version `base` from which the deletion was decided.
 /// [`wait_for_deletions`] waits until it has ended.
 ///
@@ -46,18 +65,20 @@ pub(crate) async fn while_deletable<F: Future>(
     base: &Version,
     deletion: impl FnOnce(Option<Arc<File>>) -> F,
 ) -> AttemptResult<F::Output> {
+    while_deletable_after(table, base, async { Ok(()) }, deletion).await
+}
+
+/// The same, provided that the caller's own `checks` pass too.
+pub(crate) async fn while_deletable_after<F: Future>(
+    table: &TableStore,
+    base: &Version,
+    checks: impl Future<Output = AttemptResult<()>>,
+    deletion: impl FnOnce(Option<Arc<File>>) -> F,
+) -> AttemptResult<F::Output> {
     let directory = table.open_directory();
     // A hold takes the lock only after it has made its tag. So if the lock is refused, there is nothing to wait for.
     directory.iter().for_each(|directory| drop(directory.try_lock_shared()));
-    let (ref_files, has_base) = futures::join!(table.list_refs(), table.still_has(base));
-    let ref_files = ref_files?;
-    stop_for(ref_files.iter().find_map(|file| tags::name_of(table, file)?.strip_prefix(TAG)))?;
-    if is_reusing_after(base.number, &ref_files) {
-        return Err(stale(base.number, "a rollback or a repair is bringing old files back into use").into());
-    }
-    if !has_base? {
-        return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
-    }
+    table.with_last_check(checks, || check_deletable(table, base)).await?;
     Ok(deletion(directory.clone()).await)
 }
 

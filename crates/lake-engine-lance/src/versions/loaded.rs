@@ -72,7 +72,7 @@ impl LoadedVersion {
         self.send(operation, self.guard.allow_commits(provenance, sources)).await
     }
 
-    /// Like [`Self::commit`], with a note of the rows that it deletes.
+    /// Like [`Self::commit`], with a note of the rows that it deletes. A hold stops it.
     pub(crate) async fn commit_delete(
         &self,
         operation: Operation,
@@ -80,7 +80,7 @@ impl LoadedVersion {
         note: &Note,
         provenance: &Provenance,
     ) -> lance::Result<()> {
-        let mut properties = self.guard.allow_commits(provenance, sources);
+        let mut properties = self.guard.allow_deletes(provenance, sources);
         Arc::make_mut(&mut properties).extend(note.text().map(|text| (DELETED_KEY.to_owned(), text)));
         self.send(operation, properties).await
     }
@@ -142,7 +142,9 @@ impl LoadedVersion {
 /// Lance keys its caches by URI and version number, and a recreated table reuses both. So each dataset gets a new session.
 pub(crate) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
     let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
-    let object_store_wrapper = store.small_files.clone().map(|files| Arc::new(files) as _);
+    // The registry keeps each wrapper, with all that it has read, until this call finds that no dataset uses it.
+    drop(store.engine.clients.registry.active_stores());
+    let object_store_wrapper = store.small_reads.clone();
     DatasetBuilder::from_uri(&store.uri)
         .with_store_params(ObjectStoreParams { object_store_wrapper, ..Default::default() })
         .with_session(Arc::new(session))

@@ -25,9 +25,10 @@ use crate::storage::delete::FailedDeletes;
 use crate::storage::fsync;
 use crate::storage::table_store::{History, Version};
 use crate::table::LanceTable;
+use crate::table::listings::Listings;
 use crate::versions::clones;
 use crate::versions::files::{ORPHAN_MIN_AGE, entry_of, named_by};
-use crate::versions::holds::{delete_batch, unless_held, while_deletable};
+use crate::versions::holds::{unless_held, while_deletable, while_deletable_after};
 use crate::versions::loaded::{LoadedVersion, checkout, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::ScrubMark;
@@ -52,9 +53,14 @@ struct DeletionPlan {
 impl LanceTable {
     pub(crate) async fn try_clean_up(&mut self, grace: Duration) -> AttemptResult<Work> {
         let now = wall_clock();
-        let history = self.catch_up_records().await?;
+        // A tag that is made after this listing stops the cleanup before its first deletion.
+        let Listings { history, mut ref_files, files: listed } = match self.store.records {
+            None => self.list_together().await?,
+            Some(_) => {
+                Listings { history: self.catch_up_records().await?, ref_files: self.list_refs().await?, files: None }
+            }
+        };
         let latest = self.load_latest_in(&history).await?;
-        let mut ref_files = self.list_refs().await?;
         let mut refs = refs(&self.store, &latest.dataset, &ref_files).await?;
         unless_held(&refs)?;
         self.read_new_manifests(&history).await?;
@@ -93,7 +99,10 @@ impl LanceTable {
                 return Err(stale(latest.version.number, "the table's tags or branches changed").into());
             }
         }
-        let listed = self.store.list(None).await?;
+        let listed = match listed {
+            Some(listed) => listed,
+            None => self.store.list(None).await?,
+        };
         intact::check(&self.store, &latest.dataset, &listed).await?;
         if let Some(oldest) = oldest {
             intact::check_deletions(&latest.dataset, oldest.number).await?;
@@ -119,11 +128,13 @@ impl LanceTable {
             scanned: HashSet::new(),
         };
         self.cache.forget_fingerprint();
+        let (store, base) = (&self.store, plan.latest.version.clone());
         for paths in [files, manifests] {
             let mut failed = FailedDeletes::default();
-            for batch in paths.chunks(self.store.engine.delete_rate.batch()) {
-                self.recheck(&mut plan).await?;
-                failed.add(delete_batch(&self.store, &plan.latest.version, None, batch).await?);
+            for batch in paths.chunks(store.engine.delete_rate.batch()) {
+                store.engine.delete_rate.wait(batch.len()).await;
+                let delete = |directory| store.delete_now(batch.to_vec(), directory);
+                failed.add(while_deletable_after(store, &base, self.recheck(&mut plan), delete).await?);
             }
             failed.into_result()?;
         }

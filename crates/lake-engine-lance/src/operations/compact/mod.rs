@@ -94,14 +94,14 @@ impl LanceTable {
     /// Commits the rewrites whose sources are unchanged, and discards the others. Returns false if it has committed none.
     async fn commit_unchanged(
         &mut self,
-        base: &LoadedVersion,
+        base: &Arc<LoadedVersion>,
         pending: &mut Vec<RewriteResult>,
         coverage: &IndexCoverage,
         options: &CompactionOptions,
         provenance: &Provenance,
     ) -> AttemptResult<bool> {
         for _ in 0..COMMITS_PER_ROUND {
-            let newest = self.load_for_upkeep().await?;
+            let newest = if base.guard.is_presumed_newest() { base.clone() } else { self.load_for_upkeep().await? };
             let now: HashMap<_, _> = newest.dataset.iter_fragments().map(|fragment| (fragment.id, fragment)).collect();
             let changed = |source: &Fragment| !now.get(&source.id).is_some_and(|now| same_rows(source, now));
             let outdated: Vec<_> =

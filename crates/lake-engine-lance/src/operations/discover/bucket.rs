@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use lake_engine::Discovered;
 use object_store::path::Path;
@@ -28,7 +29,7 @@ pub(crate) async fn tables_under(
     let (mut tables, mut level) = (Vec::new(), vec![root.path.clone()]);
     while !level.is_empty() {
         level.retain(|path| !known.contains(&root.at(path.clone()).plain()));
-        let listings = stream::iter(std::mem::take(&mut level)).map(|path| classify(store, path, wanted));
+        let listings = stream::iter(std::mem::take(&mut level)).map(|path| classify(store, path, &root.path, wanted));
         for found in listings.buffer_unordered(LISTINGS_AT_ONCE).try_collect::<Vec<_>>().await? {
             match found {
                 PrefixContent::Prefixes(below) => level.extend(below),
@@ -45,17 +46,23 @@ pub(crate) async fn tables_under(
     Ok(tables)
 }
 
-async fn classify(store: &dyn ObjectStore, path: Path, wanted: Wanted) -> Result<PrefixContent> {
+async fn classify(store: &dyn ObjectStore, path: Path, root: &Path, wanted: Wanted) -> Result<PrefixContent> {
     let mut manifests = (store.list(Some(&path.clone().join(VERSIONS_DIR))))
         .try_filter(|file| future::ready(file.location.filename().and_then(version_of).is_some()));
-    if manifests.try_next().await?.is_some() {
+    // The root is seldom a table, so its prefixes are asked for in the same round trip.
+    let early = OptionFuture::from((path == *root).then(|| store.list_with_delimiter(Some(root))));
+    let (manifest, early) = futures::join!(manifests.try_next(), early);
+    if manifest?.is_some() {
         return match store.head(&path.clone().join(DEREGISTERED)).await {
             Err(object_store::Error::NotFound { .. }) if wanted == Wanted::Tables => Ok(PrefixContent::Wanted(path)),
             Err(object_store::Error::NotFound { .. }) => Ok(PrefixContent::Prefixes(Vec::new())),
             marker => marker.map(|_| PrefixContent::Prefixes(Vec::new())),
         };
     }
-    let mut below = store.list_with_delimiter(Some(&path)).await?.common_prefixes;
+    let mut below = match early {
+        Some(listed) => listed?.common_prefixes,
+        None => store.list_with_delimiter(Some(&path)).await?.common_prefixes,
+    };
     let has_a_part = below.iter().any(|prefix| prefix.filename().is_some_and(|name| TABLE_DIRS.contains(&name)));
     if wanted == Wanted::Remnants && has_a_part && path.extension() == Some("lance") {
         return Ok(PrefixContent::Wanted(path));

@@ -3,6 +3,7 @@
 mod check_uploads;
 mod errors;
 mod explaining_store;
+mod late_upload;
 mod small_files;
 
 pub(crate) use check_uploads::uploaded_bytes;

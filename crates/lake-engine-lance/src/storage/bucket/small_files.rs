@@ -2,6 +2,7 @@
 //!
 //! Only a file that a listing has shown is kept, and only while listings show the same ETag. So a read from here is one
 //! that could have been made right after the last listing. A request that checks whether a file exists always goes out.
+//! The manifest that lake last wrote is not read at all, once a listing shows the ETag that the store gave it.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -19,6 +20,9 @@ use object_store::{
 };
 use tokio::sync::OnceCell;
 
+use super::late_upload::LateUpload;
+use crate::storage::table_store::{has_e_tag, same_e_tag};
+
 const LARGEST: u64 = 1 << 20;
 /// What one open table may read in this way. It bounds both the memory and the bytes that are read in vain.
 const BUDGET: u64 = 32 << 20;
@@ -31,6 +35,8 @@ type Content = Arc<OnceCell<Option<(ObjectMeta, PutPayload)>>>;
 struct Known {
     files: HashMap<Path, (ObjectMeta, Option<Content>)>,
     spent: u64,
+    /// The last manifest that was written, with its ETag.
+    written: Option<(Path, String, PutPayload)>,
 }
 
 /// What is known of one table's files. Its clones share that.
@@ -44,7 +50,7 @@ impl fmt::Debug for SmallFiles {
 }
 
 fn is_same(a: &ObjectMeta, b: &ObjectMeta) -> bool {
-    a.size == b.size && crate::storage::table_store::same_e_tag(a, b)
+    a.size == b.size && same_e_tag(a, b)
 }
 
 impl SmallFiles {
@@ -61,7 +67,11 @@ impl SmallFiles {
         let is_small = (1..=LARGEST).contains(&file.size) && file.e_tag.is_some();
         if is_small && matches!(file.location.extension(), Some("manifest" | "lance")) && known.files.len() < MOST_FILES
         {
-            known.files.insert(file.location.clone(), (file.clone(), None));
+            let written = known.written.take_if(|(path, e_tag, _)| *path == file.location && has_e_tag(file, e_tag));
+            let written = written.filter(|_| known.spent + file.size <= BUDGET);
+            known.spent += written.as_ref().map_or(0, |_| file.size);
+            let content = written.map(|(.., payload)| Arc::new(OnceCell::from(Some((file.clone(), payload)))));
+            known.files.insert(file.location.clone(), (file.clone(), content));
         }
     }
 
@@ -70,7 +80,7 @@ impl SmallFiles {
     }
 
     fn place_for(&self, path: &Path) -> Option<(ObjectMeta, Content)> {
-        let Known { files, spent } = &mut *self.known();
+        let Known { files, spent, .. } = &mut *self.known();
         let (listed, content) = files.get_mut(path)?;
         if content.is_none() && *spent + listed.size <= BUDGET {
             (*content, *spent) = (Some(Content::default()), *spent + listed.size);
@@ -156,12 +166,18 @@ impl ObjectStore for Keeping {
 
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.files.forget(path);
-        self.inner.put_opts(path, payload, options).await
+        let manifest = (path.extension() == Some("manifest") && payload.content_length() as u64 <= LARGEST)
+            .then(|| payload.clone());
+        let stored = self.inner.put_opts(path, payload, options).await?;
+        if let Some((e_tag, manifest)) = stored.e_tag.clone().zip(manifest) {
+            self.files.known().written = Some((path.clone(), e_tag, manifest));
+        }
+        Ok(stored)
     }
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
         self.files.forget(path);
-        self.inner.put_multipart_opts(path, options).await
+        Ok(Box::new(LateUpload::new(self.inner.clone(), path.clone(), options)))
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {

@@ -6,8 +6,12 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::storage::table_store::{Version, has_e_tag};
+
 /// For how long files that were found and synced count as such.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// For how long the base is taken to be the newest version after a listing has shown that.
+const PRESUMED_FOR: Duration = Duration::from_secs(1);
 /// A watcher gives up a commit after this many attempts, once they have taken this long.
 const PATIENCE: (u32, Duration) = (5, Duration::from_secs(2));
 
@@ -22,6 +26,10 @@ struct State {
     streak: Option<(u32, Instant)>,
     /// Whether the last attempt ended on seeing another writer's commit, and how many have.
     wake: (bool, u32),
+    /// When a listing showed no version after the base, unless an attempt has begun since.
+    newest_at: Option<Instant>,
+    /// The number and the ETag of the last version that was committed.
+    made: Option<(u64, String)>,
 }
 
 impl Attempts {
@@ -32,6 +40,7 @@ impl Attempts {
     /// Counts an attempt, and returns whether the earlier ones have already been many.
     pub(super) fn begin(&self) -> bool {
         let mut state = self.state();
+        state.newest_at = None;
         let (count, since) = state.streak.get_or_insert_with(|| (0, Instant::now()));
         *count += 1;
         *count > PATIENCE.0 && since.elapsed() > PATIENCE.1
@@ -48,8 +57,23 @@ impl Attempts {
         (std::mem::take(&mut state.wake.0), state.wake.1)
     }
 
-    pub(super) fn note_success(&self) {
-        *self.state() = State::default();
+    pub(super) fn presume_newest(&self) {
+        self.state().newest_at = Some(Instant::now());
+    }
+
+    pub(super) fn is_presumed_newest(&self) -> bool {
+        self.state().newest_at.is_some_and(|at| at.elapsed() < PRESUMED_FOR)
+    }
+
+    pub(super) fn note_success(&self, made: Option<(u64, String)>) {
+        *self.state() = State { made, ..State::default() };
+    }
+
+    pub(super) fn has_made(&self, version: &Version) -> bool {
+        self.state()
+            .made
+            .as_ref()
+            .is_some_and(|(number, e_tag)| *number == version.number && has_e_tag(&version.file, e_tag))
     }
 
     pub(super) fn bytes_if_synced(&self, entries: &[String]) -> Option<u64> {
@@ -74,7 +98,7 @@ mod tests {
         let attempts = Attempts::default();
         attempts.state().streak = Some((0, Instant::now() - PATIENCE.1 * 2));
         assert_eq!([(); 6].map(|()| attempts.begin()), [false, false, false, false, false, true]);
-        attempts.note_success();
+        attempts.note_success(None);
         assert!(!attempts.begin());
     }
 }

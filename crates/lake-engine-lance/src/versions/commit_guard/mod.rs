@@ -6,6 +6,7 @@
 //! own checks, so lake adds the missing checks here.
 
 mod attempts;
+mod checks;
 pub(crate) mod cold_files;
 mod compatibility;
 pub(crate) mod coverage;
@@ -15,13 +16,13 @@ mod send;
 mod sent;
 mod timing;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt};
 use lake_engine::{Provenance, Timestamp};
 use lance_io::object_store::ObjectStore;
 use lance_table::feature_flags::FLAG_BASE_PATHS;
@@ -39,14 +40,8 @@ use self::send::Attempt;
 use self::sent::SentEntries;
 use self::timing::Moment;
 use crate::failure::{Failure, stale};
-use crate::storage::bucket;
-use crate::storage::fsync;
 use crate::storage::table_store::{History, TableStore, Version};
-use crate::versions::files::named_by;
-use crate::versions::manifest_file::{self, ManifestFile};
-
-/// The directory of all managed blobs. A manifest does not say which of them are new.
-const MANAGED_BLOBS: &str = "_blobs";
+use crate::versions::manifest_file;
 
 /// The keys of the transaction properties on lake's commits. They are a stored format.
 pub(crate) const RUN_KEY: &str = "lake.run_id";
@@ -67,6 +62,8 @@ pub(crate) struct CommitGuard {
     attempts: Attempts,
     pub(crate) coverage: CoverageCheck,
     last_was_sent: AtomicBool,
+    /// Whether the commits that are now allowed delete rows, which a hold forbids.
+    deletes_rows: AtomicBool,
 }
 
 /// What lake currently allows Lance to do through this handler.
@@ -114,6 +111,7 @@ impl CommitGuard {
             attempts,
             coverage: CoverageCheck::default(),
             last_was_sent: false.into(),
+            deletes_rows: false.into(),
         })
     }
 
@@ -129,6 +127,22 @@ impl CommitGuard {
         !self.sent.is_empty()
     }
 
+    pub(crate) fn has_committed(&self, version: &Version) -> bool {
+        self.attempts.has_made(version)
+    }
+
+    /// Says that a listing has just shown no version after the base. In a bucket, a commit that follows at once then does not
+    /// list the versions before it builds its manifest. It still does before it sends that.
+    pub(crate) fn presume_newest(&self) {
+        if self.checks_in_one_round() {
+            self.attempts.presume_newest();
+        }
+    }
+
+    pub(crate) fn is_presumed_newest(&self) -> bool {
+        self.attempts.is_presumed_newest()
+    }
+
     fn last_was_sent(&self) -> bool {
         self.last_was_sent.load(Ordering::Relaxed)
     }
@@ -136,6 +150,13 @@ impl CommitGuard {
     /// Allows commits as long as the `sources` are unchanged. Returns the transaction properties that they must carry.
     pub(crate) fn allow_commits(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
         self.allow_tier_commits(provenance, sources, None)
+    }
+
+    /// Like [`Self::allow_commits`], as long as the table is not on hold.
+    pub(crate) fn allow_deletes(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
+        let properties = self.allow_commits(provenance, sources);
+        self.deletes_rows.store(true, Ordering::Relaxed);
+        properties
     }
 
     /// Like [`Self::allow_commits`]. If `tiering_until` is set, the commits may also add a base, and are refused after
@@ -187,6 +208,7 @@ impl CommitGuard {
     }
 
     fn set(&self, allowed: Allowed) {
+        self.deletes_rows.store(false, Ordering::Relaxed);
         *self.allowed.lock().unwrap_or_else(PoisonError::into_inner) = allowed;
     }
 
@@ -196,65 +218,6 @@ impl CommitGuard {
 
     fn replaced(&self) -> lance::Error {
         stale(self.base().number, "the table was replaced, or the version that was read is gone")
-    }
-
-    /// Returns the newest version. Fails unless the base and every later version still exist.
-    async fn newest_since_base(&self) -> lance::Result<Version> {
-        let history = self.store.history_from(self.base().number).await.map_err(|failure| match failure {
-            Failure::Lance(error) => *error,
-            Failure::Final(_) => self.replaced(),
-        })?;
-        let position =
-            history.versions().iter().position(|version| version == self.base()).ok_or_else(|| self.replaced())?;
-        if (history.versions().len() - 1 - position) as u64 != history.newest().number - self.base().number {
-            return Err(stale(self.base().number, "versions made since the table was read are gone"));
-        }
-        Ok(history.newest().clone())
-    }
-
-    /// Checks that `manifest` may follow the newest version, and returns the entries that it adds to that version.
-    /// It may [add](coverage) to `indices`.
-    async fn check_manifest(
-        &self,
-        manifest: &Manifest,
-        indices: &mut Vec<IndexMetadata>,
-        sources: &[Fragment],
-        allowed_flags: u64,
-    ) -> Result<Vec<String>, CommitError> {
-        let newest = self.newest_since_base().await?;
-        let number = newest.number;
-        if number + 1 != manifest.version {
-            return Err(CommitError::CommitConflict);
-        }
-        let previous = ManifestFile::read(&self.store, &newest).await.and_then(|file| file.decode());
-        let previous = previous.map_err(Failure::into_lance)?;
-        let fragments: HashMap<_, _> =
-            previous.manifest.fragments.iter().map(|fragment| (fragment.id, fragment)).collect();
-        let unchanged = |source: &Fragment| fragments.get(&source.id).is_some_and(|now| same_rows(source, now));
-        if !sources.iter().all(unchanged) {
-            return Err(stale(number, "another writer changed the same fragments").into());
-        }
-        self.coverage.keep(&self.store, self.base(), &previous, manifest, indices).await?;
-        compatibility::keep_json_types(&previous, indices);
-        compatibility::check(&self.store, &previous, manifest, indices, allowed_flags)?;
-
-        let old: HashSet<_> = named_by(&previous.manifest, &previous.indices);
-        let mut added: Vec<_> = named_by(manifest, indices).into_iter().filter(|entry| !old.contains(entry)).collect();
-        if manifest.has_managed_blobs() && added.iter().any(|entry| entry.starts_with("data/")) {
-            added.push(MANAGED_BLOBS.to_owned());
-        }
-        added.sort_unstable();
-        Ok(added)
-    }
-
-    /// Checks that the entries' files exist and will survive a power cut, and returns their size.
-    async fn make_durable(&self, entries: Vec<String>) -> lance::Result<u64> {
-        let bytes = match &self.store.directory {
-            Some(directory) => fsync::sync(directory.clone(), entries.clone()).await?,
-            None => bucket::uploaded_bytes(&self.store, entries.clone()).await?,
-        };
-        self.attempts.note_synced(entries, bytes);
-        Ok(bytes)
     }
 }
 
@@ -321,6 +284,19 @@ impl CommitHandler for CommitGuard {
         }
     }
 
+    /// Lance looks for conflicts in these versions. One that is left out fails the attempt, and the next one finds it.
+    fn list_manifest_locations_since<'a>(
+        &self,
+        base_path: &Path,
+        object_store: &'a ObjectStore,
+        since_version: u64,
+    ) -> BoxStream<'a, lance::Result<ManifestLocation>> {
+        if *base_path == self.store.base && since_version == self.base().number && self.is_presumed_newest() {
+            return stream::empty().boxed();
+        }
+        ConditionalPutCommitHandler.list_manifest_locations_since(base_path, object_store, since_version)
+    }
+
     async fn commit(
         &self,
         manifest: &mut Manifest,
@@ -336,53 +312,50 @@ impl CommitHandler for CommitGuard {
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
         self.coverage.note_written(transaction.as_ref());
-        let moment = self.moment_for(manifest.version, transaction.as_ref())?;
-        if retry == Retry::Nobody && manifest.version != self.base().number + 1 {
-            return Err(stale(manifest.version, "another writer has committed").into());
+        let version = manifest.version;
+        let moment = self.moment_for(version, transaction.as_ref())?;
+        if retry == Retry::Nobody && version != self.base().number + 1 {
+            return Err(stale(version, "another writer has committed").into());
         }
         let flags = tiering_until.map_or(0, |_| FLAG_BASE_PATHS);
+        let lost_if_taken = |error| match error {
+            CommitError::CommitConflict => retry.after_losing(version),
+            error => error,
+        };
         let mut all_indices = indices.take().unwrap_or_default();
         let checked = Box::pin(self.check_manifest(manifest, &mut all_indices, &sources, flags)).await;
-        let mut added = match checked {
-            Err(CommitError::CommitConflict) => return Err(retry.after_losing(manifest.version)),
-            checked => checked?,
-        };
+        let mut added = checked.map_err(lost_if_taken)?;
         indices = Some(all_indices).filter(|indices| !indices.is_empty());
-        // A data file's blobs are in a directory of the same name.
-        let own = added.iter().filter(|entry| !entry.starts_with("cold/") && *entry != MANAGED_BLOBS);
-        let own = own.flat_map(|entry| [Some(entry.as_str()), entry.strip_suffix(".lance")]).flatten();
-        self.store.set_permissions(own.map(str::to_owned).collect()).await;
-        if added.iter().any(|entry| entry == MANAGED_BLOBS) {
-            self.store.set_permissions_where_root_owns(MANAGED_BLOBS).await;
-        }
+        self.set_permissions(&added).await;
         // Lance reads the transaction from the manifest when it is there. So its separate file is not synced, which
         // would double the wait.
         added.retain(|entry| transaction.is_none() || !entry.starts_with("_transactions/"));
         let unsynced = transaction.as_ref().map_or(0, |transaction| transaction.inner.encoded_len() as u64);
-        cold_files::committed_files_exist(&self.store, manifest, &added).await?;
-        // A transaction's separate file is written anew for each attempt.
-        let bytes = match self.attempts.bytes_if_synced(&added).filter(|_| transaction.is_some()) {
-            Some(bytes) => bytes,
-            None => self.make_durable(added.clone()).await?,
+        let in_store = Box::pin(self.check_store(manifest, &added, transaction.is_some())).map_err(lost_if_taken);
+        if let Moment::AfterTheNextWrite(patience) = moment {
+            in_store.await?;
+            self.wait_for_a_write(&naming_scheme.manifest_path(base_path, version), patience).await?;
+            return Err(retry.after_losing(version));
+        }
+        let directory = self.store.directory.as_deref().filter(|_| cfg!(unix) && self.store.records.is_none());
+        let once_more = || self.check_once_more(tiering_until).err_into();
+        let bytes = match directory {
+            Some(_) => in_store.await?,
+            None => Box::pin(self.store.with_last_check(in_store, once_more)).await?,
         };
         // The properties are set here because Lance has no option to set them on the commit that reserves a
         // compaction's fragment ids.
         if let Some(transaction) = &mut transaction {
             transaction.inner.transaction_properties.extend(HashMap::clone(&properties));
         }
-        let path = naming_scheme.manifest_path(base_path, manifest.version);
-        if let Moment::AfterTheNextWrite(patience) = moment {
-            self.wait_for_a_write(&path, patience).await?;
-            return Err(retry.after_losing(manifest.version));
-        }
         let attempt = Attempt { manifest, indices, manifest_writer, naming_scheme, transaction, added, tiering_until };
-        let location = match self.store.directory.as_deref().filter(|_| cfg!(unix) && self.store.records.is_none()) {
+        let location = match directory {
             Some(directory) => {
                 Box::pin(self.send_to_disk(attempt, directory, object_store, moment, &sources, retry)).await
             }
             None => Box::pin(self.send_to_store(attempt, object_store, retry)).await,
         }?;
-        self.attempts.note_success();
+        self.attempts.note_success(location.e_tag.clone().map(|e_tag| (version, e_tag)));
         self.store.gate.iter().for_each(|gate| gate.committed());
         self.bytes_written.fetch_add(bytes + unsynced + location.size.unwrap_or(0), Ordering::Relaxed);
         Ok(location)

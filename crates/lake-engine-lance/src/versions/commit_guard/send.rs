@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path as LocalPath;
 use std::sync::atomic::Ordering;
 
-use lake_engine::{Timestamp, wall_clock};
+use lake_engine::Timestamp;
 use lance_io::object_store::ObjectStore;
 use lance_table::format::{Fragment, IndexMetadata, Manifest, Transaction};
 use lance_table::io::commit::{CommitError, ManifestLocation, ManifestNamingScheme, ManifestWriter, uses_version_hint};
@@ -29,21 +29,6 @@ pub(super) struct Attempt<'a> {
 }
 
 impl CommitGuard {
-    /// The earlier checks can take long enough for their answers to change.
-    pub(super) async fn check_once_more(&self, tiering_until: Option<Timestamp>) -> lance::Result<()> {
-        if let Some(listed) = self.store.listed.as_ref().filter(|listed| !listed.is_managed) {
-            listed.ensure_still_listed().await?;
-        }
-        self.store.check_gate().await?;
-        if !self.store.still_has(self.base()).await? {
-            return Err(self.replaced());
-        }
-        if tiering_until.is_some_and(|deadline| wall_clock() > deadline) {
-            return Err(lance::Error::io("the move took so long that its copies may have been deleted as orphans"));
-        }
-        Ok(())
-    }
-
     /// From here on the commit may succeed. Returns the entries that no earlier attempt has sent.
     fn note_sent(&self, added: Vec<String>) -> Vec<String> {
         self.last_was_sent.store(true, Ordering::Relaxed);
@@ -58,15 +43,14 @@ impl CommitGuard {
         retry.after_losing(manifest.version)
     }
 
-    /// Commits through Lance's own handler, or through the table's records.
+    /// Commits through Lance's own handler, or through the table's records. The last check must have just passed.
     pub(super) async fn send_to_store(
         &self,
         attempt: Attempt<'_>,
         object_store: &ObjectStore,
         retry: Retry,
     ) -> Result<ManifestLocation, CommitError> {
-        let Attempt { manifest, indices, manifest_writer, naming_scheme, transaction, added, tiering_until } = attempt;
-        self.check_once_more(tiering_until).await?;
+        let Attempt { manifest, indices, manifest_writer, naming_scheme, transaction, added, .. } = attempt;
         let mut syncing = object_store.clone();
         syncing.inner = self.store.objects.clone();
         let (first_sent, base) = (self.note_sent(added), &self.store.base);

@@ -1,5 +1,7 @@
 //! Tests of a worker that stalls between reading a table and writing to it.
 
+use std::sync::Arc;
+
 use lake_engine::testing::{Fixture, Row};
 use lake_engine::{Location, Provenance};
 use lance::Dataset;
@@ -8,6 +10,7 @@ use lance::dataset::transaction::Operation;
 use tempfile::TempDir;
 
 use crate::failure::Failure;
+use crate::storage::bucket::SmallFiles;
 use crate::storage::table_store::{TableStore, same_e_tag};
 use crate::versions::loaded::LoadedVersion;
 use crate::{LanceEngine, LanceFixture};
@@ -80,6 +83,18 @@ async fn a_commit_that_names_a_missing_file_is_refused() {
     let error = latest.commit(Operation::Append { fragments }, Vec::new(), &Provenance::default()).await.unwrap_err();
     assert!(error.to_string().contains("missing.lance"), "{error}");
     assert_eq!(LanceFixture.ids(&table).await.unwrap(), [0, 1]);
+}
+
+#[tokio::test]
+async fn what_a_closed_table_has_read_is_freed_when_the_next_is_loaded() {
+    let (directory, engine) = (TempDir::new().unwrap(), LanceEngine::local().0);
+    let (table, mut wrappers) = (table(&directory, &[[0, 1]]).await, Vec::new());
+    for _ in 0..2 {
+        let mut store = TableStore::open(&engine, &table).await.unwrap();
+        wrappers.push(Arc::downgrade(store.small_reads.insert(Arc::new(SmallFiles::default()))));
+        LoadedVersion::load(&store, &store.history().await.unwrap()).await.unwrap();
+    }
+    assert!(wrappers[0].upgrade().is_none());
 }
 
 #[test]
