@@ -96,6 +96,7 @@ def watch_appends(binary: Path, scratch: Path) -> Figures:
         "disk_mb": disk(table) / 1e6,
         "times_the_rows": disk(table) / (COMMITS * ROW_BYTES),
         "most_fragments": most,
+        "directory_mb": {part.name: disk(part) / 1e6 for part in table.iterdir() if part.is_dir()},
     }
 
 

@@ -60,6 +60,15 @@ def late_appends(day: int, daily_rows: int) -> Iterator[pa.Table]:
         yield piece.set_column(0, "ts", pa.array(piece["ts"].to_numpy() - delays.astype("timedelta64[us]")))
 
 
+def whole_late_appends(day: int, daily_rows: int) -> Iterator[pa.Table]:
+    """Six appends, of which one in six is 1 to 10 days late as a whole."""
+    for number in range(day * 6, (day + 1) * 6):
+        piece = rows(daily_rows * number // 6, daily_rows * (number + 1) // 6, daily_rows)
+        random = np.random.default_rng(number)
+        delay = np.timedelta64(int(random.integers(1, 11)) if random.random() < 1 / 6 else 0, "D")
+        yield piece.set_column(0, "ts", pa.array(piece["ts"].to_numpy() - delay))
+
+
 def with_plans(piece: pa.Table) -> pa.Table:
     """Gives each row one of the plans of LIFETIMES, at random."""
     choices = np.random.default_rng(piece["id"][0].as_py()).integers(len(LIFETIMES), size=len(piece))

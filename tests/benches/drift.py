@@ -15,6 +15,7 @@ from lancedb.index import IvfPq
 from workloads import Figures, open_table, pair
 
 NIGHTS, DAYS, DAILY_ROWS, PARTITIONS = 90, 30, 5_000, 64
+PROBES = 20
 
 
 def topical(day: int, count: int, random: np.random.Generator) -> Any:
@@ -50,13 +51,17 @@ def drift(binary: Path, scratch: Path) -> Figures:
     norms = (stored**2).sum(axis=1)
     truths = [set(ids[np.argpartition(norms - 2 * stored @ query, 10)[:10]]) for query in queries]
 
-    def searched(path: Path) -> Figures:
+    def searched(path: Path, probes: int = PROBES) -> Figures:
         table, recalls, times = open_table(path), [], []
         for query, truth in zip(queries, truths, strict=True):
             start = time.perf_counter()
-            found = table.search(query).select(["id", "_distance"]).limit(10).to_arrow()["id"].to_pylist()
+            found = table.search(query).nprobes(probes).select(["id", "_distance"]).limit(10).to_arrow()
             times.append(time.perf_counter() - start)
-            recalls.append(len(truth.intersection(found)) / 10)
+            recalls.append(len(truth.intersection(found["id"].to_pylist())) / 10)
         return {"recall": statistics.mean(recalls), "search_ms": 1000 * statistics.median(times)}
 
-    return {"seconds": seconds, "lake": searched(ours), "stock": searched(theirs), "fresh": searched(fresh)}
+    figures = {"lake": searched(ours), "stock": searched(theirs), "fresh": searched(fresh)}
+    limit = min(figures[peer]["search_ms"] for peer in ("stock", "fresh"))
+    fewer = (searched(ours, probes) | {"probes": probes} for probes in range(PROBES, 0, -2))
+    as_quick = next((found for found in fewer if found["search_ms"] <= limit), None)
+    return {"seconds": seconds, "lake_at_equal_time": as_quick} | figures

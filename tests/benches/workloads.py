@@ -29,6 +29,7 @@ from data import (
     new_bytes,
     night,
     rows,
+    whole_late_appends,
     with_plans,
 )
 from lancedb.index import FTS, BTree, IvfPq
@@ -65,7 +66,7 @@ def nightly(
     daily_rows: int,
     nights: int,
     days: int,
-    kind: Literal["plain", "indexed", "late", "lifetimes"] = "plain",
+    kind: Literal["plain", "indexed", "late", "whole-late", "lifetimes"] = "plain",
 ) -> Figures:
     (ours, theirs), indexed = pair(scratch), kind == "indexed"
     lake = Lake(binary, ours.parent, days)
@@ -78,9 +79,10 @@ def nightly(
     seconds: dict[Path, list[float]] = {ours: [], theirs: []}
     rewritten = {ours: 0, theirs: 0}
     ingested = most_fragments = 0
+    late = {"late": late_appends, "whole-late": whole_late_appends}
     for day in range(nights):
         before = data_files(ours)
-        pieces = late_appends(day, daily_rows) if kind == "late" else appends(day, daily_rows, text=indexed)
+        pieces = late[kind](day, daily_rows) if kind in late else appends(day, daily_rows, text=indexed)
         for piece in map(with_plans, pieces) if kind == "lifetimes" else pieces:
             append(ours, piece)
             append(theirs, piece)
@@ -324,6 +326,7 @@ WORKLOADS: dict[str, Callable[[Path, Path], Figures]] = {
     "small-with-grace": partial(with_grace, daily_rows=20_000),
     "large-with-grace": partial(with_grace, daily_rows=200_000),
     "late": partial(nightly, daily_rows=30_000, nights=60, days=21, kind="late"),
+    "whole-late": partial(nightly, daily_rows=30_000, nights=60, days=21, kind="whole-late"),
     "six-tables": six_tables,
     "idle": idle,
     "idle-with-rules": idle_with_rules,

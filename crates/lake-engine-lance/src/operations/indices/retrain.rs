@@ -128,7 +128,7 @@ impl LanceTable {
             return Ok(None);
         };
         let more = partitions_to_grow_to(&segments[0], &old, record, rows_in(dataset, dataset.fragment_bitmap()));
-        let built = training.with_at_least(more.unwrap_or_default()).run(written).await?;
+        let built = training.into_trial(more.unwrap_or_default()).run(written).await?;
         let Some(exam) = Exam::of(dataset, &built, old.metric).await?.filter(|_| needs_files(&built)) else {
             return Ok(None);
         };

@@ -43,10 +43,13 @@ fn recorded(segment: &IndexMetadata) -> Option<VectorIndexDetails> {
 
 /// Gives `built` the recorded settings of the segment `old` that it replaces, and its own shortfall.
 pub(super) fn carry_over(old: &IndexMetadata, built: &mut IndexMetadata, shortfall: Shortfall) {
-    if recorded(old).is_some() {
+    let has_own = recorded(old).is_some();
+    if has_own {
         built.index_details.clone_from(&old.index_details);
     }
-    let Some(mut details) = recorded(built).filter(|_| shortfall != Shortfall::of(built)) else { return };
+    let Some(mut details) = recorded(built).filter(|_| !has_own || shortfall != Shortfall::of(built)) else { return };
+    // A limit that lake has chosen must not pass for the owner's.
+    details.runtime_hints.retain(|name, _| has_own || !name.ends_with(".max_iters"));
     for (name, value) in HINTS.into_iter().zip([shortfall.wanted_partitions, shortfall.trained_on]) {
         details.runtime_hints.remove(name);
         details.runtime_hints.extend(value.map(|count| (name.to_owned(), count.to_string())));
@@ -77,6 +80,17 @@ fn observed(index: &dyn VectorIndex) -> lance::Result<VectorIndexDetails> {
         hnsw_index_config: graph.as_ref().map(HnswParameters::from),
         ..Default::default()
     })
+}
+
+/// Stops a stage's k-means early, unless the index's owner has chosen its limit. The later iterations are most of a
+/// training's time, and add little recall.
+pub(super) fn shorten(stage: &mut StageParams) {
+    const ITERATIONS: usize = 8;
+    match stage {
+        StageParams::Ivf(ivf) if ivf.max_iters == IvfBuildParams::default().max_iters => ivf.max_iters = ITERATIONS,
+        StageParams::PQ(pq) if pq.max_iters == PQBuildParams::default().max_iters => pq.max_iters = ITERATIONS,
+        _ => {}
+    }
 }
 
 /// The settings of `segment`, for `partitions` partitions of `vectors` vectors in all. An untrained one has no `index`.

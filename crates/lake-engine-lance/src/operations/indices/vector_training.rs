@@ -30,6 +30,7 @@ pub(in crate::operations) struct Training<'a> {
     /// The partitions that the index's owner chose.
     wanted: usize,
     vectors: usize,
+    is_trial: bool,
 }
 
 impl<'a> Training<'a> {
@@ -59,11 +60,12 @@ impl<'a> Training<'a> {
             .with_row_id()
             .filter_expr(field_path_to_expr(&column_of(dataset, model)?)?.is_not_null());
         let wanted = partitions.max(Shortfall::of(model).wanted_partitions.unwrap_or_default());
-        Ok(Self { dataset, model, index: None, wanted, vectors: scan.count_rows().await? as usize })
+        Ok(Self { dataset, model, index: None, wanted, vectors: scan.count_rows().await? as usize, is_trial: false })
     }
 
-    pub(super) fn with_at_least(self, partitions: usize) -> Self {
-        Self { wanted: self.wanted.max(partitions), ..self }
+    /// One with at least this many partitions, whose result is used only if it proves better.
+    pub(super) fn into_trial(self, partitions: usize) -> Self {
+        Self { wanted: self.wanted.max(partitions), is_trial: true, ..self }
     }
 
     fn partitions(&self) -> usize {
@@ -110,7 +112,8 @@ impl<'a> Training<'a> {
     }
 
     async fn train(&self, partitions: usize, written: &mut Vec<Uuid>) -> lance::Result<IndexMetadata> {
-        let params = vector_settings::of(self.model, self.index.as_deref(), (partitions, self.vectors))?;
+        let mut params = vector_settings::of(self.model, self.index.as_deref(), (partitions, self.vectors))?;
+        params.stages.iter_mut().filter(|_| self.is_trial).for_each(vector_settings::shorten);
         let (mut dataset, column, id) = (self.dataset.clone(), column_of(self.dataset, self.model)?, Uuid::new_v4());
         written.push(id);
         let columns = [column.as_str()];
