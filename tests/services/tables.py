@@ -86,3 +86,9 @@ def upload(directory, uris):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda copy: put(*copy), copies))
+
+
+def drop(uri):
+    bucket = uri.removeprefix("s3://").partition("/")[0]
+    for key in files(uri):
+        client("s3", os.environ["AWS_ENDPOINT"]).delete_object(Bucket=bucket, Key=key)

@@ -12,8 +12,7 @@ import pytest
 from clients import old_pylance
 from proxy import Answer
 from reports import kinds
-from servers import client
-from tables import appends, files, ids, rows, versions, write
+from tables import appends, drop, files, ids, rows, versions, write
 from tiers import ONE
 from watching import fragments, idle, one_by_one, until, watching
 
@@ -28,12 +27,6 @@ def test_a_table_that_is_made_again_during_a_cleanup_keeps_its_manifests(lake, u
     one_by_one(uri, [100])
     cleanup.communicate(timeout=60)
     assert ids(uri) == [100]
-
-
-def drop(uri):
-    bucket = uri.removeprefix("s3://").partition("/")[0]
-    for key in files(uri):
-        client("s3", os.environ["AWS_ENDPOINT"]).delete_object(Bucket=bucket, Key=key)
 
 
 def test_the_same_holds_in_a_bucket(lake, bucket, s3):

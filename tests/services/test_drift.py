@@ -67,7 +67,10 @@ def test_a_drifted_index_is_trained_anew_with_its_own_settings(lake, uri, indexe
     assert sweep(lake)["indices_retrained"] == 1
     assert settings(uri) == before and (measured := recall(uri, topics)) > 0.5
     (health,) = lake("explain", "prod/t")["index_health"]
-    assert abs(health["recall"] - measured) < 0.15 and health["imbalance"] < 2 and health["newer_share"] == 0
+    assert abs(health["recall"] - measured) < 0.15 and health["newer_share"] == 0
+    (index,) = lance.dataset(uri).stats.index_stats("vector_idx")["indices"]
+    sizes = np.array([partition["size"] for partition in index["partitions"]])
+    assert health["imbalance"] == pytest.approx(len(sizes) * (sizes**2).sum() / sizes.sum() ** 2)
     found = lake("verify", "--deep")
     assert (found["problems"], found["orphans"], found["index_health"]) == ([], [], [health])
     assert sweep(lake)["status"] == "idle"

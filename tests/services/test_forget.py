@@ -235,6 +235,7 @@ def test_a_waiver_for_a_lost_table_leaves_a_held_one_to_finish(lake, uri, table,
     erasure = forget(lake, ANN, code=1)["erasure"]
     (after,) = lake("erasures", erasure, "--waive", "dropped", "--yes")["erasures"]
     assert [one["dataset"] for one in after["datasets"] if one["waived"]] == ["prod/lost"]
+    assert "release" in lake("erasures", erasure, "--waive", "dropped", "--yes", code=2)["error"]
     lake("hold", "release", "prod/t", "--yes")
     lake("sweep", "prod/t", "--grace", "0s")
     assert files_with(ANN, tmp_path) == []

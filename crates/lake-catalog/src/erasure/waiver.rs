@@ -33,7 +33,11 @@ impl Change {
             return Err(Error::Invalid { message: "a waiver needs a reason".to_owned() });
         }
         if rows.is_empty() {
-            return Err(Error::Invalid { message: format!("erasure {id} has no blocked dataset to waive") });
+            return Err(Error::Invalid {
+                message: format!(
+                    "erasure {id} has no blocked dataset to waive, or only one that a hold's release will finish"
+                ),
+            });
         }
         let mut datasets = Vec::new();
         for row in &rows {

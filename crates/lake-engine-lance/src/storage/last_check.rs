@@ -1,4 +1,4 @@
-//! Runs the check that must come just before a commit or a deletion.
+//! Runs the checks that must come just before a commit or a deletion.
 
 use std::time::{Duration, Instant};
 
@@ -6,21 +6,35 @@ use super::table_store::TableStore;
 
 /// The most by which other requests may outlast the last check, however slow the store is.
 const MAX_LAG: Duration = Duration::from_millis(25);
+/// A last check that took this much longer has left time for a hold.
+const STALLED: Duration = Duration::from_millis(250);
 
 impl TableStore {
-    /// Runs `others` and then `check`. An error of `others` comes first.
+    /// Runs `others`, then checks that the table is not held, and last that it is the same table. Errors come in that order.
     ///
-    /// In a bucket they share a round trip. If `others` then outlast the check, its answer is old and it runs again.
-    pub(crate) async fn with_last_check<T, E, C: Future<Output = Result<(), E>>>(
+    /// In a bucket all three share a round trip. A check that the earlier ones outlast has an old answer, and runs again. So
+    /// each check must end with its one request to the bucket.
+    pub(crate) async fn with_last_checks<T, E, H, S>(
         &self,
         others: impl Future<Output = Result<T, E>>,
-        check: impl Fn() -> C,
-    ) -> Result<T, E> {
-        if self.directory.is_none() {
-            return together(others, check).await;
+        is_not_held: impl Fn() -> H,
+        is_the_same: impl Fn() -> S,
+    ) -> Result<T, E>
+    where
+        H: Future<Output = Result<(), E>>,
+        S: Future<Output = Result<(), E>>,
+    {
+        if self.directory.is_some() {
+            let value = others.await?;
+            is_not_held().await?;
+            return is_the_same().await.map(|()| value);
         }
-        let value = others.await?;
-        check().await.map(|()| value)
+        let earlier = async { together(others, &is_not_held).await.map(|value| (value, Instant::now())) };
+        let (value, not_held_at) = together(earlier, &is_the_same).await?;
+        if not_held_at.elapsed() > STALLED {
+            together(is_not_held(), &is_the_same).await?;
+        }
+        Ok(value)
     }
 }
 

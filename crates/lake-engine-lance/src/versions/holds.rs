@@ -43,14 +43,17 @@ pub(crate) fn unless_tagged(table: &TableStore, ref_files: &[ObjectMeta]) -> Att
     stop_for(ref_files.iter().find_map(|file| tags::name_of(table, file)?.strip_prefix(TAG)))
 }
 
-async fn check_deletable(table: &TableStore, base: &Version) -> AttemptResult<()> {
-    let (ref_files, has_base) = futures::join!(table.list_refs(), table.still_has(base));
-    let ref_files = ref_files?;
+async fn check_refs(table: &TableStore, base: &Version) -> AttemptResult<()> {
+    let ref_files = table.list_refs().await?;
     unless_tagged(table, &ref_files)?;
     if is_reusing_after(base.number, &ref_files) {
         return Err(stale(base.number, "a rollback or a repair is bringing old files back into use").into());
     }
-    if !has_base? {
+    Ok(())
+}
+
+async fn check_base(table: &TableStore, base: &Version) -> AttemptResult<()> {
+    if !table.still_has(base).await? {
         return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
     }
     Ok(())
@@ -78,7 +81,7 @@ pub(crate) async fn while_deletable_after<F: Future>(
     let directory = table.open_directory();
     // A hold takes the lock only after it has made its tag. So if the lock is refused, there is nothing to wait for.
     directory.iter().for_each(|directory| drop(directory.try_lock_shared()));
-    table.with_last_check(checks, || check_deletable(table, base)).await?;
+    table.with_last_checks(checks, || check_refs(table, base), || check_base(table, base)).await?;
     Ok(deletion(directory.clone()).await)
 }
 

@@ -46,10 +46,12 @@ impl Receipt {
     /// The blocked datasets that a waiver gives up. A hold's release lets its dataset finish, so one that only holds block is
     /// among them only if no other is blocked.
     pub fn to_waive(&self) -> Vec<&ErasureDataset> {
-        let blocked = self.record.datasets.iter().filter(|one| one.state == ErasureState::Blocked && one.is_active());
+        let blocked = self.record.datasets.iter().filter(|one| one.state == ErasureState::Blocked);
         let (held, others): (Vec<_>, Vec<_>) =
             blocked.partition(|one| one.notices.iter().all(|notice| matches!(&notice.kind[..], "held" | "rows_held")));
-        if others.is_empty() { held } else { others }
+        // One that is waived still counts as another, so that a repeated command gives up no more.
+        let chosen = if others.is_empty() { held } else { others };
+        chosen.into_iter().filter(|one| one.is_active()).collect()
     }
 }
 

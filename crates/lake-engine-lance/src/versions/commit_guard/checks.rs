@@ -133,18 +133,23 @@ impl CommitGuard {
         Ok(bytes)
     }
 
+    /// A hold forbids only the commits that delete rows.
+    pub(super) async fn check_hold(&self) -> lance::Result<()> {
+        if !self.deletes_rows.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.store.list_refs().await.and_then(|files| unless_tagged(&self.store, &files)).map_err(Failure::into_lance)
+    }
+
     /// The earlier checks can take long enough for their answers to change.
     pub(super) async fn check_once_more(&self, tiering_until: Option<Timestamp>) -> lance::Result<()> {
         if let Some(listed) = self.store.listed.as_ref().filter(|listed| !listed.is_managed) {
             listed.ensure_still_listed().await?;
         }
         self.store.check_gate().await?;
-        let ref_files = OptionFuture::from(self.deletes_rows.load(Ordering::Relaxed).then(|| self.store.list_refs()));
-        let (has_base, ref_files) = futures::join!(self.store.still_has(self.base()), ref_files);
-        if !has_base? {
+        if !self.store.still_has(self.base()).await? {
             return Err(self.replaced());
         }
-        ref_files.map_or(Ok(()), |files| unless_tagged(&self.store, &files?)).map_err(Failure::into_lance)?;
         if tiering_until.is_some_and(|deadline| wall_clock() > deadline) {
             return Err(lance::Error::io("the move took so long that its copies may have been deleted as orphans"));
         }

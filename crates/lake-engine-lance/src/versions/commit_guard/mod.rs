@@ -338,10 +338,10 @@ impl CommitHandler for CommitGuard {
             return Err(retry.after_losing(version));
         }
         let directory = self.store.directory.as_deref().filter(|_| cfg!(unix) && self.store.records.is_none());
-        let once_more = || self.check_once_more(tiering_until).err_into();
+        let (hold, once_more) = (|| self.check_hold().err_into(), || self.check_once_more(tiering_until).err_into());
         let bytes = match directory {
             Some(_) => in_store.await?,
-            None => Box::pin(self.store.with_last_check(in_store, once_more)).await?,
+            None => Box::pin(self.store.with_last_checks(in_store, hold, once_more)).await?,
         };
         // The properties are set here because Lance has no option to set them on the commit that reserves a
         // compaction's fragment ids.

@@ -82,6 +82,7 @@ impl CommitGuard {
         };
         let target = directory.join(self.store.relative(&path));
         let staged = self.store.stage(target, content, Durability::Synced).await.map_err(failed)?;
+        self.check_hold().await?;
         self.check_once_more(tiering_until).await?;
         if let Moment::AheadOfAWrite(patience) = moment {
             self.wait_for_a_coming_write(directory, staged.target(), (sources, &added), patience, retry)
