@@ -56,7 +56,9 @@ async function observe(connection) {
   const seen = [await where("id >= 0"), await where("id = 5"), await where("id = 835")];
   // An old client may miss the nearest row among deleted ones, so the twin is no yardstick here.
   if (connection === db) assert.deepEqual([await nearest(500), await nearest(835)], [[500], [835]]);
-  if (!isOld) for (const word of ["word5x", "word500x"]) seen.push(await all(table.search(word, "fts")));
+  // lancedb 0.15 fills a text search's limit with any unindexed rows, which score 0.
+  const matching = async (word) => ids((await table.search(word, "fts").toArray()).filter((row) => row._score > 0));
+  if (!isOld) assert.deepEqual([await matching("word5x"), await matching("word500x")], [[], [500]]);
   await table.add(rows(900, 901));
   await table.delete("id = 500");
   await (isOld ? table.compactFiles() : table.optimize());
