@@ -2,13 +2,14 @@
 
 mod cells;
 mod resolve;
+mod small_fragment;
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::DataType;
 use futures::{StreamExt, TryStreamExt};
-use lance::dataset::fragment::{FileFragment, FragReadConfig};
+use lance::dataset::fragment::{FileFragment, FragReadConfig, FragmentReader};
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::{Field, Schema};
 
@@ -33,6 +34,16 @@ pub(crate) fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
     leaves
 }
 
+/// Opens some of a fragment's columns, and the addresses of its rows.
+pub(crate) async fn open_with_addresses(
+    fragment: &FileFragment,
+    projection: &Schema,
+    mut config: FragReadConfig,
+) -> lance::Result<FragmentReader> {
+    config.scan_scheduler = small_fragment::scheduler(fragment).await;
+    Box::pin(fragment.open(projection, config.with_row_address(true))).await
+}
+
 /// Calls `visit` with each batch of some of a fragment's columns, and with the addresses of its rows.
 pub(crate) async fn for_each_batch(
     fragment: &FileFragment,
@@ -40,7 +51,7 @@ pub(crate) async fn for_each_batch(
     config: FragReadConfig,
     mut visit: impl FnMut(&RecordBatch, &[u64]) -> lance::Result<()>,
 ) -> lance::Result<()> {
-    let reader = fragment.open(projection, config.with_row_address(true)).await?;
+    let reader = open_with_addresses(fragment, projection, config).await?;
     let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
     while let Some(batch) = batches.try_next().await? {
         let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());

@@ -17,7 +17,7 @@ use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::column::KeyField;
-use crate::columns::{Cells, SCANS_AT_ONCE, json_after, json_at};
+use crate::columns::{Cells, SCANS_AT_ONCE, json_after, json_at, open_with_addresses};
 use crate::failure::AttemptResult;
 
 const BATCH_ROWS: u32 = 8192;
@@ -70,7 +70,7 @@ async fn scan_fragment(
     field: &KeyField,
     selectors: &[Selector],
 ) -> lance::Result<Vec<RoaringTreemap>> {
-    let reader = Box::pin(fragment.open(&field.projection, FragReadConfig::default().with_row_address(true))).await?;
+    let reader = open_with_addresses(fragment, &field.projection, FragReadConfig::default()).await?;
     let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
     let mut chosen = vec![RoaringTreemap::new(); selectors.len()];
     while let Some(batch) = batches.try_next().await? {

@@ -27,3 +27,8 @@ pub(crate) mod staged;
 pub(crate) mod store_options;
 pub(crate) mod table_store;
 pub(crate) mod uri;
+
+/// Up to this size, asking for a file takes longer than moving its bytes.
+pub(crate) const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// Reading such files from a bucket is nearly all waiting, so this many are read at once.
+pub(crate) const SMALL_READS_AT_ONCE: usize = 32;

@@ -11,15 +11,12 @@ use crate::columns::SCANS_AT_ONCE;
 use crate::failure::message_of;
 use crate::layout::cold::is_cold;
 use crate::parallel;
+use crate::storage::{SMALL_FILE_BYTES, SMALL_READS_AT_ONCE};
 use crate::time::field::{DueBy, TimeField};
 use crate::time::scan::scan;
 use crate::time::stats::{DueRows, TimeStats};
 use crate::versions::files::FileListing;
 use crate::versions::write_times::runs::Runs;
-
-/// Reading a fragment of this size from a bucket is nearly all waiting, so more of them are read at once.
-const SMALL_BYTES: u64 = 1 << 20;
-const SMALL_SCANS_AT_ONCE: usize = 32;
 
 /// The times of one fragment, and which of its rows are due.
 #[derive(Clone, Debug)]
@@ -104,14 +101,14 @@ impl TimeRangeCache {
             let known = known.map(Ok).or_else(|| self.unread.get(&content).map(|cause| Err(cause.clone())));
             if known.is_none() {
                 only_waits = only_waits
-                    && files.fragment_bytes(fragment.metadata()) <= SMALL_BYTES
+                    && files.fragment_bytes(fragment.metadata()) <= SMALL_FILE_BYTES
                     && !fragment.dataset().object_store(None).await?.is_local();
                 scans.push(Box::pin(read_times(fragment.clone(), field.clone(), cutoff)));
             }
             states.push((key, content, times, known));
         }
 
-        let at_once = if only_waits { SMALL_SCANS_AT_ONCE } else { SCANS_AT_ONCE };
+        let at_once = if only_waits { SMALL_READS_AT_ONCE } else { SCANS_AT_ONCE };
         let (mut scanned, mut fragment_times) = (parallel::run(scans, at_once).await.into_iter(), Vec::new());
         for (fragment, (key, content, old, known)) in fragments.iter().zip(states) {
             let found = match known {

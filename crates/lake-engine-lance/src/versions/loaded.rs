@@ -8,7 +8,8 @@ use lance::dataset::CommitBuilder;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::transaction::{Operation, Transaction, TransactionBuilder, UpdateMap};
 use lance::index::optimize::{IndexSegmentResult, commit_optimize_indices};
-use lance::session::Session;
+use lance::session::{CacheSpec, Session};
+use lance_core::cache::{QuickCacheBackend, QuickCacheShardPolicy};
 use lance_index::optimize::OptimizeOptions;
 use lance_io::object_store::ObjectStoreParams;
 use lance_table::feature_flags::ensure_can_write_manifest;
@@ -141,7 +142,10 @@ impl LoadedVersion {
 
 /// Lance keys its caches by URI and version number, and a recreated table reuses both. So each dataset gets a new session.
 pub(crate) fn dataset_builder(store: &TableStore) -> DatasetBuilder {
-    let session = Session::new(INDEX_CACHE_BYTES, METADATA_CACHE_BYTES, store.engine.clients.registry.clone());
+    // Lance would choose one shard too, but reads several of the system's files to do so.
+    let metadata = QuickCacheBackend::with_shard_policy(METADATA_CACHE_BYTES, QuickCacheShardPolicy::Single);
+    let (indices, metadata) = (CacheSpec::Size(INDEX_CACHE_BYTES), CacheSpec::Backend(Arc::new(metadata)));
+    let session = Session::with_cache_backends(indices, metadata, store.engine.clients.registry.clone());
     // The registry keeps each wrapper, with all that it has read, until this call finds that no dataset uses it.
     drop(store.engine.clients.registry.active_stores());
     let object_store_wrapper = store.small_reads.clone();

@@ -21,9 +21,9 @@ use object_store::{
 use tokio::sync::OnceCell;
 
 use super::late_upload::LateUpload;
+use crate::storage::SMALL_FILE_BYTES;
 use crate::storage::table_store::{has_e_tag, same_e_tag};
 
-const LARGEST: u64 = 1 << 20;
 /// What one open table may read in this way. It bounds both the memory and the bytes that are read in vain.
 const BUDGET: u64 = 32 << 20;
 const MOST_FILES: usize = 4096;
@@ -64,7 +64,7 @@ impl SmallFiles {
             return;
         }
         known.files.remove(&file.location);
-        let is_small = (1..=LARGEST).contains(&file.size) && file.e_tag.is_some();
+        let is_small = (1..=SMALL_FILE_BYTES).contains(&file.size) && file.e_tag.is_some();
         if is_small && matches!(file.location.extension(), Some("manifest" | "lance")) && known.files.len() < MOST_FILES
         {
             let written = known.written.take_if(|(path, e_tag, _)| *path == file.location && has_e_tag(file, e_tag));
@@ -166,7 +166,7 @@ impl ObjectStore for Keeping {
 
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.files.forget(path);
-        let manifest = (path.extension() == Some("manifest") && payload.content_length() as u64 <= LARGEST)
+        let manifest = (path.extension() == Some("manifest") && payload.content_length() as u64 <= SMALL_FILE_BYTES)
             .then(|| payload.clone());
         let stored = self.inner.put_opts(path, payload, options).await?;
         if let Some((e_tag, manifest)) = stored.e_tag.clone().zip(manifest) {

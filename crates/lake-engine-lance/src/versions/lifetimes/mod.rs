@@ -17,11 +17,9 @@ use super::manifest_file::ManifestFile;
 use crate::failure::AttemptResult;
 use crate::releases::LanceRelease;
 use crate::storage::table_store::{History, TableStore, Version};
+use crate::storage::{SMALL_FILE_BYTES, SMALL_READS_AT_ONCE};
 
 const READS_AT_ONCE: usize = 8;
-/// In a bucket, for manifests of at most [`SMALL_BYTES`].
-const SMALL_READS_AT_ONCE: usize = 32;
-const SMALL_BYTES: u64 = 1 << 20;
 
 /// It is encoded as protobuf, because a week of a busy table has a hundred thousand versions.
 #[derive(Clone, PartialEq, Message)]
@@ -87,7 +85,7 @@ impl FileLifetimes {
         // For each file of the previous version: how often it names it, and the first version of its span.
         let (mut open, mut previous) = (HashMap::<FileId, (u32, u64)>::new(), Names::default());
 
-        let are_small = store.directory.is_none() && unread.iter().all(|version| version.file.size <= SMALL_BYTES);
+        let are_small = store.directory.is_none() && unread.iter().all(|version| version.file.size <= SMALL_FILE_BYTES);
         let at_once = if are_small { SMALL_READS_AT_ONCE } else { READS_AT_ONCE };
         let mut files = stream::iter(0..unread.len()).map(|at| read(store, &unread[at])).buffered(at_once);
         while let Some(file) = files.try_next().await? {
