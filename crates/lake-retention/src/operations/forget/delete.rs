@@ -7,10 +7,10 @@ use lake_catalog::{Dataset, DatasetId, ErasureDetails, ErasureKind, ErasureStep,
 use lake_engine::{Cache, FactsOptions, wall_clock};
 use serde_json::json;
 
-use super::{Forget, ForgetReport, ForgottenDataset};
+use super::{Forget, ForgetReport, ForgottenDataset, TABLES_AT_ONCE};
 use crate::erasure::ledger::{Erasures, mark};
 use crate::erasure::machine::Request;
-use crate::isolate::TIMEOUT;
+use crate::isolate::{TIMEOUT, isolated};
 use crate::notices::Notice;
 use crate::plan::table_policy::TablePolicy;
 use crate::retention::{READS_AT_ONCE, provenance_of};
@@ -23,20 +23,27 @@ impl Retention {
         let Forget { forecast: mut report, selector, tables, unreadable, .. } = forget;
         (report.erasure, report.dry_run) = (Some(id), false);
 
-        let mut work = Vec::new();
+        let (mut deletes, mut marks) = (Vec::new(), Vec::new());
         for (one, (uri, _)) in report.datasets.iter_mut().zip(&tables) {
             match entries.remove(uri) {
                 None => (one.rows_deleted, one.notices) = (0, vec![Notice::lease_lost()]),
                 Some((dataset, entry)) => {
                     report.deadline = entry.deadline;
-                    let is_readable = !unreadable.iter().any(|table| table.registration.uri == *uri);
-                    if is_readable {
-                        work.push(self.delete_from(dataset, Request::new(entry, Some(selector.clone())), one));
+                    if unreadable.iter().any(|table| table.registration.uri == *uri) {
+                        continue;
+                    }
+                    if one.rows_found == 0 && one.notices.is_empty() {
+                        marks.push(self.clone().mark_in(dataset, entry));
+                    } else {
+                        deletes.push(self.delete_from(dataset, Request::new(entry, Some(selector.clone())), one));
                     }
                 }
             }
         }
-        stream::iter(work).buffer_unordered(READS_AT_ONCE).collect::<()>().await;
+        futures::join!(
+            stream::iter(deletes).buffer_unordered(READS_AT_ONCE).collect::<()>(),
+            stream::iter(marks).buffer_unordered(TABLES_AT_ONCE).collect::<()>(),
+        );
         report.add_up();
         Ok(report)
     }
@@ -100,15 +107,19 @@ impl Retention {
         Ok((id, by_uri.collect()))
     }
 
+    /// For a table with no live row of the request. Its older versions may still have some.
+    async fn mark_in(self, dataset: Dataset, entry: LedgerEntry) {
+        let work = async move {
+            mark(self.open_with(&dataset, Some(Cache::new(Vec::new())), None).await?.as_mut(), &entry).await;
+            Ok(())
+        };
+        if let Err(error) = isolated(TIMEOUT, work).await {
+            tracing::info!(error, "left the mark of a forget to the next sweep");
+        }
+    }
+
     /// Deletes one dataset's rows, and puts the result in the ledger and in `report`.
     async fn delete_from(&self, dataset: Dataset, request: Request, report: &mut ForgottenDataset) {
-        if report.rows_found == 0 && report.notices.is_empty() {
-            // Its older versions may still have the rows.
-            if let Ok(mut table) = self.open_with(&dataset, Some(Cache::new(Vec::new())), None).await {
-                mark(table.as_mut(), &request.ledger).await;
-            }
-            return;
-        }
         let (mut erasures, mut rows) = (Erasures::new(self, &dataset, vec![request]), 0);
         let deleted = async {
             let policy = TablePolicy::for_dataset(&dataset, wall_clock(), None)?;

@@ -17,6 +17,8 @@ use crate::notices::Notice;
 
 const MAX_REFERENCE_CHARS: usize = 1000;
 const MAX_COLUMNS: usize = 100;
+/// A search reads one column and a mark is an empty file, so many of either can run at once.
+const TABLES_AT_ONCE: usize = 16;
 
 pub(crate) fn check_reference(reference: Option<&str>) -> Result<(), lake_catalog::Error> {
     let message = format!("a reference has at most {MAX_REFERENCE_CHARS} characters");

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use lake_catalog::{Dataset, ErasureState, ErasureStep, Target};
 use lake_engine::{Cache, Capability, Error as EngineError, FactsOptions, Selector, Table, Traces, wall_clock};
 
-use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset};
+use super::{Forget, ForgetReport, ForgetRequest, ForgottenDataset, TABLES_AT_ONCE};
 use crate::datasets::follow::{Followed, add_new};
 use crate::erasure::columns::FoundColumns;
 use crate::format;
@@ -18,8 +18,6 @@ use crate::plan::holds;
 use crate::plan::table_policy::TablePolicy;
 use crate::{Error, Result, Retention};
 
-/// A search reads one column, so many can run at once.
-const SEARCHES_AT_ONCE: usize = 16;
 /// A shorter value is likely to be in a reference by chance.
 const TELLING_VALUE_BYTES: usize = 5;
 
@@ -93,7 +91,7 @@ impl Retention {
             let (this, owned, selectors) = (self.clone(), dataset.clone(), selectors.clone());
             async move { (dataset, isolated(timeout, async move { this.find(&owned, &selectors).await }).await) }
         };
-        let mut searches = stream::iter(datasets).map(search).buffered(SEARCHES_AT_ONCE);
+        let mut searches = stream::iter(datasets).map(search).buffered(TABLES_AT_ONCE);
         let (mut covered, mut tables, mut lacking) = (Vec::new(), Vec::new(), Vec::new());
         let (mut all_near_misses, mut unseen) = (0, columns.clone());
         while let Some((dataset, found)) = searches.next().await {
