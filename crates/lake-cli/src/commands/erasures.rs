@@ -19,7 +19,8 @@ use crate::ui::{Text, Ui};
   lake erasures 12
   lake erasures 12 --waive 'The table was dropped, see DSR-2041'")]
 pub(crate) struct Args {
-    /// Give up the request's blocked datasets; they never count as done, and the receipt shows who gave up and why
+    /// Give up the request's blocked datasets, except those that only a hold blocks; they never count as done, and the
+    /// receipt shows who gave up and why
     #[arg(long, value_name = "REASON", requires = "target")]
     waive: Option<String>,
     /// Only those that this opened

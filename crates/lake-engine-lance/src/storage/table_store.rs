@@ -269,6 +269,14 @@ impl TableStore {
         Ok(files)
     }
 
+    /// All files: those that the caller has `listed` already, or else a new listing.
+    pub(crate) async fn all_files(&self, listed: Option<Vec<ObjectMeta>>) -> AttemptResult<Vec<ObjectMeta>> {
+        match listed {
+            Some(listed) => Ok(listed),
+            None => self.list(None).await,
+        }
+    }
+
     /// Lists the files that define the table's tags and branches.
     pub(crate) async fn list_refs(&self) -> AttemptResult<Vec<ObjectMeta>> {
         self.list(Some("_refs")).await

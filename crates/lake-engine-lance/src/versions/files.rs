@@ -37,13 +37,7 @@ impl FileListing {
     /// `listed` is the store's own listing, if the caller has it already.
     pub(crate) async fn list(store: &TableStore, listed: Option<Vec<ObjectMeta>>) -> AttemptResult<Self> {
         let mut entries: HashMap<String, FileStats> = HashMap::new();
-        let files = async {
-            match listed {
-                Some(listed) => Ok(listed),
-                None => store.list(None).await,
-            }
-        };
-        let (files, debris) = futures::join!(files, store.list_debris());
+        let (files, debris) = futures::join!(store.all_files(listed), store.list_debris());
         for file in files? {
             let path = store.relative(&file.location);
             let stored = entries.entry(entry_of(path)).or_default();

@@ -72,7 +72,7 @@ pub(crate) async fn while_deletable<F: Future>(
 }
 
 /// The same, provided that the caller's own `checks` pass too.
-pub(crate) async fn while_deletable_after<F: Future>(
+async fn while_deletable_after<F: Future>(
     table: &TableStore,
     base: &Version,
     checks: impl Future<Output = AttemptResult<()>>,
@@ -92,8 +92,19 @@ pub(crate) async fn delete_batch(
     prefix: Option<&TableStore>,
     paths: &[Path],
 ) -> AttemptResult<FailedDeletes> {
+    delete_batch_after(table, base, async { Ok(()) }, prefix, paths).await
+}
+
+/// The same, provided that the caller's own `checks` pass too.
+pub(crate) async fn delete_batch_after(
+    table: &TableStore,
+    base: &Version,
+    checks: impl Future<Output = AttemptResult<()>>,
+    prefix: Option<&TableStore>,
+    paths: &[Path],
+) -> AttemptResult<FailedDeletes> {
     table.engine.delete_rate.wait(paths.len()).await;
-    while_deletable(table, base, |directory| match prefix {
+    while_deletable_after(table, base, checks, |directory| match prefix {
         Some(prefix) => prefix.delete_now(paths.to_vec(), None),
         None => table.delete_now(paths.to_vec(), directory),
     })

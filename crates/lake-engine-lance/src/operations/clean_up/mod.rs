@@ -28,7 +28,7 @@ use crate::table::LanceTable;
 use crate::table::listings::Listings;
 use crate::versions::clones;
 use crate::versions::files::{ORPHAN_MIN_AGE, entry_of, named_by};
-use crate::versions::holds::{unless_held, while_deletable, while_deletable_after};
+use crate::versions::holds::{delete_batch_after, unless_held, while_deletable};
 use crate::versions::loaded::{LoadedVersion, checkout, stored_indices};
 use crate::versions::refs::refs;
 use crate::versions::scrub_mark::ScrubMark;
@@ -99,10 +99,7 @@ impl LanceTable {
                 return Err(stale(latest.version.number, "the table's tags or branches changed").into());
             }
         }
-        let listed = match listed {
-            Some(listed) => listed,
-            None => self.store.list(None).await?,
-        };
+        let listed = self.store.all_files(listed).await?;
         intact::check(&self.store, &latest.dataset, &listed).await?;
         if let Some(oldest) = oldest {
             intact::check_deletions(&latest.dataset, oldest.number).await?;
@@ -132,9 +129,7 @@ impl LanceTable {
         for paths in [files, manifests] {
             let mut failed = FailedDeletes::default();
             for batch in paths.chunks(store.engine.delete_rate.batch()) {
-                store.engine.delete_rate.wait(batch.len()).await;
-                let delete = |directory| store.delete_now(batch.to_vec(), directory);
-                failed.add(while_deletable_after(store, &base, self.recheck(&mut plan), delete).await?);
+                failed.add(delete_batch_after(store, &base, self.recheck(&mut plan), None, batch).await?);
             }
             failed.into_result()?;
         }

@@ -145,3 +145,20 @@ pub(super) fn of(
         runtime_hints: details.runtime_hints,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{IvfBuildParams, PQBuildParams, StageParams, shorten};
+
+    #[test]
+    fn a_trial_shortens_only_the_limits_that_the_owner_left_to_lance() {
+        for (chosen, used) in [(IvfBuildParams::default().max_iters, 8), (200, 200), (3, 3)] {
+            let (mut ivf, mut pq) = (IvfBuildParams::new(4), PQBuildParams::default());
+            (ivf.max_iters, pq.max_iters) = (chosen, chosen);
+            let mut stages = [StageParams::Ivf(ivf), StageParams::PQ(pq)];
+            stages.iter_mut().for_each(shorten);
+            let [StageParams::Ivf(ivf), StageParams::PQ(pq)] = stages else { unreachable!() };
+            assert_eq!((ivf.max_iters, pq.max_iters), (used, used));
+        }
+    }
+}

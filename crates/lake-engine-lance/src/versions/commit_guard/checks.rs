@@ -1,14 +1,13 @@
 //! What must hold before a commit is sent: of its manifest, and of the files in the store.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::Ordering;
 
 use futures::future::OptionFuture;
 use lake_engine::{Timestamp, wall_clock};
 use lance_table::format::{Fragment, IndexMetadata, Manifest};
 use lance_table::io::commit::CommitError;
 
-use super::{CommitGuard, cold_files, compatibility, same_rows};
+use super::{Allowed, CommitGuard, cold_files, compatibility, same_rows};
 use crate::failure::{Failure, stale};
 use crate::storage::table_store::Version;
 use crate::storage::{bucket, fsync};
@@ -133,9 +132,8 @@ impl CommitGuard {
         Ok(bytes)
     }
 
-    /// A hold forbids only the commits that delete rows.
     pub(super) async fn check_hold(&self) -> lance::Result<()> {
-        if !self.deletes_rows.load(Ordering::Relaxed) {
+        if !matches!(self.allowed(), Allowed::Commit(_, terms) if terms.deletes_rows) {
             return Ok(());
         }
         self.store.list_refs().await.and_then(|files| unless_tagged(&self.store, &files)).map_err(Failure::into_lance)

@@ -62,21 +62,31 @@ pub(crate) struct CommitGuard {
     attempts: Attempts,
     pub(crate) coverage: CoverageCheck,
     last_was_sent: AtomicBool,
-    /// Whether the commits that are now allowed delete rows, which a hold forbids.
-    deletes_rows: AtomicBool,
 }
 
 /// What lake currently allows Lance to do through this handler.
 #[derive(Clone, Debug)]
 enum Allowed {
     Read,
-    Commit { properties: Properties, sources: Arc<[Fragment]>, tiering_until: Option<Timestamp>, retry: Retry },
+    Commit(Properties, Terms),
     CleanUp(Vec<Version>),
 }
 
+/// The conditions of the commits that are allowed.
+#[derive(Clone, Debug, Default)]
+struct Terms {
+    /// The fragments that must be unchanged.
+    sources: Arc<[Fragment]>,
+    tiering_until: Option<Timestamp>,
+    retry: Retry,
+    /// A hold forbids only these commits.
+    deletes_rows: bool,
+}
+
 /// Who tries the next version, if another writer has taken the one that a commit was meant for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Retry {
+    #[default]
     Lance,
     Caller,
     Nobody,
@@ -111,7 +121,6 @@ impl CommitGuard {
             attempts,
             coverage: CoverageCheck::default(),
             last_was_sent: false.into(),
-            deletes_rows: false.into(),
         })
     }
 
@@ -154,9 +163,7 @@ impl CommitGuard {
 
     /// Like [`Self::allow_commits`], as long as the table is not on hold.
     pub(crate) fn allow_deletes(&self, provenance: &Provenance, sources: Vec<Fragment>) -> Properties {
-        let properties = self.allow_commits(provenance, sources);
-        self.deletes_rows.store(true, Ordering::Relaxed);
-        properties
+        self.allow(provenance, Terms { sources: sources.into(), deletes_rows: true, ..Terms::default() })
     }
 
     /// Like [`Self::allow_commits`]. If `tiering_until` is set, the commits may also add a base, and are refused after
@@ -167,33 +174,26 @@ impl CommitGuard {
         sources: Vec<Fragment>,
         tiering_until: Option<Timestamp>,
     ) -> Properties {
-        let mut properties = HashMap::from([(RUN_KEY.to_owned(), provenance.run_id.clone())]);
-        properties.extend(provenance.cutoff.map(|cutoff| (CUTOFF_KEY.to_owned(), cutoff.to_rfc3339())));
-        let properties = Arc::new(properties);
-        self.set(Allowed::Commit {
-            properties: properties.clone(),
-            sources: sources.into(),
-            tiering_until,
-            retry: Retry::Lance,
-        });
-        properties
+        self.allow(provenance, Terms { sources: sources.into(), tiering_until, ..Terms::default() })
     }
 
     /// Allows a commit only as the version directly after the base. Lance would retry an append after any other commit,
     /// even after an identical append by another worker.
     pub(crate) fn allow_next_commit(&self, provenance: &Provenance) -> Properties {
-        self.allow_with(provenance, Retry::Nobody)
+        self.allow(provenance, Terms { retry: Retry::Nobody, ..Terms::default() })
     }
 
     /// Allows commits, and has each fail with a commit conflict as soon as another writer takes its version. This is for
     /// the calls of Lance that have no option to turn their retries off.
     pub(crate) fn allow_single_attempts(&self, provenance: &Provenance) -> Properties {
-        self.allow_with(provenance, Retry::Caller)
+        self.allow(provenance, Terms { retry: Retry::Caller, ..Terms::default() })
     }
 
-    fn allow_with(&self, provenance: &Provenance, retry: Retry) -> Properties {
-        let properties = self.allow_commits(provenance, Vec::new());
-        self.set(Allowed::Commit { properties: properties.clone(), sources: [].into(), tiering_until: None, retry });
+    fn allow(&self, provenance: &Provenance, terms: Terms) -> Properties {
+        let mut properties = HashMap::from([(RUN_KEY.to_owned(), provenance.run_id.clone())]);
+        properties.extend(provenance.cutoff.map(|cutoff| (CUTOFF_KEY.to_owned(), cutoff.to_rfc3339())));
+        let properties = Arc::new(properties);
+        self.set(Allowed::Commit(properties.clone(), terms));
         properties
     }
 
@@ -208,7 +208,6 @@ impl CommitGuard {
     }
 
     fn set(&self, allowed: Allowed) {
-        self.deletes_rows.store(false, Ordering::Relaxed);
         *self.allowed.lock().unwrap_or_else(PoisonError::into_inner) = allowed;
     }
 
@@ -307,7 +306,7 @@ impl CommitHandler for CommitGuard {
         naming_scheme: ManifestNamingScheme,
         mut transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        let Allowed::Commit { properties, sources, tiering_until, retry } = self.allowed() else {
+        let Allowed::Commit(properties, Terms { sources, tiering_until, retry, .. }) = self.allowed() else {
             return Err(lance::Error::internal("Lance tried a commit that lake had not allowed").into());
         };
         self.last_was_sent.store(false, Ordering::Relaxed);
