@@ -1,11 +1,13 @@
 """`lake verify` on tables that have been damaged in each way."""
 
+import json
 from pathlib import Path
 
 import lance
 import pytest
 import servers
-from tables import appends, files, write
+from damage import DAMAGE
+from tables import appends, files, rows, write
 from test_cold_moves import with_blobs
 from tiers import set_tier
 
@@ -93,3 +95,19 @@ def test_external_records_must_agree_with_the_versions(lake, bucket, moto):
     assert ("has no record" in problems[0], problems[1].endswith("gone: 2")) == (True, True)
     lake.sweep()
     assert lake("verify")["problems"] == []
+
+
+@pytest.mark.parametrize("how", ["empty", "short", "zeros", "all but the footer"])
+def test_a_torn_data_file_is_named_by_each_command_that_reads_it(lake, uri, how):
+    write(uri, [rows(range(2000))])
+    lake.register(uri)
+    (file,) = Path(uri, "data").iterdir()
+    whole = file.read_bytes()
+    file.write_bytes(DAMAGE[how](whole) if how in DAMAGE else bytes(len(whole) - 40) + whole[-40:])
+    (report,) = lake("sweep", code=1)["datasets"]
+    assert "is damaged" in report["error"] and file.name in report["error"]
+    assert file.name in json.dumps(lake("verify", "prod/t", "--deep", code=1)["problems"])
+    with lake.start("forget", "prod", "--column", "id", "--value", 1, "--dry-run") as process:
+        assert file.name in process.communicate()[0]
+    file.write_bytes(whole)
+    assert lance.dataset(uri).count_rows() == 2000

@@ -47,6 +47,15 @@ pub(crate) fn wrap_for_lance(error: Error) -> lance::Error {
     lance::Error::external(error.into())
 }
 
+/// Why a read has failed on which Lance panicked.
+pub(crate) const NONSENSE: &str = "its content makes no sense";
+
+/// Each store words a read past the end of a file in its own way.
+pub(crate) fn is_cut_short(error: &lance::Error) -> bool {
+    let text = error.to_string();
+    ["Invalid range", "InvalidRange", "failed to fill whole buffer"].iter().any(|words| text.contains(words))
+}
+
 /// A retryable conflict: the table has changed since the attempt read it.
 pub(crate) fn stale(version: u64, reason: &str) -> lance::Error {
     lance::Error::retryable_commit_conflict_source(version, reason.into())

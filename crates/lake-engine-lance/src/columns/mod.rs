@@ -1,6 +1,7 @@
 //! Finds a column in a schema or in a batch, and reads a fragment's columns.
 
 mod cells;
+mod damage;
 mod resolve;
 mod small_fragment;
 
@@ -9,11 +10,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::DataType;
 use futures::{StreamExt, TryStreamExt};
-use lance::dataset::fragment::{FileFragment, FragReadConfig, FragmentReader};
+use lance::dataset::fragment::{FileFragment, FragReadConfig};
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::{Field, Schema};
 
 pub(crate) use self::cells::{Cells, json_after, json_at, member};
+pub(crate) use self::damage::naming_damage;
 pub(crate) use self::resolve::Resolved;
 
 const BATCH_ROWS: u32 = 65_536;
@@ -34,26 +36,29 @@ pub(crate) fn leaves(schema: &Schema) -> Vec<(Vec<&str>, &Field)> {
     leaves
 }
 
-/// Opens some of a fragment's columns, and the addresses of its rows.
-pub(crate) async fn open_with_addresses(
-    fragment: &FileFragment,
-    projection: &Schema,
-    mut config: FragReadConfig,
-) -> lance::Result<FragmentReader> {
-    config.scan_scheduler = small_fragment::scheduler(fragment).await;
-    Box::pin(fragment.open(projection, config.with_row_address(true))).await
-}
-
 /// Calls `visit` with each batch of some of a fragment's columns, and with the addresses of its rows.
 pub(crate) async fn for_each_batch(
     fragment: &FileFragment,
     projection: &Schema,
     config: FragReadConfig,
+    visit: impl FnMut(&RecordBatch, &[u64]) -> lance::Result<()>,
+) -> lance::Result<()> {
+    for_each_batch_of(BATCH_ROWS, fragment, projection, config, visit).await
+}
+
+/// The same, with at most this many `rows` to a batch.
+pub(crate) async fn for_each_batch_of(
+    rows: u32,
+    fragment: &FileFragment,
+    projection: &Schema,
+    mut config: FragReadConfig,
     mut visit: impl FnMut(&RecordBatch, &[u64]) -> lance::Result<()>,
 ) -> lance::Result<()> {
-    let reader = open_with_addresses(fragment, projection, config).await?;
-    let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
-    while let Some(batch) = batches.try_next().await? {
+    config.scan_scheduler = small_fragment::scheduler(fragment).await;
+    let stored = fragment.metadata();
+    let reader = naming_damage(stored, fragment.open(projection, config.with_row_address(true))).await?;
+    let mut batches = naming_damage(stored, reader.read_all(rows)).await?.buffered(2);
+    while let Some(batch) = naming_damage(stored, batches.try_next()).await? {
         let addresses = batch.column_by_name(ROW_ADDR).and_then(|column| column.as_primitive_opt::<UInt64Type>());
         let addresses = addresses.ok_or_else(|| lance::Error::internal("a scan came back without row addresses"))?;
         visit(&batch, addresses.values())?;

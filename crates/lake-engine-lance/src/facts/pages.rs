@@ -14,7 +14,7 @@ use lance_table::format::DataFile;
 use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 use object_store::path::Path;
 
-use crate::columns::SCANS_AT_ONCE;
+use crate::columns::{SCANS_AT_ONCE, naming_damage};
 use crate::versions::files::FileListing;
 
 /// A fragment cannot be read whole if the largest pages of its columns add up to more than this.
@@ -45,7 +45,8 @@ pub(crate) async fn file_metadata(fragment: &FileFragment, file: &DataFile) -> l
     let store = fragment.dataset().object_store(file.base_id).await?;
     let scheduler = ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
     let path = directory_of(fragment.dataset(), file)?.join(file.path.as_str());
-    fragment.get_file_metadata(&scheduler.open_file(&path, &file.file_size_bytes).await?).await
+    let opened = scheduler.open_file(&path, &file.file_size_bytes).await?;
+    naming_damage(fragment.metadata(), fragment.get_file_metadata(&opened)).await
 }
 
 fn directory_of(dataset: &Dataset, file: &DataFile) -> lance::Result<Path> {

@@ -17,7 +17,7 @@ use lance_core::datatypes::Schema;
 use roaring::RoaringTreemap;
 
 use self::column::KeyField;
-use crate::columns::{Cells, SCANS_AT_ONCE, json_after, json_at, open_with_addresses};
+use crate::columns::{Cells, SCANS_AT_ONCE, for_each_batch_of, json_after, json_at};
 use crate::failure::AttemptResult;
 
 const BATCH_ROWS: u32 = 8192;
@@ -70,12 +70,9 @@ async fn scan_fragment(
     field: &KeyField,
     selectors: &[Selector],
 ) -> lance::Result<Vec<RoaringTreemap>> {
-    let reader = open_with_addresses(fragment, &field.projection, FragReadConfig::default()).await?;
-    let mut batches = reader.read_all(BATCH_ROWS).await?.buffered(2);
     let mut chosen = vec![RoaringTreemap::new(); selectors.len()];
-    while let Some(batch) = batches.try_next().await? {
-        add_matches(&batch, field, selectors, &mut chosen)?;
-    }
+    let add = |batch: &RecordBatch, _: &[u64]| add_matches(batch, field, selectors, &mut chosen);
+    for_each_batch_of(BATCH_ROWS, fragment, &field.projection, FragReadConfig::default(), add).await?;
     Ok(chosen)
 }
 

@@ -1,6 +1,7 @@
 //! A hold is stored as a tag. Lance's own cleanup keeps the tagged version, and lake removes nothing at all from a
 //! table that has such a tag.
 
+use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use lake_engine::Error;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::marks::is_reusing_after;
+use super::marks::{Mark, is_reusing_after};
 use super::refs::{Ref, RefKind};
 use super::tags;
 use crate::failure::{AttemptResult, stale};
@@ -52,7 +53,21 @@ async fn check_refs(table: &TableStore, base: &Version) -> AttemptResult<()> {
     Ok(())
 }
 
-async fn check_base(table: &TableStore, base: &Version) -> AttemptResult<()> {
+/// Fails with a conflict if the table has a hold or a forget that is not among its `known` refs. Neither makes a version, so
+/// no commit loses a race to them.
+pub(super) async fn check_no_new_claims(table: &TableStore, base: &Version, known: &[ObjectMeta]) -> AttemptResult<()> {
+    let is_claim = |file: &&ObjectMeta| {
+        tags::name_of(table, file).is_some_and(|name| name.starts_with(TAG))
+            || matches!(Mark::of(file), Some(Mark::Forgot(..)))
+    };
+    let known: HashSet<_> = known.iter().map(|file| &file.location).collect();
+    if table.list_refs().await?.iter().filter(is_claim).any(|file| !known.contains(&file.location)) {
+        return Err(stale(base.number, "the table has a new hold or forget").into());
+    }
+    Ok(())
+}
+
+pub(super) async fn check_base(table: &TableStore, base: &Version) -> AttemptResult<()> {
     if !table.still_has(base).await? {
         return Err(stale(base.number, "the table was replaced, or the version that was read is gone").into());
     }

@@ -7,7 +7,7 @@ use std::io::ErrorKind;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use lake_engine::{Error, Provenance, Timestamp, wall_clock};
 use lance::Dataset;
 use lance::dataset::transaction::{Operation, Transaction};
@@ -19,15 +19,16 @@ use lance_table::io::commit::{
     CommitError, ConditionalPutCommitHandler, ManifestNamingScheme, write_manifest_file_to_path,
 };
 use object_store::path::Path;
-use object_store::{ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use prost::Message;
 use serde_json::json;
 use uuid::Uuid;
 
 use super::commit_guard::RUN_KEY;
+use super::holds::{check_base, check_no_new_claims};
 use super::loaded::dataset_builder;
 use super::manifest_file::{Decoded, ManifestFile, transaction_in};
-use crate::failure::{AttemptResult, Failure, message_of, stale};
+use crate::failure::{AttemptResult, Failure, NONSENSE, is_cut_short, message_of, stale};
 use crate::layout::VERSION_HINT;
 use crate::storage::bucket;
 use crate::storage::staged::Durability;
@@ -50,18 +51,15 @@ pub(crate) async fn try_reading<T>(read: impl Future<Output = lance::Result<T>>)
         Ok(Ok(value)) => Ok(Ok(value)),
         Ok(Err(error)) if may_pass(&error) => Err(error.into()),
         Ok(Err(error)) => Ok(Err(message_of(&error))),
-        Err(_) => Ok(Err("its content makes no sense".to_owned())),
+        Err(_) => Ok(Err(NONSENSE.to_owned())),
     }
 }
 
 fn may_pass(error: &lance::Error) -> bool {
     let text = error.to_string();
     let is_missing = error.is_not_found() || text.contains("(os error 2)");
-    // Each store words a read past the end of a file in its own way.
-    let is_short =
-        ["Invalid range", "InvalidRange", "failed to fill whole buffer"].iter().any(|words| text.contains(words));
     !is_missing
-        && !is_short
+        && !is_cut_short(error)
         && (bucket::is_transient(error) || bucket::is_of_a_store(error) || text.contains("(os error "))
 }
 
@@ -215,7 +213,9 @@ impl State {
 
     /// Writes it in place of its version's manifest, or creates that if `history` lacks it.
     pub(crate) async fn write_in_place(&self, store: &TableStore, history: &History) -> AttemptResult<()> {
-        let Some(version) = history.find(self.manifest.version) else { return self.commit(store, history).await };
+        let Some(version) = history.find(self.manifest.version) else {
+            return self.create(store, history, store.check_gate().err_into()).await;
+        };
         let (content, path) = (self.encoded().await?, store.relative(&version.file.location));
         let size = content.len() as u64;
         store.check_gate().await?;
@@ -226,8 +226,35 @@ impl State {
         Ok(())
     }
 
-    /// Creates its version, or fails with a conflict. Its other files must be on the disk.
-    pub(crate) async fn commit(&self, store: &TableStore, history: &History) -> AttemptResult<()> {
+    /// Creates its version, or fails with a conflict. So it does if the table has been replaced since `history` was listed,
+    /// or has got a hold or a forget since its `ref_files` were. Its other files must be on the disk.
+    pub(crate) async fn commit(
+        &self,
+        store: &TableStore,
+        history: &History,
+        ref_files: &[ObjectMeta],
+    ) -> AttemptResult<()> {
+        let base = history.newest();
+        let (gate, is_the_same) = (store.check_gate().err_into(), || check_base(store, base));
+        let own_file = transaction_path(&self.manifest).map(|path| store.path_of(&path)).transpose()?;
+        let last_checks = async {
+            let checked =
+                store.with_last_checks(gate, || check_no_new_claims(store, base, ref_files), is_the_same).await;
+            // A later repair could take the transaction file for all that is left of a commit.
+            if checked.is_err() {
+                store.discard(Vec::from_iter(own_file)).await;
+            }
+            checked
+        };
+        self.create(store, history, Box::pin(last_checks)).await
+    }
+
+    async fn create(
+        &self,
+        store: &TableStore,
+        history: &History,
+        last_checks: impl Future<Output = AttemptResult<()>>,
+    ) -> AttemptResult<()> {
         let number = self.manifest.version;
         let (path, lost) = (manifest_path(store, history, number)?, || stale(number, "another writer has committed"));
         let now = store.history_from(history.newest().number).await?;
@@ -235,12 +262,17 @@ impl State {
             return Err(lost().into());
         }
         self.write_transaction_file(store).await?;
-        store.check_gate().await?;
-        match (&store.directory, &store.records) {
-            (Some(directory), None) => {
+        let staged = match store.directory.as_ref().filter(|_| store.records.is_none()) {
+            Some(directory) => {
                 let staged =
                     store.stage(directory.join(store.relative(&path)), self.encoded().await?, Durability::Synced);
-                let staged = staged.await.map_err(lance::Error::from)?;
+                Some(staged.await.map_err(lance::Error::from)?)
+            }
+            None => None,
+        };
+        last_checks.await?;
+        match (staged, &store.records) {
+            (Some(staged), _) => {
                 staged
                     .create()
                     .map_err(|error| if error.kind() == ErrorKind::AlreadyExists { lost() } else { error.into() })?;
@@ -254,7 +286,7 @@ impl State {
                     put => drop(put?),
                 }
             }
-            (_, Some(records)) => {
+            (None, Some(records)) => {
                 let (objects, mut manifest) =
                     (view(store, &self.manifest, &[]).await?.object_store(None).await?, self.manifest.clone());
                 let (scheme, writer): (ManifestNamingScheme, _) =

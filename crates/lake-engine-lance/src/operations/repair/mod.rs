@@ -178,7 +178,7 @@ impl LanceTable {
             newest = history.newest().number + 1;
             next.stamp(newest, update_between(&head, &next), provenance);
             next.set_property(REPAIR_KEY, "true".to_owned());
-            next.commit(store, &history).await?;
+            next.commit(store, &history, &survey.ref_files).await?;
         }
         point_hint_at(store, store.history().await?.newest().number).await?;
 

@@ -124,10 +124,15 @@ impl LanceTable {
                 next.set_property(LEFT_OUT_KEY, serde_json::json!(left_out).to_string());
             }
             note.text().into_iter().for_each(|text| next.set_property(DELETED_KEY, text));
-            next.commit(&self.store, &history).await
+            next.commit(&self.store, &history, &ref_files).await
         };
         if let Err(failure) = Box::pin(commit).await {
             self.store.discard(vec![announcement]).await;
+            // Another attempt would take this version number of another table.
+            if failure.is_conflict() && !self.store.still_has(history.newest()).await? {
+                let reason = "the table was replaced or cleaned up meanwhile; run the rollback again";
+                return Err(self.refusal(reason.to_owned()));
+            }
             return Err(failure);
         }
         Ok(done)

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use lake_catalog::{Dataset, Target};
 use lake_engine::{Discovered, Location, Table, TableEngine};
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use crate::datasets::original::Original;
+use crate::gate::{Lease, StepGate};
 use crate::{Result, Retention};
 
 /// A table, with its dataset if it has one.
@@ -76,6 +78,14 @@ impl TableRef {
             Some((retention, dataset)) => retention.open_with(dataset, None, None).await,
             None => Ok(self.engine.open(&self.location, None).await?),
         }
+    }
+
+    /// Opens it for a change that stops if its dataset gets a hold or another setting. Read those only after this.
+    async fn open_for_a_change(&self) -> Result<Box<dyn Table>> {
+        let Some((retention, dataset)) = &self.registered else { return self.open().await };
+        let (catalog, now) = (retention.catalog.clone(), retention.catalog.view().await?.dataset(&dataset.id).await?);
+        let gate = StepGate::new(CancellationToken::new(), Some((catalog, now, Lease::None)));
+        retention.open_with(dataset, None, Some(gate)).await
     }
 
     /// Its dataset as it is now, since a hold may have been added while the operator was being asked.

@@ -59,11 +59,11 @@ impl TableRef {
     }
 
     async fn try_repair(&self, request: RepairRequest, report: &mut TableRepair) -> Result<()> {
+        let mut table = self.open_for_a_change().await?;
         let (registered, mut options) = (self.dataset().await?, RepairOptions::default());
         (options.dry_run, options.deep, options.max_rows_lost) = (request.dry_run, request.deep, request.max_rows_lost);
         options.is_held =
             registered.iter().any(|(_, dataset)| dataset.is_held() || dataset.filtered_holds().next().is_some());
-        let mut table = self.open().await?;
         let done = table.recovery().ok_or(Capability::Recovery)?.repair(&options, &provenance_of("repair")).await?;
         let Repair { rows_lost, rows_incomplete, loses, may_bring_rows_back, actions, unmended, .. } = done;
         report.error = unmended.first().map(|fault| format!("{}; {}", fault.what, fault.mend));

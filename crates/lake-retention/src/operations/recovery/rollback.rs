@@ -91,11 +91,11 @@ impl TableRef {
     }
 
     async fn try_rollback(&self, mut options: RollbackOptions) -> Result<RollbackReport> {
+        let mut table = self.open_for_a_change().await?;
         let registered = self.dataset().await?;
         if let Some((retention, dataset)) = &registered {
             bind(&mut options, retention, dataset, self.is_named).await?;
         }
-        let mut table = self.open().await?;
         let done =
             table.recovery().ok_or(Capability::Recovery)?.roll_back(&options, &provenance_of("rollback")).await?;
         let Rollback {
