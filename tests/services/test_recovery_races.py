@@ -15,7 +15,7 @@ from tables import ids, rows, versions, write
 
 
 def interrupted(lake, uri, arguments, act):
-    """Acts once the command has made its plan, and returns its report. It waits there for a cleanup, which this poses as."""
+    """Returns the report of a command that has made its plan before `act`. The lock makes it wait as for a cleanup."""
     directory = os.open(uri, os.O_RDONLY)
     fcntl.flock(directory, fcntl.LOCK_SH)
     with lake.start(*arguments, "--yes") as process:
